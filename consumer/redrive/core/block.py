@@ -1,0 +1,128 @@
+"""The header block: an envelope written as text headers, after the producer's own."""
+
+from redrive.core.envelope import Envelope
+from redrive.core.errors import Category
+from redrive.core.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, TYPE_LIMIT, Failure
+from redrive.core.history import decode_history, encode_history
+from redrive.core.ladder import Reason
+from redrive.core.record import Header, Origin, Record
+from redrive.core.units import to_datetime, to_milliseconds
+
+VERSION = "1"
+_NAME_LIMIT = 255
+# No delay is this long, so a later due time is damage, and must not make a record wait for ever.
+_FURTHEST_DUE = 366 * 86_400_000
+
+
+def write_block(envelope: Envelope) -> list[Header]:
+    origin, last = envelope.origin, envelope.failures[-1]
+    fields = {
+        "redrive-version": VERSION,
+        "redrive-group": envelope.group,
+        "redrive-handler": envelope.handler,
+        "redrive-origin-topic": origin.topic,
+        "redrive-origin-partition": origin.partition,
+        "redrive-origin-offset": origin.offset,
+        "redrive-origin-timestamp": origin.timestamp,
+        "redrive-attempts": envelope.attempts,
+        "redrive-replays": envelope.replays,
+        "redrive-first-failed": envelope.first_failed,
+        "redrive-last-failed": to_milliseconds(last.at),
+        "redrive-category": last.category,
+        "redrive-error-type": last.error_type,
+        "redrive-error-message": last.message,
+        "redrive-history": encode_history(envelope.failures).decode(),
+        "redrive-due": envelope.due,
+        "redrive-replayed-at": envelope.replayed_at,
+        "redrive-reason": envelope.reason,
+        "redrive-stacktrace": envelope.stacktrace if envelope.reason else None,
+    }
+    return [(name, str(value).encode()) for name, value in fields.items() if value is not None]
+
+
+class Block:
+    """The block of a record on one of Redrive's topics. Reading never fails: see `damage`."""
+
+    def __init__(self, record: Record) -> None:
+        headers = record.headers
+        start = len(headers) - 1
+        while start >= 0 and headers[start][0] != "redrive-version":
+            start -= 1
+        self.present = start >= 0
+        self.producers_headers = headers[:start] if self.present else headers
+        self._fields = dict(headers[start:]) if self.present else {}
+        self._record = record
+
+    @property
+    def group(self) -> str:
+        return self._text("redrive-group", _NAME_LIMIT)
+
+    @property
+    def version(self) -> str:
+        return self._text("redrive-version", _NAME_LIMIT)
+
+    @property
+    def due(self) -> int:
+        """0 if missing or damaged.
+
+        Checkpoints rest on every reader finding the same time here, so it must never depend on the
+        config, the clock, the version or any other header.
+        """
+        due = self._number("redrive-due") or 0
+        return due if due <= self._record.timestamp + _FURTHEST_DUE else 0
+
+    def damage(self) -> str | None:
+        """The first header that a retry cannot do without, and lacks."""
+        needed = {
+            "redrive-version": self._number("redrive-version"),
+            "redrive-group": self.group or None,
+            "redrive-handler": self._fields.get("redrive-handler") or None,
+            "redrive-origin-*": self._origin(),
+            "redrive-attempts": self._number("redrive-attempts"),
+            "redrive-due": self.due or None,
+        }
+        return next((name for name, value in needed.items() if value is None), None)
+
+    def envelope(self) -> Envelope:
+        """As much of the envelope as can be read."""
+        last = self._last_failure()
+        return Envelope(
+            group=self.group,
+            handler=self._text("redrive-handler", _NAME_LIMIT),
+            origin=self._origin() or self._record.place,
+            attempts=self._number("redrive-attempts") or 0,
+            replays=self._number("redrive-replays") or 0,
+            first_failed=self._number("redrive-first-failed") or to_milliseconds(last.at),
+            failures=decode_history(self._fields.get("redrive-history"), last) if self.present else (),
+            due=self.due or None,
+            replayed_at=self._number("redrive-replayed-at"),
+            reason=_REASONS.get(self._fields.get("redrive-reason")),
+            stacktrace=self._text("redrive-stacktrace", STACKTRACE_LIMIT),
+        )
+
+    def _last_failure(self) -> Failure:
+        return Failure(
+            to_datetime(self._number("redrive-last-failed") or self._record.timestamp),
+            _CATEGORIES.get(self._fields.get("redrive-category"), Category.TRANSIENT),
+            self._text("redrive-error-type", TYPE_LIMIT),
+            self._text("redrive-error-message", MESSAGE_LIMIT),
+        )
+
+    def _origin(self) -> Origin | None:
+        topic = self._text("redrive-origin-topic", _NAME_LIMIT)
+        partition, offset = self._number("redrive-origin-partition"), self._number("redrive-origin-offset")
+        if not topic or partition is None or offset is None:
+            return None
+        timestamp = self._number("redrive-origin-timestamp")
+        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)  # Kafka's "none"
+
+    def _text(self, name: str, limit: int) -> str:
+        return (self._fields.get(name) or b"")[:limit].decode(errors="ignore")
+
+    def _number(self, name: str) -> int | None:
+        digits = self._fields.get(name)
+        return int(digits) if digits and len(digits) <= 19 and digits.isdigit() else None
+
+
+_CATEGORIES: dict[bytes | None, Category] = {category.encode(): category for category in Category}
+_REASONS: dict[bytes | None, Reason] = {reason.encode(): reason for reason in Reason}

@@ -1,0 +1,109 @@
+"""The checkpoint: what a commit's metadata says about the records above the committed offset."""
+
+import base64
+import bisect
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import msgspec
+
+METADATA_LIMIT = 4000  # brokers allow 4096 by default
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All below `offset` is finished; so is all below `end` and due by `due_by`, except `open`.
+
+    If `keyed`, an open offset stands also for every later record of its key.
+    `log` is the id of the topic, which changes when the topic is deleted and created again.
+    """
+
+    offset: int
+    end: int = 0
+    due_by: int = 0
+    open: tuple[int, ...] = ()
+    keyed: bool = False
+    log: str = ""
+
+    def cut(self, end: int) -> "Checkpoint":
+        """Claims nothing from `end` on, which can only repeat work."""
+        return replace(self, end=end, open=self.open[: bisect.bisect_left(self.open, end)])
+
+    def moved_to(self, first: int) -> "Checkpoint":
+        """For a log whose records below `first` are gone, and with them the keys that they stood for."""
+        if self.keyed or first >= self.end:
+            return Checkpoint(first, log=self.log)
+        return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
+
+    def encode(self, limit: int = METADATA_LIMIT) -> str:
+        """The most that can be said in `limit` characters."""
+        if len(text := self._encode()) <= limit:
+            return text
+        too_long = bisect.bisect_right(self.open, limit, key=lambda end: len(self.cut(end)._encode()))
+        return self.cut(self.open[too_long - 1])._encode() if too_long else ""
+
+    def _encode(self) -> str:
+        gaps = (offset - before for before, offset in zip((self.offset, *self.open), self.open, strict=False))
+        packed = base64.b85encode(zlib.compress(_varints(gaps))).decode() if self.open else ""
+        stored = _Stored(1, self.log, self.offset, self.end, self.due_by, self.keyed, packed)
+        return msgspec.json.encode(stored).decode()
+
+
+class _Stored(msgspec.Struct):
+    redrive: int
+    log: str
+    offset: int
+    end: int
+    due_by: int
+    keyed: bool
+    open: str
+
+
+def inherit(offset: int, metadata: str | None, *, log: str, first: int, end: int) -> Checkpoint:
+    """Where to start, given a group's commit and a log that holds the offsets from `first` up to `end`."""
+    stored = _decode(metadata or "")
+    recreated = stored is not None and stored.offset == offset and stored.log != log
+    if recreated or offset > end:
+        return Checkpoint(first, log=log)
+    if stored is None or stored.offset != offset or stored.end > end:
+        return Checkpoint(offset, log=log)
+    return stored
+
+
+def _decode(metadata: str) -> Checkpoint | None:
+    try:
+        stored = msgspec.json.decode(metadata.rstrip("\0"), type=_Stored)
+        gaps = _numbers(zlib.decompress(base64.b85decode(stored.open))) if stored.open else []
+    except (ValueError, msgspec.DecodeError, RecursionError, zlib.error):
+        return None
+    if stored.redrive != 1:
+        return None
+    offsets = tuple(accumulate(gaps, initial=stored.offset))[1:]
+    return Checkpoint(stored.offset, stored.end, stored.due_by, offsets, stored.keyed, stored.log)
+
+
+def _varints(numbers: Iterable[int]) -> bytes:
+    data = bytearray()
+    for number in numbers:
+        while number >= 0x80:
+            data.append(number & 0x7F | 0x80)
+            number >>= 7
+        data.append(number)
+    return bytes(data)
+
+
+def _numbers(varints: bytes) -> list[int]:
+    numbers, number, shift = [], 0, 0
+    for byte in varints:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            numbers.append(number)
+            number = shift = 0
+        elif shift > 63:
+            break
+    if shift:
+        raise ValueError("unfinished number")
+    return numbers

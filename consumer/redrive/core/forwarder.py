@@ -1,0 +1,41 @@
+"""Sees each forward through to the broker's acknowledgement."""
+
+from redrive.core.envelope import Envelope
+from redrive.core.job import Forward, Job
+from redrive.core.timers import Timers
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
+
+
+class Forwarder:
+    def __init__(self, timers: Timers) -> None:
+        self._timers = timers
+        self._outgoing: list[Forward] = []
+
+    def send(self, job: Job, topic: str, envelope: Envelope) -> None:
+        job.partition.held += 1
+        self._dispatch(Forward(job, topic, envelope))
+
+    def take(self) -> list[Forward]:
+        outgoing, self._outgoing = self._outgoing, []
+        return outgoing
+
+    def acknowledged(self, forward: Forward) -> None:
+        forward.job.partition.busy -= 1
+        forward.job.partition.held -= 1
+
+    def refused(self, forward: Forward, now: float, *, too_large: bool) -> None:
+        partition = forward.job.partition
+        partition.busy -= 1
+        # The first try shares a batch, whose size may be another record's fault. Later ones go alone.
+        if too_large and forward.refusals:
+            forward.envelope = forward.envelope.lightened()
+        pause = min(_FIRST_PAUSE * 2 ** min(forward.refusals, 10), _LONGEST_PAUSE)
+        forward.refusals += 1
+        if not partition.leaving:
+            self._timers.at(now + pause, partition, self._dispatch, forward)
+
+    def _dispatch(self, forward: Forward) -> None:
+        forward.job.partition.busy += 1
+        self._outgoing.append(forward)

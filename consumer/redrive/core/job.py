@@ -1,0 +1,54 @@
+"""The units of work that the engine hands out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from redrive.core.block import write_block
+from redrive.core.envelope import Envelope
+from redrive.core.failure import Fault
+from redrive.core.partition import Partition
+from redrive.core.record import Header, Record
+
+if TYPE_CHECKING:
+    from redrive.core.line import Line
+    from redrive.core.station import Station
+
+
+class Job(Struct, eq=False):
+    """One record for one handler, from the time that it is due until it is settled."""
+
+    partition: Partition
+    record: Record
+    """With the producer's headers alone."""
+    line: Line | None = None
+    envelope: Envelope | None = None
+    lane: object = None
+    """What the job takes turns by, while it is in a lane."""
+
+
+class Call(Struct, eq=False):
+    """One call of a handler."""
+
+    station: Station
+    jobs: list[Job]
+
+
+Faults = Sequence[Fault | None] | None
+"""How a call ended: an entry for each of its jobs, or `None` if all succeeded."""
+
+
+class Forward(Struct, eq=False):
+    """A record to write to a level or the DLQ. Its job is unfinished until the broker acknowledges it."""
+
+    job: Job
+    topic: str
+    envelope: Envelope
+    refusals: int = 0
+
+    @property
+    def headers(self) -> list[Header]:
+        return [*self.job.record.headers, *write_block(self.envelope)]

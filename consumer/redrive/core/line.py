@@ -1,0 +1,54 @@
+"""Turn-taking: the jobs of one key form a lane, and only the first of a lane may run."""
+
+from collections import deque
+
+from redrive.core.job import Job
+from redrive.core.partition import Partition
+from redrive.core.plan import MAIN, Ordering
+
+# About as many open offsets as are sure to fit into a commit's metadata.
+MOST_HELD = 1000
+
+
+class Line:
+    """One handler's due jobs from one partition.
+
+    A job joins its lane only when a call is wanted. Jobs therefore start in offset order, and the open
+    offsets of a checkpoint are few, however many keys wait in the buffer.
+    """
+
+    def __init__(self, partition: Partition, ordering: Ordering, ready: deque[Job]) -> None:
+        self.partition = partition
+        self.fresh: deque[Job] = deque()
+        self._ready = ready
+        self._lanes: dict[object, deque[Job]] = {}
+        self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
+        self._shared_lane = partition.id if ordering is Ordering.PARTITION else None
+
+    def advance(self, wanted: int) -> None:
+        """Give up to `wanted` fresh jobs their turn."""
+        if self.partition.held >= MOST_HELD and self.partition.id.level == MAIN:
+            return
+        fresh, lanes, ready = self.fresh, self._lanes, self._ready
+        while fresh and wanted:
+            job = fresh.popleft()
+            job.lane = lane = job.record.key if self._by_key else self._shared_lane
+            if lane in lanes:
+                lanes[lane].append(job)
+                continue
+            if lane is not None:
+                lanes[lane] = deque((job,))
+            ready.append(job)
+            wanted -= 1
+
+    def leave(self, job: Job) -> None:
+        """End a job's turn, and give it to the next of its lane."""
+        if job.lane is None:
+            return
+        lane = self._lanes[job.lane]
+        lane.popleft()
+        if not lane:
+            del self._lanes[job.lane]
+        elif not self.partition.leaving:
+            self._ready.append(lane[0])
+        job.lane = None

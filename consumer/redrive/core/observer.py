@@ -1,0 +1,24 @@
+"""How the engine tells of what happens, for logs and metrics."""
+
+from redrive.core.envelope import Envelope
+from redrive.core.job import Call, Faults, Forward, Job
+from redrive.core.record import PartitionId
+
+
+class Observer:
+    """Hears everything and does nothing. Its methods run inside the engine, so they must be quick."""
+
+    def called(self, call: Call, faults: Faults, seconds: float) -> None:
+        """A call has ended."""
+
+    def routed(self, job: Job, envelope: Envelope) -> None:
+        """A job has failed. The envelope has the due time of its retry, or the reason why it has none."""
+
+    def forwarded(self, forward: Forward) -> None:
+        """The broker has acknowledged a forward."""
+
+    def refused(self, forward: Forward, cause: str) -> None:
+        """A forward has failed, and will be tried again."""
+
+    def gap(self, partition: PartitionId, offsets: int) -> None:
+        """Kafka has deleted records that were not finished."""

@@ -1,0 +1,38 @@
+"""What the engine asks of whoever drives it."""
+
+from msgspec import Struct
+
+from redrive.core.checkpoint import Checkpoint
+from redrive.core.job import Call, Forward
+from redrive.core.record import PartitionId
+
+
+class Pause(Struct, frozen=True):
+    partition: PartitionId
+
+
+class Resume(Struct, frozen=True):
+    """Fetch again, from `offset`."""
+
+    partition: PartitionId
+    offset: int
+
+
+class Commit(Struct, frozen=True):
+    """If `final`, the engine has let go of the partition."""
+
+    partition: PartitionId
+    checkpoint: Checkpoint
+    final: bool = False
+
+
+PartitionOrder = Pause | Resume | Commit
+
+
+class Orders(Struct):
+    calls: list[Call]
+    forwards: list[Forward]
+    partitions: list[PartitionOrder]
+
+    def __bool__(self) -> bool:
+        return bool(self.calls or self.forwards or self.partitions)

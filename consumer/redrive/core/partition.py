@@ -1,0 +1,37 @@
+"""One partition while a stage owns it."""
+
+import heapq
+import math
+from collections import deque
+
+from redrive.core.checkpoint import Checkpoint
+from redrive.core.progress import Progress
+from redrive.core.record import PartitionId, Record
+
+
+class Partition:
+    def __init__(self, id: PartitionId, inherited: Checkpoint, *, keyed: bool) -> None:
+        self.id = id
+        self.progress = Progress(inherited, keyed=keyed)
+        self.committed: Checkpoint | None = None
+        self.paused = False
+        self.due: deque[Record] = deque()
+        self._waiting: list[tuple[int, int, Record]] = []
+        self.busy = 0
+        """Calls and forwards under way, which a handover waits for."""
+        self.held = 0
+        """Jobs that have had their turn and now wait. Each is an open offset in the checkpoint."""
+        self.leaving = False
+        self.gone = False
+
+    @property
+    def next_due(self) -> float:
+        return self._waiting[0][0] / 1000 if self._waiting else math.inf
+
+    def wait(self, record: Record) -> None:
+        heapq.heappush(self._waiting, (record.due, record.offset, record))
+
+    def collect_due(self, now: float) -> None:
+        waiting = self._waiting
+        while waiting and waiting[0][0] / 1000 <= now:
+            self.due.append(heapq.heappop(waiting)[2])

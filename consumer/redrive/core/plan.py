@@ -1,0 +1,76 @@
+"""The config, as the values that the core works with."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from redrive.core.ladder import Ladder
+
+MAIN = 0  # `main` is a level whose records are all due at once
+
+
+class Ordering(StrEnum):
+    KEY = "key"
+    PARTITION = "partition"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Names:
+    """The names of a service's topics, stages and groups."""
+
+    group: str
+    sources: tuple[str, ...]
+    suffixes: tuple[str, ...]
+    retry_prefix: str | None = None
+    dlq_suffix: str = "dlq"
+    dlq_topic: str | None = None
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """Indexed by level."""
+        return ("main", *self.suffixes)
+
+    def stage_group(self, level: int) -> str:
+        return self.group if level == MAIN else f"{self.group}-{self.stages[level]}"
+
+    def topic(self, level: int, source: str) -> str:
+        return source if level == MAIN else f"{self.retry_prefix or source}-{self.stages[level]}"
+
+    def topics(self, level: int) -> list[str]:
+        return list(dict.fromkeys(self.topic(level, source) for source in self.sources))
+
+    def dlq(self, source: str) -> str:
+        return self.dlq_topic or f"{source}-{self.dlq_suffix}"
+
+    def dlqs(self) -> list[str]:
+        return list(dict.fromkeys(map(self.dlq, self.sources)))
+
+    def own_topics(self, source: str) -> list[str]:
+        """Every topic that the records of `source` can be forwarded to."""
+        return [*(self.topic(level, source) for level in range(1, len(self.stages))), self.dlq(source)]
+
+    def source(self, origin: str, found_on: str) -> str:
+        """The source whose ladder a record is on. Its origin may be damaged, or a topic since dropped."""
+        if origin in self.sources:
+            return origin
+        return next(
+            (source for source in self.sources if found_on in self.own_topics(source)), self.sources[0]
+        )
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How one handler is run."""
+
+    name: str
+    ladder: Ladder
+    concurrency: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    names: Names
+    policies: tuple[Policy, ...]
+    ordering: Ordering
+    buffer_records: int
+    buffer_bytes: int

@@ -1,0 +1,55 @@
+"""Where one handler's jobs of one stage queue for a call."""
+
+from collections import deque
+
+from redrive.core.job import Call, Job
+from redrive.core.line import Line
+from redrive.core.partition import Partition
+from redrive.core.plan import Ordering, Policy
+
+
+class Station:
+    def __init__(self, policy: Policy, level: int, ordering: Ordering) -> None:
+        self.policy = policy
+        self.level = level
+        self.ready: deque[Job] = deque()
+        """Jobs whose turn has come."""
+        self.rota: deque[Line] = deque()
+        """The lines that have fresh jobs."""
+        self._lines: dict[Partition, Line] = {}
+        self._ordering = ordering
+
+    @property
+    def queued(self) -> int:
+        return len(self.ready) + sum(len(line.fresh) for line in self.rota)
+
+    def line(self, partition: Partition) -> Line:
+        """The line for a partition's next jobs."""
+        line = self._lines.get(partition)
+        if line is None:
+            line = self._lines[partition] = Line(partition, self._ordering, self.ready)
+        if line not in self.rota:
+            self.rota.append(line)
+        return line
+
+    def take(self, most: int) -> list[Call]:
+        self._fill(most)
+        ready = self.ready
+        return [Call(self, [ready.popleft()]) for _ in range(min(most, len(ready)))]
+
+    def forget(self, partitions: set[Partition]) -> None:
+        kept = [job for job in self.ready if job.partition not in partitions]
+        self.ready.clear()
+        self.ready.extend(kept)
+        self.rota = deque(line for line in self.rota if line.partition not in partitions)
+        for partition in partitions:
+            self._lines.pop(partition, None)
+
+    def _fill(self, wanted: int) -> None:
+        for _ in range(len(self.rota)):
+            if len(self.ready) >= wanted:
+                return
+            line = self.rota.popleft()
+            line.advance(wanted - len(self.ready))
+            if line.fresh:
+                self.rota.append(line)

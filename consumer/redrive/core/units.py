@@ -1,0 +1,68 @@
+"""Durations, sizes and times, read as people write them and written as people read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in [
+        ("ms milli millis millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86_400),
+        ("w week weeks", 604_800),
+    ]
+    for name in names.split()
+}
+_NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?|\.[0-9]{1,15}"
+_PART = re.compile(rf"({_NUMBER})[\s.]*([a-z]+)[\s,]*")
+_SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmg])(i?))?b?")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, where datetime ends
+
+
+def parse_duration(written: str) -> float:
+    """Seconds, from `30s`, `30 s`, `1h30m` or `5.seconds`."""
+    text = written.strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f'"{written}" has no unit. Write {text}s or {text}ms.')
+    parts = _PART.findall(text)
+    if not parts or _PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f'"{written}" is not a duration. Write it like 500ms, 30s, 5m, 1h30m or 14d.')
+    return round(sum(float(number) * _SECONDS[unit] for number, unit in parts), 6)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units of a duration, such as `1h30m`."""
+    milliseconds = round(seconds * 1000)
+    if 0 < milliseconds < 1000:
+        return f"{milliseconds}ms"
+    if milliseconds < 60_000:
+        return f"{milliseconds / 1000:g}s"
+    rest = round(seconds)
+    parts: list[str] = []
+    for unit in "dhms":
+        count, rest = divmod(rest, int(_SECONDS[unit]))
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def parse_size(written: str) -> int:
+    """Bytes, from `4096`, `64MB` or `64 MiB`."""
+    found = _SIZE.fullmatch(written.strip().lower())
+    if not found:
+        raise ValueError(f'"{written}" is not a size. Write it like 512KiB, 64MiB or 1GiB.')
+    number, prefix, binary = found.groups()
+    factor: int = (1024 if binary else 1000) ** " kmg".index(prefix or " ")
+    return int(float(number) * factor)
+
+
+def to_datetime(milliseconds: int) -> datetime:
+    """Any producer can write any timestamp, so those outside the calendar are moved to its edge."""
+    return _EPOCH + timedelta(milliseconds=min(max(milliseconds, 0), LAST_MILLISECOND))
+
+
+def to_milliseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(milliseconds=1)

@@ -1,0 +1,115 @@
+"""Apache Kafka, run from its Maven artifacts on loopback ports."""
+
+import os
+import subprocess
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from tests.support.programs import jars, program
+from tests.support.waiting import free_port, listening, wait_until
+
+VERSION = os.environ.get("TEST_KAFKA_VERSION", "4.4.0")
+QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m"]
+
+
+def java(main, *arguments, options=QUICK_START):
+    """The command line of one of Kafka's own programs."""
+    classpath = jars(
+        f"kafka-{VERSION}",
+        f"org.apache.kafka:kafka_2.13:{VERSION}",
+        f"org.apache.kafka:kafka-tools:{VERSION}",
+        "org.slf4j:slf4j-simple:1.7.36",
+    )
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    return [program("java"), *options, quiet, "-cp", classpath, main, *map(str, arguments)]
+
+
+def kafka_tool(name, *arguments, stdin=""):
+    command = java(f"org.apache.kafka.tools.{name}", *arguments)
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Broker:
+    """One KRaft node, which by default is a whole cluster."""
+
+    def __init__(self, directory, settings=None, java_options=QUICK_START):
+        self.port, controller = free_port(), free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.directory = directory
+        self.java_options = java_options
+        self.process = None
+        self.settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller}",
+            "log.dirs": directory / "data",
+            "auto.create.topics.enable": "false",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 2,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "group.consumer.heartbeat.interval.ms": 500,
+            "group.consumer.min.heartbeat.interval.ms": 500,
+            "log.cleaner.backoff.ms": 500,
+            "log.cleaner.dedupe.buffer.size": 8 << 20,
+            "log.index.size.max.bytes": 1 << 20,
+            **(settings or {}),
+        }
+
+    def launch(self):
+        properties = self.directory / "server.properties"
+        if not properties.exists():
+            self.directory.mkdir(parents=True, exist_ok=True)
+            properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+            format_ = java(
+                "kafka.tools.StorageTool", "format", "-t", "cmVkcml2ZS10ZXN0cy0wMQ", "-c", properties
+            )
+            done = subprocess.run(format_, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+        with (self.directory / "log").open("a") as log:
+            command = java("kafka.Kafka", properties, options=self.java_options)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def wait(self):
+        wait_until(self._serving, 120, lambda: (self.directory / "log").read_text()[-3000:])
+
+    def start(self):
+        self.launch()
+        self.wait()
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def _serving(self):
+        assert self.process.poll() is None, (self.directory / "log").read_text()[-3000:]
+        if not listening(self.port):
+            return False
+        try:
+            return (
+                AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+                .list_topics(timeout=2)
+                .brokers
+            )
+        except KafkaException:
+            return False
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()

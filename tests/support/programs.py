@@ -1,0 +1,90 @@
+"""Finds or installs the programs that the tests run."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+CACHE = ROOT / ".cache"
+
+# program: (Debian package, conda-forge package)
+PACKAGES = {
+    "java": ("default-jre-headless", "openjdk"),
+    "mvn": ("maven", "maven"),
+    "git": ("git", "git"),
+}
+
+
+def installing():
+    """Keeps parallel test workers from installing at once."""
+    CACHE.mkdir(exist_ok=True)
+    return FileLock(CACHE / "install.lock", is_singleton=True)
+
+
+@cache
+def program(name):
+    """The path of `name`: from PATH, else installed from Debian or conda-forge."""
+    debian, conda = PACKAGES[name]
+    prefix = CACHE / "conda" / conda
+    search = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
+    if found := shutil.which(name, path=search):
+        return found
+    output = ""
+    with installing():
+        for command in _installers(debian, conda, prefix):
+            if not shutil.which(name, path=search):
+                output += subprocess.run(command, capture_output=True, text=True).stderr[-500:]
+    if found := shutil.which(name, path=search):
+        return found
+    cure = f"`apt-get install {debian}` or " if debian else ""
+    raise RuntimeError(
+        f"The tests need `{name}` on PATH. Install it: {cure}conda-forge's `{conda}`.\n{output}"
+    )
+
+
+def _installers(debian, conda, prefix):
+    if debian and shutil.which("apt-get") and os.geteuid() == 0:
+        yield ["apt-get", "update"]
+        yield [
+            "env",
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "install",
+            "-y",
+            "--no-install-recommends",
+            debian,
+        ]
+    for tool in filter(shutil.which, ["micromamba", "conda"]):
+        yield [tool, "create", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge", conda]
+
+
+def jars(name, *artifacts):
+    """A class path holding Maven `artifacts` (group:artifact:version) and all that they need."""
+    directory = CACHE / "jars" / name
+    with installing():
+        if not (directory / "complete").exists():
+            directory.mkdir(parents=True, exist_ok=True)
+            (directory / "pom.xml").write_text(_pom(artifacts))
+            path = os.pathsep.join([str(Path(program("java")).parent), os.environ["PATH"]])
+            command = [program("mvn"), "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=."]
+            done = subprocess.run(
+                command, cwd=directory, env={**os.environ, "PATH": path}, capture_output=True, text=True
+            )
+            assert done.returncode == 0, f"Maven could not fetch {artifacts}:\n{done.stdout[-2000:]}"
+            (directory / "complete").touch()
+    return f"{directory}/*"
+
+
+def _pom(artifacts):
+    dependency = (
+        "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+    )
+    dependencies = "".join(dependency.format(*artifact.split(":")) for artifact in artifacts)
+    return (
+        "<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>jars</artifactId>"
+        f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
+    )
