@@ -1,0 +1,1 @@
+"""The config file, turned into the values of the core."""

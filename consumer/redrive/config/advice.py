@@ -1,0 +1,42 @@
+"""Finds what a valid config says in vain."""
+
+import difflib
+import os
+from collections.abc import Iterator
+
+from redrive.config.model import Config
+from redrive.config.plan import plan_of
+from redrive.core.units import format_duration
+
+
+def warnings(config: Config) -> list[str]:
+    return [*_unreachable_levels(config), *_ignored_keys(config), *_misspelt_variables()]
+
+
+def _unreachable_levels(config: Config) -> Iterator[str]:
+    plan = plan_of(config)
+    reached = {level for policy in plan.policies for level in policy.ladder.reached()}
+    for number, stage in enumerate(plan.names.suffixes, 1):
+        if number not in reached:
+            yield f"{stage} is unreachable: max_retries or retry_window ends the climb before it."
+
+
+def _ignored_keys(config: Config) -> Iterator[str]:
+    ladder = config.ladder()
+    if config.initial_delay is not None and config.retry_levels and config.retry_levels[0].delay is not None:
+        yield "initial_delay is ignored, because retry_levels[0] has a delay of its own."
+    if config.dlq.topic and "dlq_topic_suffix" in config.model_fields_set:
+        yield "dlq_topic_suffix is ignored, because dlq.topic is set."
+    for index, (settings, level) in enumerate(zip(config.retry_levels, ladder.levels, strict=True)):
+        if settings.jitter_percent and not settings.enable_jitter:
+            yield f"retry_levels[{index}].jitter_percent is ignored, because enable_jitter is false."
+        if level.delay > ladder.max_delay:
+            yield f"retry_levels[{index}].delay is cut to {format_duration(ladder.max_delay)} by max_delay."
+
+
+def _misspelt_variables() -> Iterator[str]:
+    known = [f"REDRIVE_{key.upper()}" for key in (*Config.keys(), "config", "bootstrap_servers")]
+    for variable in sorted(os.environ):
+        name = variable.partition("__")[0]
+        if name not in known and (nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.9)):
+            yield f"The variable {variable} is ignored. Did you mean {nearest[0]}?"

@@ -1,0 +1,139 @@
+"""Reads a YAML file into maps, lists and text.
+
+Every scalar stays text, to be read by the setting that receives it. YAML's own guesses would turn the
+topic `no` into false and the password `0123` into 83.
+"""
+
+import codecs
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from redrive.config.section import mistake
+
+_LIMIT = 1 << 20
+_DEEPEST = 30
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+
+
+def encoding_of(start: bytes) -> str:
+    """Windows tools save UTF-16, with or without a mark, and UTF-8 with one."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if start[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if start[:1] == b"\0" else "utf-8-sig"
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LIMIT + 1)
+        if len(data) > _LIMIT:
+            raise mistake(str(path), "", "is larger than 1 MB. Is this the config file?")
+        document = _Reader(path).read(data.decode(encoding_of(data)))
+    except OSError as error:
+        raise mistake(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise mistake(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
+    except yaml.YAMLError as error:
+        raise mistake(str(path), *_syntax(error)) from None
+    if not isinstance(document, dict):
+        raise mistake(str(path), "", "holds no settings. Write lines like `group: my-service`.")
+    # As in Compose files, `x-` keys are a place to keep anchors.
+    return {key: value for key, value in document.items() if not key.startswith("x-")}
+
+
+def _syntax(error: yaml.YAMLError) -> tuple[str, str]:
+    # The error's own text quotes the line, which may hold a secret.
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+    cure = "Indent with spaces, and put quotes around text that holds any of { } [ ] : # * %."
+    return f"line {mark.line + 1}" if mark else "", f"is not YAML ({problem}). {cure}"
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._budget = _LIMIT
+
+    def read(self, text: str) -> Any:
+        # The composer recurses in C, so depth is checked before it runs.
+        depth = 0
+        for event in yaml.parse(text, _LOADER):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            self._check_depth(depth, "")
+        documents = [self._value(node, "", 0) for node in yaml.compose_all(text, _LOADER)]
+        documents = [document for document in documents if document is not None]
+        if len(documents) > 1:
+            raise mistake(
+                str(self._path), "", "holds several YAML documents. Give each service its own file."
+            )
+        return documents[0] if documents else None
+
+    def _value(self, node: yaml.Node, key: str, depth: int) -> Any:
+        self._check_depth(depth, key)
+        self._budget -= 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 2)
+        if self._budget < 0:
+            raise mistake(str(self._path), "", "expands beyond 1 MB. Use fewer aliases.")
+        if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
+            raise mistake(str(self._path), key, f"has the tag {node.tag}. Use ${{VAR}} or ${{file:PATH}}.")
+        if isinstance(node, yaml.MappingNode):
+            return self._map(node, key, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, f"{key}[{index}]", depth + 1) for index, item in enumerate(node.value)]
+        return None if node.tag.endswith(":null") else node.value
+
+    def _map(self, node: yaml.MappingNode, key: str, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            name = str(self._value(name_node, key, depth))
+            path = f"{key}.{name}" if key else name
+            if name in own:
+                line = name_node.start_mark.line + 1
+                raise mistake(str(self._path), path, f"is given again on line {line}. Keep one of the two.")
+            value = self._value(value_node, path, depth)
+            bases = value if isinstance(value, list) else [value]
+            if name == "<<" and all(isinstance(base, dict) for base in bases):
+                for base in bases:
+                    merged = base | merged
+            else:
+                own[name] = value
+        return merged | own
+
+    def _check_depth(self, depth: int, key: str) -> None:
+        if depth > _DEEPEST:
+            raise mistake(str(self._path), key[:60], "nests too deeply. Does an alias hold itself?")
+
+
+def interpolate(value: Any, path: Path, key: str = "") -> Any:
+    """Fill in `${VAR}`, `${VAR:-default}` and `${file:PATH}`. `$${` stands for `${`."""
+    if isinstance(value, dict):
+        return {name: interpolate(item, path, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    if isinstance(value, list):
+        return [interpolate(item, path, f"{key}[{index}]") for index, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    return _REFERENCE.sub(lambda found: found[0][1:] if found[1] else _look_up(found[2], path, key), value)
+
+
+def _look_up(reference: str, path: Path, key: str) -> str:
+    if reference.startswith("file:"):
+        secret = path.parent / reference.removeprefix("file:")
+        try:
+            data = secret.read_bytes()
+            return data.decode(encoding_of(data)).rstrip("\r\n")
+        except (OSError, ValueError):
+            raise mistake(str(path), key, f"{secret} cannot be read as text. Check the path.") from None
+    name, has_default, default = reference.partition(":-")
+    if not has_default and name not in os.environ:
+        raise mistake(str(path), key, f"{name} is not set. Set it, or write ${{{name}:-default}}.")
+    return os.environ.get(name) or default

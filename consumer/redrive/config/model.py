@@ -1,0 +1,118 @@
+"""Every setting of a service."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+
+from redrive.config import overrides
+from redrive.config.client import Kafka, KafkaSettings
+from redrive.config.document import interpolate, read_document
+from redrive.config.handlers import Tuning
+from redrive.config.section import Misplaced, Section, mistake, mistakes
+from redrive.config.values import Code, Count, Duration, GroupName, Period, Several, Size, TopicName
+from redrive.core.errors import ConfigError
+from redrive.core.plan import Names, Ordering
+
+
+class BufferSettings(Section):
+    records: Count = 100_000
+    bytes: Size = 64 << 20
+
+
+class DlqSettings(Section):
+    topic: TopicName | None = None
+    retention: Period = 14 * 86_400
+
+
+class Config(Tuning):
+    """A service's settings: `Config.load(path)`, or the file's keys as keyword arguments."""
+
+    group: GroupName
+    topics: Annotated[Several[TopicName], Field(min_length=1)]
+    handler: Code | None = None
+    lifespan: Code | None = None
+    kafka: Kafka = KafkaSettings({})
+    ordering: Ordering = Ordering.KEY
+    buffer: BufferSettings = BufferSettings()
+    shutdown_timeout: Duration = 25
+    create_topics: bool = True
+    retry_topic_prefix: TopicName | None = None
+    dlq_topic_suffix: TopicName = "dlq"
+    dlq: DlqSettings = DlqSettings()
+
+    _path: Path | None = PrivateAttr(None)
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise mistakes(error, {}, "") from None
+
+    # Pydantic would otherwise route `model_validate` through `__init__`, which does not know the file.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Config":
+        """Read a YAML file. `REDRIVE_*` variables beat what it says."""
+        return assemble(Path(path))
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        self.check_ladder(self.dlq.retention)
+        names = names_of(self)
+        for stage, count in Counter([*names.stages, "dlq-replay"]).items():
+            if count > 1:
+                raise Misplaced(
+                    "retry_levels", f'the name "{stage}" is taken. Give each level its own topic_suffix.'
+                )
+        own = [topic for level in range(1, len(names.stages)) for topic in names.topics(level)] + names.dlqs()
+        for topic, count in Counter(own).items():
+            if topic in self.topics:
+                cure = "Remove it: failures would circle for ever."
+                raise Misplaced("topics", f'"{topic}" is one of this service\'s own topics. {cure}')
+            if count > 1:
+                raise Misplaced("retry_levels", f'"{topic}" would serve twice. Change a suffix.')
+            if len(topic) > 240:
+                raise Misplaced("topics", f'"{topic}" is too long. Set retry_topic_prefix and dlq.topic.')
+        return self
+
+
+def assemble(
+    path: Path | None, flags: Sequence[overrides.Override] = (), defaults: dict[str, Any] | None = None
+) -> Config:
+    """Flags beat variables, which beat the file."""
+    document = (defaults or {}) | (read_document(path) if path else {})
+    changes = [*overrides.from_environment(os.environ, Config.keys()), *flags]
+    # What is overridden need not be resolvable, and what overrides it is taken as it is.
+    for change in changes:
+        overrides.apply(document, change._replace(value=None))
+    document = interpolate(document, path or Path())
+    for change in changes:
+        overrides.apply(document, change)
+    try:
+        config = Config.model_validate(document)
+    except ValidationError as error:
+        sources = {".".join(change.path): change.source for change in changes}
+        raise mistakes(error, sources, str(path or "")) from None
+    config._path = path
+    return config
+
+
+def names_of(config: Config) -> Names:
+    return Names(
+        config.group,
+        sources=tuple(dict.fromkeys(config.topics)),
+        suffixes=tuple(level.suffix(number) for number, level in enumerate(config.retry_levels, 1)),
+        retry_prefix=config.retry_topic_prefix,
+        dlq_suffix=config.dlq_topic_suffix,
+        dlq_topic=config.dlq.topic,
+    )
+
+
+def fault_in(config: Config, key: str, text: str) -> ConfigError:
+    """A mistake that shows only when the setting is used."""
+    return mistake(str(config._path or ""), key, text)

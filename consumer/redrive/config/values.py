@@ -1,0 +1,98 @@
+"""The kinds of value that a config holds. Each reads the spellings that people use."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from redrive.core.units import parse_duration, parse_size
+
+T = TypeVar("T")
+
+_LONGEST_DELAY = 180 * 86_400  # with full jitter, still short of what the header block takes for damage
+
+
+class Seconds(float):
+    """A duration that has been read, as opposed to a bare number, which could mean any unit."""
+
+
+def _duration(value: object) -> Seconds:
+    if isinstance(value, timedelta):
+        value = Seconds(value.total_seconds())
+    if not isinstance(value, Seconds):
+        value = Seconds(0 if value in (0, "0") else parse_duration(str(value)))
+    if value < 0:
+        raise ValueError("is negative. Write a duration like 30s.")
+    return value
+
+
+def _positive(seconds: float) -> float:
+    if not seconds:
+        raise ValueError("is zero. Write a duration like 30s.")
+    return seconds
+
+
+def _delay(seconds: float) -> float:
+    if seconds > _LONGEST_DELAY:
+        raise ValueError("is too long for a retry. Write at most 180d.")
+    return seconds
+
+
+def _fraction(value: object) -> float:
+    text = str(value).strip()
+    try:
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a fraction. Write it like 0.1 or 10%.') from None
+    if 1 < fraction <= 100 and not text.endswith("%"):
+        raise ValueError(f"{text} would be {fraction * 100:g}%. Write {fraction / 100:g} or {text}%.")
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"{text} is out of range. Write from 0% to 100%.")
+    return fraction
+
+
+def _topic_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError(f'"{name}" is not a name that Kafka takes. Use letters, digits, ".", "_" and "-".')
+    return name
+
+
+def _group_name(name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name.encode()) > 200:
+        raise ValueError("is not a group name. Write one line of at most 200 bytes.")
+    return name
+
+
+def _code(value: object) -> object:
+    if not callable(value) and not re.fullmatch(r"[\w.]+:[\w.]+", str(value)):
+        raise ValueError(f'"{value}" does not name a function. Write module:function, like app.main:handle.')
+    return value
+
+
+def _error_class(value: object) -> object:
+    if not isinstance(value, type) and not re.fullmatch(r"\w+([.:]\w+)*", str(value)):
+        raise ValueError(f'"{value}" does not name a class. Write it like requests.Timeout.')
+    return value
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    if value is None:
+        return []
+    return [value] if isinstance(value, type | dict) else value
+
+
+Duration = Annotated[float, PlainValidator(_duration)]
+Period = Annotated[Duration, AfterValidator(_positive)]
+Delay = Annotated[Duration, AfterValidator(_delay)]
+Fraction = Annotated[float, PlainValidator(_fraction)]
+Count = Annotated[int, Field(ge=1)]
+Size = Annotated[Count, BeforeValidator(lambda value: parse_size(str(value)))]
+TopicName = Annotated[str, AfterValidator(_topic_name)]
+GroupName = Annotated[str, AfterValidator(_group_name)]
+Code = Annotated[str | Callable[..., Any], PlainValidator(_code)]
+ErrorClass = Annotated[str | type[BaseException], PlainValidator(_error_class)]
+Several = Annotated[list[T], BeforeValidator(_listed)]
