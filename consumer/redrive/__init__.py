@@ -1,0 +1,53 @@
+"""Kafka consumers that survive failure: retry topics, dead letters and safe replay."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
+    from redrive.core.dead_letter import DeadLetter
+    from redrive.core.errors import (
+        BusinessError,
+        Category,
+        ConfigError,
+        DeserializationError,
+        PoisonError,
+        RedriveError,
+        TransientError,
+    )
+    from redrive.core.failure import Failure
+    from redrive.core.message import Message
+    from redrive.runtime.service import Service
+
+__all__ = [
+    "BusinessError",
+    "Category",
+    "Config",
+    "ConfigError",
+    "DeadLetter",
+    "DeserializationError",
+    "Failure",
+    "Message",
+    "PoisonError",
+    "RedriveError",
+    "Service",
+    "TransientError",
+]
+
+_HOMES = {
+    "Config": "config.model",
+    "DeadLetter": "core.dead_letter",
+    "Failure": "core.failure",
+    "Message": "core.message",
+    "Service": "runtime.service",
+}
+
+if not TYPE_CHECKING:
+    # Names load on first use, so that `redrive --help` does not wait for Kafka's client and pydantic.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'redrive' has no attribute {name!r}")
+        return getattr(import_module(f"redrive.{_HOMES.get(name, 'core.errors')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

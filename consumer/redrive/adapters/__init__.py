@@ -1,0 +1,1 @@
+"""Everything outside the process: Kafka, payload formats and kinds of handler."""

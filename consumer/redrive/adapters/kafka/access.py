@@ -1,0 +1,23 @@
+"""The ACLs that a service needs."""
+
+from typing import NamedTuple
+
+from redrive.config.model import Config, names_of
+
+
+class Grant(NamedTuple):
+    resource: str
+    name: str
+    operations: list[str]
+
+
+def access(config: Config) -> list[Grant]:
+    """Kafka lets Read and Write imply Describe."""
+    names = names_of(config)
+    own = ["Read", "Write", "DescribeConfigs", *(["Create"] if config.create_topics else [])]
+    topics = dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source))
+    return [
+        *(Grant("topic", source, ["Read", "DescribeConfigs"]) for source in names.sources),
+        *(Grant("topic", topic, own) for topic in topics),
+        *(Grant("group", names.stage_group(level), ["Read"]) for level in range(len(names.stages))),
+    ]

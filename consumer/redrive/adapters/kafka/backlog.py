@@ -1,0 +1,61 @@
+"""Finds the retries that a group has not finished, from outside the group."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+
+from redrive.adapters.kafka.cluster import Cluster, Denied, Span, Topic
+from redrive.adapters.kafka.scan import scan
+from redrive.adapters.kafka.starts import find_starts
+from redrive.core.block import Block
+from redrive.core.errors import RedriveError
+from redrive.core.plan import Names
+from redrive.core.progress import Progress
+from redrive.core.record import Record
+
+# A topic that the group has never read may well be another group's, and very long.
+_MOST_SCANNED = 20_000
+
+
+def unfinished(
+    cluster: Cluster, group: str, topics: Iterable[Topic]
+) -> Generator[tuple[Record, Block], None, None]:
+    """The records of level topics that the last commit of a stage's `group` does not cover."""
+    found = find_starts(cluster, group, (place for topic in topics for place in topic.places))
+    progress = {place: Progress(start.checkpoint, keyed=False) for place, start in found.items()}
+    spans = {place: Span(start.checkpoint.offset, start.span.end) for place, start in found.items()}
+    with closing(scan(cluster.clients, group, spans)) as records:
+        for record in records:
+            block, reading = Block(record), progress[record.topic, record.partition]
+            record.due = block.due
+            if reading.read(record):
+                reading.finish(record)  # only to keep no record in memory
+                yield record, block
+
+
+def refuse_dropped_levels(cluster: Cluster, names: Names) -> None:
+    """Raises if a level that the config has dropped or renamed still holds the group's retries."""
+    for topic, suffix in _former_levels(cluster, names):
+        group = f"{names.group}-{suffix}"
+        with suppress(Denied), closing(unfinished(cluster, group, cluster.topics([topic]).values())) as found:
+            for _, block in islice(found, _MOST_SCANNED):
+                if not block.due:
+                    break  # no level's topic
+                if block.group == names.group:
+                    raise RedriveError(
+                        f"{topic} still holds retries of {names.group}, and the config has no level for it. "
+                        "Put the level back until it is empty; max_retries keeps new failures out of it."
+                    )
+
+
+def _former_levels(cluster: Cluster, names: Names) -> Iterator[tuple[str, str]]:
+    current = {*names.sources, *(topic for source in names.sources for topic in names.own_topics(source))}
+    prefixes = {f"{prefix}-" for prefix in (*names.sources, names.retry_prefix) if prefix}
+    others = sorted(cluster.topic_names() - current)
+    for topic in others:
+        yield from ((topic, topic.removeprefix(prefix)) for prefix in prefixes if topic.startswith(prefix))
+    # A level under a former retry_topic_prefix is known by the offsets that its group has left there.
+    for suffix in names.suffixes:
+        places = [(topic, 0) for topic in others if topic.endswith(f"-{suffix}")]
+        with suppress(Denied):
+            yield from ((topic, suffix) for topic, _ in cluster.commits(f"{names.group}-{suffix}", places))

@@ -1,0 +1,183 @@
+"""Questions and requests to the Kafka cluster. Every failure is a `RedriveError` that names its cause."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType, TopicMetadata
+from confluent_kafka.cimpl import NewTopic
+
+from redrive.adapters.kafka.clients import Clients
+from redrive.core.errors import RedriveError
+
+TIMEOUT = 10.0
+
+Place = tuple[str, int]
+"""A topic and a partition."""
+
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+
+
+class Denied(RedriveError):
+    """An ACL is missing."""
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    id: str
+    partitions: int
+    replicas: int
+
+    @property
+    def places(self) -> list[Place]:
+        return [(self.name, number) for number in range(self.partitions)]
+
+
+class Span(NamedTuple):
+    """The offsets that a partition holds, from `first` up to `end`."""
+
+    first: int
+    end: int
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as failure:
+        raise explain(failure.args[0], action) from failure
+
+
+def explain(error: KafkaError, action: str) -> RedriveError:
+    if error.code() in _DENIED:
+        return Denied(
+            f"Not allowed to {action} ({error.name()}). Grant the ACLs that `redrive topics plan` lists."
+        )
+    return RedriveError(f"Cannot {action}: {error.str()}")
+
+
+class Cluster:
+    def __init__(self, clients: Clients) -> None:
+        """Connects, and raises if it cannot."""
+        self.clients = clients
+        self.admin = clients.admin()
+        # The embedded broker answers few admin requests, and makes topics when they are first named.
+        self.embedded = self._connect().startswith("mockCluster")
+
+    def topic_names(self) -> set[str]:
+        return set(self._metadata())
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+        wanted, found = list(set(names)), {}
+        if self.embedded:
+            known = self._metadata()
+            return {name: Topic(name, "", len(known[name].partitions), 1) for name in wanted if name in known}
+        futures = (
+            self.admin.describe_topics(TopicCollection(wanted), request_timeout=TIMEOUT) if wanted else {}
+        )
+        for name, future in futures.items():
+            if topic := _result(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART):
+                replicas = len(topic.partitions[0].replicas)
+                found[name] = Topic(name, str(topic.topic_id), len(topic.partitions), replicas)
+        return found
+
+    def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
+        if self.embedded or not resources:
+            return {resource.name: {} for resource in resources}
+        settings = {}
+        for resource, future in self.admin.describe_configs(resources, request_timeout=TIMEOUT).items():
+            entries = _result(future, f"read the settings of the topic {resource.name}")
+            settings[resource.name] = {name: entry.value for name, entry in entries.items()}
+        return settings
+
+    def create(self, name: str, partitions: int, replicas: int, settings: Mapping[str, str]) -> None:
+        if self.embedded:
+            self.clients.producer(allow_auto_create_topics=True).list_topics(name, TIMEOUT)
+            return
+        request = NewTopic(name, partitions, replicas, config=dict(settings))
+        future = self.admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
+        # Another replica may be starting at the same moment.
+        _result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def spans(self, places: Iterable[Place], *, committed: bool = False) -> dict[Place, Span]:
+        """If `committed`, a span ends before the first open transaction."""
+        wanted = list(places)
+        isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        firsts = self._offsets(wanted, OffsetSpec.earliest(), isolation)  # type: ignore[no-untyped-call]
+        ends = self._offsets(wanted, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+        return {place: Span(firsts[place], ends[place]) for place in wanted}
+
+    def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str | None]]:
+        """The offset and metadata of each place at which the group has committed."""
+        request = ConsumerGroupTopicPartitions(group, [TopicPartition(*place) for place in places])
+        if not request.topic_partitions:
+            return {}
+        future = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)[group]
+        found = _result(future, f"read the offsets of the group {group}").topic_partitions
+        for commit in found:
+            if commit.error:
+                raise explain(commit.error, f"read the offsets of the group {group} on {commit.topic}")
+        return {
+            (each.topic, each.partition): (each.offset, each.metadata) for each in found if each.offset >= 0
+        }
+
+    def _metadata(self) -> dict[str, TopicMetadata]:
+        with explained("list topics"):
+            return self.admin.list_topics(timeout=TIMEOUT).topics
+
+    def _offsets(self, places: list[Place], spec: Any, isolation: IsolationLevel) -> dict[Place, int]:
+        request = {TopicPartition(*place): spec for place in places}
+        futures = (
+            self.admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
+            if places
+            else {}
+        )
+        return {
+            (place.topic, place.partition): _result(future, f"read the offsets of {place.topic}").offset
+            for place, future in futures.items()
+        }
+
+    def _connect(self) -> str:
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return self.admin.list_topics(timeout=2).cluster_id or ""
+            except KafkaException:
+                self.admin.poll(0)
+            error = self.clients.last_error
+            if error and error.code() == KafkaError._AUTHENTICATION:
+                cure = "Check sasl.mechanism, sasl.username and sasl.password."
+                raise RedriveError(
+                    f"Kafka at {self.clients.address} refused the login: {error.str()}. {cure}"
+                )
+            if time.monotonic() > deadline:
+                cause = error.str() if error else "no answer"
+                cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
+                raise RedriveError(f"Cannot reach Kafka at {self.clients.address}: {cause}. {cure}")
+
+
+def _result(future: "Future[Any]", action: str, harmless: int | None = None) -> Any:
+    try:
+        return future.result()
+    except KafkaException as failure:
+        if failure.args[0].code() == harmless:
+            return None
+        raise explain(failure.args[0], action) from failure

@@ -1,0 +1,54 @@
+"""Reads ranges of offsets, joining no group and committing nothing."""
+
+import time
+from collections.abc import Generator, Mapping
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.cluster import TIMEOUT, Place, Span, explain, explained
+from redrive.adapters.kafka.records import to_record
+from redrive.core.errors import RedriveError
+from redrive.core.record import Record
+
+
+def scan(clients: Clients, group: str, spans: Mapping[Place, Span]) -> Generator[Record, None, None]:
+    """The committed records in `spans`, each partition's in order. `group` is only named, for its ACL."""
+    ends = {place: span.end for place, span in spans.items() if span.first < span.end}
+    if not ends:
+        return
+    consumer = clients.consumer(
+        group, isolation_level="read_committed", auto_offset_reset="earliest", fetch_wait_max_ms=10
+    )
+    with closing(consumer), explained(f"read {', '.join({topic for topic, _ in ends})}"):
+        consumer.assign([TopicPartition(*place, spans[place].first) for place in ends])
+        yield from _read(consumer, ends)
+
+
+def _read(consumer: Consumer, ends: dict[Place, int]) -> Generator[Record, None, None]:
+    heard = time.monotonic()
+    while ends:
+        messages = consumer.consume(500, 0) or consumer.consume(1, 0.2)
+        for message in messages:
+            place, offset, error = (
+                (message.topic() or "", message.partition() or 0),
+                message.offset() or 0,
+                message.error(),
+            )
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise explain(error, f"read {place[0]}")
+            if place not in ends:
+                continue
+            if not error and offset < ends[place]:
+                yield to_record(message, *place)
+            # A range that ends in a transaction marker has no last record, only the partition's end.
+            if error or offset + 1 >= ends[place]:
+                del ends[place]
+                consumer.pause([TopicPartition(*place)])
+        if messages:
+            heard = time.monotonic()
+        elif time.monotonic() - heard > 3 * TIMEOUT:
+            raise RedriveError(
+                f"Kafka has stopped answering while {next(iter(ends))[0]} was read. Try again."
+            )

@@ -1,0 +1,39 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from redrive.cli import check, demo, produce, serve, topics
+
+app = typer.Typer(
+    help="Kafka consumers that survive failure: retry topics, dead letters and safe replay.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(demo.demo)
+app.command()(serve.dev)
+app.command()(serve.run)
+app.command()(check.check)
+app.command()(produce.produce)
+app.add_typer(topics.app, name="topics")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"redrive {version('redrive')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the program's own options from this signature."""

@@ -1,0 +1,108 @@
+"""`redrive check`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from redrive.cli.options import AsJson, Common, command
+from redrive.cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
+    from redrive.core.plan import Names, Policy
+
+
+@command
+def check(
+    common: Common,
+    offline: Annotated[bool, typer.Option("--offline", help="Connect to nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Validate the config, reach Kafka, and print the schedule of attempts."""
+    from redrive.config.advice import warnings
+    from redrive.config.plan import plan_of
+
+    config = common.config()
+    _check_code(config)
+    plan = plan_of(config)
+    for policy in plan.policies:
+        _print_schedule(policy, plan.names, as_json)
+    for warning in warnings(config):
+        _warn(warning, as_json)
+    if not offline:
+        _check_kafka(config, as_json)
+
+
+def _check_code(config: "Config") -> None:
+    import time
+
+    from redrive.adapters.binding import bind
+    from redrive.adapters.code import load
+    from redrive.adapters.handler import Context
+    from redrive.adapters.kafka.clients import Clients
+
+    Clients(config).check()
+    load(config, "lifespan", config.lifespan)
+    if config.handler:
+        bind(config, Context(time.time, wait_for=lambda _: None))
+
+
+def _check_kafka(config: "Config", as_json: bool) -> None:
+    from redrive.adapters.kafka.backlog import refuse_dropped_levels
+    from redrive.adapters.kafka.clients import Clients
+    from redrive.adapters.kafka.cluster import Cluster
+    from redrive.adapters.kafka.topics import require_present, survey
+    from redrive.config.model import names_of
+
+    cluster = Cluster(Clients(config))
+    needs = survey(cluster, config)
+    for need in needs:
+        for risk in need.risks():
+            _warn(risk, as_json)
+    refuse_dropped_levels(cluster, names_of(config))
+    if not config.create_topics:
+        require_present(needs)
+    missing = sum(not need.exists for need in needs)
+    to_create = f" `redrive run` will create {missing} of its {len(needs)} topics." if missing else ""
+    say(f"Kafka answers at {cluster.clients.address}.{to_create}")
+
+
+def _print_schedule(policy: "Policy", names: "Names", as_json: bool) -> None:
+    from redrive.core.units import format_duration as shown
+
+    attempts = list(_attempts(policy, names))
+    if as_json:
+        for attempt in attempts:
+            print_json(attempt)
+        return
+    print(f"When the handler {policy.name} keeps failing with a transient error:\n")
+    rows = [
+        [
+            each["attempt"],
+            each["stage"],
+            shown(each["wait"]) + (f" ±{each['jitter']:.0%}" if each["jitter"] else ""),
+            shown(each["elapsed"]),
+        ]
+        for each in attempts
+    ]
+    print_table([">attempt", "stage", "wait", "elapsed"], rows)
+    print(f"\nThen it goes to {', '.join(names.dlqs())}.", flush=True)
+
+
+def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:
+    ladder, elapsed = policy.ladder, 0.0
+    retries = [(step.level.number, step.delay, step.level.jitter) for step in ladder.steps()]
+    for attempt, (level, wait, jitter) in enumerate([(0, 0.0, 0.0), *retries], 1):
+        elapsed += wait
+        place = {"handler": policy.name, "attempt": attempt, "stage": names.stages[level]}
+        yield place | {"wait": wait, "jitter": jitter, "elapsed": round(elapsed, 3)}
+        if ladder.window is not None and elapsed >= ladder.window:
+            return
+
+
+def _warn(text: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"warning": text})
+    else:
+        say(f"warning: {text}")

@@ -1,0 +1,103 @@
+"""What commands share: the flags that describe a service, and how errors end a command."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from redrive.core.errors import ConfigError, RedriveError
+from redrive.core.text import printable
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
+
+DEFAULT_FILE = Path("redrive.yaml")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Common:
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "-c",
+            "--config",
+            envvar="REDRIVE_CONFIG",
+            metavar="FILE",
+            help="The config. [default: redrive.yaml]",
+        ),
+    ] = None
+    address: Annotated[
+        str | None, typer.Option("-b", "--bootstrap-servers", metavar="HOST:PORT", help="Kafka's address.")
+    ] = None
+    topics: Annotated[
+        list[str] | None,
+        typer.Option("-t", "--topic", metavar="TOPIC", help="A source topic. May be repeated."),
+    ] = None
+    group: Annotated[
+        str | None, typer.Option("-g", "--group", metavar="GROUP", help="The consumer group.")
+    ] = None
+    properties: Annotated[
+        list[str] | None,
+        typer.Option("-X", metavar="KEY=VALUE", help="A librdkafka property. May be repeated."),
+    ] = None
+
+    def config(self, handler: str | None = None, **defaults: Any) -> "Config":
+        from redrive.config.model import assemble
+        from redrive.config.overrides import Override
+
+        flags = [
+            *(Override("-X", ("kafka", key), value) for key, value in pairs("-X", self.properties)),
+            Override("-b", ("kafka", "bootstrap.servers"), self.address),
+            Override("-t", ("topics",), self.topics and ",".join(self.topics)),
+            Override("-g", ("group",), self.group),
+            Override("HANDLER", ("handler",), handler),
+        ]
+        path = self.file or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+        try:
+            return assemble(path, [flag for flag in flags if flag.value is not None], defaults)
+        except ConfigError as error:
+            if path is None and "is required" in str(error):
+                raise ConfigError(
+                    f"{error}\nThere is no {DEFAULT_FILE} here. -c FILE names a config."
+                ) from None
+            raise
+
+
+def pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
+    found = [text.partition("=") for text in given or ()]
+    if not all(name and equals for name, equals, _ in found):
+        raise ConfigError(f"{flag}: has no name, or no value. Write {flag} NAME=VALUE.")
+    return [(name, value) for name, _, value in found]
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Spreads each dataclass argument into its flags, and turns Redrive's errors into exit codes."""
+    own = list(inspect.signature(function).parameters.values())
+    bundles: dict[str, Any] = {
+        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
+    }
+    spread = {name: list(inspect.signature(bundle).parameters.values()) for name, bundle in bundles.items()}
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        for name, bundle in bundles.items():
+            arguments[name] = bundle(*(arguments.pop(each.name) for each in spread[name]))
+        try:
+            function(**arguments)
+        except RedriveError as error:
+            print(printable(str(error), keep="\n"), file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+
+    flat = [each for each in own if each.name not in bundles]
+    flat += [each for bundle in reversed(spread.values()) for each in bundle]
+    flat = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

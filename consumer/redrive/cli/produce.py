@@ -1,0 +1,82 @@
+"""`redrive produce`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from redrive.cli.options import Common, command, pairs
+from redrive.cli.output import count, say
+from redrive.core.errors import ConfigError, RedriveError
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
+
+
+@command
+def produce(
+    common: Common,
+    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="One payload a line. [default: standard input]")
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The key of every record.")] = None,
+    key_field: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Take each key from the payload, like vendor.id.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("-H", "--header", metavar="NAME=VALUE", help="May be repeated.")
+    ] = None,
+) -> None:
+    """Write JSON lines to a topic."""
+    from redrive.adapters.kafka.clients import Clients
+    from redrive.adapters.kafka.cluster import Cluster
+    from redrive.adapters.kafka.sender import Sender
+
+    if key is not None and key_field:
+        raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
+    config = common.config(group="produce", topics=[topic])
+    headers = [(name, _bytes(value)) for name, value in pairs("--header", header)]
+    path = None if source == Path("-") else source
+    if path and (path.is_file() or not path.exists()):
+        # A file can be read twice, so a bad line is found before anything is written.
+        sum(1 for _ in _payloads(config, path, key_field))
+    cluster = Cluster(Clients(config))
+    if not cluster.topics([topic]):
+        raise RedriveError(f"The topic {topic} does not exist at {cluster.clients.address}. Check the name.")
+    sender = Sender(cluster.clients)
+    try:
+        for own_key, value in _payloads(config, path, key_field):
+            sender.send(topic, _bytes(own_key if key is None else key), value, headers)
+    finally:
+        try:
+            sender.flush()
+        finally:
+            say(f"Wrote {count(sender.acknowledged, 'record')} to {topic}.")
+
+
+def _payloads(
+    config: "Config", path: Path | None, key_field: str | None
+) -> Iterator[tuple[str | None, bytes]]:
+    from redrive.adapters.lines import name_of, read_lines
+    from redrive.core.selector import as_text, follow
+
+    for number, line in read_lines(path):
+        place = f"{name_of(path)}: line {number}"
+        try:
+            value = json.loads(line) if key_field or config.format == "json" else None
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is too large")
+            raise ConfigError(f"{place}: is not JSON ({cause}). Write one JSON value a line.") from None
+        key = as_text(follow(value, key_field)) if key_field else None
+        if key_field and key is None:
+            raise ConfigError(
+                f"{place}: has no {key_field} to take the key from. Add it, or drop --key-field."
+            )
+        yield key, line.encode()
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else text.encode(errors="surrogateescape")

@@ -1,0 +1,54 @@
+"""`redrive run` and `redrive dev`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from redrive.cli.logs import Logging
+from redrive.cli.options import Common, command
+from redrive.cli.output import say
+
+Handler = Annotated[
+    str | None, typer.Argument(metavar="[HANDLER]", help="module:function, in place of the config's handler.")
+]
+
+
+@command
+def run(
+    common: Common,
+    logging: Logging,
+    handler: Handler = None,
+    stage: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="main, or a level's topic suffix. May be repeated. [default: all]"),
+    ] = None,
+) -> None:
+    """Run a service until SIGTERM or Ctrl-C."""
+    from redrive.runtime.service import Service
+
+    _start_output(logging)
+    Service(common.config(handler), stages=stage or ()).run()
+
+
+@command
+def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
+    """Run your handler on an embedded broker."""
+    from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
+    from redrive.runtime.service import Service
+
+    _start_output(logging)
+    config = common.config(handler, group="dev", topics=["events"])
+    with embedded_broker(config.topics) as address:
+        print(address)
+        say(
+            "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
+            f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}\n"""
+        )
+        Service(on_embedded(config, address)).run()
+
+
+def _start_output(logging: Logging) -> None:
+    logging.start()
+    # What a handler prints should show at once in a container's log, too.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

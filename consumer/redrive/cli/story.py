@@ -1,0 +1,117 @@
+"""The demo: runs the sample service, and shows what each topic holds."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.cluster import Cluster
+from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
+from redrive.adapters.kafka.scan import scan
+from redrive.adapters.kafka.sender import Sender
+from redrive.cli import vendors
+from redrive.cli.output import console, print_table, table
+from redrive.config.model import Config, names_of
+from redrive.core.block import Block
+from redrive.core.errors import RedriveError
+from redrive.core.units import format_duration
+from redrive.runtime.service import Service
+
+_TOPIC = "vendor-events"
+_DELAYS = ["200ms", "400ms", "800ms", "1200ms"]
+_PATIENCE = 25.0
+
+
+def tell() -> None:
+    logging.getLogger("redrive").setLevel(logging.CRITICAL)
+    erp, events = vendors.Erp(), list(vendors.events())
+    levels = [{"delay": delay} for delay in _DELAYS]
+    config = Config(group="vendor-service", topics=[_TOPIC], handler=erp.handle, retry_levels=levels)
+    print(
+        f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n", flush=True
+    )
+    with embedded_broker([_TOPIC]) as address, Service(config := on_embedded(config, address)):
+        board = _Board(config)
+        sender = Sender(board.cluster.clients)
+        for key, value in events:
+            sender.send(_TOPIC, key, value)
+        sender.flush()
+        board.watch(until=lambda dead: len(erp.posted) + dead >= len(events))
+        _print_fates(erp, board)
+    print("\nNothing was lost. Try your own handler: redrive dev module:function")
+
+
+class _Board:
+    def __init__(self, config: Config) -> None:
+        self.cluster = Cluster(Clients(config))
+        self.names = names_of(config)
+        self._topics = self.cluster.topics([_TOPIC, *self.names.own_topics(_TOPIC)])
+        levels = config.ladder().levels
+        waits = [f"{each.max_attempts} × {format_duration(each.delay)} ±{each.jitter:.0%}" for each in levels]
+        self._rows = dict(
+            zip([_TOPIC, *self.names.own_topics(_TOPIC)], ["first try", *waits, "dead letters"], strict=True)
+        )
+
+    def watch(self, until: Callable[[int], bool]) -> None:
+        """Until `until`, given the number of dead letters."""
+        screen, started, shown = console(), time.monotonic(), Counter[str]()
+        with Live(console=screen, auto_refresh=False) as live:
+            while True:
+                counts, elapsed = self._counts(), time.monotonic() - started
+                if screen.is_terminal:
+                    live.update(self._table(counts), refresh=True)
+                for topic in () if screen.is_terminal else counts - shown:
+                    print(f"{elapsed:4.1f}s  {topic} holds {counts[topic]}", flush=True)
+                shown = counts
+                if until(counts[self.names.dlq(_TOPIC)]):
+                    return
+                if elapsed > _PATIENCE:
+                    raise RedriveError("The demo did not finish in time. Is this machine very busy?")
+                time.sleep(0.1 if screen.is_terminal else 0.5)
+
+    def dead_letters(self) -> dict[str, str]:
+        """What became of each vendor's dead letters."""
+        spans = self.cluster.spans(self._topics[self.names.dlq(_TOPIC)].places)
+        fates = {}
+        for record in scan(self.cluster.clients, self.names.group, spans):
+            envelope = Block(record).envelope()
+            fates[(record.key or b"").decode()] = (
+                f"dead letter: {envelope.failures[-1].category}, {envelope.reason}"
+            )
+        return fates
+
+    def _counts(self) -> Counter[str]:
+        counts = Counter(dict.fromkeys(self._rows, 0))
+        for (topic, _), span in self.cluster.spans(
+            p for each in self._topics.values() for p in each.places
+        ).items():
+            counts[topic] += span.end
+        return counts
+
+    def _table(self, counts: Counter[str]) -> Table:
+        colours = {_TOPIC: "green", self.names.dlq(_TOPIC): "red"}
+        rows = [
+            [
+                topic,
+                role,
+                counts[topic],
+                Text("■" * -(-counts[topic] // 3), style=colours.get(topic, "yellow")),
+            ]
+            for topic, role in self._rows.items()
+        ]
+        return table(["topic", "", ">records", ""], rows)
+
+
+def _print_fates(erp: vendors.Erp, board: _Board) -> None:
+    (calls, _), dead = erp.tally(), board.dead_letters()
+    rows = [
+        [kind.events, kind.trouble, calls[kind.vendor] // kind.events, dead.get(kind.vendor, "handled")]
+        for kind in vendors.KINDS
+    ]
+    print()
+    print_table([">events", "trouble", ">calls each", "outcome"], rows)

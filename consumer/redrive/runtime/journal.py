@@ -1,0 +1,59 @@
+"""Logs what happens to failed messages: their origin and error, never their payload."""
+
+import logging
+from typing import Any
+
+from redrive.adapters.log import Throttle, log
+from redrive.core.envelope import Envelope
+from redrive.core.job import Forward, Job
+from redrive.core.observer import Observer
+from redrive.core.plan import Names
+from redrive.core.record import PartitionId, last_header
+from redrive.core.units import to_datetime
+
+
+class Journal(Observer):
+    def __init__(self, names: Names, throttle: Throttle) -> None:
+        self._stages = names.stages
+        self._throttle = throttle
+
+    def routed(self, job: Job, envelope: Envelope) -> None:
+        failure = envelope.failures[-1]
+        level, text = (
+            (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
+        )
+        if self._throttle.admits(
+            level, text, f"{self._stages[job.partition.id.level]}: {failure.error_type}"
+        ):
+            log(
+                level,
+                text,
+                **self._fields(job, envelope),
+                category=failure.category,
+                error_type=failure.error_type,
+                error=failure.message,
+                reason=envelope.reason,
+                due=envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds"),
+            )
+
+    def refused(self, forward: Forward, cause: str) -> None:
+        text = "A forward was refused; the record stays unfinished and is tried again"
+        if self._throttle.admits(logging.ERROR, text, forward.topic):
+            fields = self._fields(forward.job, forward.envelope)
+            log(logging.ERROR, text, **fields, to=forward.topic, cause=cause, bytes=forward.job.record.size)
+
+    def gap(self, partition: PartitionId, offsets: int) -> None:
+        text = "Records were deleted before they were finished. Raise the topic's retention"
+        log(logging.ERROR, text, topic=partition.topic, partition=partition.number, offsets=offsets)
+
+    def _fields(self, job: Job, envelope: Envelope) -> dict[str, Any]:
+        fields = {
+            "stage": self._stages[job.partition.id.level],
+            "handler": envelope.handler,
+            "origin": str(envelope.origin),
+            "attempt": envelope.attempts,
+        }
+        for name in ("correlation-id", "causation-id"):
+            if value := last_header(job.record.headers, name):
+                fields[name.replace("-", "_")] = value[:200].decode(errors="backslashreplace")
+        return fields

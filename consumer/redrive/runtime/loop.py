@@ -1,0 +1,145 @@
+"""The engine's thread: serves events, steps the engine, and carries out its orders."""
+
+import math
+import time
+from collections.abc import Mapping
+from random import Random
+
+from redrive.adapters.event_loop import EventLoop
+from redrive.adapters.handler import Handler
+from redrive.adapters.kafka.cluster import Cluster
+from redrive.adapters.kafka.reader import Reader
+from redrive.adapters.kafka.writer import Writer
+from redrive.adapters.log import Throttle
+from redrive.core.checkpoint import Checkpoint
+from redrive.core.engine import Engine
+from redrive.core.errors import RedriveError
+from redrive.core.job import Call
+from redrive.core.observer import Observer
+from redrive.core.plan import Plan
+from redrive.core.record import Fetch, PartitionId
+from redrive.runtime.inbox import Inbox, Threads
+from redrive.runtime.tasks import TaskPool
+from redrive.runtime.threads import ThreadPool
+from redrive.runtime.watcher import Watcher
+
+_TICK = 0.05
+_COMMIT_EVERY = 1.0
+# After the drain, for the last commit and to leave the groups.
+_FAREWELL = 2.0
+
+
+class Loop:
+    def __init__(
+        self,
+        plan: Plan,
+        levels: list[int],
+        handlers: Mapping[str, Handler],
+        *,
+        cluster: Cluster,
+        events: EventLoop,
+        observer: Observer,
+        throttle: Throttle,
+        drain: float,
+    ) -> None:
+        self.failure: BaseException | None = None
+        self.engine = engine = Engine(plan, clock=time.time, rng=Random(), observer=observer)
+        self._inbox = inbox = Inbox()
+        self._threads = Threads(self.stop)
+        self._observer = observer
+        self._throttle = throttle
+        self._drain = drain
+        self._drained_by = math.inf
+        self._next_tick = self._next_commit = 0.0
+        report = inbox.relay(engine.called)
+        self._pools = {
+            name: TaskPool(handler, report, events.loop)
+            if handler.is_async
+            else ThreadPool(handler, report, self._threads.spawn)
+            for name, handler in handlers.items()
+        }
+        self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
+        self._watcher = Watcher(cluster, plan.names, list(self.readers.values()))
+        self._writer = Writer(
+            cluster.clients,
+            self._threads.spawn,
+            inbox.relay(engine.forwarded),
+            inbox.relay(engine.refused),
+        )
+
+    def run(self) -> None:
+        threads = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
+        self._threads.spawn("watcher", self._watcher.run)
+        try:
+            while self._drained_by == math.inf:
+                self._turn()
+            while any(thread.is_alive() for thread in threads) and time.time() < self._drained_by + _FAREWELL:
+                self._turn()
+        finally:
+            self._watcher.stop()
+            for reader in self.readers.values():
+                reader.stop()
+            for pool in self._pools.values():
+                pool.close()
+            self._writer.close()
+            self._throttle.summarise(now=True)
+
+    def stop(self, failure: BaseException | None = None) -> None:
+        """Drain and end. Safe from any thread, and from a signal handler."""
+        self._inbox.post(self._stop, failure)
+
+    def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
+        self._inbox.post(self.engine.assigned, id, inherited)
+
+    def fetched(self, fetch: Fetch) -> None:
+        self._inbox.post(self.engine.fetched, fetch)
+
+    def revoked(self, ids: list[PartitionId], within: float) -> None:
+        self._inbox.post(
+            self.engine.revoked, ids, min(time.time() + min(within, self._drain), self._drained_by)
+        )
+
+    def gap(self, id: PartitionId, offsets: int) -> None:
+        self._inbox.post(self._observer.gap, id, offsets)
+
+    def _turn(self) -> None:
+        engine = self.engine
+        self._inbox.serve(min(engine.next_step - time.time(), _TICK))
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+        orders = engine.step()
+        if orders.calls:
+            self._submit(orders.calls)
+        for forward in orders.forwards:
+            self._writer.send(forward)
+        for order in orders.partitions:
+            self.readers[order.partition.level].order(order)
+        for reader in self.readers.values():
+            if not reader.wanted.is_set() and engine.wants_records(reader.level):
+                reader.wanted.set()
+
+    def _submit(self, calls: list[Call]) -> None:
+        for name, pool in self._pools.items():
+            if own := [call for call in calls if call.station.policy.name == name]:
+                pool.submit(own, self.engine.desks[name].running)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._next_tick = now + _TICK
+        if now >= self._next_commit:
+            self._next_commit = now + _COMMIT_EVERY
+            self.engine.commit()
+            self._throttle.summarise()
+        for name, pool in self._pools.items():
+            pool.expire()
+            if pool.abandoned > self.engine.desks[name].policy.concurrency:
+                cause = f"{pool.abandoned} calls of the handler {name} hang past their timeout"
+                self._stop(RedriveError(f"{cause}, and a thread cannot be stopped. Give its I/O a timeout."))
+
+    def _stop(self, failure: BaseException | None) -> None:
+        self.failure = self.failure or failure
+        if self._drained_by == math.inf:
+            self._drained_by = time.time() + self._drain
+            self.engine.stop()
+            for reader in self.readers.values():
+                reader.stop()

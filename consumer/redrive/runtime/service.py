@@ -1,0 +1,135 @@
+"""A running service: its start, its stop and its signals."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from typing import Self
+
+from redrive.adapters.binding import bind
+from redrive.adapters.code import load
+from redrive.adapters.event_loop import EventLoop
+from redrive.adapters.handler import Context
+from redrive.adapters.kafka.backlog import refuse_dropped_levels
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.cluster import Cluster
+from redrive.adapters.kafka.topics import create_missing, require_present, survey
+from redrive.adapters.log import Throttle, log
+from redrive.config.advice import warnings
+from redrive.config.model import Config
+from redrive.config.plan import plan_of
+from redrive.config.section import mistake, suggestion
+from redrive.runtime.journal import Journal
+from redrive.runtime.loop import Loop
+
+
+class Service:
+    """Runs a config's handlers. `run()` blocks; a `with` block runs the service in the background.
+
+    `stages` chooses among `main` and the levels' topic suffixes. By default all of them run.
+    """
+
+    def __init__(self, config: Config, *, stages: Iterable[str] = ()) -> None:
+        self._config = config
+        self._plan = plan_of(config)
+        known = self._plan.names.stages
+        chosen = list(stages) or known
+        for stage in chosen:
+            if stage not in known:
+                raise mistake("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
+        self._levels = sorted({known.index(stage) for stage in chosen})
+        self._loop: Loop | None = None
+        self._stopped = False
+        self._ended: Future[None] = Future()
+
+    def run(self) -> None:
+        """Work until SIGTERM, SIGINT or `stop()`, then drain. Raises what made the service fail."""
+        with self._signals():
+            self._serve(threading.Event())
+
+    def stop(self) -> None:
+        """Begin to drain. Safe from any thread."""
+        self._stopped = True
+        if self._loop:
+            self._loop.stop()
+
+    def __enter__(self) -> Self:
+        started = threading.Event()
+        self._stopped, self._ended = False, Future()
+
+        def serve() -> None:
+            try:
+                self._serve(started)
+                self._ended.set_result(None)
+            except BaseException as error:
+                if started.is_set():
+                    log(logging.ERROR, "The service has failed", cause=str(error))
+                self._ended.set_exception(error)
+            started.set()
+
+        threading.Thread(target=serve, name="redrive-engine", daemon=True).start()
+        started.wait()
+        if self._ended.done():
+            self._ended.result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._ended.result()
+
+    def _serve(self, started: threading.Event) -> None:
+        config, throttle = self._config, Throttle()
+        with ExitStack() as stack:
+            events = stack.enter_context(closing(EventLoop()))
+            context = Context(time.time, events.wait_for)
+            handlers = bind(config, context)
+            lifespan = load(config, "lifespan", config.lifespan)
+            cluster = Cluster(Clients(config, throttle))
+            self._prepare_topics(cluster)
+            context.state = stack.enter_context(events.holding(lifespan or nullcontext))
+            self._loop = loop = Loop(
+                self._plan,
+                self._levels,
+                handlers,
+                cluster=cluster,
+                events=events,
+                observer=Journal(self._plan.names, throttle),
+                throttle=throttle,
+                drain=config.shutdown_timeout,
+            )
+            if self._stopped:
+                loop.stop()
+            stages = ",".join(self._plan.names.stages[level] for level in self._levels)
+            log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
+            started.set()
+            try:
+                loop.run()
+            finally:
+                self._loop = None
+        if loop.failure:
+            raise loop.failure
+        log(logging.INFO, "Stopped")
+
+    def _prepare_topics(self, cluster: Cluster) -> None:
+        needs = survey(cluster, self._config)
+        refuse_dropped_levels(cluster, self._plan.names)
+        if not self._config.create_topics:
+            require_present(needs)
+        if created := create_missing(cluster, needs):
+            log(logging.INFO, "Topics created", topics=",".join(created))
+        for warning in (*warnings(self._config), *(risk for need in needs for risk in need.risks())):
+            log(logging.WARNING, warning)
+
+    @contextmanager
+    def _signals(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
+        earlier = {number: signal.signal(number, lambda *_: self.stop()) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)

@@ -1,0 +1,55 @@
+"""Runs an `async def` handler's calls on the service's event loop."""
+
+import asyncio
+from time import perf_counter
+
+from redrive.adapters.handler import Handler
+from redrive.core.job import Call
+from redrive.runtime.threads import Report
+
+
+class TaskPool:
+    abandoned = 0
+
+    def __init__(self, handler: Handler, report: Report, loop: asyncio.AbstractEventLoop) -> None:
+        self._handler = handler
+        self._report = report
+        self._loop = loop
+        self._started: dict[Call, tuple[float, asyncio.Task[None]]] = {}
+        self._overdue: set[Call] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(self, calls: list[Call], running: int) -> None:
+        self._loop.call_soon_threadsafe(self._start, calls)
+
+    def expire(self) -> None:
+        if self._started:
+            self._loop.call_soon_threadsafe(self._cancel_overdue)
+
+    def close(self) -> None:
+        """The event loop cancels what is left when it ends."""
+
+    def _start(self, calls: list[Call]) -> None:
+        for call in calls:
+            task = self._loop.create_task(self._run(call))
+            self._tasks.add(task)
+
+    async def _run(self, call: Call) -> None:
+        task, began = asyncio.current_task(), perf_counter()
+        assert task is not None
+        self._started[call] = began, task
+        faults = await self._handler.run_async(call)
+        del self._started[call]
+        self._tasks.remove(task)
+        if call in self._overdue:
+            self._overdue.remove(call)
+            faults = self._handler.timed_out(call)
+        self._report(call, faults, perf_counter() - began)
+
+    def _cancel_overdue(self) -> None:
+        now = perf_counter()
+        for call, (started, task) in self._started.items():
+            # Only once, so that the handler can clean up. Its key's turn lasts until it has.
+            if now - started >= self._handler.timeout and call not in self._overdue:
+                self._overdue.add(call)
+                task.cancel()

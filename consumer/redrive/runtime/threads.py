@@ -1,0 +1,63 @@
+"""Runs a `def` handler's calls on threads."""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from time import perf_counter
+
+from redrive.adapters.handler import Handler
+from redrive.core.job import Call, Faults
+
+Report = Callable[[Call, Faults, float], None]
+
+
+class ThreadPool:
+    def __init__(
+        self, handler: Handler, report: Report, spawn: Callable[[str, Callable[[], None]], threading.Thread]
+    ) -> None:
+        self._handler = handler
+        self._report = report
+        self._spawn = spawn
+        self._queue: SimpleQueue[Call | None] = SimpleQueue()
+        # Whoever pops a call from here reports it: its thread, or its timeout.
+        self._started: dict[Call, float] = {}
+        self._overdue: set[Call] = set()
+        self._threads = 0
+
+    @property
+    def abandoned(self) -> int:
+        """Threads that are still in a call that has timed out."""
+        return len(self._overdue)
+
+    def submit(self, calls: list[Call], running: int) -> None:
+        while self._threads < running:
+            self._threads += 1
+            self._spawn("handler", self._work)
+        for call in calls:
+            self._queue.put(call)
+
+    def expire(self) -> None:
+        now = perf_counter()
+        for call, started in self._started.copy().items():
+            if now - started < self._handler.timeout:
+                continue
+            self._overdue.add(call)
+            if self._started.pop(call, None) is None:
+                self._overdue.discard(call)
+            else:
+                self._threads -= 1
+                self._report(call, self._handler.timed_out(call), now - started)
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._queue.put(None)
+
+    def _work(self) -> None:
+        get, run, started = self._queue.get, self._handler.run, self._started
+        while (call := get()) is not None:
+            started[call] = began = perf_counter()
+            faults = run(call)
+            if started.pop(call, None) is None:
+                self._overdue.discard(call)
+                return  # another thread has taken this one's place
+            self._report(call, faults, perf_counter() - began)

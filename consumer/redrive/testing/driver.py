@@ -1,0 +1,64 @@
+"""Drives the engine over topics in memory, on a clock that moves only when told."""
+
+import math
+from collections.abc import Callable
+from random import Random
+
+from redrive.core.checkpoint import Checkpoint
+from redrive.core.engine import Engine
+from redrive.core.job import Call, Faults
+from redrive.core.observer import Observer
+from redrive.core.orders import Commit, Pause
+from redrive.core.plan import Plan
+from redrive.core.record import PartitionId
+from redrive.testing.memory import MemoryTopics
+
+
+class Driver:
+    def __init__(self, plan: Plan, run: Callable[[Call], Faults], now: float) -> None:
+        self.now = now
+        self.topics = MemoryTopics()
+        self._run = run
+        self._engine = Engine(plan, clock=lambda: self.now, rng=Random(0), observer=Observer())
+        self._positions: dict[PartitionId, int] = {}
+        for level in range(len(plan.names.stages)):
+            for topic in plan.names.topics(level):
+                self._positions[PartitionId(level, topic, 0)] = 0
+                self._engine.assigned(PartitionId(level, topic, 0), Checkpoint(0))
+
+    def run_until(self, end: float = math.inf) -> None:
+        """With no `end`, until nothing is left to wait for."""
+        self.settle()
+        while (time := self._engine.next_step) <= end and time < math.inf:
+            self.now = max(self.now, time)
+            self.settle()
+        if end < math.inf:
+            self.now = end
+
+    def settle(self) -> None:
+        """Do all that is due now."""
+        while self._fetch() | self._step():
+            pass
+
+    def _fetch(self) -> bool:
+        behind = [id for id, position in self._positions.items() if position < self.topics[id.topic].end]
+        for id in behind:
+            fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
+            self._positions[id] = fetch.end
+            self._engine.fetched(fetch)
+        return bool(behind)
+
+    def _step(self) -> bool:
+        orders = self._engine.step()
+        for order in orders.partitions:
+            if isinstance(order, Pause):
+                del self._positions[order.partition]
+            elif not isinstance(order, Commit):
+                self._positions[order.partition] = order.offset
+        for call in orders.calls:
+            self._engine.called(call, self._run(call))
+        for forward in orders.forwards:
+            record = forward.job.record
+            self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
+            self._engine.forwarded(forward)
+        return bool(orders)

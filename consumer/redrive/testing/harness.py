@@ -1,0 +1,158 @@
+"""The test kit."""
+
+import asyncio
+import dataclasses
+import os
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from redrive.adapters.binding import bind
+from redrive.adapters.event_loop import EventLoop
+from redrive.adapters.formats import decoder, encode
+from redrive.adapters.handler import Context, Handler
+from redrive.config.model import Config
+from redrive.config.plan import plan_of
+from redrive.core.block import Block, write_block
+from redrive.core.dead_letter import DeadLetter
+from redrive.core.job import Call, Faults
+from redrive.core.message import Message
+from redrive.core.units import parse_duration, to_datetime
+from redrive.testing.driver import Driver
+
+_Text = str | bytes | None
+_Settings = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class Harness:
+    """Runs a handler on the real engine, with topics in memory and a clock that moves only when told.
+
+    `config` is a `Config`, the path of a config file, or a dict of only the settings that matter to the
+    test. `state` stands in for what the service's `lifespan` would yield.
+    """
+
+    def __init__(
+        self,
+        handler: Callable[..., Any] | str | None,
+        config: _Settings = None,
+        state: Any = None,
+    ) -> None:
+        self.calls: list[Message[Any]] = []
+        """Every message that a handler was given, in order."""
+        self._config = _with_handler(config, handler)
+        self._plan = plan_of(self._config)
+        self._driver = Driver(self._plan, self._run, now=int(time.time()))
+        context = Context(lambda: self._driver.now, self._wait_for, state)
+        self._handlers = {name: self._recording(each) for name, each in bind(self._config, context).items()}
+
+    @property
+    def now(self) -> datetime:
+        """The virtual time."""
+        return to_datetime(round(self._driver.now * 1000))
+
+    @property
+    def dead_letters(self) -> list[DeadLetter]:
+        """Those that have not been replayed."""
+        letters = []
+        for topic in self._plan.names.dlqs():
+            for record in self._driver.topics[topic].records.values():
+                block = Block(record)
+                own = replace(record, headers=block.producers_headers)
+                letters.append(DeadLetter(own, block.envelope(), decoder(self._config.format)))
+        return letters
+
+    def send(
+        self,
+        value: Any,
+        *,
+        key: _Text = None,
+        headers: Mapping[str, _Text] | Iterable[tuple[str, _Text]] = (),
+        topic: str | None = None,
+    ) -> None:
+        """Produce a record, and run all that is due. Bytes go as they are, and `None` is a tombstone."""
+        sources = self._plan.names.sources
+        if topic not in (None, *sources):
+            raise ValueError(f'"{topic}" is not among the topics of the config: {", ".join(sources)}.')
+        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        self._driver.topics[topic or sources[0]].append(
+            _bytes(key),
+            encode(self._config.format, value),
+            [(name, _bytes(text)) for name, text in pairs],
+            self._driver.now,
+        )
+        self._driver.settle()
+
+    def advance(self, duration: str | float | timedelta) -> None:
+        """Move the clock by `"30s"`, seconds or a timedelta, running each retry as it falls due."""
+        if isinstance(duration, timedelta):
+            duration = duration.total_seconds()
+        seconds = parse_duration(duration) if isinstance(duration, str) else duration
+        if seconds < 0:
+            raise ValueError("The clock moves only forward.")
+        self._driver.run_until(self._driver.now + seconds)
+
+    def drain(self) -> None:
+        """Move the clock until every record is finished."""
+        self._driver.run_until()
+
+    def replay(self) -> int:
+        """Give every dead letter a fresh ladder, and run all that is due. Returns how many there were."""
+        letters, names, now = self.dead_letters, self._plan.names, self._driver.now
+        if not names.suffixes:
+            raise ValueError(
+                "A replay goes to level 1, and retry_levels is empty. Use max_retries: 0 instead."
+            )
+        for letter in letters:
+            record, envelope = letter._record, letter._envelope.replayed(now)
+            topic = names.topic(1, names.source(envelope.origin.topic, record.topic))
+            self._driver.topics[topic].append(
+                record.key, record.value, [*record.headers, *write_block(envelope)], now
+            )
+            del self._driver.topics[record.topic].records[record.offset]
+        self._driver.settle()
+        return len(letters)
+
+    def _recording(self, handler: Handler) -> Handler:
+        def record(message: Message[Any]) -> Any:
+            self.calls.append(message)
+            return handler.function(message)
+
+        return dataclasses.replace(handler, function=record)
+
+    def _run(self, call: Call) -> Faults:
+        handler = self._handlers[call.station.policy.name]
+        faults: Faults = self._wait_for(_run_async(handler, call)) if handler.is_async else handler.run(call)
+        return faults
+
+    def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
+        return self._events.wait_for(awaitable)
+
+    @cached_property
+    def _events(self) -> EventLoop:
+        # On a thread of its own, because an async test's loop is busy running the test.
+        events = EventLoop()
+        weakref.finalize(self, events.close)
+        return events
+
+
+async def _run_async(handler: Handler, call: Call) -> Faults:
+    async with asyncio.timeout(handler.timeout) as timeout:
+        faults = await handler.run_async(call)
+    return handler.timed_out(call) if timeout.expired() else faults
+
+
+def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -> Config:
+    if isinstance(config, str | os.PathLike):
+        config = Config.load(config)
+    elif not isinstance(config, Config):
+        config = Config(**{"group": "test", "topics": ["events"], **(config or {})})
+    return config.model_copy(update={"handler": handler}) if handler else config
+
+
+def _bytes(text: _Text) -> bytes | None:
+    return text.encode() if isinstance(text, str) else text

@@ -1,0 +1,34 @@
+"""Kafka's topics, in memory."""
+
+from msgspec.structs import replace
+
+from redrive.core.record import Fetch, PartitionId, RawHeaders, Record
+
+
+class MemoryLog:
+    """One partition."""
+
+    def __init__(self, topic: str, number: int = 0) -> None:
+        self.topic = topic
+        self.number = number
+        self.records: dict[int, Record] = {}
+        self.end = 0
+
+    def append(self, key: bytes | None, value: bytes | None, headers: RawHeaders, now: float) -> Record:
+        record = Record(self.topic, self.number, self.end, int(now * 1000), key, value, tuple(headers))
+        self.records[self.end] = record
+        self.end += 1
+        return record
+
+    def fetch(self, level: int, start: int, most: int) -> Fetch:
+        end = min(self.end, start + most)
+        # Copies, as a client would give: the engine writes on its records.
+        records = [replace(self.records[offset]) for offset in range(start, end) if offset in self.records]
+        return Fetch(PartitionId(level, self.topic, self.number), start, end, records)
+
+
+class MemoryTopics(dict[str, MemoryLog]):
+    """Topics of one partition, made when they are first named."""
+
+    def __missing__(self, topic: str) -> MemoryLog:
+        return self.setdefault(topic, MemoryLog(topic))
