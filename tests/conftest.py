@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.broker import Broker
+from tests.support.kafka import Kafka
+from tests.support.replicas import Replicas
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def kafka_address(tmp_path_factory):
+    if address := os.environ.get("TEST_KAFKA_ADDRESS"):
+        yield address
+        return
+    with Broker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker.address
+
+
+@pytest.fixture
+def kafka(kafka_address):
+    """Real Kafka, with a topic name and a group that belong to this test."""
+    return Kafka(kafka_address)
+
+
+@pytest.fixture
+def own_broker(tmp_path):
+    """A broker that the test may stop."""
+    with Broker(tmp_path / "kafka") as broker:
+        yield broker
+
+
+@pytest.fixture
+def replicas(tmp_path):
+    """Starts `redrive run` processes, and kills those that are left."""
+    with Replicas(tmp_path) as started:
+        yield started

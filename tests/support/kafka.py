@@ -1,0 +1,158 @@
+"""Looks at Kafka through the plain client, independently of the code under test."""
+
+import json
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, OffsetSpec
+
+from redrive import Config
+from tests.support.waiting import wait_until
+
+QUICK_LADDER = [{"delay": "50ms"}] * 4
+
+
+def redrive(*arguments, stdin=None, cwd=None, env=None):
+    """Runs the command line to its end."""
+    command = [sys.executable, "-m", "redrive", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=cwd, env=env, timeout=120)
+
+
+@dataclass
+class Stored:
+    key: bytes | None
+    value: bytes | None
+    headers: list
+    partition: int
+    offset: int
+    timestamp: int
+
+    def __getitem__(self, name):
+        """The text of one of Redrive's headers."""
+        return dict(self.headers)[f"redrive-{name}"].decode()
+
+    @property
+    def own_headers(self):
+        names = [name for name, _ in self.headers]
+        return self.headers[: len(names) - 1 - names[::-1].index("redrive-version")]
+
+
+class Kafka:
+    def __init__(self, address, **client):
+        self.address = address
+        self.client = {"bootstrap.servers": address, "log_level": 0, **client}
+        self.admin = AdminClient(self.client)
+        self.topic = f"t{uuid.uuid4().hex[:10]}"
+        self.group = f"g{uuid.uuid4().hex[:10]}"
+        self.dlq = f"{self.topic}-dlq"
+        self.fast = f"{self.topic}-retry-fast"
+
+    def settings(self, **changes):
+        """A service on this test's topic, with a ladder of short delays."""
+        kafka = {"bootstrap.servers": self.address, "heartbeat.interval.ms": 300, "session.timeout.ms": 6000}
+        kafka |= changes.pop("kafka", {})
+        if kafka.get("group.protocol") == "consumer":
+            del kafka["heartbeat.interval.ms"], kafka["session.timeout.ms"]
+        return {"group": self.group, "topics": [self.topic], "kafka": kafka, "retry_levels": QUICK_LADDER, **changes}
+
+    def config(self, handler=None, **changes):
+        return Config(handler=handler, **self.settings(**changes))
+
+    def create(self, topic=None, partitions=1, replicas=1, **settings):
+        """Underscores in `settings` stand for dots."""
+        topic = topic or self.topic
+        request = NewTopic(topic, partitions, replicas, config=_dotted(settings))
+        self.admin.create_topics([request])[topic].result()
+        wait_until(lambda: self._has_leaders(topic))
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: topic not in self.topics())
+
+    def alter(self, topic, **settings):
+        entries = [
+            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in _dotted(settings).items()
+        ]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result()
+        wait_until(lambda: _dotted(settings).items() <= self.describe(topic).items())
+
+    def describe(self, topic):
+        resource = ConfigResource("topic", topic)
+        return {name: entry.value for name, entry in self.admin.describe_configs([resource])[resource].result().items()}
+
+    def topics(self):
+        return self.admin.list_topics(timeout=30).topics
+
+    def producer(self, **settings):
+        defaults = {"enable.idempotence": True, "message.max.bytes": 100_000_000, "partitioner": "murmur2_random"}
+        return Producer(self.client | defaults | {"queue.buffering.max.messages": 0} | _dotted(settings))
+
+    def send(self, *values, topic=None, **fields):
+        self.send_all(({"value": value, **fields} for value in values), topic=topic)
+
+    def send_all(self, records, topic=None, **settings):
+        """Each record is the arguments of `produce`. A value that is not bytes or None goes as JSON."""
+        producer, errors = self.producer(**settings), []
+        for record in records:
+            value = record["value"]
+            value = value if value is None or isinstance(value, bytes) else json.dumps(value)
+            fields = record | {"value": value}
+            producer.produce(topic or self.topic, **fields, on_delivery=lambda error, _: errors.append(error))
+        producer.flush()
+        assert not any(errors), next(filter(None, errors))
+
+    def ends(self, topic):
+        request = {TopicPartition(topic, number): OffsetSpec.latest() for number in self.topics()[topic].partitions}
+        return {place.partition: found.result().offset for place, found in self.admin.list_offsets(request).items()}
+
+    def count(self, topic):
+        return sum(self.ends(topic).values()) if self._has_leaders(topic) else 0
+
+    def read(self, topic, at_least=0):
+        wait_until(lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}")
+        reading = set(self.ends(topic))
+        settings = {"group.id": "reader", "enable.partition.eof": True, "enable.auto.commit": False}
+        consumer = Consumer(self.client | settings | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5})
+        consumer.assign([TopicPartition(topic, number, -2) for number in reading])
+        records = []
+        while reading:
+            for each in consumer.consume(1000, 0.05):
+                if each.error():
+                    reading.discard(each.partition())
+                    continue
+                place = each.partition(), each.offset(), each.timestamp()[1]
+                records.append(Stored(each.key(), each.value(), each.headers() or [], *place))
+        consumer.close()
+        return records
+
+    def commits(self, group=None):
+        request = ConsumerGroupTopicPartitions(group or self.group)
+        return self.admin.list_consumer_group_offsets([request])[request.group_id].result().topic_partitions
+
+    def lag(self, topic=None, group=None):
+        topic = topic or self.topic
+        return self.count(topic) - sum(max(each.offset, 0) for each in self.commits(group) if each.topic == topic)
+
+    def wait_for_commit(self, topic=None, group=None):
+        wait_until(lambda: self.lag(topic, group) == 0, explain=lambda: f"The lag is {self.lag(topic, group)}")
+
+    def members(self, group=None):
+        """How many partitions each member of a group has."""
+        group = group or self.group
+        members = self.admin.describe_consumer_groups([group])[group].result().members
+        return sorted(len(member.assignment.topic_partitions) for member in members)
+
+    def _has_leaders(self, topic):
+        try:
+            return topic in self.topics() and self.ends(topic)
+        except KafkaException:
+            return False
+
+
+def _dotted(settings):
+    return {name.replace("_", "."): str(value) for name, value in settings.items()}

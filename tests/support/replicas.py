@@ -1,0 +1,85 @@
+"""Services as real processes, which can be signalled and killed."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from typing import NamedTuple
+
+from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
+
+
+class Event(NamedTuple):
+    kind: str
+    id: object
+    attempt: int
+    time: float
+    pid: int
+
+
+class Replica(subprocess.Popen):
+    def stop(self):
+        self.send_signal(signal.SIGTERM)
+        assert self.wait(60) == 0, self.log.read_text()
+
+    def crash(self):
+        self.kill()
+        self.wait()
+
+    def logged(self, text):
+        return text in self.log.read_text()
+
+
+class Replicas:
+    def __init__(self, directory):
+        self.directory = directory
+        self.started = []
+        self._calls = (directory / "calls").open("ab")
+        self._reading = (directory / "calls").open("rb")
+        self._events = []
+
+    def start(self, settings, *arguments):
+        name = self.directory / f"replica-{len(self.started)}"
+        handler = {} if "handlers" in settings else {"handler": "tests.support.scripted:handle"}
+        name.with_suffix(".yaml").write_text(json.dumps(handler | settings))
+        with name.with_suffix(".log").open("w") as log:
+            replica = Replica(
+                [sys.executable, "-m", "redrive", "run", "-c", name.with_suffix(".yaml"), *arguments],
+                cwd=ROOT,
+                env=os.environ | {"CALLS_FD": str(self._calls.fileno())},
+                pass_fds=[self._calls.fileno()],
+                stderr=log,
+            )
+        replica.log = name.with_suffix(".log")
+        self.started.append(replica)
+        return replica
+
+    def events(self, kind):
+        for line in self._reading.readlines():
+            if line.endswith(b"\n"):
+                self._events.append(Event(*json.loads(line)))
+            else:
+                self._reading.seek(-len(line), os.SEEK_CUR)
+        return [event for event in self._events if event.kind == kind]
+
+    def ids(self, kind="done"):
+        return [event.id for event in self.events(kind)]
+
+    def wait_for(self, count, kind="done", timeout=90):
+        """Until that many different ids have got there."""
+        wait_until(lambda: len(set(self.ids(kind))) >= count, timeout, self._logs)
+
+    def _logs(self):
+        tails = "\n".join(replica.log.read_text()[-1500:] for replica in self.started[-3:])
+        return f"{len(self.ids('call'))} calls, {len(self.ids())} done.\n{tails}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for replica in self.started:
+            replica.crash()
+        self._calls.close()
+        self._reading.close()

@@ -1,0 +1,27 @@
+"""A handler for replicas: the payload says what to do, and every call is written down before it does it."""
+
+import json
+import os
+import time
+
+from redrive import BusinessError
+
+
+def handle(message):
+    script = message.value
+    note("call", message)
+    time.sleep(script.get("sleep", 0))
+    while "until" in script and not os.access(script["until"], os.F_OK):
+        time.sleep(0.01)
+    if script.get("crash"):
+        os._exit(70)
+    if script.get("reject") and not message.replays:
+        raise BusinessError("rejected")
+    if message.attempt <= script.get("fail", 0):
+        raise ConnectionError("down")
+    note("done", message)
+
+
+def note(event, message):
+    line = [event, message.value["id"], message.attempt, time.time(), os.getpid()]
+    os.write(int(os.environ["CALLS_FD"]), json.dumps(line).encode() + b"\n")
