@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import os
 import sys
 
@@ -7,6 +8,9 @@ import sys
 def main() -> None:
     from redrive.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        # Under an ASCII locale, a "±" would otherwise end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="redrive")
     except SystemExit as done:

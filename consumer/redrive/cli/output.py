@@ -35,7 +35,13 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(columns, rows))
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table(columns, rows))
+    # Rich pads the last column too.
+    for line in captured.get().splitlines():
+        print(line.rstrip(" "))
+    sys.stdout.flush()
 
 
 def print_json(fields: dict[str, Any]) -> None:

@@ -66,7 +66,8 @@ def _payloads(
     for number, line in read_lines(path):
         place = f"{name_of(path)}: line {number}"
         try:
-            value = json.loads(line) if key_field or config.format == "json" else None
+            is_json = key_field or config.format == "json"
+            value = json.loads(line, parse_constant=_refuse_constant) if is_json else None
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is too large")
             raise ConfigError(f"{place}: is not JSON ({cause}). Write one JSON value a line.") from None
@@ -76,6 +77,11 @@ def _payloads(
                 f"{place}: has no {key_field} to take the key from. Add it, or drop --key-field."
             )
         yield key, line.encode()
+
+
+def _refuse_constant(name: str) -> None:
+    # Python takes NaN and Infinity; JSON does not, and the service would dead-letter them.
+    raise json.JSONDecodeError(f"{name} is not a JSON number", name, 0)
 
 
 def _bytes(text: str | None) -> bytes | None:

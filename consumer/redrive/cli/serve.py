@@ -39,11 +39,14 @@ def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
 
     _start_output(logging)
     config = common.config(handler, group="dev", topics=["events"])
+    # `produce` reads the same config, whose login is meant for a real cluster.
+    secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
+    plain = " -X security.protocol=plaintext" if secured else ""
     with embedded_broker(config.topics) as address:
         print(address)
         say(
             "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
-            f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}\n"""
+            f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}{plain}\n"""
         )
         Service(on_embedded(config, address)).run()
 

@@ -80,9 +80,7 @@ class _Board:
         fates = {}
         for record in scan(self.cluster.clients, self.names.group, spans):
             envelope = Block(record).envelope()
-            fates[(record.key or b"").decode()] = (
-                f"dead letter: {envelope.failures[-1].category}, {envelope.reason}"
-            )
+            fates[(record.key or b"").decode()] = f"dead letter: {envelope.failures[-1].category}"
         return fates
 
     def _counts(self) -> Counter[str]:

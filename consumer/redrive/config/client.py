@@ -57,7 +57,7 @@ class KafkaSettings:
         self.shared: dict[str, str] = {}
         self.consumer: dict[str, str] = {}
         self.producer: dict[str, str] = {}
-        for key, value in _flatten(given):
+        for key, value in flatten(given):
             side, _, rest = key.partition(".")
             name, section = (rest, getattr(self, side)) if side in SIDES and rest else (key, self.shared)
             section[name] = _checked(key, name, value)
@@ -70,10 +70,10 @@ class KafkaSettings:
         return f"KafkaSettings({self.address!r})"  # the rest may be secret
 
 
-def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in section.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list):
             yield f"{prefix}{name}", ",".join(map(str, value))
         elif value is not None:

@@ -37,26 +37,39 @@ def read_document(path: Path) -> dict[str, Any]:
             data = file.read(_LIMIT + 1)
         if len(data) > _LIMIT:
             raise mistake(str(path), "", "is larger than 1 MB. Is this the config file?")
-        document = _Reader(path).read(data.decode(encoding_of(data)))
+        text = data.decode(encoding_of(data))
+        document = _Reader(path).read(text)
     except OSError as error:
         raise mistake(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise mistake(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
     except yaml.YAMLError as error:
-        raise mistake(str(path), *_syntax(error)) from None
+        raise mistake(str(path), *(_hard_space(text) or _syntax(error))) from None
     if not isinstance(document, dict):
         raise mistake(str(path), "", "holds no settings. Write lines like `group: my-service`.")
     # As in Compose files, `x-` keys are a place to keep anchors.
     return {key: value for key, value in document.items() if not key.startswith("x-")}
 
 
+def _hard_space(text: str) -> tuple[str, str] | None:
+    """Text copied from a web page has these where YAML needs a space, and they look the same."""
+    found = re.search(r"^ *(?:-|[\w.]+:)?\xa0", text, re.MULTILINE)
+    if not found:
+        return None
+    line = text.count("\n", 0, found.start()) + 1
+    return f"line {line}", "has a no-break space. Type an ordinary space in its place."
+
+
 def _syntax(error: yaml.YAMLError) -> tuple[str, str]:
     # The error's own text quotes the line, which may hold a secret.
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+    place = f"line {mark.line + 1}" if mark else ""
+    if "nesting depth" in str(problem):  # some builds of libyaml have a limit of their own
+        return place, "nests too deeply. Is this the config file?"
     cure = "Indent with spaces, and put quotes around text that holds any of { } [ ] : # * %."
-    return f"line {mark.line + 1}" if mark else "", f"is not YAML ({problem}). {cure}"
+    return place, f"is not YAML ({problem}). {cure}"
 
 
 class _Reader:

@@ -86,13 +86,13 @@ def assemble(
 ) -> Config:
     """Flags beat variables, which beat the file."""
     document = (defaults or {}) | (read_document(path) if path else {})
-    changes = [*overrides.from_environment(os.environ, Config.keys()), *flags]
+    variables = overrides.from_environment(os.environ, Config.keys())
+    changes = [*variables, *flags]
     # What is overridden need not be resolvable, and what overrides it is taken as it is.
-    for change in changes:
-        overrides.apply(document, change._replace(value=None))
+    overrides.make_way(document, changes)
     document = interpolate(document, path or Path())
-    for change in changes:
-        overrides.apply(document, change)
+    overrides.apply(document, variables)
+    overrides.apply(document, flags)
     try:
         config = Config.model_validate(document)
     except ValidationError as error:

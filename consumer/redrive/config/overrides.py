@@ -1,7 +1,9 @@
 """Settings from outside the file: `REDRIVE_*` variables, and flags."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from redrive.config.client import SIDES, flatten
 
 _PREFIX = "REDRIVE_"
 _CLIENT_SECTIONS = ("kafka", "schema_registry")
@@ -29,7 +31,28 @@ def from_environment(environment: Mapping[str, str], keys: Iterable[str]) -> lis
     return overrides
 
 
-def apply(document: dict[str, Any], override: Override) -> None:
+def make_way(document: dict[str, Any], overrides: Iterable[Override]) -> None:
+    """Clear what the overrides replace. A client property replaces each side's own, however it is nested."""
+    for override in overrides:
+        section, *rest = override.path
+        if section == "kafka" and rest and isinstance(document.get(section), dict):
+            name = ".".join(rest)
+            replaced = {name, *(f"{side}.{name}" for side in SIDES)}
+            document[section] = {
+                key: value for key, value in flatten(document[section]) if key not in replaced
+            }
+        else:
+            _set(document, override._replace(value=None))
+
+
+def apply(document: dict[str, Any], overrides: Sequence[Override]) -> None:
+    """The overrides are of one rank, so they replace what was there and not each other."""
+    make_way(document, overrides)
+    for override in overrides:
+        _set(document, override)
+
+
+def _set(document: dict[str, Any], override: Override) -> None:
     *sections, key = override.path
     for section in sections:
         if not isinstance(document.get(section), dict):

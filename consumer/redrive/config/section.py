@@ -55,9 +55,15 @@ def mistakes(error: ValidationError, source_of: Mapping[str, str], default_sourc
         cause = found.get("ctx", {}).get("error")
         path = [*found["loc"], cause.key] if isinstance(cause, Misplaced) else found["loc"]
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-        source = next((where for start, where in source_of.items() if key.startswith(start)), default_source)
-        lines.append(_line(source, key, str(cause) if cause else _explain(found)))
+        sources = [where for start, where in source_of.items() if _within(key, start)]
+        lines.append(
+            _line(sources[-1] if sources else default_source, key, str(cause) if cause else _explain(found))
+        )
     return ConfigError("\n".join(lines))
+
+
+def _within(key: str, section: str) -> bool:
+    return key == section or key.startswith((f"{section}.", f"{section}["))
 
 
 def _explain(found: Mapping[str, Any]) -> str:
@@ -65,13 +71,16 @@ def _explain(found: Mapping[str, Any]) -> str:
     if kind == "missing":
         flag = {("group",): " or give -g", ("topics",): " or give -t"}.get(found["loc"], "")
         return f"is required. Add it{flag}."
+    if kind == "too_short":
+        return "is empty. Give at least one entry."
+    if kind == "too_long":
+        return f"has too many entries. Give at most {found['ctx']['max_length']}."
     wanted = {
         "model_type": "a map of settings",
         "dict_type": "a map of settings",
         "int_parsing": "a whole number",
         "float_parsing": "a number",
         "bool_parsing": "true or false",
-        "too_short": "at least one entry",
     }.get(kind, found["msg"].removeprefix("Input should be ").replace("a valid ", "a "))
     shown = f'"{given}"' if isinstance(given, str | int | float) else "this"
     return f"{shown} will not do. It must be {wanted}."

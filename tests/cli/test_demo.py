@@ -1,0 +1,55 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.kafka import redrive
+from tests.support.programs import ROOT
+
+
+def test_the_piped_demo_tells_every_fate_in_plain_lines():
+    done = redrive("demo")
+    assert (done.returncode, done.stderr) == (0, "")
+    for fate in ["1 +handled", "11 .*transient", "4 .*poison", "1 .*business", "0 .*deserialization"]:
+        assert re.search(f" {fate}", done.stdout), done.stdout
+    assert not re.search(r"\x1b| $", done.stdout, re.MULTILINE)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def pip(*arguments):
+    run(sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments, "--no-deps")
+
+
+def wheel(source):
+    pip("wheel", source, "--wheel-dir", source / "dist")
+    return next((source / "dist").glob("*.whl"))
+
+
+def git_url(source):
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "Add everything"]):
+        run("git", *author, *step, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_the_demo_runs_when_installed_outside_the_checkout(package, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "consumer", source / "consumer", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ["pyproject.toml", "README.md", ".gitignore"]:
+        shutil.copy(ROOT / name, source)
+    pip("install", "--target", site, package(source))
+    shutil.rmtree(source)
+    # Only the dependencies come from the tests' environment, which saves downloading them.
+    env = os.environ | {"PYTHONPATH": str(site)}
+    assert str(site) in run(sys.executable, "-c", "import redrive; print(redrive.__file__)", env=env)
+    assert (site / "redrive/py.typed").exists()
+    assert "Nothing was lost" in run(site / "bin/redrive", "demo", env=env)

@@ -1,0 +1,30 @@
+import signal
+import subprocess
+import sys
+
+from tests.support.waiting import wait_until
+
+HANDLER = """
+def handle(message):
+    if message.attempt == 1:
+        raise TimeoutError
+    print("handled", message.value, "on attempt", message.attempt)
+"""
+
+
+def test_the_command_that_dev_suggests_reaches_the_handler_despite_a_login_in_the_config(tmp_path):
+    (tmp_path / "app.py").write_text(HANDLER)
+    (tmp_path / "redrive.yaml").write_text("kafka: {security.protocol: ssl}")
+    program, log = [sys.executable, "-m", "redrive"], tmp_path / "log"
+    with log.open("w") as output:
+        dev = subprocess.Popen([*program, "dev", "app:handle"], stdout=output, stderr=output)
+    try:
+        wait_until(lambda: "| redrive " in log.read_text(), explain=log.read_text)
+        suggested = log.read_text().partition("| redrive ")[2].splitlines()[0]
+        subprocess.run([*program, *suggested.split()], input=b'{"id": 1}', check=True)
+        wait_until(lambda: "handled {'id': 1} on attempt 2" in log.read_text(), explain=log.read_text)
+        dev.send_signal(signal.SIGINT)
+        assert dev.wait(60) == 0
+    finally:
+        dev.kill()
+        dev.wait()

@@ -1,0 +1,61 @@
+import socket
+
+import pytest
+
+from tests.support.kafka import redrive
+
+SERVICE = ["-g", "g", "-t", "t"]
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_and_version_exit_0(flag):
+    done = redrive(flag)
+    assert done.returncode == 0
+    assert "redrive" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["chekc"], "No such command"),
+        (["check"], "There is no redrive.yaml here"),
+        (["check", "-c", "absent.yaml"], "absent.yaml: cannot be read"),
+        (["check", *SERVICE], "bootstrap.servers: is required"),
+        (["check", *SERVICE, "-X", "linger"], "NAME=VALUE"),
+        (["check", *SERVICE, "-X", "sasl.usernme=a"], "Did you mean sasl.username?"),
+        (["dev", "absent:handle"], "cannot be loaded"),
+        (["dev"], "handler"),
+        (["produce", "t", "absent.jsonl"], "absent.jsonl: cannot be read"),
+    ],
+)
+def test_bad_usage_exits_2_with_a_message(arguments, told):
+    done = redrive(*arguments)
+    assert done.returncode == 2
+    assert told in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_bad_config_exits_2_with_one_line(tmp_path):
+    (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nretry_levels: [{}, {delay: 30}]")
+    done = redrive("run")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == 'redrive.yaml: retry_levels[1].delay: "30" has no unit. Write 30s or 30ms.\n'
+
+
+def test_unreachable_kafka_exits_1_and_names_the_address():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        done = redrive("check", *SERVICE, "-b", address)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"Cannot reach Kafka at {address}")
+
+
+@pytest.mark.parametrize("command", ["check", "topics apply", "produce {}", "run app:handle"])
+def test_a_missing_topic_exits_1_and_is_not_created(kafka, configure, tmp_path, command):
+    configure()
+    (tmp_path / "app.py").write_text("def handle(message): ...")
+    done = redrive(*command.format(kafka.topic).split(), stdin="{}")
+    assert done.returncode == 1
+    assert f"The topic {kafka.topic} does not exist" in done.stderr
+    assert kafka.topic not in kafka.topics()

@@ -1,0 +1,67 @@
+import gzip
+
+import pytest
+
+from redrive.adapters.lines import read_lines
+from tests.support.kafka import redrive
+from tests.support.programs import ROOT
+
+
+def test_a_key_lands_where_javas_producer_puts_it(kafka):
+    kafka.create(partitions=15)
+    done = redrive(
+        "produce", kafka.topic, "-b", kafka.address, "--key", "TT0124", "-H", "a=b=c", stdin="{ }\n"
+    )
+    assert done.stderr == f"Wrote 1 record to {kafka.topic}.\n"
+    (record,) = kafka.read(kafka.topic)
+    assert (record.partition, record.value, record.headers) == (10, b"{ }", [("a", b"b=c")])
+
+
+def test_a_file_saved_on_windows_arrives_as_utf8_keyed_by_a_field(kafka, tmp_path):
+    kafka.create()
+    lines = (ROOT / "topics/vendor-events.jsonl").read_text().splitlines()
+    (tmp_path / "events").write_bytes("\r\n\r\n".join(lines).encode("utf-16"))
+    redrive("produce", kafka.topic, "events", "-b", kafka.address, "--key-field", "vendor")
+    records = kafka.read(kafka.topic)
+    assert [record.value.decode() for record in records] == lines
+    assert records[0].key == b"acme"
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_lines_read_the_same_however_they_were_saved(tmp_path, encoding, pack):
+    (tmp_path / "events").write_bytes(pack('"é\u2028"\r\n \r\n2\n3'.encode(encoding)))
+    assert list(read_lines(tmp_path / "events")) == [(1, '"é\u2028"'), (3, "2"), (4, "3")]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"{id: 2}", "is not JSON"),
+        (b'{"id": NaN}', "is not JSON"),
+        (b'"\xe9"', "is not UTF-8"),
+        (b"{}", "has no id"),
+    ],
+)
+def test_a_bad_line_in_a_file_is_named_before_anything_is_written(kafka, tmp_path, line, cause):
+    kafka.create()
+    (tmp_path / "events").write_bytes(b'{"id": 1}\n' + line)
+    done = redrive("produce", kafka.topic, "events", "-b", kafka.address, "--key-field", "id")
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"events: line 2: {cause}")
+    assert kafka.count(kafka.topic) == 0
+
+
+def test_a_bad_line_in_a_pipe_tells_how_many_were_written(kafka):
+    kafka.create()
+    done = redrive("produce", kafka.topic, "-b", kafka.address, stdin="1\n2\noops\n4\n")
+    assert done.returncode == 2
+    assert "Wrote 2 records" in done.stderr
+    assert kafka.count(kafka.topic) == 2
+
+
+def test_a_record_that_kafka_refuses_fails_the_command(kafka):
+    kafka.create(max_message_bytes=100)
+    done = redrive("produce", kafka.topic, "-b", kafka.address, stdin=str(list(range(1000))))
+    assert done.returncode == 1
+    assert "too large" in done.stderr

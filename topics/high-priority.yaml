@@ -1,0 +1,7 @@
+# For work that someone is waiting on: 1 + 10 calls within about half a minute.
+group: high-priority-service
+topics: [high-priority]
+
+retry_levels:
+  - {level: 1, delay: 500ms, max_attempts: 5}
+  - {level: 2, delay: 5s,    max_attempts: 5}
