@@ -1,11 +1,13 @@
 """Payload formats: bytes in, the handler's annotated type out."""
 
+import codecs
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import pydantic
+from pydantic.dataclasses import is_pydantic_dataclass
 
 from redrive.core.errors import DeserializationError
 from redrive.core.record import Record
@@ -31,16 +33,35 @@ def decoder(format: str, schema: Any = Any) -> Decoder:
 
 def encode(format: str, value: Any) -> bytes | None:
     """Bytes go as they are, and `None` is a tombstone."""
-    if value is None or isinstance(value, bytes):
-        return value
+    if value is None:
+        return None
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
     if format != "json" and isinstance(value, str):
         return value.encode()
-    return msgspec.json.encode(value, enc_hook=lambda model: model.model_dump(mode="json", by_alias=True))
+    return msgspec.json.encode(value, enc_hook=_dump)
+
+
+def _dump(value: Any) -> Any:
+    if not isinstance(value, pydantic.BaseModel):
+        raise TypeError(f"A {type(value).__name__} cannot be written as JSON. Send a dict, or bytes.")
+    return value.model_dump(mode="json", by_alias=True)
 
 
 def _json(schema: Any) -> Callable[[bytes], Any]:
-    model = schema if _is_model(schema) else None
-    fast = model.model_validate_json if model else msgspec.json.Decoder(schema, dec_hook=_custom).decode
+    return _json_by_pydantic(schema) if _needs_pydantic(schema) else _json_by_msgspec(schema)
+
+
+def _json_by_pydantic(schema: Any) -> Callable[[bytes], Any]:
+    validate = pydantic.TypeAdapter(schema).validate_json
+    return lambda data: validate(data.removeprefix(codecs.BOM_UTF8))
+
+
+def _json_by_msgspec(schema: Any) -> Callable[[bytes], Any]:
+    # No payload would ever fit, so the whole topic would go to the DLQ.
+    if schema is not object and isinstance(msgspec.inspect.type_info(schema), msgspec.inspect.CustomType):
+        raise TypeError("it is not a dataclass, TypedDict, Struct or pydantic model")
+    fast = msgspec.json.Decoder(schema, dec_hook=_custom).decode
 
     def parse(data: bytes) -> Any:
         try:
@@ -69,6 +90,13 @@ def _bytes(schema: Any) -> Callable[[bytes], bytes]:
 def _require(schema: Any, given: type) -> None:
     if schema not in (Any, object, given, given | None):
         raise TypeError(f"this format gives {given.__name__}")
+
+
+def _needs_pydantic(schema: Any) -> bool:
+    """msgspec would refuse a union of models, and skip the validators of a pydantic dataclass."""
+    if _is_model(schema) or (isinstance(schema, type) and is_pydantic_dataclass(schema)):
+        return True
+    return any(map(_needs_pydantic, get_args(schema)))
 
 
 def _is_model(schema: Any) -> bool:

@@ -63,4 +63,7 @@ class Handler:
         message = message or Message(None, self.context.state, job.record, job.envelope)
         # The first frame is Redrive's own.
         error = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
-        return [self.classifier.fault(error, message, self.context.clock())]
+        fault = self.classifier.fault(error, message, self.context.clock())
+        # An error object that is raised again would otherwise keep the frames and payloads of every call.
+        error.__traceback__ = None
+        return [fault]

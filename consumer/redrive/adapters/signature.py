@@ -1,8 +1,8 @@
 """What a handler's signature says about how to call it."""
 
+import contextlib
 import functools
 import inspect
-import sys
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,8 @@ from redrive.core.message import Message
 
 
 def is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
@@ -31,16 +33,30 @@ def _annotation(function: Callable[..., Any]) -> Any:
         signature = inspect.signature(function)
     except ValueError:
         return Any  # built in
-    try:
+    parameters = list(signature.parameters.values())
+    if _takes_one(signature):
+        return _resolved(parameters[0].annotation, function)
+    if not _takes_one(inspect.signature(function, follow_wrapped=False)):
+        raise TypeError("it must take one argument, the message.")
+    # A decorator supplies the other arguments, so only its annotation tells which one is the message.
+    for parameter in parameters:
+        if "Message[" in str(parameter.annotation):
+            return _resolved(parameter.annotation, function)
+    return Any
+
+
+def _takes_one(signature: inspect.Signature) -> bool:
+    with contextlib.suppress(TypeError):
         signature.bind(None)
-    except TypeError:
-        raise TypeError("it must take one argument, the message.") from None
-    written = next(iter(signature.parameters.values())).annotation
+        return True
+    return False
+
+
+def _resolved(written: Any, function: Callable[..., Any]) -> Any:
     if written is inspect.Parameter.empty:
         return Any
     # Only this annotation is resolved: the others may name what is imported for type checkers alone.
-    module = sys.modules.get(_inner(function).__module__)
-    names = {"Message": Message, **getattr(_inner(function), "__globals__", vars(module) if module else {})}
+    names = {"Message": Message, **getattr(_inner(function), "__globals__", {})}
     holder = type("Holder", (), {"__annotations__": {"message": written}})
     try:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["message"]
@@ -49,7 +65,9 @@ def _annotation(function: Callable[..., Any]) -> Any:
 
 
 def _inner(function: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(function, functools.partial):
-        function = function.func
+    """The function that was written, beneath partials, decorators and callable objects."""
     inner: Callable[..., Any] = inspect.unwrap(function)
-    return inner
+    if isinstance(inner, functools.partial):
+        return _inner(inner.func)
+    call = type(inner).__call__
+    return _inner(call) if inspect.isfunction(call) else inner

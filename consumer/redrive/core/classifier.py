@@ -23,12 +23,13 @@ class Classifier:
     details: bool = True
 
     def fault(self, error: BaseException, message: Message[Any], now: float) -> Fault:
+        category, retry_after = Category.TRANSIENT, None
         try:
-            category, retry_after = self.category(error, message), _retry_after(error, now)
+            category = self.category(error, message)
+            retry_after = _retry_after(error, now)
         except Exception as broken:
             # A faulty hook must neither hide the error nor cost the message its retries.
             error.add_note(f"Classifying this error failed with {broken!r}")
-            category, retry_after = Category.TRANSIENT, None
         return describe(error, category, retry_after, details=self.details)
 
     def category(self, error: BaseException, message: Message[Any]) -> Category:

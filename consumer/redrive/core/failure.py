@@ -55,14 +55,15 @@ def _text(error: BaseException, limit: int) -> str:
         text = str(error)
     except Exception:
         text = "(the error's text cannot be read)"
-    return clipped(_safe(text[: 2 * limit]), limit)
+    return _excerpt(text, limit)
 
 
 def _stacktrace(error: BaseException) -> str:
     # Each piece is cut alone, so that a huge error text cannot crowd out the frames.
-    pieces = [clipped(piece, 2 * MESSAGE_LIMIT) for piece in traceback.format_exception(error)]
-    return clipped_middle(_safe("\n".join(piece.rstrip("\n") for piece in pieces)), STACKTRACE_LIMIT)
+    pieces = [_excerpt(piece, 2 * MESSAGE_LIMIT) for piece in traceback.format_exception(error)]
+    return clipped_middle("\n".join(piece.rstrip("\n") for piece in pieces), STACKTRACE_LIMIT)
 
 
-def _safe(text: str) -> str:
-    return printable(redacted(text), keep="\n\t")
+def _excerpt(text: str, limit: int) -> str:
+    # Redacted before the final cut: half a URL would not be recognised, and would show half a password.
+    return clipped(printable(redacted(text[: 2 * limit]), keep="\n\t"), limit)

@@ -1,5 +1,6 @@
 """The default categories of well-known errors. Libraries are recognised by name and never imported."""
 
+import errno
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -10,7 +11,20 @@ TRANSIENT, BUSINESS, POISON = Category.TRANSIENT, Category.BUSINESS, Category.PO
 
 _Rule = Category | Callable[[Any], Category | None]
 
-_AWS_TRANSIENT = ("Throttl", "LimitExceeded", "ThroughputExceeded", "TooManyRequests", "SlowDown", "Timeout")
+_AWS_TRANSIENT = (
+    "Throttl",
+    "LimitExceeded",
+    "ThroughputExceeded",
+    "TooManyRequests",
+    "SlowDown",
+    "Timeout",
+    "ExpiredToken",
+    "PriorRequestNotComplete",
+    "TransactionInProgress",
+    "TransactionConflict",
+)
+# Python has no subclass of ConnectionError for these.
+_NO_ROUTE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 _GRPC_BUSINESS = {
     "ALREADY_EXISTS",
     "FAILED_PRECONDITION",
@@ -33,9 +47,15 @@ def status_category(status: int) -> Category:
 def _aws(error: Any) -> Category:
     # AWS reports throttling and expired tokens as 400.
     code = error.response.get("Error", {}).get("Code", "")
-    if any(word in code for word in (*_AWS_TRANSIENT, "ExpiredToken")):
+    if any(word in code for word in _AWS_TRANSIENT):
         return TRANSIENT
     return status_category(error.response["ResponseMetadata"]["HTTPStatusCode"])
+
+
+def _pydantic(error: Any) -> Category:
+    # Pydantic has one class for a reply that is not JSON, such as a proxy's error page, and for wrong data.
+    not_json = any(found["type"] == "json_invalid" and not found["loc"] for found in error.errors())
+    return TRANSIENT if not_json else BUSINESS
 
 
 def _names(package: str, category: Category, names: str) -> dict[tuple[str, str], _Rule]:
@@ -61,6 +81,8 @@ _RULES: dict[tuple[str, str], _Rule] = {
     **_names("botocore", BUSINESS, "ParamValidationError"),
     **_names("sqlalchemy", TRANSIENT, "DisconnectionError"),
     **_names("redis", TRANSIENT, "ClusterError ReadOnlyError TryAgainError OutOfMemoryError WatchError"),
+    ("builtins", "OSError"): lambda error: TRANSIENT if error.errno in _NO_ROUTE else None,
+    ("pydantic_core", "ValidationError"): _pydantic,
     ("urllib", "HTTPError"): lambda error: status_category(error.code),
     ("requests", "HTTPError"): lambda error: status_category(error.response.status_code),
     ("httpx", "HTTPStatusError"): lambda error: status_category(error.response.status_code),
@@ -79,7 +101,8 @@ def default_category(error: BaseException) -> Category | None:
             return rule
         if rule is not None:
             try:
-                return rule(error)
+                if category := rule(error):
+                    return category
             except (AttributeError, LookupError, TypeError):
                 return None  # raised by hand, without the reply that it normally carries
     return None
@@ -87,12 +110,15 @@ def default_category(error: BaseException) -> Category | None:
 
 def requested_wait(error: BaseException, now: float) -> float | None:
     """The `Retry-After` of the HTTP reply that an error carries."""
-    headers = getattr(getattr(error, "response", error), "headers", None)
+    reply = getattr(error, "response", error)
+    headers = getattr(reply, "headers", None)
+    if isinstance(reply, dict):  # botocore
+        headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders")
     return parse_retry_after(headers, now) if headers is not None and hasattr(headers, "get") else None
 
 
 def parse_retry_after(headers: Mapping[str, str], now: float) -> float | None:
-    text = str(headers.get("Retry-After", "")).strip()
+    text = str(headers.get("Retry-After") or headers.get("retry-after", "")).strip()
     try:
         return float(text) if text[:1].isdigit() else parsedate_to_datetime(text).timestamp() - now
     except (ValueError, OverflowError):

@@ -44,6 +44,7 @@ class Harness:
     ) -> None:
         self.calls: list[Message[Any]] = []
         """Every message that a handler was given, in order."""
+        self._interrupted = False
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
         self._driver = Driver(self._plan, self._run, now=int(time.time()))
@@ -120,13 +121,21 @@ class Harness:
     def _recording(self, handler: Handler) -> Handler:
         def record(message: Message[Any]) -> Any:
             self.calls.append(message)
-            return handler.function(message)
+            try:
+                return handler.function(message)
+            except KeyboardInterrupt:
+                # The call is on the test's own thread, where Ctrl-C must end the test and not the attempt.
+                self._interrupted = True
+                raise
 
         return dataclasses.replace(handler, function=record)
 
     def _run(self, call: Call) -> Faults:
         handler = self._handlers[call.station.policy.name]
         faults: Faults = self._wait_for(_run_async(handler, call)) if handler.is_async else handler.run(call)
+        if self._interrupted:
+            self._interrupted = False
+            raise KeyboardInterrupt
         return faults
 
     def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
@@ -151,7 +160,7 @@ def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -
         config = Config.load(config)
     elif not isinstance(config, Config):
         config = Config(**{"group": "test", "topics": ["events"], **(config or {})})
-    return config.model_copy(update={"handler": handler}) if handler else config
+    return config.model_copy(update={"handler": handler}) if handler is not None else config
 
 
 def _bytes(text: _Text) -> bytes | None:
