@@ -7,7 +7,9 @@ from tests.support.broker import Broker
 from tests.support.kafka import Kafka
 from tests.support.replicas import Replicas
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"]
+)
 settings.load_profile("seeded")
 
 

@@ -7,7 +7,14 @@ import uuid
 from dataclasses import dataclass
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+)
 
 from redrive import Config
 from tests.support.waiting import wait_until
@@ -56,7 +63,13 @@ class Kafka:
         kafka |= changes.pop("kafka", {})
         if kafka.get("group.protocol") == "consumer":
             del kafka["heartbeat.interval.ms"], kafka["session.timeout.ms"]
-        return {"group": self.group, "topics": [self.topic], "kafka": kafka, "retry_levels": QUICK_LADDER, **changes}
+        return {
+            "group": self.group,
+            "topics": [self.topic],
+            "kafka": kafka,
+            "retry_levels": QUICK_LADDER,
+            **changes,
+        }
 
     def config(self, handler=None, **changes):
         return Config(handler=handler, **self.settings(**changes))
@@ -83,13 +96,20 @@ class Kafka:
 
     def describe(self, topic):
         resource = ConfigResource("topic", topic)
-        return {name: entry.value for name, entry in self.admin.describe_configs([resource])[resource].result().items()}
+        return {
+            name: entry.value
+            for name, entry in self.admin.describe_configs([resource])[resource].result().items()
+        }
 
     def topics(self):
         return self.admin.list_topics(timeout=30).topics
 
     def producer(self, **settings):
-        defaults = {"enable.idempotence": True, "message.max.bytes": 100_000_000, "partitioner": "murmur2_random"}
+        defaults = {
+            "enable.idempotence": True,
+            "message.max.bytes": 100_000_000,
+            "partitioner": "murmur2_random",
+        }
         return Producer(self.client | defaults | {"queue.buffering.max.messages": 0} | _dotted(settings))
 
     def send(self, *values, topic=None, **fields):
@@ -106,15 +126,33 @@ class Kafka:
         producer.flush()
         assert not any(errors), next(filter(None, errors))
 
+    def transact(self, *records, topic=None, abort=False):
+        topic = topic or self.topic
+        producer, before = self.producer(transactional_id=uuid.uuid4().hex), self.count(topic)
+        producer.init_transactions()
+        producer.begin_transaction()
+        for record in records:
+            producer.produce(topic, **record)
+        producer.flush()
+        (producer.abort_transaction if abort else producer.commit_transaction)()
+        wait_until(lambda: self.count(topic) > before + len(records))  # the marker follows the answer
+
     def ends(self, topic):
-        request = {TopicPartition(topic, number): OffsetSpec.latest() for number in self.topics()[topic].partitions}
-        return {place.partition: found.result().offset for place, found in self.admin.list_offsets(request).items()}
+        request = {
+            TopicPartition(topic, number): OffsetSpec.latest() for number in self.topics()[topic].partitions
+        }
+        return {
+            place.partition: found.result().offset
+            for place, found in self.admin.list_offsets(request).items()
+        }
 
     def count(self, topic):
         return sum(self.ends(topic).values()) if self._has_leaders(topic) else 0
 
     def read(self, topic, at_least=0):
-        wait_until(lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}")
+        wait_until(
+            lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}"
+        )
         reading = set(self.ends(topic))
         settings = {"group.id": "reader", "enable.partition.eof": True, "enable.auto.commit": False}
         consumer = Consumer(self.client | settings | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5})
@@ -136,15 +174,22 @@ class Kafka:
 
     def lag(self, topic=None, group=None):
         topic = topic or self.topic
-        return self.count(topic) - sum(max(each.offset, 0) for each in self.commits(group) if each.topic == topic)
+        return self.count(topic) - sum(
+            max(each.offset, 0) for each in self.commits(group) if each.topic == topic
+        )
 
     def wait_for_commit(self, topic=None, group=None):
-        wait_until(lambda: self.lag(topic, group) == 0, explain=lambda: f"The lag is {self.lag(topic, group)}")
+        wait_until(
+            lambda: self.lag(topic, group) == 0, explain=lambda: f"The lag is {self.lag(topic, group)}"
+        )
 
     def members(self, group=None):
         """How many partitions each member of a group has."""
         group = group or self.group
-        members = self.admin.describe_consumer_groups([group])[group].result().members
+        try:
+            members = self.admin.describe_consumer_groups([group])[group].result().members
+        except KafkaException:
+            return None  # a new broker has no coordinator yet
         return sorted(len(member.assignment.topic_partitions) for member in members)
 
     def _has_leaders(self, topic):

@@ -24,7 +24,6 @@ class Watcher:
                 logs = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
                 for reader in self._readers:
                     reader.notice(logs)
-            self._cluster.admin.poll(0)
 
     def stop(self) -> None:
         self._stopped.set()

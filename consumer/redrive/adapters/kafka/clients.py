@@ -69,7 +69,6 @@ class Clients:
         if not self.address:
             cure = "Add it, give -b HOST:PORT, or set REDRIVE_BOOTSTRAP_SERVERS."
             raise fault_in(self._config, "kafka.bootstrap.servers", f"is required. {cure}")
-        self.check()
         return self._make(AdminClient, self.consumer_settings | {"allow.auto.create.topics": False})
 
     def consumer(self, group: str, on_commit: Callable[..., None] | None = None, **fixed: Any) -> Consumer:
@@ -81,8 +80,8 @@ class Clients:
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
-            # A reset must not pass unnoticed, nor skip to the end.
-            "auto.offset.reset": "error",
+            # A position that has left the log must never skip to its end.
+            "auto.offset.reset": "earliest",
             "on_commit": on_commit or (lambda *_: None),
         }
         return self._make(Consumer, defaults | self.consumer_settings | own | _dotted(fixed))

@@ -15,7 +15,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType, TopicMetadata
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.clients import Clients
@@ -75,8 +75,9 @@ def explain(error: KafkaError, action: str) -> RedriveError:
 class Cluster:
     def __init__(self, clients: Clients) -> None:
         """Connects, and raises if it cannot."""
+        clients.check()
         self.clients = clients
-        self.admin = clients.admin()
+        self._admin = clients.admin()
         # The embedded broker answers few admin requests, and makes topics when they are first named.
         self.embedded = self._connect().startswith("mockCluster")
 
@@ -86,16 +87,16 @@ class Cluster:
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
         wanted, found = list(set(names)), {}
-        if self.embedded:
+        if self.embedded or not wanted:
             known = self._metadata()
             return {name: Topic(name, "", len(known[name].partitions), 1) for name in wanted if name in known}
-        futures = (
-            self.admin.describe_topics(TopicCollection(wanted), request_timeout=TIMEOUT) if wanted else {}
-        )
-        for name, future in futures.items():
-            if topic := _result(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART):
-                replicas = len(topic.partitions[0].replicas)
-                found[name] = Topic(name, str(topic.topic_id), len(topic.partitions), replicas)
+        with self._asking() as admin:
+            for name, future in admin.describe_topics(
+                TopicCollection(wanted), request_timeout=TIMEOUT
+            ).items():
+                if topic := _result(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART):
+                    replicas = len(topic.partitions[0].replicas)
+                    found[name] = Topic(name, str(topic.topic_id), len(topic.partitions), replicas)
         return found
 
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
@@ -103,9 +104,10 @@ class Cluster:
         if self.embedded or not resources:
             return {resource.name: {} for resource in resources}
         settings = {}
-        for resource, future in self.admin.describe_configs(resources, request_timeout=TIMEOUT).items():
-            entries = _result(future, f"read the settings of the topic {resource.name}")
-            settings[resource.name] = {name: entry.value for name, entry in entries.items()}
+        with self._asking() as admin:
+            for resource, future in admin.describe_configs(resources, request_timeout=TIMEOUT).items():
+                entries = _result(future, f"read the settings of the topic {resource.name}")
+                settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
 
     def create(self, name: str, partitions: int, replicas: int, settings: Mapping[str, str]) -> None:
@@ -113,9 +115,10 @@ class Cluster:
             self.clients.producer(allow_auto_create_topics=True).list_topics(name, TIMEOUT)
             return
         request = NewTopic(name, partitions, replicas, config=dict(settings))
-        future = self.admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
-        # Another replica may be starting at the same moment.
-        _result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+        with self._asking() as admin:
+            future = admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
+            # Another replica may be starting at the same moment.
+            _result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
 
     def spans(self, places: Iterable[Place], *, committed: bool = False) -> dict[Place, Span]:
         """If `committed`, a span ends before the first open transaction."""
@@ -127,41 +130,58 @@ class Cluster:
 
     def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str | None]]:
         """The offset and metadata of each place at which the group has committed."""
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(*place) for place in places])
-        if not request.topic_partitions:
+        partitions = [TopicPartition(*place) for place in places]
+        if not partitions:
             return {}
-        future = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)[group]
-        found = _result(future, f"read the offsets of the group {group}").topic_partitions
+        request, action = (
+            ConsumerGroupTopicPartitions(group, partitions),
+            f"read the offsets of the group {group}",
+        )
+        with self._asking() as admin:
+            future = admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)[group]
+            found = _result(future, action).topic_partitions
         for commit in found:
             if commit.error:
-                raise explain(commit.error, f"read the offsets of the group {group} on {commit.topic}")
+                raise explain(commit.error, f"{action} on {commit.topic}")
         return {
             (each.topic, each.partition): (each.offset, each.metadata) for each in found if each.offset >= 0
         }
 
+    @contextmanager
+    def _asking(self) -> Iterator[AdminClient]:
+        admin = self._admin
+        try:
+            yield admin
+        except RedriveError:
+            # After an outage of all brokers, a client can wait for ever on the coordinator that it knew.
+            if self._admin is admin:
+                self._admin = self.clients.admin()
+            raise
+        finally:
+            admin.poll(0)
+
     def _metadata(self) -> dict[str, TopicMetadata]:
-        with explained("list topics"):
-            return self.admin.list_topics(timeout=TIMEOUT).topics
+        with self._asking() as admin, explained("list topics"):
+            return admin.list_topics(timeout=TIMEOUT).topics
 
     def _offsets(self, places: list[Place], spec: Any, isolation: IsolationLevel) -> dict[Place, int]:
+        if not places:
+            return {}
         request = {TopicPartition(*place): spec for place in places}
-        futures = (
-            self.admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
-            if places
-            else {}
-        )
-        return {
-            (place.topic, place.partition): _result(future, f"read the offsets of {place.topic}").offset
-            for place, future in futures.items()
-        }
+        with self._asking() as admin:
+            futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
+            return {
+                (place.topic, place.partition): _result(future, f"read the offsets of {place.topic}").offset
+                for place, future in futures.items()
+            }
 
     def _connect(self) -> str:
         deadline = time.monotonic() + TIMEOUT
         while True:
             try:
-                return self.admin.list_topics(timeout=2).cluster_id or ""
+                return self._admin.list_topics(timeout=2).cluster_id or ""
             except KafkaException:
-                self.admin.poll(0)
+                self._admin.poll(0)
             error = self.clients.last_error
             if error and error.code() == KafkaError._AUTHENTICATION:
                 cure = "Check sasl.mechanism, sasl.username and sasl.password."

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from redrive.adapters.kafka.cluster import Cluster, Denied, Place, explain
 from redrive.adapters.kafka.committer import Committer
 from redrive.adapters.kafka.records import to_record
-from redrive.adapters.kafka.starts import find_starts
+from redrive.adapters.kafka.starts import Start, find_starts
 from redrive.adapters.log import Throttle, log
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.errors import RedriveError
@@ -105,33 +105,39 @@ class Reader:
             self._deliver(place, batch)  # type: ignore[arg-type]
 
     def _deliver(self, place: Place, messages: list[Any]) -> None:
-        if place in self._moved and place in self._positions:
-            # These may have been fetched for the assignment that has just ended.
-            self._unsought.add(place)
         records: list[Record] = []
-        start = end = self._positions.get(place, 0)
-        problems = []
+        offsets = []
         for message in messages:
             error = message.error()
             if error is None:
-                record = to_record(message, *place)
-                if record.offset >= end:
-                    records.append(record)
-                    end = record.offset + 1
+                records.append(to_record(message, *place))
+                offsets.append(records[-1].offset)
             elif error.code() == KafkaError._PARTITION_EOF:
-                end = max(end, message.offset())
+                offsets.append(message.offset())
             else:
-                problems.append(error)
-        if place in self._positions and place not in self._unsought:
-            self._positions[place] = end
-            self._listener.fetched(Fetch(self._id(place), start, end, records))
-        for error in problems:
-            self._on_error(place, error)
-
-    def _on_error(self, place: Place, error: KafkaError) -> None:
-        if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._restart([place] if place in self._positions else [])
+                self._on_error(error)
+        if not offsets or place not in self._positions or place in self._unsought:
             return
+        if place in self._moved:
+            # These may have been fetched for the assignment that has just ended.
+            self._unsought.add(place)
+        elif min(offsets) < self._positions[place] or offsets != sorted(offsets):
+            self._restart([place], at=min(offsets))
+        else:
+            self._advance(
+                place, offsets[0], max(offsets[-1], records[-1].offset + 1 if records else 0), records
+            )
+
+    def _advance(self, place: Place, first: int, end: int, records: list[Record]) -> None:
+        start, self._positions[place] = self._positions[place], end
+        if first > start:
+            # Compaction and markers leave gaps too, but only deletion moves the start of the log.
+            log_start, _ = self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
+            if log_start > start:
+                self._listener.gap(self._id(place), min(log_start, first) - start)
+        self._listener.fetched(Fetch(self._id(place), start, end, records))
+
+    def _on_error(self, error: KafkaError) -> None:
         problem = explain(error, f"read {', '.join(self._topics)} as the stage {self._stage}")
         if isinstance(problem, Denied) or error.fatal() or error.code() == KafkaError._FATAL:
             raise problem
@@ -186,40 +192,41 @@ class Reader:
             changed = [place for place, id in self._logs.items() if logs.get(place[0], id) != id]
             self._restart([*changed, *(place for place in self._missing if place[0] in logs)])
 
-    def _restart(self, places: list[Place]) -> None:
-        """The log is not where the reader left it: hand these partitions over to oneself."""
-        if places:
-            self._revoke(self._consumer, [TopicPartition(*place) for place in places])
-            self._begin(places, latest=False)
-            self._unsought.update(place for place in places if place in self._positions)
+    def _restart(self, places: list[Place], at: int | None = None) -> None:
+        """The log has been recreated or cut back: hand these partitions over to oneself."""
+        self._revoke(self._consumer, [TopicPartition(*place) for place in places])
+        self._begin(places, latest=False, at=at)
+        self._unsought.update(place for place in places if place in self._positions)
 
-    def _begin(self, places: list[Place], *, latest: bool) -> None:
+    def _begin(self, places: list[Place], *, latest: bool, at: int | None = None) -> None:
+        starts = self._starts(places, latest)
+        self._missing.update(set(places) - starts.keys())
+        for place, (found, _, gap) in starts.items():
+            inherited = found if at is None else Checkpoint(at, log=found.log)
+            self._positions[place], self._logs[place] = inherited.offset, inherited.log
+            self._moved.add(place)
+            self._listener.assigned(self._id(place), inherited)
+            if gap:
+                self._listener.gap(self._id(place), gap)
+
+    def _starts(self, places: list[Place], latest: bool) -> dict[Place, Start]:
         while places and not self._stopping:
             try:
-                starts = self._find_starts(places, latest=latest)
+                return self._find_starts(places, latest=latest)
             except Denied:
                 raise
             except RedriveError as error:
-                self._throttle.log(
-                    logging.WARNING, "Cannot find where to start", stage=self._stage, cause=str(error)
-                )
+                self._throttle.log(logging.WARNING, "Cannot find where to start", cause=str(error))
                 time.sleep(0.2)
-                continue
-            for place, (inherited, _, gap) in starts.items():
-                self._positions[place], self._logs[place] = inherited.offset, inherited.log
-                self._moved.add(place)
-                self._listener.assigned(self._id(place), inherited)
-                if gap:
-                    self._listener.gap(self._id(place), gap)
-            self._missing = (self._missing | set(places)) - starts.keys()
-            return
+        return {}
 
     def _hand_over(self, places: list[Place], within: float | None = None) -> list[Place]:
         """Wait until the engine has let go of these partitions."""
         self._missing.difference_update(places)
         owned = [place for place in places if place in self._positions]
         waiting = set(map(self._id, owned))
-        self._listener.revoked(list(waiting), self._patience if within is None else within)
+        if waiting:
+            self._listener.revoked(list(waiting), self._patience if within is None else within)
         while waiting:
             try:
                 order = self._orders.get(timeout=self._patience + 5)

@@ -1,15 +1,19 @@
 """From the client's messages to the core's records."""
 
+from operator import methodcaller
 from typing import Any
 
 from redrive.core.record import Record
 
+# For a name that is not UTF-8, the client sets an exception and still returns a half-built list, which
+# crashes whoever reads it. CPython catches that in a call made from C, but not at a warmed-up call site.
+_headers_of = methodcaller("headers")
+
 
 def to_record(message: Any, topic: str, partition: int) -> Record:
     try:
-        headers, unreadable = message.headers() or (), False
+        headers, unreadable = _headers_of(message) or (), False
     except (SystemError, UnicodeDecodeError):
-        # A name is not UTF-8. Asking again would give a list that crashes the interpreter.
         headers, unreadable = (), True
     return Record(
         topic,

@@ -18,9 +18,7 @@ def scan(clients: Clients, group: str, spans: Mapping[Place, Span]) -> Generator
     ends = {place: span.end for place, span in spans.items() if span.first < span.end}
     if not ends:
         return
-    consumer = clients.consumer(
-        group, isolation_level="read_committed", auto_offset_reset="earliest", fetch_wait_max_ms=10
-    )
+    consumer = clients.consumer(group, isolation_level="read_committed", fetch_wait_max_ms=10)
     with closing(consumer), explained(f"read {', '.join({topic for topic, _ in ends})}"):
         consumer.assign([TopicPartition(*place, spans[place].first) for place in ends])
         yield from _read(consumer, ends)

@@ -1,0 +1,87 @@
+"""The engine on a workbench: the test plays Kafka and the workers, one event at a time."""
+
+from random import Random
+
+from redrive import Category, Config
+from redrive.config.plan import plan_of
+from redrive.core.block import write_block
+from redrive.core.checkpoint import Checkpoint
+from redrive.core.engine import Engine
+from redrive.core.envelope import Envelope
+from redrive.core.failure import Fault
+from redrive.core.observer import Observer
+from redrive.core.record import Origin, PartitionId
+from redrive.testing.memory import MemoryLog
+
+START = 1_800_000_000.0
+DOWN = Fault(Category.TRANSIENT, "ConnectionError", "down")
+REJECTED = Fault(Category.BUSINESS, "BusinessError", "no")
+
+
+def retry_headers(due, group="g", handler="default", attempts=1, **changes):
+    envelope = Envelope(
+        group, handler, Origin("t", 0, 0, 0), attempts, failures=(DOWN.at(START),), due=int(due * 1000)
+    )
+    headers = dict(write_block(envelope)) | {f"redrive-{name}": value for name, value in changes.items()}
+    return [(name, value) for name, value in headers.items() if value is not ...]
+
+
+class Bench:
+    def __init__(self, **settings):
+        self.now = START
+        self.plan = plan_of(Config(**{"group": "g", "topics": ["t"], **settings}))
+        self.engine = Engine(self.plan, clock=lambda: self.now, rng=Random(0), observer=Observer())
+        self.logs, self.running, self.forwards, self.orders = {}, [], [], []
+
+    def id(self, level=0, number=0):
+        return PartitionId(level, self.plan.names.topic(level, "t"), number)
+
+    def assign(self, level=0, number=0, inherited=None):
+        id = self.id(level, number)
+        self.logs.setdefault(id, MemoryLog(id.topic, number))
+        self.engine.assigned(id, inherited or Checkpoint(0))
+
+    def feed(self, *keys, level=0, number=0, headers=(), value=b"{}"):
+        id = self.id(level, number)
+        if id not in self.logs:
+            self.assign(level, number)
+        log = self.logs[id]
+        start = log.end
+        for key in keys:
+            log.append(key and key.encode(), value, headers, self.now)
+        self.engine.fetched(log.fetch(level, start, len(keys)))
+        self.step()
+
+    def step(self, seconds=0):
+        self.now += seconds
+        orders = self.engine.step()
+        self.running += orders.calls
+        self.forwards += orders.forwards
+        self.orders += orders.partitions
+        return orders
+
+    def offsets(self, level=0):
+        """Those that are running."""
+        return [
+            job.record.offset for call in self.running for job in call.jobs if job.partition.id.level == level
+        ]
+
+    def end(self, offset, fault=None, level=0):
+        place = offset, level
+        call = next(
+            c for c in self.running if (c.jobs[0].record.offset, c.jobs[0].partition.id.level) == place
+        )
+        self.running.remove(call)
+        self.engine.called(call, fault and [fault] * len(call.jobs))
+        self.step()
+
+    def acknowledge(self):
+        self.engine.forwarded(self.forwards.pop(0))
+        self.step()
+
+    def refuse(self, too_large=False):
+        self.engine.refused(self.forwards.pop(0), "refused", too_large)
+        self.step()
+
+    def checkpoint(self, level=0, number=0):
+        return self.engine.stages[level].partitions[self.id(level, number)].progress.checkpoint()
