@@ -91,7 +91,7 @@ def test_a_fatal_producer_error_fails_the_service_and_loses_nothing(kafka):
 
 
 def raise_fatal_error(producer):
-    """Through librdkafka's own hook for tests. The client's handle is the first field of the Python object."""
+    """Through librdkafka's own hook for tests. The handle is the first field of the Python object."""
     handle = ctypes.c_void_p.from_address(id(producer) + object.__basicsize__)
     out_of_order_sequence = 45
     ctypes.CDLL(confluent_kafka.cimpl.__file__).rd_kafka_test_fatal_error(
