@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.support.broker import Broker
 from tests.support.kafka import Kafka
+from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 
 settings.register_profile(
@@ -40,3 +41,9 @@ def replicas(tmp_path):
     """Starts `redrive run` processes, and kills those that are left."""
     with Replicas(tmp_path) as started:
         yield started
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server

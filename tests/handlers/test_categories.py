@@ -188,7 +188,7 @@ assert harness.dead_letters
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    libraries = "requests httpx aiohttp grpc botocore sqlalchemy sqlite3 psycopg asyncpg redis"
+    libraries = "requests httpx aiohttp grpc botocore sqlalchemy sqlite3 psycopg asyncpg"
     assert not set(loaded) & set(libraries.split())
 
 

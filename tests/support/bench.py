@@ -3,6 +3,8 @@
 from random import Random
 
 from redrive import Category, Config
+from redrive.adapters.binding import payloads_of
+from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
 from redrive.core.block import write_block
 from redrive.core.checkpoint import Checkpoint
@@ -29,8 +31,12 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
 class Bench:
     def __init__(self, **settings):
         self.now = START
-        self.plan = plan_of(Config(**{"group": "g", "topics": ["t"], **settings}))
-        self.engine = Engine(self.plan, clock=lambda: self.now, rng=Random(0), observer=Observer())
+        config = Config(**{"group": "g", "topics": ["t"], **settings})
+        self.plan = plan_of(config)
+        self.store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
+        self.engine = Engine(
+            self.plan, payloads_of(config), clock=lambda: self.now, rng=Random(0), observer=Observer()
+        )
         self.logs, self.running, self.forwards, self.orders = {}, [], [], []
 
     def id(self, level=0, number=0):
@@ -58,6 +64,9 @@ class Bench:
         self.running += orders.calls
         self.forwards += orders.forwards
         self.orders += orders.partitions
+        if orders.requests:
+            self.engine.answered(orders.requests, self.store.serve(orders.requests))
+            self.step()
         return orders
 
     def offsets(self, level=0):

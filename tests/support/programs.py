@@ -15,6 +15,8 @@ CACHE = ROOT / ".cache"
 PACKAGES = {
     "java": ("default-jre-headless", "openjdk"),
     "mvn": ("maven", "maven"),
+    "redis-server": ("redis-server", "redis-server"),
+    "openssl": ("openssl", "openssl"),
     "git": ("git", "git"),
 }
 

@@ -8,6 +8,7 @@ from redrive.config.handlers import ErrorSettings
 from redrive.config.model import Config, fault_in
 from redrive.core.classifier import Classifier
 from redrive.core.errors import Category
+from redrive.core.payloads import Payloads
 
 
 def bind(config: Config, context: Context) -> dict[str, Handler]:
@@ -25,6 +26,10 @@ def bind(config: Config, context: Context) -> dict[str, Handler]:
         raise fault_in(config, "format", text) from None
     classifier = _classifier(config, config.errors)
     return {"default": Handler(function, is_async(function), decode, classifier, config.timeout, context)}
+
+
+def payloads_of(config: Config) -> Payloads:
+    return {"default": decoder(config.format)}
 
 
 def _classifier(config: Config, errors: ErrorSettings) -> Classifier:

@@ -36,7 +36,9 @@ class Handler:
     def run(self, call: Call) -> Faults:
         job, message = call.jobs[0], None
         try:
-            message = Message(self.decode(job.record), self.context.state, job.record, job.envelope)
+            message = Message(
+                self.decode(job.record), self.context.state, job.record, job.envelope, job.identity
+            )
             result = self.function(message)
             # A plain wrapper around an async function has done nothing yet when it returns.
             if result is not None and inspect.isawaitable(result):
@@ -48,7 +50,9 @@ class Handler:
     async def run_async(self, call: Call) -> Faults:
         job, message = call.jobs[0], None
         try:
-            message = Message(self.decode(job.record), self.context.state, job.record, job.envelope)
+            message = Message(
+                self.decode(job.record), self.context.state, job.record, job.envelope, job.identity
+            )
             await self.function(message)
         except BaseException as error:
             return self._failed(call, error, message)
@@ -60,10 +64,10 @@ class Handler:
 
     def _failed(self, call: Call, error: BaseException, message: Message[Any] | None) -> Faults:
         job = call.jobs[0]
-        message = message or Message(None, self.context.state, job.record, job.envelope)
+        message = message or Message(None, self.context.state, job.record, job.envelope, job.identity)
         # The first frame is Redrive's own.
         error = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
-        fault = self.classifier.fault(error, message, self.context.clock())
+        fault = self.classifier.fault(error, message, call.station.policy.ladder, self.context.clock())
         # An error object that is raised again would otherwise keep the frames and payloads of every call.
         error.__traceback__ = None
         return [fault]

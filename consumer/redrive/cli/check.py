@@ -19,7 +19,7 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Connect to nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Validate the config, reach Kafka, and print the schedule of attempts."""
+    """Validate the config, reach Kafka and Redis, and print the schedule of attempts."""
     from redrive.config.advice import warnings
     from redrive.config.plan import plan_of
 
@@ -32,6 +32,7 @@ def check(
         _warn(warning, as_json)
     if not offline:
         _check_kafka(config, as_json)
+        _check_redis(config, as_json)
 
 
 def _check_code(config: "Config") -> None:
@@ -66,6 +67,17 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     missing = sum(not need.exists for need in needs)
     to_create = f" `redrive run` will create {missing} of its {len(needs)} topics." if missing else ""
     say(f"Kafka answers at {cluster.clients.address}.{to_create}")
+
+
+def _check_redis(config: "Config", as_json: bool) -> None:
+    from redrive.adapters.store.redis import RedisStore
+
+    if config.idempotency:
+        store = RedisStore(config, config.idempotency)
+        store.probe()
+        for risk in store.risks():
+            _warn(risk, as_json)
+        say(f"Redis answers at {store.address}.")
 
 
 def _print_schedule(policy: "Policy", names: "Names", as_json: bool) -> None:

@@ -14,6 +14,7 @@ from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.scan import scan
 from redrive.adapters.kafka.sender import Sender
+from redrive.adapters.log import logger
 from redrive.cli import vendors
 from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
@@ -28,26 +29,35 @@ _PATIENCE = 25.0
 
 
 def tell() -> None:
-    logging.getLogger("redrive").setLevel(logging.CRITICAL)
     erp, events = vendors.Erp(), list(vendors.events())
-    levels = [{"delay": delay} for delay in _DELAYS]
-    config = Config(group="vendor-service", topics=[_TOPIC], handler=erp.handle, retry_levels=levels)
-    print(
-        f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n", flush=True
+    config = Config(
+        group="vendor-service",
+        topics=[_TOPIC],
+        handler=erp.handle,
+        retry_levels=[{"delay": delay} for delay in _DELAYS],
+        breaker={"threshold": 3, "reset_timeout": "400ms"},
+        idempotency={"key": "value.id"},
     )
+    print(f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n")
     with embedded_broker([_TOPIC]) as address, Service(config := on_embedded(config, address)):
         board = _Board(config)
+        logger.addHandler(board)
+        logger.setLevel(logging.INFO)
         sender = Sender(board.cluster.clients)
         for key, value in events:
             sender.send(_TOPIC, key, value)
         sender.flush()
-        board.watch(until=lambda dead: len(erp.posted) + dead >= len(events))
+        board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
         _print_fates(erp, board)
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
 
 
-class _Board:
+class _Board(logging.Handler):
+    """Reads the topics' sizes from the broker, and the breakers' states from the log."""
+
     def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._breakers: dict[str, str] = {}
         self.cluster = Cluster(Clients(config))
         self.names = names_of(config)
         self._topics = self.cluster.topics([_TOPIC, *self.names.own_topics(_TOPIC)])
@@ -56,6 +66,13 @@ class _Board:
         self._rows = dict(
             zip([_TOPIC, *self.names.own_topics(_TOPIC)], ["first try", *waits, "dead letters"], strict=True)
         )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage().lower()) in ("breaker open", "breaker closed"):
+            topic = f"{_TOPIC}-{getattr(record, 'fields', {})['stage']}"
+            if self._breakers.get(topic) != text and not console().is_terminal:
+                print(f"       {topic}: {text}\n", end="")
+            self._breakers[topic] = text
 
     def watch(self, until: Callable[[int], bool]) -> None:
         """Until `until`, given the number of dead letters."""
@@ -99,17 +116,19 @@ class _Board:
                 role,
                 counts[topic],
                 Text("■" * -(-counts[topic] // 3), style=colours.get(topic, "yellow")),
+                self._breakers.get(topic, ""),
             ]
             for topic, role in self._rows.items()
         ]
-        return table(["topic", "", ">records", ""], rows)
+        return table(["topic", "", ">records", "", ""], rows)
 
 
 def _print_fates(erp: vendors.Erp, board: _Board) -> None:
-    (calls, _), dead = erp.tally(), board.dead_letters()
-    rows = [
-        [kind.events, kind.trouble, calls[kind.vendor] // kind.events, dead.get(kind.vendor, "handled")]
-        for kind in vendors.KINDS
-    ]
+    calls, dead = Counter(erp.calls), board.dead_letters()
+    rows = []
+    for kind in vendors.KINDS:
+        skipped = kind.events - erp.posted.count(kind.vendor)
+        outcome = dead.get(kind.vendor) or (f"handled, {skipped} duplicate skipped" if skipped else "handled")
+        rows.append([kind.events, kind.trouble, -(-calls[kind.vendor] // kind.events), outcome])
     print()
     print_table([">events", "trouble", ">calls each", "outcome"], rows)

@@ -1,7 +1,6 @@
 """The demo's service: it posts vendor events to an ERP that has its troubles."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,8 +24,10 @@ class Kind:
 
 KINDS = [
     Kind("acme", 40, "nothing is wrong"),
+    Kind("echo-exports", 2, "the same event, sent twice"),
     Kind("flaky-freight", 6, "the ERP times out twice"),
     Kind("slow-steel", 3, "the ERP is busy for a while"),
+    Kind("outage-ore", 3, "the ERP is down for long"),
     Kind("offline-oil", 2, "its ERP stays down"),
     Kind("refunds-r-us", 2, "the amount is negative"),
     Kind("newcomer", 1, "a bug in the handler"),
@@ -37,7 +38,7 @@ KINDS = [
 def events() -> Iterator[tuple[bytes, bytes]]:
     """Keys and values."""
     for kind in KINDS:
-        for number in range(kind.events):
+        for number in [0] * kind.events if kind.vendor == "echo-exports" else range(kind.events):
             amount = -50 if kind.vendor == "refunds-r-us" else 100 + number
             value = json.dumps({"id": f"{kind.vendor}-{number}", "vendor": kind.vendor, "amount": amount})
             yield kind.vendor.encode(), value.encode()[: 20 if kind.vendor == "garbled" else None]
@@ -59,9 +60,6 @@ class Erp:
         account = self._accounts[event.vendor]
         if event.vendor == "offline-oil":
             raise ConnectionError(f"the ERP of account {account} refuses connections")
-        if message.attempt <= {"flaky-freight": 2, "slow-steel": 5}.get(event.vendor, 0):
+        if message.attempt <= {"flaky-freight": 2, "slow-steel": 5, "outage-ore": 8}.get(event.vendor, 0):
             raise TimeoutError("the ERP did not answer")
         self.posted.append(event.vendor)
-
-    def tally(self) -> tuple[Counter[str], Counter[str]]:
-        return Counter(self.calls), Counter(self.posted)

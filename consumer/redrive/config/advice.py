@@ -25,6 +25,8 @@ def _ignored_keys(config: Config) -> Iterator[str]:
     ladder = config.ladder()
     if config.initial_delay is not None and config.retry_levels and config.retry_levels[0].delay is not None:
         yield "initial_delay is ignored, because retry_levels[0] has a delay of its own."
+    if "breaker" in config.model_fields_set and not any(each.breakers for each in plan_of(config).policies):
+        yield "breaker is ignored, because no level has circuit_breaker and breaker.main is false."
     if config.dlq.topic and "dlq_topic_suffix" in config.model_fields_set:
         yield "dlq_topic_suffix is ignored, because dlq.topic is set."
     for index, (settings, level) in enumerate(zip(config.retry_levels, ladder.levels, strict=True)):

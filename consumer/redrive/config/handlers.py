@@ -6,7 +6,7 @@ from pydantic import Field
 
 from redrive.config.retries import RetrySettings
 from redrive.config.section import Section
-from redrive.config.values import Code, Count, ErrorClass, Period, Several
+from redrive.config.values import Code, Count, ErrorClass, Period, Rate, Several
 
 
 class ErrorSettings(Section):
@@ -21,5 +21,6 @@ class ErrorSettings(Section):
 class Tuning(RetrySettings):
     format: Literal["json", "text", "bytes"] = "json"
     concurrency: Annotated[Count, Field(le=100_000)] = 16
+    rate_limit: Rate | None = None
     timeout: Period = 300
     errors: ErrorSettings = ErrorSettings()

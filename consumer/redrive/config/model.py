@@ -12,8 +12,9 @@ from redrive.config import overrides
 from redrive.config.client import Kafka, KafkaSettings
 from redrive.config.document import interpolate, read_document
 from redrive.config.handlers import Tuning
+from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import Misplaced, Section, mistake, mistakes
-from redrive.config.values import Code, Count, Duration, GroupName, Period, Several, Size, TopicName
+from redrive.config.values import Code, Count, Duration, GroupName, Period, Rate, Several, Size, TopicName
 from redrive.core.errors import ConfigError
 from redrive.core.plan import Names, Ordering
 
@@ -26,6 +27,7 @@ class BufferSettings(Section):
 class DlqSettings(Section):
     topic: TopicName | None = None
     retention: Period = 14 * 86_400
+    rate_limit: Rate | None = None
 
 
 class Config(Tuning):
@@ -43,6 +45,7 @@ class Config(Tuning):
     retry_topic_prefix: TopicName | None = None
     dlq_topic_suffix: TopicName = "dlq"
     dlq: DlqSettings = DlqSettings()
+    idempotency: IdempotencySettings | None = None
 
     _path: Path | None = PrivateAttr(None)
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from redrive.config.section import Misplaced, Section
 from redrive.config.values import Count, Delay, Fraction, Period, TopicName
 from redrive.core.ladder import Ladder, Level
+from redrive.core.plan import BreakerPlan
 from redrive.core.units import format_duration
 
 _MAX_DELAY = 1800.0
@@ -38,6 +39,10 @@ class LevelSettings(Section):
     topic_suffix: TopicName | None = None
     enable_jitter: bool = True
     jitter_percent: Fraction | None = None
+    circuit_breaker: bool | None = None
+
+    def has_breaker(self, number: int) -> bool:
+        return number >= 3 if self.circuit_breaker is None else self.circuit_breaker
 
     def suffix(self, number: int) -> str:
         return self.topic_suffix or _defaults(number).topic_suffix
@@ -53,6 +58,12 @@ class LevelSettings(Section):
         )
 
 
+class BreakerSettings(Section):
+    threshold: Count = 10
+    reset_timeout: Period = 30
+    main: bool = False
+
+
 class RetrySettings(Section):
     max_retries: Annotated[int, Field(ge=0)] | None = None
     initial_delay: Delay | None = None
@@ -60,6 +71,12 @@ class RetrySettings(Section):
     backoff_multiple: Annotated[float, Field(ge=1)] = 1.0
     retry_window: Period | None = None
     retry_levels: Annotated[list[LevelSettings], Field(max_length=20)] = [LevelSettings()] * len(_DEFAULTS)
+    breaker: BreakerSettings = BreakerSettings()
+
+    def breakers(self) -> dict[int, BreakerPlan]:
+        wanted = [self.breaker.main, *(level.has_breaker(n) for n, level in enumerate(self.retry_levels, 1))]
+        plan = BreakerPlan(self.breaker.threshold, self.breaker.reset_timeout)
+        return {level: plan for level, has_one in enumerate(wanted) if has_one}
 
     def ladder(self) -> Ladder:
         levels = tuple(

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from redrive.core.units import parse_duration, parse_size
+from redrive.core.selector import Selector
+from redrive.core.units import parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
 
@@ -89,6 +90,8 @@ Duration = Annotated[float, PlainValidator(_duration)]
 Period = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
+Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
+Selected = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 Count = Annotated[int, Field(ge=1)]
 Size = Annotated[Count, BeforeValidator(lambda value: parse_size(str(value)))]
 TopicName = Annotated[str, AfterValidator(_topic_name)]

@@ -7,6 +7,7 @@ from typing import Any
 from redrive.core.errors import CategorizedError, Category, TransientError
 from redrive.core.failure import Fault, describe
 from redrive.core.known_errors import default_category, requested_wait
+from redrive.core.ladder import Ladder
 from redrive.core.message import Message
 
 Hook = Callable[[BaseException, Message[Any]], Category | None]
@@ -22,7 +23,7 @@ class Classifier:
     hook: Hook | None = None
     details: bool = True
 
-    def fault(self, error: BaseException, message: Message[Any], now: float) -> Fault:
+    def fault(self, error: BaseException, message: Message[Any], ladder: Ladder, now: float) -> Fault:
         category, retry_after = Category.TRANSIENT, None
         try:
             category = self.category(error, message)
@@ -30,7 +31,9 @@ class Classifier:
         except Exception as broken:
             # A faulty hook must neither hide the error nor cost the message its retries.
             error.add_note(f"Classifying this error failed with {broken!r}")
-        return describe(error, category, retry_after, details=self.details)
+        # Only a dead letter keeps a stack trace, and making one costs more than all the rest of a retry.
+        last = ladder.window is not None or ladder.step(category, message.attempt) is None
+        return describe(error, category, retry_after, details=self.details, traced=last)
 
     def category(self, error: BaseException, message: Message[Any]) -> Category:
         for link in _causes(error):

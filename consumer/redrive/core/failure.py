@@ -37,11 +37,14 @@ class Fault(Struct, frozen=True):
         return Failure(to_datetime(int(now * 1000)), self.category, self.error_type, self.message)
 
 
-def describe(error: BaseException, category: Category, retry_after: float | None, *, details: bool) -> Fault:
+def describe(
+    error: BaseException, category: Category, retry_after: float | None, *, details: bool, traced: bool = True
+) -> Fault:
     error_type = clipped(printable(class_name(type(error))), TYPE_LIMIT)
     if not details:
         return Fault(category, error_type, retry_after=retry_after)
-    return Fault(category, error_type, _text(error, MESSAGE_LIMIT), _stacktrace(error), retry_after)
+    stacktrace = _stacktrace(error) if traced else ""
+    return Fault(category, error_type, _text(error, MESSAGE_LIMIT), stacktrace, retry_after)
 
 
 def class_name(cls: type) -> str:

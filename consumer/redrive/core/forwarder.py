@@ -1,7 +1,11 @@
 """Sees each forward through to the broker's acknowledgement."""
 
+import math
+from collections import deque
+
 from redrive.core.envelope import Envelope
 from redrive.core.job import Forward, Job
+from redrive.core.limiter import Limiter
 from redrive.core.timers import Timers
 
 _FIRST_PAUSE = 0.1
@@ -9,15 +13,30 @@ _LONGEST_PAUSE = 10.0
 
 
 class Forwarder:
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: Timers, dlq_rate_limit: float | None) -> None:
+        self._limiter = Limiter(dlq_rate_limit) if dlq_rate_limit else None
+        self._limited: deque[Forward] = deque()
         self._timers = timers
         self._outgoing: list[Forward] = []
 
+    @property
+    def next_step(self) -> float:
+        return self._limiter.free_at if self._limiter and self._limited else math.inf
+
     def send(self, job: Job, topic: str, envelope: Envelope) -> None:
         job.partition.held += 1
-        self._dispatch(Forward(job, topic, envelope))
+        forward = Forward(job, topic, envelope)
+        if self._limiter and envelope.reason:
+            self._limited.append(forward)
+        else:
+            self._dispatch(forward)
 
-    def take(self) -> list[Forward]:
+    def take(self, now: float) -> list[Forward]:
+        while self._limited and self._limiter and self._limiter.allowance(now):
+            forward = self._limited.popleft()
+            if not forward.job.partition.gone:
+                self._limiter.spend(1)
+                self._dispatch(forward)
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 

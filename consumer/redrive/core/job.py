@@ -12,10 +12,23 @@ from redrive.core.envelope import Envelope
 from redrive.core.failure import Fault
 from redrive.core.partition import Partition
 from redrive.core.record import Header, Record
+from redrive.core.store import GRANTED, Answer
 
 if TYPE_CHECKING:
     from redrive.core.line import Line
     from redrive.core.station import Station
+
+
+class Claim(Struct, eq=False):
+    """A job's hold on its identity in the store."""
+
+    name: str
+    token: str
+    answer: Answer = GRANTED
+    valid_until: float = 0.0
+    unanswered: int = 0
+    pause: float = 0.025
+    """How long the job last waited for someone else's claim."""
 
 
 class Job(Struct, eq=False):
@@ -26,6 +39,9 @@ class Job(Struct, eq=False):
     """With the producer's headers alone."""
     line: Line | None = None
     envelope: Envelope | None = None
+    identity: str | None = None
+    """What the idempotency key selects: empty if nothing, `None` if there is no store."""
+    claim: Claim | None = None
     lane: object = None
     """What the job takes turns by, while it is in a lane."""
 
@@ -35,6 +51,10 @@ class Call(Struct, eq=False):
 
     station: Station
     jobs: list[Job]
+    epoch: int = 0
+    """That of the breaker which admitted it."""
+    unanswered: int = 0
+    suspect: bool = False
 
 
 Faults = Sequence[Fault | None] | None

@@ -9,6 +9,7 @@ from msgspec import Struct
 from redrive.core.envelope import Envelope
 from redrive.core.failure import Failure
 from redrive.core.record import Header, Origin, RawHeaders, Record, last_header
+from redrive.core.text import printable
 from redrive.core.units import to_datetime
 
 T_co = TypeVar("T_co", covariant=True)
@@ -49,6 +50,7 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
     _record: Record
     _envelope: Envelope | None = None
     _identity: str | None = None
+    """What the configured key selects; empty if it selects nothing."""
 
     @property
     def raw(self) -> bytes | None:
@@ -97,9 +99,9 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
     def idempotency_key(self) -> str:
         """The same on every attempt and replay: the message's own id if it has one, else its origin."""
         if self._identity is not None:
-            return self._identity
+            return printable(self._identity) or origin_identity(self._origin)
         if own := last_header(self._record.headers, "idempotency-key"):
-            return own.decode(errors="backslashreplace")
+            return printable(own.decode(errors="surrogateescape"))
         return origin_identity(self._origin)
 
     @property

@@ -11,8 +11,14 @@ class Observer:
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
         """A call has ended."""
 
-    def routed(self, job: Job, envelope: Envelope) -> None:
-        """A job has failed. The envelope has the due time of its retry, or the reason why it has none."""
+    def duplicate(self, job: Job, handler: str) -> None:
+        """A message was skipped, because it is marked done."""
+
+    def breaker_changed(self, handler: str, level: int, state: str) -> None:
+        """An outcome has opened or closed a breaker."""
+
+    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
+        """A job has failed, and is bound for a level or else the DLQ."""
 
     def forwarded(self, forward: Forward) -> None:
         """The broker has acknowledged a forward."""

@@ -5,6 +5,7 @@ from msgspec import Struct
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.job import Call, Forward
 from redrive.core.record import PartitionId
+from redrive.core.store import Request
 
 
 class Pause(Struct, frozen=True):
@@ -32,7 +33,8 @@ PartitionOrder = Pause | Resume | Commit
 class Orders(Struct):
     calls: list[Call]
     forwards: list[Forward]
+    requests: list[Request]
     partitions: list[PartitionOrder]
 
     def __bool__(self) -> bool:
-        return bool(self.calls or self.forwards or self.partitions)
+        return bool(self.calls or self.forwards or self.requests or self.partitions)

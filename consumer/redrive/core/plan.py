@@ -1,15 +1,18 @@
 """The config, as the values that the core works with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from redrive.core.ladder import Ladder
+from redrive.core.selector import Selector
 
 MAIN = 0  # `main` is a level whose records are all due at once
 
 
 class Ordering(StrEnum):
     KEY = "key"
+    STRICT = "strict"
     PARTITION = "partition"
     NONE = "none"
 
@@ -59,12 +62,21 @@ class Names:
 
 
 @dataclass(frozen=True)
+class BreakerPlan:
+    threshold: int
+    reset_timeout: float
+
+
+@dataclass(frozen=True)
 class Policy:
     """How one handler is run."""
 
     name: str
     ladder: Ladder
     concurrency: int
+    rate_limit: float | None
+    breakers: Mapping[int, BreakerPlan]
+    """By level."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +86,7 @@ class Plan:
     ordering: Ordering
     buffer_records: int
     buffer_bytes: int
+    dlq_rate_limit: float | None
+    lease: float | None
+    """`None` if there is no idempotency store; likewise `identity`."""
+    identity: Selector | None

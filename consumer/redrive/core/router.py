@@ -1,6 +1,9 @@
 """Ends each job: settles it, or sends it on to a level or the DLQ."""
 
+from collections.abc import Mapping
 from random import Random
+
+from msgspec.structs import replace
 
 from redrive.core.envelope import Envelope
 from redrive.core.failure import Fault
@@ -8,13 +11,28 @@ from redrive.core.forwarder import Forwarder
 from redrive.core.job import Job
 from redrive.core.ladder import Reason, Retry, route
 from redrive.core.observer import Observer
-from redrive.core.plan import Plan, Policy
+from redrive.core.parking import park
+from redrive.core.plan import MAIN, Ordering, Plan, Policy
+from redrive.core.station import Station
+from redrive.core.strict import Note
+from redrive.core.timers import Timers
 
 
 class Router:
-    def __init__(self, plan: Plan, forwarder: Forwarder, observer: Observer, rng: Random) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        stations: Mapping[str, list[Station]],
+        forwarder: Forwarder,
+        timers: Timers,
+        observer: Observer,
+        rng: Random,
+    ) -> None:
         self._names = plan.names
+        self._strict = plan.ordering is Ordering.STRICT
+        self._stations = stations
         self._forwarder = forwarder
+        self._timers = timers
         self._observer = observer
         self._rng = rng
 
@@ -23,9 +41,13 @@ class Router:
             job.line.leave(job)
         job.partition.progress.finish(job.record)
 
-    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> None:
-        if job.partition.gone:
-            return  # its new owner runs it again
+    def stalled(self, job: Job) -> None:
+        """The job's forward was refused. That may last, so its key goes on if it may be overtaken."""
+        if job.line and not self._strict:
+            job.line.leave(job)
+
+    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> str:
+        """Returns the note for the store, which is empty unless the job retries in place."""
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)
         decision = route(
             fault,
@@ -35,22 +57,38 @@ class Router:
             now=now,
             rng=self._rng,
         )
-        if isinstance(decision, Retry):
-            topic = self._names.topic(decision.level, self._source(job, envelope))
-            self._forward(job, topic, envelope.retrying(decision.due))
-        else:
+        if not isinstance(decision, Retry):
             self._dead_letter(job, envelope.dead(decision.reason, fault.stacktrace))
+            return ""
+        envelope = envelope.retrying(decision.due)
+        self._observer.routed(job, envelope, decision.level)
+        if self._strict and job.partition.id.level == MAIN:
+            self._retry_in_place(job, envelope, decision)
+            return Note.of(envelope, decision.level, decision.due).encode()
+        self._forwarder.send(job, self._names.topic(decision.level, self._source(job, envelope)), envelope)
+        return ""
+
+    def resume(self, job: Job, station: Station, text: str) -> bool:
+        """Take up the retries in place that another owner began, if the note is about this job."""
+        note, record = Note.decode(text), job.record
+        if not self._strict or job.envelope or not note or note[:2] != (record.partition, record.offset):
+            return False
+        fresh = self._envelope(job, station.policy.name)
+        envelope = replace(fresh, attempts=note.attempts, first_failed=note.first_failed, due=note.due)
+        self._retry_in_place(job, envelope, Retry(min(note.level, len(self._names.suffixes)), note.due))
+        return True
+
+    def _retry_in_place(self, job: Job, envelope: Envelope, retry: Retry) -> None:
+        job.envelope = envelope
+        park(job, self._stations[envelope.handler][retry.level], retry.due / 1000, self._timers)
 
     def condemn(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
         """Dead-letter a job without a call."""
         self._dead_letter(job, self._envelope(job, handler).noting(fault.at(now), now).dead(reason))
 
     def _dead_letter(self, job: Job, envelope: Envelope) -> None:
-        self._forward(job, self._names.dlq(self._source(job, envelope)), envelope)
-
-    def _forward(self, job: Job, topic: str, envelope: Envelope) -> None:
-        self._observer.routed(job, envelope)
-        self._forwarder.send(job, topic, envelope)
+        self._observer.routed(job, envelope, None)
+        self._forwarder.send(job, self._names.dlq(self._source(job, envelope)), envelope)
 
     def _envelope(self, job: Job, handler: str) -> Envelope:
         return job.envelope or Envelope(self._names.group, handler, job.record.place)

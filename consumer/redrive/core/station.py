@@ -16,6 +16,8 @@ class Station:
         """Jobs whose turn has come."""
         self.rota: deque[Line] = deque()
         """The lines that have fresh jobs."""
+        self.claimed: deque[Call] = deque()
+        """Calls that the idempotency store has granted."""
         self._lines: dict[Partition, Line] = {}
         self._ordering = ordering
 
@@ -37,13 +39,13 @@ class Station:
         ready = self.ready
         return [Call(self, [ready.popleft()]) for _ in range(min(most, len(ready)))]
 
-    def forget(self, partitions: set[Partition]) -> None:
-        kept = [job for job in self.ready if job.partition not in partitions]
+    def withdraw(self) -> None:
+        """Forget the jobs of partitions that are leaving."""
+        kept = [job for job in self.ready if not job.partition.leaving]
         self.ready.clear()
         self.ready.extend(kept)
-        self.rota = deque(line for line in self.rota if line.partition not in partitions)
-        for partition in partitions:
-            self._lines.pop(partition, None)
+        self.rota = deque(line for line in self.rota if not line.partition.leaving)
+        self._lines = {partition: line for partition, line in self._lines.items() if not partition.leaving}
 
     def _fill(self, wanted: int) -> None:
         for _ in range(len(self.rota)):

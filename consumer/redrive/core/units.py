@@ -1,6 +1,7 @@
 """Durations, sizes and times, read as people write them and written as people read them."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 _SECONDS = {
@@ -66,3 +67,12 @@ def to_datetime(milliseconds: int) -> datetime:
 
 def to_milliseconds(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(milliseconds=1)
+
+
+def parse_rate(written: str) -> float:
+    """Per second, from `200/s`, `10 per minute` or `5/10s`."""
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per\b)\s*(.+)", written.strip().lower())
+    with suppress(ValueError, ZeroDivisionError):
+        if found and float(found[1]):
+            return float(found[1]) / parse_duration(found[2] if found[2][0].isdigit() else f"1{found[2]}")
+    raise ValueError(f'"{written}" is not a rate. Write it like 200/s or 30/m.')

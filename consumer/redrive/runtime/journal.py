@@ -17,16 +17,16 @@ class Journal(Observer):
         self._stages = names.stages
         self._throttle = throttle
 
-    def routed(self, job: Job, envelope: Envelope) -> None:
+    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
         failure = envelope.failures[-1]
-        level, text = (
+        severity, text = (
             (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
         )
         if self._throttle.admits(
-            level, text, f"{self._stages[job.partition.id.level]}: {failure.error_type}"
+            severity, text, f"{self._stages[job.partition.id.level]}: {failure.error_type}"
         ):
             log(
-                level,
+                severity,
                 text,
                 **self._fields(job, envelope),
                 category=failure.category,
@@ -41,6 +41,12 @@ class Journal(Observer):
         if self._throttle.admits(logging.ERROR, text, forward.topic):
             fields = self._fields(forward.job, forward.envelope)
             log(logging.ERROR, text, **fields, to=forward.topic, cause=cause, bytes=forward.job.record.size)
+
+    def breaker_changed(self, handler: str, level: int, state: str) -> None:
+        severity, text = (
+            (logging.INFO, "Breaker closed") if state == "closed" else (logging.WARNING, "Breaker open")
+        )
+        self._throttle.log(severity, text, level, stage=self._stages[level], handler=handler)
 
     def gap(self, partition: PartitionId, offsets: int) -> None:
         text = "Records were deleted before they were finished. Raise the topic's retention"

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from random import Random
 
 from redrive.adapters.event_loop import EventLoop
@@ -11,12 +12,14 @@ from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.reader import Reader
 from redrive.adapters.kafka.writer import Writer
 from redrive.adapters.log import Throttle
+from redrive.adapters.store.courier import Courier
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.engine import Engine
 from redrive.core.errors import RedriveError
 from redrive.core.job import Call
 from redrive.core.observer import Observer
-from redrive.core.plan import Plan
+from redrive.core.payloads import Payloads
+from redrive.core.plan import Ordering, Plan
 from redrive.core.record import Fetch, PartitionId
 from redrive.runtime.inbox import Inbox, Threads
 from redrive.runtime.tasks import TaskPool
@@ -35,7 +38,9 @@ class Loop:
         plan: Plan,
         levels: list[int],
         handlers: Mapping[str, Handler],
+        payloads: Payloads,
         *,
+        courier: Courier | None,
         cluster: Cluster,
         events: EventLoop,
         observer: Observer,
@@ -43,11 +48,13 @@ class Loop:
         drain: float,
     ) -> None:
         self.failure: BaseException | None = None
-        self.engine = engine = Engine(plan, clock=time.time, rng=Random(), observer=observer)
+        self.engine = engine = Engine(plan, payloads, clock=time.time, rng=Random(), observer=observer)
         self._inbox = inbox = Inbox()
         self._threads = Threads(self.stop)
         self._observer = observer
         self._throttle = throttle
+        self._courier = courier
+        self._strict = plan.ordering is Ordering.STRICT
         self._drain = drain
         self._drained_by = math.inf
         self._next_tick = self._next_commit = 0.0
@@ -55,7 +62,7 @@ class Loop:
         self._pools = {
             name: TaskPool(handler, report, events.loop)
             if handler.is_async
-            else ThreadPool(handler, report, self._threads.spawn)
+            else ThreadPool(handler, report, inbox.relay(engine.called_late), self._threads.spawn)
             for name, handler in handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
@@ -70,12 +77,16 @@ class Loop:
     def run(self) -> None:
         threads = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
         self._threads.spawn("watcher", self._watcher.run)
+        if self._courier:
+            self._threads.spawn("store", partial(self._courier.run, self._inbox.relay(self.engine.answered)))
         try:
             while self._drained_by == math.inf:
                 self._turn()
             while any(thread.is_alive() for thread in threads) and time.time() < self._drained_by + _FAREWELL:
                 self._turn()
         finally:
+            if self._courier:
+                self._courier.close(self.engine.close())
             self._watcher.stop()
             for reader in self.readers.values():
                 reader.stop()
@@ -110,6 +121,8 @@ class Loop:
         orders = engine.step()
         if orders.calls:
             self._submit(orders.calls)
+        if orders.requests and self._courier:
+            self._courier.send(orders.requests)
         for forward in orders.forwards:
             self._writer.send(forward)
         for order in orders.partitions:
@@ -132,8 +145,9 @@ class Loop:
             self._throttle.summarise()
         for name, pool in self._pools.items():
             pool.expire()
-            if pool.abandoned > self.engine.desks[name].policy.concurrency:
-                cause = f"{pool.abandoned} calls of the handler {name} hang past their timeout"
+            # Under strict order, a single call that lingers could overtake its successors.
+            if pool.abandoned > (0 if self._strict else self.engine.desks[name].policy.concurrency):
+                cause = f"Calls of the handler {name} hang past their timeout ({pool.abandoned} of them)"
                 self._stop(RedriveError(f"{cause}, and a thread cannot be stopped. Give its I/O a timeout."))
 
     def _stop(self, failure: BaseException | None) -> None:

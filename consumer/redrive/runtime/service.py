@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Self
 
-from redrive.adapters.binding import bind
+from redrive.adapters.binding import bind, payloads_of
 from redrive.adapters.code import load
 from redrive.adapters.event_loop import EventLoop
 from redrive.adapters.handler import Context
@@ -18,6 +18,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.topics import create_missing, require_present, survey
 from redrive.adapters.log import Throttle, log
+from redrive.adapters.store.courier import courier_for
 from redrive.config.advice import warnings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
@@ -88,12 +89,15 @@ class Service:
             handlers = bind(config, context)
             lifespan = load(config, "lifespan", config.lifespan)
             cluster = Cluster(Clients(config, throttle))
+            courier = courier_for(config, throttle, embedded=cluster.embedded)
             self._prepare_topics(cluster)
             context.state = stack.enter_context(events.holding(lifespan or nullcontext))
             self._loop = loop = Loop(
                 self._plan,
                 self._levels,
                 handlers,
+                payloads_of(config),
+                courier=courier,
                 cluster=cluster,
                 events=events,
                 observer=Journal(self._plan.names, throttle),

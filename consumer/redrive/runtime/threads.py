@@ -13,10 +13,15 @@ Report = Callable[[Call, Faults, float], None]
 
 class ThreadPool:
     def __init__(
-        self, handler: Handler, report: Report, spawn: Callable[[str, Callable[[], None]], threading.Thread]
+        self,
+        handler: Handler,
+        report: Report,
+        report_late: Callable[[Call, Faults], None],
+        spawn: Callable[[str, Callable[[], None]], threading.Thread],
     ) -> None:
         self._handler = handler
         self._report = report
+        self._report_late = report_late
         self._spawn = spawn
         self._queue: SimpleQueue[Call | None] = SimpleQueue()
         # Whoever pops a call from here reports it: its thread, or its timeout.
@@ -59,5 +64,6 @@ class ThreadPool:
             faults = run(call)
             if started.pop(call, None) is None:
                 self._overdue.discard(call)
+                self._report_late(call, faults)
                 return  # another thread has taken this one's place
             self._report(call, faults, perf_counter() - began)

@@ -4,22 +4,29 @@ import math
 from collections.abc import Callable
 from random import Random
 
+from redrive.adapters.binding import payloads_of
+from redrive.adapters.store.memory import MemoryStore
+from redrive.config.model import Config
+from redrive.config.plan import plan_of
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.engine import Engine
 from redrive.core.job import Call, Faults
 from redrive.core.observer import Observer
 from redrive.core.orders import Commit, Pause
-from redrive.core.plan import Plan
 from redrive.core.record import PartitionId
 from redrive.testing.memory import MemoryTopics
 
 
 class Driver:
-    def __init__(self, plan: Plan, run: Callable[[Call], Faults], now: float) -> None:
+    def __init__(self, config: Config, run: Callable[[Call], Faults], now: float) -> None:
+        plan = plan_of(config)
         self.now = now
         self.topics = MemoryTopics()
         self._run = run
-        self._engine = Engine(plan, clock=lambda: self.now, rng=Random(0), observer=Observer())
+        self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
+        self._engine = Engine(
+            plan, payloads_of(config), clock=lambda: self.now, rng=Random(0), observer=Observer()
+        )
         self._positions: dict[PartitionId, int] = {}
         for level in range(len(plan.names.stages)):
             for topic in plan.names.topics(level):
@@ -46,6 +53,9 @@ class Driver:
             fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
             self._positions[id] = fetch.end
             self._engine.fetched(fetch)
+            # Nothing is handed over here, so what the engine has taken in is never read again.
+            for offset in range(fetch.start, self._engine.stages[id.level].partitions[id].progress.position):
+                del self.topics[id.topic].records[offset]
         return bool(behind)
 
     def _step(self) -> bool:
@@ -55,6 +65,8 @@ class Driver:
                 del self._positions[order.partition]
             elif not isinstance(order, Commit):
                 self._positions[order.partition] = order.offset
+        if self._store and orders.requests:
+            self._engine.answered(orders.requests, self._store.serve(orders.requests))
         for call in orders.calls:
             self._engine.called(call, self._run(call))
         for forward in orders.forwards:

@@ -47,7 +47,7 @@ class Harness:
         self._interrupted = False
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
-        self._driver = Driver(self._plan, self._run, now=int(time.time()))
+        self._driver = Driver(self._config, self._run, now=int(time.time()))
         context = Context(lambda: self._driver.now, self._wait_for, state)
         self._handlers = {name: self._recording(each) for name, each in bind(self._config, context).items()}
 

@@ -23,4 +23,5 @@ def on_embedded(config: Config, address: str) -> Config:
     """The same service, without the settings that were meant for a real cluster."""
     # Under the classic protocol, this broker takes seconds to let a member join.
     kafka = KafkaSettings({"bootstrap.servers": address, "consumer": {"group.protocol": "consumer"}})
-    return config.model_copy(update={"kafka": kafka, "create_topics": True})
+    idempotency = config.idempotency and config.idempotency.model_copy(update={"redis_url": None})
+    return config.model_copy(update={"kafka": kafka, "idempotency": idempotency, "create_topics": True})

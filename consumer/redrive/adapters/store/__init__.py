@@ -1,0 +1,1 @@
+"""The idempotency store: Redis, or memory where there is none."""

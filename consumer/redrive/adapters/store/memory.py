@@ -1,0 +1,60 @@
+"""The store in memory, for tests and the embedded broker. It keeps the same contract as `serve.lua`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from redrive.config.idempotency import IdempotencySettings
+from redrive.core.store import GRANTED, Answer, Request, Standing, Verb
+
+
+@dataclass
+class _Entry:
+    owner: str = ""
+    until: float = 0.0
+    isolated: bool = False
+    lost: int = 0
+    lost_alone: int = 0
+    note: str = ""
+
+
+class MemoryStore:
+    address = "memory"
+
+    def __init__(self, settings: IdempotencySettings, clock: Callable[[], float]) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._done_until: dict[str, float] = {}
+        self._entries: dict[str, _Entry] = {}
+
+    def serve(self, requests: list[Request]) -> list[Answer]:
+        return [self._serve(request, self._clock()) for request in requests]
+
+    def probe(self) -> None:
+        """Memory is never away."""
+
+    def _serve(self, request: Request, now: float) -> Answer:
+        name, entry = request.name, self._entries.get(request.name)
+        if request.verb is Verb.MARK:
+            self._done_until[name] = now + self._settings.ttl
+            self._entries.pop(name, None)
+        elif request.verb in (Verb.CLAIM, Verb.ISOLATE):
+            done = self._done_until.get(name, 0) > now
+            return Answer(Standing.DONE) if done else self._claim(request, now)
+        elif entry and entry.owner == request.token:
+            if request.verb is Verb.RELEASE:
+                self._entries[name] = _Entry(note=request.note)
+            else:
+                entry.owner, entry.isolated = "", False
+        return GRANTED
+
+    def _claim(self, request: Request, now: float) -> Answer:
+        entry = self._entries.setdefault(request.name, _Entry())
+        if entry.owner not in ("", request.token):
+            if entry.until > now:
+                return Answer(Standing.TAKEN)
+            entry.lost += 1
+            entry.lost_alone += entry.isolated
+            entry.isolated = False
+        entry.owner, entry.until = request.token, now + self._settings.lease
+        entry.isolated |= request.verb is Verb.ISOLATE
+        return Answer(Standing.GRANTED, entry.lost, entry.lost_alone, entry.note)

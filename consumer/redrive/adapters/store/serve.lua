@@ -1,0 +1,50 @@
+-- Serves a batch of requests. ARGV: the lease and the ttl in milliseconds, then `verb token note` for each key.
+-- A key holds `1` (done; Redis stores a small number for free), or
+-- `token|lease's end|isolated|lost|lost alone|note`, with no token if unclaimed.
+local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local ends = string.format('%.0f', now + lease)
+-- The count of lost claims must outlive the lease, and a supervisor's pause before it restarts.
+local kept = string.format('%.0f', math.max(ttl, lease + 86400000))
+
+local function write(key, ...)
+  redis.call('SET', key, table.concat({...}, '|'), 'PX', kept)
+end
+
+local function serve(key, verb, token, new_note)
+  if verb == 'm' then
+    redis.call('SET', key, '1', 'PX', ARGV[2])
+    return ''
+  end
+  local claiming = verb == 'c' or verb == 'i'
+  local value = redis.call('GET', key)
+  if value == '1' then return claiming and 'd' or '' end
+  local owner, until_, isolated, lost, lost_alone, note = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|(.*)$')
+  if not owner then owner, isolated, lost, lost_alone, note = '', '0', '0', '0', '' end
+
+  if not claiming then
+    if owner ~= token then return '' end
+    if verb == 'r' then lost, lost_alone, note = '0', '0', new_note end
+    if lost == '0' and note == '' then
+      redis.call('DEL', key)
+    else
+      write(key, '', '0', '0', lost, lost_alone, note)
+    end
+    return ''
+  end
+
+  if owner ~= token and owner ~= '' then
+    if tonumber(until_) > now then return 't' end
+    lost, lost_alone, isolated = tostring(lost + 1), tostring(lost_alone + isolated), '0'
+  end
+  write(key, token, ends, verb == 'i' and '1' or isolated, lost, lost_alone, note)
+  if lost == '0' and note == '' then return '' end
+  return 'g ' .. lost .. ' ' .. lost_alone .. ' ' .. note
+end
+
+local answers = {}
+for index, key in ipairs(KEYS) do
+  answers[index] = serve(key, string.match(ARGV[index + 2], '^(.) (%w+) (.*)$'))
+end
+return table.concat(answers, '\n')

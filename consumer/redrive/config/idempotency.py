@@ -1,0 +1,30 @@
+"""The `idempotency:` section."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from redrive.config.section import Misplaced, Section
+from redrive.config.values import Period, Selected
+from redrive.core.selector import Selector
+
+
+class IdempotencySettings(Section):
+    redis_url: str | None = Field(None, repr=False)
+    key: Selected = Selector("header", "idempotency-key")
+    ttl: Period = 86_400
+    lease: Period = 30
+    on_outage: Literal["wait", "proceed"] = "wait"
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.redis_url is not None and not re.match(
+            r"(rediss?(\+sentinel|\+cluster)?|unix)://.", self.redis_url
+        ):
+            raise Misplaced("redis_url", "is not a Redis URL. Write it like redis://HOST:6379/0.")
+        if self.key.part == "topic":
+            raise Misplaced("key", "would make every message a duplicate of the first. Select an id.")
+        if self.lease < 1:
+            raise Misplaced("lease", "is too short to renew in time. Write at least 1s.")
+        return self

@@ -1,0 +1,127 @@
+"""Idempotency: a call starts only once the store has granted a claim for each of its messages."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from redrive.core.errors import Category
+from redrive.core.failure import Fault
+from redrive.core.job import Call, Job
+from redrive.core.ladder import Reason
+from redrive.core.leases import Leases
+from redrive.core.observer import Observer
+from redrive.core.parking import park
+from redrive.core.router import Router
+from redrive.core.station import Station
+from redrive.core.store import Answer, Standing, Verb
+from redrive.core.timers import Timers
+
+# A message is a suspect after this many lost claims, and is condemned after this many more on its own.
+# One death alone would not do: it may be an ordinary kill.
+SUSPECT_AFTER = 2
+CONDEMN_AFTER = 2
+
+_CRASHED = Fault(Category.POISON, "Crashed", "The process died under this message, also when it ran alone.")
+_MOST_AHEAD = 1000
+_PACE_WINDOW = 0.1
+
+
+class _Queue:
+    """How many of one station's calls wait for their claims, and how fast its calls start."""
+
+    def __init__(self) -> None:
+        self.asking = 0
+        self._window_ends = 0.0
+        self._started = self._started_before = 0
+
+    def pace(self, started: int, now: float) -> int:
+        """About how many calls start in a tenth of a second."""
+        if now >= self._window_ends:
+            recent = now < self._window_ends + _PACE_WINDOW
+            self._window_ends, self._started_before, self._started = (
+                now + _PACE_WINDOW,
+                recent * self._started,
+                0,
+            )
+        self._started += started
+        return max(self._started, self._started_before)
+
+
+class Claims:
+    def __init__(
+        self, leases: Leases, router: Router, timers: Timers, observer: Observer, clock: Callable[[], float]
+    ) -> None:
+        self._leases = leases
+        self._router = router
+        self._timers = timers
+        self._observer = observer
+        self._clock = clock
+        self._queues: dict[Station, _Queue] = defaultdict(_Queue)
+
+    def take(self, station: Station, most: int, room: int, now: float) -> list[Call]:
+        """Up to `most` calls that hold their claims. Asks for those that follow, up to `room`."""
+        queue, calls = self._queues[station], list[Call]()
+        while station.claimed and len(calls) < most:
+            call = station.claimed.popleft()
+            if all(job.claim and job.claim.valid_until > now for job in call.jobs):
+                calls.append(call)
+            else:
+                self._ask(call, now)  # the process was frozen, or the store was away
+        # Claims are asked for ahead, so that they travel in batches. A crash loses all of them, so a
+        # slow handler keeps few.
+        ahead = min(
+            station.policy.concurrency + min(queue.pace(len(calls), now), _MOST_AHEAD), room - len(calls)
+        )
+        if (wanted := ahead - queue.asking - len(station.claimed)) > 0:
+            for call in station.take(wanted):
+                self._ask(call, now)
+        return calls
+
+    def answered(self, call: Call) -> None:
+        self._queues[call.station].asking -= 1
+        if self.sift(call):
+            call.station.claimed.append(call)
+
+    def sift(self, call: Call) -> bool:
+        """Deal with the jobs that are not to run now, and tell whether any is left."""
+        call.jobs = [job for job in call.jobs if self._may_run(job, call)]
+        return bool(call.jobs)
+
+    def withdraw(self, station: Station) -> None:
+        """Give back the claims of partitions that are leaving."""
+        for call in station.claimed:
+            for job in call.jobs:
+                if job.partition.leaving:
+                    self._leases.end(job, Verb.GIVE_BACK)
+            call.jobs = [job for job in call.jobs if not job.partition.leaving]
+        station.claimed = deque(call for call in station.claimed if call.jobs)
+
+    def _ask(self, call: Call, now: float) -> None:
+        self._queues[call.station].asking += 1
+        self._leases.ask(call, Verb.CLAIM, now)
+
+    def _may_run(self, job: Job, call: Call) -> bool:
+        assert job.claim is not None
+        answer = job.claim.answer
+        if answer.standing is not Standing.GRANTED:
+            self._refused(job, call.station, answer)
+        elif job.partition.leaving:
+            self._leases.end(job, Verb.GIVE_BACK)
+        elif answer.lost_alone >= CONDEMN_AFTER:
+            self._leases.end(job, Verb.RELEASE)  # so that a replay starts with a clean record
+            self._router.condemn(job, call.station.policy.name, Reason.CRASHED, _CRASHED, self._clock())
+        elif answer.note and self._router.resume(job, call.station, answer.note):
+            self._leases.end(job, Verb.GIVE_BACK)
+        else:
+            call.suspect |= answer.lost >= SUSPECT_AFTER
+            return True
+        return False
+
+    def _refused(self, job: Job, station: Station, answer: Answer) -> None:
+        assert job.claim is not None
+        self._leases.drop(job)
+        if answer.standing is Standing.DONE:
+            self._observer.duplicate(job, station.policy.name)
+            self._router.settle(job)
+        else:
+            job.claim.pause = min(2 * job.claim.pause, 1.0)
+            park(job, station, self._clock() + job.claim.pause, self._timers)

@@ -1,0 +1,100 @@
+"""Sees every handler's calls from their start to their end."""
+
+import math
+from collections.abc import Callable, Mapping
+from random import Random
+
+from redrive.core.claims import Claims
+from redrive.core.desk import Desk
+from redrive.core.job import Call, Faults
+from redrive.core.leases import Leases
+from redrive.core.observer import Observer
+from redrive.core.plan import Plan
+from redrive.core.quarantine import Quarantine
+from redrive.core.router import Router
+from redrive.core.station import Station
+from redrive.core.store import Answer, Request, Verb
+from redrive.core.timers import Timers
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        plan: Plan,
+        stations: Mapping[str, list[Station]],
+        router: Router,
+        timers: Timers,
+        observer: Observer,
+        clock: Callable[[], float],
+        rng: Random,
+    ) -> None:
+        self._router = router
+        self._clock = clock
+        # Without a store no claim is ever asked for, and these three have nothing to do.
+        self.leases = Leases(plan.lease or math.inf, owner=f"{rng.getrandbits(64):016x}")
+        self._claims = Claims(self.leases, router, timers, observer, clock)
+        self._quarantine = Quarantine(self.leases, self._claims, self._cancel)
+        self._claiming = plan.lease is not None
+        claims = self._claims if self._claiming else None
+        self.desks = {each.name: Desk(each, stations[each.name], claims, observer) for each in plan.policies}
+
+    @property
+    def next_step(self) -> float:
+        if self._quarantine.busy:
+            return self.leases.renew_at
+        return min(self.leases.renew_at, *(desk.next_step for desk in self.desks.values()))
+
+    def start(self, now: float) -> list[Call]:
+        calls: list[Call] = []
+        if self._quarantine.busy:
+            calls = self._quarantine.screen(calls, self._running(), now)
+        if not self._quarantine.busy:
+            for desk in self.desks.values():
+                calls += desk.start(now)
+            if self._claiming and any(call.suspect for call in calls):
+                calls = self._quarantine.screen(calls, self._running(), now)
+        for call in calls:
+            for job in call.jobs:
+                job.partition.busy += 1
+        return calls
+
+    def ended(self, call: Call, faults: Faults) -> None:
+        now = self._clock()
+        self.desks[call.station.policy.name].ended(call, faults, now)
+        for index, job in enumerate(call.jobs):
+            job.partition.busy -= 1
+            if not (faults and (fault := faults[index])):
+                self._router.settle(job)
+                if job.claim:
+                    self.leases.end(job, Verb.MARK)
+            elif job.partition.gone:
+                self.leases.end(job, Verb.GIVE_BACK)  # its new owner runs it again
+            else:
+                note = self._router.failed(job, call.station.policy, fault, now)
+                self.leases.end(job, Verb.RELEASE, note)
+
+    def ended_late(self, call: Call, faults: Faults) -> None:
+        for index, job in enumerate(call.jobs):
+            if job.claim and not (faults and faults[index]):
+                self.leases.mark(job.claim)
+
+    def answered(self, requests: list[Request], answers: list[Answer]) -> None:
+        for call in self.leases.answered(requests, answers):
+            if call is self._quarantine.alone:
+                self._quarantine.cleared()
+            else:
+                self._claims.answered(call)
+        self._quarantine.served(requests)
+
+    def withdraw(self) -> None:
+        """Forget the jobs of partitions that are leaving."""
+        for desk in self.desks.values():
+            for station in desk.stations:
+                station.withdraw()
+                self._claims.withdraw(station)
+
+    def _running(self) -> int:
+        return sum(desk.running for desk in self.desks.values())
+
+    def _cancel(self, call: Call) -> None:
+        self.desks[call.station.policy.name].cancel(call, self._clock())

@@ -1,0 +1,187 @@
+import signal
+import threading
+from collections import Counter
+
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+from redrive import Service
+from tests.support.handlers import Recorder, always
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def settings(kafka, redis):
+    def settings(session=2000, **changes):
+        own = {"redis_url": redis.url, "key": "value.id", "lease": "2s"} | changes.pop("idempotency", {})
+        return kafka.settings(kafka={"session.timeout.ms": session}, idempotency=own, **changes)
+
+    return settings
+
+
+def test_two_replicas_run_each_of_3000_ids_once_though_it_is_sent_three_times(kafka, replicas, settings):
+    kafka.create(partitions=6)
+    for _ in range(2):
+        replicas.start(settings(session=10_000, idempotency={"lease": "30s"}))
+    wait_until(lambda: kafka.members() == [3, 3])
+    kafka.send_all(
+        {"value": {"id": n}, "partition": (n + copy) % 6} for n in range(3000) for copy in range(3)
+    )
+    kafka.wait_for_commit()
+    assert Counter(replicas.ids("call")) == dict.fromkeys(range(3000), 1)
+    assert len({event.pid for event in replicas.events("call")}) == 2
+
+
+def test_an_offset_reset_repeats_nothing_and_a_recreated_topic_skips_nothing(kafka, redis):
+    handler = Recorder()
+
+    def run():
+        with Service(kafka.config(handler, idempotency={"redis_url": redis.url})):
+            kafka.wait_for_commit()
+
+    kafka.create()
+    kafka.send(1)
+    run()
+    rewind = ConsumerGroupTopicPartitions(kafka.group, [TopicPartition(kafka.topic, 0, 0)])
+    kafka.admin.alter_consumer_group_offsets([rewind])[kafka.group].result()
+    run()
+    kafka.delete(kafka.topic)
+    kafka.create()
+    kafka.send(2, 3)
+    run()
+    assert sorted(handler.values) == [1, 2, 3]
+
+
+def test_groups_that_share_a_redis_each_run_a_message(kafka, redis):
+    failing, healthy, shared = always(KeyError()), Recorder(), {"redis_url": redis.url}
+    kafka.create()
+    kafka.send(1, headers={"idempotency-key": "1"})
+    with Service(kafka.config(healthy, group=f"{kafka.group}b", idempotency=shared)):
+        kafka.wait_for_commit(group=f"{kafka.group}b")
+    with Service(kafka.config(failing, idempotency=shared)):
+        kafka.read(kafka.dlq, 1)
+    assert (len(healthy.calls), len(failing.calls)) == (1, 4)
+
+
+def test_a_late_success_marks_the_message_done(kafka, redis):
+    release = threading.Event()
+    handler = Recorder(lambda _: release.wait(60) and None)
+    levels = [{"delay": "5s"}]
+    kafka.create()
+    kafka.send(1)
+    with Service(
+        kafka.config(handler, timeout="200ms", retry_levels=levels, idempotency={"redis_url": redis.url})
+    ):
+        kafka.read(kafka.fast, 1)
+        release.set()
+        kafka.wait_for_commit(kafka.fast, f"{kafka.group}-retry-fast")
+    assert len(handler.calls) == 1
+
+
+def test_a_dead_owners_claim_is_waited_out(kafka, replicas, settings, tmp_path):
+    kafka.create()
+    kafka.send({"id": 1, "until": str(tmp_path / "go")})
+    replica = replicas.start(settings(idempotency={"lease": "6s"}))
+    replicas.wait_for(1, "call")
+    replica.crash()
+    (tmp_path / "go").touch()
+    replicas.start(settings())
+    replicas.wait_for(1)
+    first, second = replicas.events("call")
+    assert (second.attempt, second.time - first.time > 4) == (1, True)
+
+
+def test_a_claim_lasts_while_its_owner_lives_and_its_done_mark_outlasts_the_owner(
+    kafka, replicas, settings, tmp_path
+):
+    kafka.create(partitions=2)
+    pair = [replicas.start(settings(session=4000)) for _ in range(2)]
+    wait_until(lambda: kafka.members() == [1, 1])
+    kafka.send({"id": 1, "until": str(tmp_path / "go"), "fail": 1}, partition=0)
+    replicas.wait_for(1, "call")
+    kafka.send({"id": 1}, {"id": "two leases and more", "sleep": 5}, partition=1)
+    replicas.wait_for(1)
+    assert replicas.ids("call").count(1) == 1
+    owner = next(replica for replica in pair if replica.pid == replicas.events("call")[0].pid)
+    owner.send_signal(signal.SIGSTOP)
+    replicas.wait_for(2)
+    kafka.wait_for_commit()
+    (tmp_path / "go").touch()
+    owner.send_signal(signal.SIGCONT)
+    wait_until(lambda: owner.logged("Partitions lost"))
+    kafka.send({"id": 1}, partition=0)
+    kafka.wait_for_commit()
+    assert replicas.ids("call").count(1) == 2
+
+
+def test_only_the_record_that_kills_the_process_is_dead_lettered(kafka, replicas, settings):
+    kafka.create()
+    kafka.send(*({"id": number, "crash": number == 20, "sleep": 0.02} for number in range(50)))
+
+    def supervise():
+        if not replicas.started or replicas.started[-1].poll() is not None:
+            replicas.start(settings(idempotency={"lease": "1s"}))
+        return kafka.count(kafka.dlq) and kafka.lag() == 0
+
+    wait_until(supervise, 120)
+    assert [(each["origin-offset"], each["reason"]) for each in kafka.read(kafka.dlq)] == [("20", "crashed")]
+    assert set(replicas.ids()) == set(range(50)) - {20}
+
+
+def test_rolling_restarts_and_a_few_kills_condemn_no_healthy_record(kafka, replicas, settings, tmp_path):
+    kafka.create()
+    kafka.send({"id": 1, "until": str(tmp_path / "go")})
+    config = settings(idempotency={"lease": "1s"}, shutdown_timeout="100ms")
+    for calls, end in enumerate(["crash", "crash", "stop", "stop", "crash"], 1):
+        replica = replicas.start(config)
+        wait_until(lambda calls=calls: len(replicas.ids("call")) == calls)
+        getattr(replica, end)()
+    (tmp_path / "go").touch()
+    replicas.start(config)
+    replicas.wait_for(1)
+    assert kafka.count(kafka.dlq) == 0
+
+
+@pytest.mark.parametrize("fault", ["stopped", "frozen", "flushed"])
+def test_an_outage_of_redis_loses_nothing_and_uses_no_attempts(kafka, replicas, redis, settings, fault):
+    kafka.create()
+    kafka.send(*({"id": number, "sleep": 0.02} for number in range(1500)))
+    replica = replicas.start(settings(session=10_000))
+    replicas.wait_for(100)
+    if fault == "flushed":
+        redis.client().flushall()
+    else:
+        redis.kill() if fault == "stopped" else redis.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: replica.logged("records wait for it"))
+        assert len(replicas.ids()) < 1500
+        redis.start() if fault == "stopped" else redis.process.send_signal(signal.SIGCONT)
+    kafka.wait_for_commit()
+    assert sorted((call.id, call.attempt) for call in replicas.events("call")) == [
+        (n, 1) for n in range(1500)
+    ]
+
+
+def test_proceed_goes_on_without_redis_says_so_and_returns_to_it(kafka, replicas, redis, settings):
+    kafka.create()
+    redis.kill()
+    replica = replicas.start(settings(idempotency={"on_outage": "proceed"}))
+    kafka.send({"id": 1}, {"id": 1})
+    kafka.wait_for_commit()
+    assert replica.logged("going on without it")
+    redis.start()
+    wait_until(lambda: replica.logged("Redis is back"))
+    kafka.send({"id": 2}, {"id": 2})
+    kafka.wait_for_commit()
+    assert replicas.ids() == [1, 1, 2]
+
+
+def test_under_strict_order_attempts_survive_a_handover(kafka, replicas, settings):
+    kafka.create()
+    kafka.send({"id": 1, "fail": 99}, key="k")
+    config = settings(ordering="strict", retry_levels=[{"delay": "1s", "max_attempts": 4}])
+    replica = replicas.start(config)
+    wait_until(lambda: len(replicas.ids("call")) >= 2)
+    replica.stop()
+    replicas.start(config)
+    kafka.read(kafka.dlq, 1)
+    assert [call.attempt for call in replicas.events("call")] == [1, 2, 3, 4, 5]
