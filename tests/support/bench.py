@@ -3,7 +3,8 @@
 from random import Random
 
 from redrive import Category, Config
-from redrive.adapters.binding import payloads_of
+from redrive.adapters.binding import bind
+from redrive.adapters.handler import Context
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
 from redrive.core.block import write_block
@@ -31,11 +32,22 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
 class Bench:
     def __init__(self, **settings):
         self.now = START
-        config = Config(**{"group": "g", "topics": ["t"], **settings})
+        config = Config(
+            **{
+                "group": "g",
+                "topics": ["t"],
+                **({} if "handlers" in settings else {"handler": print}),
+                **settings,
+            }
+        )
         self.plan = plan_of(config)
         self.store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
         self.engine = Engine(
-            self.plan, payloads_of(config), clock=lambda: self.now, rng=Random(0), observer=Observer()
+            self.plan,
+            bind(config, Context(None, None)).hooks,
+            clock=lambda: self.now,
+            rng=Random(0),
+            observer=Observer(),
         )
         self.logs, self.running, self.forwards, self.orders = {}, [], [], []
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from redrive.core.message import Message
@@ -16,11 +16,17 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def schema_of(function: Callable[..., Any]) -> Any:
+def schema_of(function: Callable[..., Any], *, batched: bool) -> Any:
     """The `T` of `Message[T]`. Raises TypeError for what cannot be a handler."""
     if inspect.isgeneratorfunction(_inner(function)) or inspect.isasyncgenfunction(_inner(function)):
         raise TypeError("it is a generator, so calling it would do nothing. Remove the yield.")
     annotation = _annotation(function)
+    if (typing.get_origin(annotation) or annotation) in (list, Sequence):
+        if not batched:
+            raise TypeError("it takes a list. Add batch: {size: 500}, or have it take one Message.")
+        annotation = next(iter(typing.get_args(annotation)), Any)
+    elif batched and annotation not in (Any, object):
+        raise TypeError("batch is set, so it is given a list. Annotate it list[Message].")
     if annotation in (Any, object, Message):
         return Any
     if typing.get_origin(annotation) is not Message:

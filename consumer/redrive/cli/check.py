@@ -45,7 +45,7 @@ def _check_code(config: "Config") -> None:
 
     Clients(config).check()
     load(config, "lifespan", config.lifespan)
-    if config.handler:
+    if config.handler or config.handlers:
         bind(config, Context(time.time, wait_for=lambda _: None))
 
 

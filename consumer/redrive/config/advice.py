@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Iterator
 
-from redrive.config.model import Config
+from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
 from redrive.core.units import format_duration
 
@@ -25,6 +25,11 @@ def _ignored_keys(config: Config) -> Iterator[str]:
     ladder = config.ladder()
     if config.initial_delay is not None and config.retry_levels and config.retry_levels[0].delay is not None:
         yield "initial_delay is ignored, because retry_levels[0] has a delay of its own."
+    formats = {each.format for each in (config, *handlers_of(config).values())}
+    if config.schema_file and "avro" not in formats:
+        yield "schema is ignored, because the format is not avro."
+    if config.schema_registry and not formats & {"avro", "protobuf"}:
+        yield "schema_registry is ignored, because the format is not avro or protobuf."
     if "breaker" in config.model_fields_set and not any(each.breakers for each in plan_of(config).policies):
         yield "breaker is ignored, because no level has circuit_breaker and breaker.main is false."
     if config.dlq.topic and "dlq_topic_suffix" in config.model_fields_set:

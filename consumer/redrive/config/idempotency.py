@@ -11,7 +11,7 @@ from redrive.core.selector import Selector
 
 
 class IdempotencySettings(Section):
-    redis_url: str | None = Field(None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
     key: Selected = Selector("header", "idempotency-key")
     ttl: Period = 86_400
     lease: Period = 30

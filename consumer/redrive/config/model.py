@@ -10,11 +10,12 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from redrive.config import overrides
 from redrive.config.client import Kafka, KafkaSettings
+from redrive.config.dlq import DlqSettings
 from redrive.config.document import interpolate, read_document
-from redrive.config.handlers import Tuning
+from redrive.config.handlers import HandlerSettings, Tuning
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import Misplaced, Section, mistake, mistakes
-from redrive.config.values import Code, Count, Duration, GroupName, Period, Rate, Several, Size, TopicName
+from redrive.config.values import Code, Count, Duration, GroupName, Several, Size, TopicName
 from redrive.core.errors import ConfigError
 from redrive.core.plan import Names, Ordering
 
@@ -24,20 +25,16 @@ class BufferSettings(Section):
     bytes: Size = 64 << 20
 
 
-class DlqSettings(Section):
-    topic: TopicName | None = None
-    retention: Period = 14 * 86_400
-    rate_limit: Rate | None = None
-
-
 class Config(Tuning):
     """A service's settings: `Config.load(path)`, or the file's keys as keyword arguments."""
 
     group: GroupName
     topics: Annotated[Several[TopicName], Field(min_length=1)]
-    handler: Code | None = None
+    handler: HandlerSettings | None = None
+    handlers: dict[TopicName, HandlerSettings] = Field(default_factory=dict)
     lifespan: Code | None = None
     kafka: Kafka = KafkaSettings({})
+    schema_registry: dict[str, Any] | None = Field(default=None, repr=False)
     ordering: Ordering = Ordering.KEY
     buffer: BufferSettings = BufferSettings()
     shutdown_timeout: Duration = 25
@@ -83,6 +80,38 @@ class Config(Tuning):
                 raise Misplaced("topics", f'"{topic}" is too long. Set retry_topic_prefix and dlq.topic.')
         return self
 
+    @model_validator(mode="after")
+    def _handlers_coherent(self) -> Self:
+        if self.handler and self.handlers:
+            raise Misplaced("handler", "is given beside handlers. Keep one of the two.")
+        handlers = handlers_of(self)
+        for name, count in Counter(
+            [*handlers, *(alias for h in handlers.values() for alias in h.aliases)]
+        ).items():
+            if count > 1:
+                raise Misplaced(
+                    "handlers", f'"{name}" is the name or alias of two handlers. Keep it for one.'
+                )
+        for name, own in _declared(self).items():
+            self._check_handler(own, handlers[name], key_of(self, name))
+        return self
+
+    def _check_handler(self, own: HandlerSettings, merged: HandlerSettings, key: str) -> None:
+        own.check_levels(names_of(self).suffixes, key)
+        # The service's max_retries is no mistake on a handler's shorter ladder.
+        merged.model_copy(update={"max_retries": own.max_retries}).check_ladder(self.dlq.retention, f"{key}.")
+        if merged.batch and merged.url:
+            raise Misplaced(
+                f"{key}.batch", "is not for a url, which gets one message a request. Write batch: null."
+            )
+        rules = (*merged.when, *self.dlq.always_save, *self.dlq.never_save)
+        selectors = [selector for match in rules for selector, _ in match.globs]
+        for selector in (*selectors, *([self.idempotency.key] if self.idempotency else ())):
+            if selector.part == "value" and merged.format in ("text", "bytes"):
+                raise Misplaced(
+                    "format", f"{merged.format} has no fields for {selector}. Select a header or the key."
+                )
+
 
 def assemble(
     path: Path | None, flags: Sequence[overrides.Override] = (), defaults: dict[str, Any] | None = None
@@ -114,6 +143,24 @@ def names_of(config: Config) -> Names:
         dlq_suffix=config.dlq_topic_suffix,
         dlq_topic=config.dlq.topic,
     )
+
+
+def handlers_of(config: Config) -> dict[str, HandlerSettings]:
+    """Each with the service's settings filled in."""
+    return {name: settings.over(config) for name, settings in _declared(config).items()}
+
+
+def _declared(config: Config) -> dict[str, HandlerSettings]:
+    return {"default": config.handler} if config.handler else config.handlers
+
+
+def key_of(config: Config, handler: str) -> str:
+    return f"handlers.{handler}" if config.handlers else "handler"
+
+
+def path_in(config: Config, path: str) -> Path:
+    """A path is relative to the config's file."""
+    return (config._path.parent if config._path else Path()) / path
 
 
 def fault_in(config: Config, key: str, text: str) -> ConfigError:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from redrive.core.selector import Selector
+from redrive.core.selector import Match, Selector, as_text
 from redrive.core.units import parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def _group_name(name: str) -> str:
     return name
 
 
-def _code(value: object) -> object:
+def code(value: object) -> object:
     if not callable(value) and not re.fullmatch(r"[\w.]+:[\w.]+", str(value)):
         raise ValueError(f'"{value}" does not name a function. Write module:function, like app.main:handle.')
     return value
@@ -76,6 +76,25 @@ def _error_class(value: object) -> object:
     if not isinstance(value, type) and not re.fullmatch(r"\w+([.:]\w+)*", str(value)):
         raise ValueError(f'"{value}" does not name a class. Write it like requests.Timeout.')
     return value
+
+
+def _matches(value: object) -> tuple[Match, ...]:
+    """One match or a list of them, of which any may hold."""
+    given = value if isinstance(value, list | tuple) else [value]
+    return tuple(each if isinstance(each, Match) else _match(each) for each in given)
+
+
+def _match(value: object) -> Match:
+    # An empty match would hold for everything, and under never_save would drop it all.
+    if not isinstance(value, dict) or not value or any(globs in (None, []) for globs in value.values()):
+        raise ValueError('is not a match. Write it like {header.event-type: "order.*"}.')
+    entries = []
+    for selector, globs in value.items():
+        listed = globs if isinstance(globs, list | tuple) else [globs]
+        if any(glob is None or isinstance(glob, dict | list) for glob in listed):
+            raise ValueError(f"{selector} needs a glob or a list of globs. Write nested fields as value.a.b.")
+        entries.append((Selector.parse(str(selector)), tuple(as_text(glob) or "" for glob in listed)))
+    return Match(tuple(entries))
 
 
 def _listed(value: object) -> object:
@@ -92,10 +111,11 @@ Delay = Annotated[Duration, AfterValidator(_delay)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
 Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
 Selected = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
+Matches = Annotated[tuple[Match, ...], PlainValidator(_matches)]
 Count = Annotated[int, Field(ge=1)]
 Size = Annotated[Count, BeforeValidator(lambda value: parse_size(str(value)))]
 TopicName = Annotated[str, AfterValidator(_topic_name)]
 GroupName = Annotated[str, AfterValidator(_group_name)]
-Code = Annotated[str | Callable[..., Any], PlainValidator(_code)]
+Code = Annotated[str | Callable[..., Any], PlainValidator(code)]
 ErrorClass = Annotated[str | type[BaseException], PlainValidator(_error_class)]
 Several = Annotated[list[T], BeforeValidator(_listed)]

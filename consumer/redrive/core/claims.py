@@ -69,22 +69,40 @@ class Claims:
         # Claims are asked for ahead, so that they travel in batches. A crash loses all of them, so a
         # slow handler keeps few.
         ahead = min(
-            station.policy.concurrency + min(queue.pace(len(calls), now), _MOST_AHEAD), room - len(calls)
+            station.policy.concurrency + min(queue.pace(len(calls), now), _MOST_AHEAD // station.batch_size),
+            room - len(calls),
         )
         if (wanted := ahead - queue.asking - len(station.claimed)) > 0:
-            for call in station.take(wanted):
+            for call in station.take(wanted, now):
                 self._ask(call, now)
         return calls
 
     def answered(self, call: Call) -> None:
         self._queues[call.station].asking -= 1
-        if self.sift(call):
+        if not self.sift(call):
+            return
+        if not call.suspect or len(call.jobs) == 1:
             call.station.claimed.append(call)
+            return
+        # A batch may have died as a whole, so each of its messages is tried alone.
+        for job in call.jobs:
+            if job.line and job.line.is_first(job):
+                call.station.claimed.append(Call(call.station, [job], suspect=True))
+            else:
+                self._send_back(job)
 
     def sift(self, call: Call) -> bool:
         """Deal with the jobs that are not to run now, and tell whether any is left."""
-        call.jobs = [job for job in call.jobs if self._may_run(job, call)]
-        return bool(call.jobs)
+        kept, stopped = [], set[object]()
+        for job in call.jobs:
+            if stopped and (job.line, job.lane) in stopped:
+                self._send_back(job)
+            elif self._may_run(job, call):
+                kept.append(job)
+            elif job.lane is not None:
+                stopped.add((job.line, job.lane))  # what follows it must not overtake it
+        call.jobs = kept
+        return bool(kept)
 
     def withdraw(self, station: Station) -> None:
         """Give back the claims of partitions that are leaving."""
@@ -98,6 +116,11 @@ class Claims:
     def _ask(self, call: Call, now: float) -> None:
         self._queues[call.station].asking += 1
         self._leases.ask(call, Verb.CLAIM, now)
+
+    def _send_back(self, job: Job) -> None:
+        """To wait in its lane for a turn of its own."""
+        job.following = False
+        self._leases.end(job, Verb.GIVE_BACK)
 
     def _may_run(self, job: Job, call: Call) -> bool:
         assert job.claim is not None
@@ -121,7 +144,9 @@ class Claims:
         self._leases.drop(job)
         if answer.standing is Standing.DONE:
             self._observer.duplicate(job, station.policy.name)
-            self._router.settle(job)
+            job.settle()
+        elif job.line and not job.line.is_first(job):
+            job.following = False
         else:
             job.claim.pause = min(2 * job.claim.pause, 1.0)
             park(job, station, self._clock() + job.claim.pause, self._timers)

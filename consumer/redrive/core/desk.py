@@ -73,11 +73,11 @@ class Desk:
         if self._claims:
             calls = self._claims.take(station, most, room, now)
         else:
-            calls = station.take(most) if most > 0 else []
+            calls = station.take(most, now) if most > 0 else []
         if calls:
             self._started(station, calls, breaker)
         if station.ready or station.rota or station.claimed:
-            for time in (breaker and breaker.probe_at, limiter and limiter.free_at):
+            for time in (breaker and breaker.probe_at, limiter and limiter.free_at, station.batch_due):
                 if time and time > now:
                     self.next_step = min(self.next_step, time)
         return calls

@@ -36,46 +36,54 @@ class Dispatcher:
         self._quarantine = Quarantine(self.leases, self._claims, self._cancel)
         self._claiming = plan.lease is not None
         claims = self._claims if self._claiming else None
-        self.desks = {each.name: Desk(each, stations[each.name], claims, observer) for each in plan.policies}
+        self.desks = {
+            each.name: Desk(each, stations[each.name], None if each.stands_in_for else claims, observer)
+            for each in plan.with_fallbacks
+        }
+        self._open = list(self.desks.values())
 
     @property
     def next_step(self) -> float:
-        if self._quarantine.busy:
-            return self.leases.renew_at
-        return min(self.leases.renew_at, *(desk.next_step for desk in self.desks.values()))
+        desks = () if self._quarantine.busy else self._open
+        return min([self.leases.renew_at, *(desk.next_step for desk in desks)])
+
+    def stop(self) -> None:
+        """From now on only fallbacks start, as they complete an attempt that has been made."""
+        self._open = [desk for desk in self._open if desk.policy.stands_in_for]
 
     def start(self, now: float) -> list[Call]:
         calls: list[Call] = []
         if self._quarantine.busy:
             calls = self._quarantine.screen(calls, self._running(), now)
         if not self._quarantine.busy:
-            for desk in self.desks.values():
+            for desk in self._open:
                 calls += desk.start(now)
             if self._claiming and any(call.suspect for call in calls):
                 calls = self._quarantine.screen(calls, self._running(), now)
         for call in calls:
-            for job in call.jobs:
-                job.partition.busy += 1
+            if not call.station.policy.stands_in_for:  # whose jobs were counted when they were queued
+                for job in call.jobs:
+                    job.partition.busy += 1
         return calls
 
     def ended(self, call: Call, faults: Faults) -> None:
-        now = self._clock()
-        self.desks[call.station.policy.name].ended(call, faults, now)
+        now, policy = self._clock(), call.station.policy
+        self.desks[policy.name].ended(call, faults, now)
         for index, job in enumerate(call.jobs):
             job.partition.busy -= 1
             if not (faults and (fault := faults[index])):
-                self._router.settle(job)
-                if job.claim:
+                job.settle()
+                # A fallback's success leaves no mark: the message has yet to reach its handler.
+                if job.claim and not policy.stands_in_for:
                     self.leases.end(job, Verb.MARK)
             elif job.partition.gone:
                 self.leases.end(job, Verb.GIVE_BACK)  # its new owner runs it again
             else:
-                note = self._router.failed(job, call.station.policy, fault, now)
-                self.leases.end(job, Verb.RELEASE, note)
+                self.leases.end(job, Verb.RELEASE, self._router.failed(job, policy, fault, now))
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         for index, job in enumerate(call.jobs):
-            if job.claim and not (faults and faults[index]):
+            if job.claim and not (faults and faults[index]) and not call.station.policy.stands_in_for:
                 self.leases.mark(job.claim)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
@@ -89,7 +97,7 @@ class Dispatcher:
     def withdraw(self) -> None:
         """Forget the jobs of partitions that are leaving."""
         for desk in self.desks.values():
-            for station in desk.stations:
+            for station in () if desk.policy.stands_in_for else desk.stations:
                 station.withdraw()
                 self._claims.withdraw(station)
 

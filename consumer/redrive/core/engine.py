@@ -10,12 +10,12 @@ from random import Random
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.dispatcher import Dispatcher
 from redrive.core.forwarder import Forwarder
+from redrive.core.hooks import Hooks
 from redrive.core.intake import Intake
 from redrive.core.job import Call, Faults, Forward
 from redrive.core.observer import Observer
 from redrive.core.orders import Orders, PartitionOrder
 from redrive.core.partition import Partition
-from redrive.core.payloads import Payloads
 from redrive.core.plan import MAIN, Plan
 from redrive.core.record import Fetch, PartitionId
 from redrive.core.router import Router
@@ -26,28 +26,30 @@ from redrive.core.timers import Timers
 
 # `main` reads on until every handler has this many jobs queued. More would only cost memory.
 _ENOUGH_QUEUED = 2000
+_SCHEMA_PAUSE = 0.05
 
 
 class Engine:
     def __init__(
-        self, plan: Plan, payloads: Payloads, *, clock: Callable[[], float], rng: Random, observer: Observer
+        self, plan: Plan, hooks: Hooks, *, clock: Callable[[], float], rng: Random, observer: Observer
     ) -> None:
         levels = range(len(plan.names.stages))
         stations = {
-            each.name: [Station(each, level, plan.ordering) for level in levels] for each in plan.policies
+            each.name: [Station(each, level, plan.ordering) for level in levels]
+            for each in plan.with_fallbacks
         }
         self._clock = clock
         self._observer = observer
         self._timers = timers = Timers()
-        self._forwarder = Forwarder(timers, plan.dlq_rate_limit)
-        self._router = router = Router(plan, stations, self._forwarder, timers, observer, rng)
-        self._intake = Intake(plan, payloads, stations, router, timers, clock)
+        self._forwarder = Forwarder(timers, plan.dlq.rate_limit)
+        self._router = router = Router(plan, hooks, stations, self._forwarder, timers, observer, rng)
+        self._intake = Intake(plan, hooks, stations, router, timers, observer, clock)
         self._dispatcher = Dispatcher(plan, stations, router, timers, observer, clock, rng)
         self._partition_orders: list[PartitionOrder] = []
         self._alarms: dict[Partition, float] = {}
-        self._stopped = False
         self.stages = [Stage(level, plan, self._partition_orders) for level in levels]
         self.desks = self._dispatcher.desks
+        self._mains = [stations[policy.name][MAIN] for policy in plan.policies]
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         self.stages[id.level].assign(id, inherited)
@@ -80,7 +82,7 @@ class Engine:
     def forwarded(self, forward: Forward) -> None:
         self._forwarder.acknowledged(forward)
         self._observer.forwarded(forward)
-        self._router.settle(forward.job)
+        forward.job.settle()
 
     def refused(self, forward: Forward, cause: str, too_large: bool = False) -> None:
         self._forwarder.refused(forward, self._clock(), too_large=too_large)
@@ -94,7 +96,7 @@ class Engine:
 
     def stop(self) -> None:
         """Start no more calls. The partitions are still to be revoked."""
-        self._stopped = True
+        self._dispatcher.stop()
 
     def close(self) -> list[Request]:
         """The last requests: a claim that just ran out would look like a crash."""
@@ -104,7 +106,7 @@ class Engine:
     def step(self) -> Orders:
         now = self._clock()
         self._timers.run(now)
-        calls = [] if self._stopped else self._dispatcher.start(now)
+        calls = self._dispatcher.start(now)
         forwards = self._forwarder.take(now)
         for stage in self.stages:
             stage.step(now)
@@ -118,14 +120,14 @@ class Engine:
         return min(
             self._timers.next_at,
             self._forwarder.next_step,
-            self._dispatcher.leases.renew_at if self._stopped else self._dispatcher.next_step,
+            self._dispatcher.next_step,
             *(stage.next_deadline for stage in self.stages),
         )
 
     def wants_records(self, level: int) -> bool:
         """A level always does: any record still unread may be due first."""
         return level != MAIN or any(
-            desk.stations[MAIN].queued < _ENOUGH_QUEUED for desk in self.desks.values()
+            station.queued < _ENOUGH_QUEUED + station.batch_size for station in self._mains
         )
 
     def _admit(self, partition: Partition) -> None:
@@ -135,9 +137,10 @@ class Engine:
         partition.collect_due(self._clock())
         if partition.due:
             self._intake.admit(partition)
-        if partition.next_due < self._alarms.get(partition, math.inf):
-            self._alarms[partition] = partition.next_due
-            self._timers.at(partition.next_due, partition, self._ring, partition)
+        alarm = min(partition.next_due, self._clock() + _SCHEMA_PAUSE if partition.due else math.inf)
+        if alarm < self._alarms.get(partition, math.inf):
+            self._alarms[partition] = alarm
+            self._timers.at(alarm, partition, self._ring, partition)
 
     def _ring(self, partition: Partition) -> None:
         if self._alarms.get(partition, math.inf) <= self._clock():

@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from redrive.core.block import VERSION, Block
-from redrive.core.errors import Category, DeserializationError
+from redrive.core.errors import Category, DeserializationError, TransientError
 from redrive.core.failure import Fault
+from redrive.core.hooks import Hooks
 from redrive.core.job import Job
 from redrive.core.ladder import Reason
+from redrive.core.line import Line
+from redrive.core.observer import Observer
 from redrive.core.partition import Partition
-from redrive.core.payloads import Payloads
-from redrive.core.plan import MAIN, Plan
+from redrive.core.plan import MAIN, Plan, Policy
 from redrive.core.record import Record
 from redrive.core.router import Router
 from redrive.core.selector import Selector
@@ -33,64 +35,95 @@ class Intake:
     def __init__(
         self,
         plan: Plan,
-        payloads: Payloads,
+        hooks: Hooks,
         stations: Mapping[str, list[Station]],
         router: Router,
         timers: Timers,
+        observer: Observer,
         clock: Callable[[], float],
     ) -> None:
-        self._group = plan.names.group
-        self._identity = plan.identity
-        self._payloads = payloads
+        self._plan = plan
+        self._payloads = hooks.payloads
+        self._schema_checks = [each.ready for each in hooks.payloads.values() if each.ready]
+        self._by_name = {name: each for each in plan.policies for name in (each.name, *each.aliases)}
         self._stations = stations
         self._router = router
         self._timers = timers
+        self._observer = observer
         self._clock = clock
 
     def admit(self, partition: Partition) -> None:
-        if partition.id.level == MAIN:
-            self._admit_new(partition)
-            return
-        while partition.due:
-            self._admit_retry(partition, partition.due.popleft())
-
-    def _admit_new(self, partition: Partition) -> None:
-        lines = [(name, stations[MAIN].line(partition)) for name, stations in self._stations.items()]
-        due = partition.due
-        while due:
+        """Stops at the first record whose schema is not at hand, which stays in `partition.due`."""
+        due, is_main, checks = partition.due, partition.id.level == MAIN, self._schema_checks
+        lines = [
+            (each, self._stations[each.name][MAIN].line(partition)) for each in self._plan.policies if is_main
+        ]
+        # Most services have one handler that takes everything, and their records need no looking at.
+        simple = len(lines) == 1 and not lines[0][0].when and not self._plan.identity
+        line = lines[0][1] if simple else None
+        while due and not (checks and not all(ready(due[0]) for ready in checks)):
             record = due.popleft()
-            for name, line in lines:
-                job = Job(partition, record, line)
-                if record.headers_unreadable:
-                    self._router.condemn(job, name, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, self._clock())
-                    continue
-                if self._identity:
-                    job.identity = self._identify(self._identity, record, record.topic, name)
-                line.fresh.append(job)
+            if line and not record.headers_unreadable:
+                line.fresh.append(Job(partition, record, line))
+            elif is_main:
+                self._admit_new(partition, record, lines)
+            else:
+                self._admit_retry(partition, record)
+
+    def _admit_new(self, partition: Partition, record: Record, lines: list[tuple[Policy, Line]]) -> None:
+        chosen = [(policy, line) for policy, line in lines if not policy.when or self._wants(policy, record)]
+        if not chosen:
+            self._observer.unmatched(record)
+            partition.progress.finish(record)
+        elif len(chosen) > 1:
+            partition.progress.split(record, len(chosen))
+        for policy, line in chosen:
+            job = Job(partition, record, line)
+            if record.headers_unreadable:
+                self._router.condemn(
+                    job, policy.name, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, self._clock()
+                )
+                continue
+            if self._plan.identity:
+                job.identity = self._identify(self._plan.identity, record, record.topic, policy)
+            line.fresh.append(job)
 
     def _admit_retry(self, partition: Partition, record: Record) -> None:
         block = Block(record)
         envelope = block.envelope()
+        policy = self._by_name.get(envelope.handler)
+        handler = policy.name if policy else envelope.handler
         # The block has served its purpose. The record keeps its size, which the buffer counts back.
         record.headers = block.producers_headers
-        job = Job(partition, record, envelope=replace(envelope, group=self._group))
-        stations = self._stations.get(envelope.handler)
+        job = Job(
+            partition, record, envelope=replace(envelope, group=self._plan.names.group, handler=handler)
+        )
         if block.version.isdigit() and block.version != VERSION:
             self._await_rollout(job, f"Version {block.version} of the header block is unknown.")
         elif damage := block.damage():
             self._unroutable((job, f"The header {damage} is missing or damaged."))
-        elif stations is None:
-            self._await_rollout(job, f"The service has no handler {envelope.handler}.")
+        elif policy is None:
+            self._await_rollout(job, f"The service has no handler {handler}.")
         else:
-            if self._identity:
-                job.identity = self._identify(self._identity, record, envelope.origin.topic, envelope.handler)
-            job.line = stations[partition.id.level].line(partition)
+            if self._plan.identity:
+                job.identity = self._identify(self._plan.identity, record, envelope.origin.topic, policy)
+            job.line = self._stations[handler][partition.id.level].line(partition)
             job.line.fresh.append(job)
 
-    def _identify(self, selector: Selector, record: Record, topic: str, handler: str) -> str:
+    def _wants(self, policy: Policy, record: Record) -> bool:
+        """A record that cannot be read may be anyone's, and fails where it is seen."""
         try:
-            return selector.select(record, topic, self._payloads[handler]) or ""
-        except DeserializationError:
+            decode = self._payloads[policy.name].plain
+            return record.headers_unreadable or any(
+                each.holds(record, record.topic, decode) for each in policy.when
+            )
+        except (DeserializationError, TransientError, RecursionError):
+            return True
+
+    def _identify(self, selector: Selector, record: Record, topic: str, policy: Policy) -> str:
+        try:
+            return selector.select(record, topic, self._payloads[policy.name].plain) or ""
+        except (DeserializationError, TransientError, RecursionError):
             return ""
 
     def _await_rollout(self, job: Job, why: str) -> None:

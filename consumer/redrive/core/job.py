@@ -44,6 +44,13 @@ class Job(Struct, eq=False):
     claim: Claim | None = None
     lane: object = None
     """What the job takes turns by, while it is in a lane."""
+    following: bool = False
+    """Whether it went into a batch behind an earlier job of its lane."""
+
+    def settle(self) -> None:
+        if self.line:
+            self.line.leave(self)
+        self.partition.progress.finish(self.record)
 
 
 class Call(Struct, eq=False):

@@ -1,6 +1,7 @@
 """Turn-taking: the jobs of one key form a lane, and only the first of a lane may run."""
 
 from collections import deque
+from itertools import islice
 
 from redrive.core.job import Job
 from redrive.core.partition import Partition
@@ -22,6 +23,7 @@ class Line:
         self.fresh: deque[Job] = deque()
         self._ready = ready
         self._lanes: dict[object, deque[Job]] = {}
+        self._strict = ordering is Ordering.STRICT
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
         self._shared_lane = partition.id if ordering is Ordering.PARTITION else None
 
@@ -46,9 +48,28 @@ class Line:
         if job.lane is None:
             return
         lane = self._lanes[job.lane]
-        lane.popleft()
-        if not lane:
+        if len(lane) == 1:
             del self._lanes[job.lane]
-        elif not self.partition.leaving:
-            self._ready.append(lane[0])
+        elif lane[0] is not job:
+            lane.remove(job)
+        else:
+            lane.popleft()
+            if not lane[0].following and not self.partition.leaving:
+                self._ready.append(lane[0])
         job.lane = None
+
+    def is_first(self, job: Job) -> bool:
+        return job.lane is None or self._lanes[job.lane][0] is job
+
+    def followers(self, job: Job) -> int:
+        """How many jobs may go into a batch behind `job`. Under strict order none: it may fail."""
+        return 0 if job.lane is None or self._strict else len(self._lanes[job.lane]) - 1
+
+    def take_followers(self, job: Job, most: int) -> list[Job]:
+        lane = self._lanes[job.lane]
+        if len(lane) == 1 or self._strict:
+            return []
+        taken = list(islice(lane, 1, 1 + most))
+        for follower in taken:
+            follower.following = True
+        return taken

@@ -2,7 +2,7 @@
 
 from redrive.core.envelope import Envelope
 from redrive.core.job import Call, Faults, Forward, Job
-from redrive.core.record import PartitionId
+from redrive.core.record import PartitionId, Record
 
 
 class Observer:
@@ -10,6 +10,15 @@ class Observer:
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
         """A call has ended."""
+
+    def unmatched(self, record: Record) -> None:
+        """No handler's `when` holds for a record."""
+
+    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
+        """A DLQ rule has dropped what would have been a dead letter."""
+
+    def rule_failed(self, job: Job, envelope: Envelope, error: BaseException) -> None:
+        """A DLQ rule could not decide, so the dead letter is saved."""
 
     def duplicate(self, job: Job, handler: str) -> None:
         """A message was skipped, because it is marked done."""

@@ -1,11 +1,11 @@
 """The config, as the values that the core works with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from redrive.core.ladder import Ladder
-from redrive.core.selector import Selector
+from redrive.core.selector import Match, Selector
 
 MAIN = 0  # `main` is a level whose records are all due at once
 
@@ -68,15 +68,46 @@ class BreakerPlan:
 
 
 @dataclass(frozen=True)
+class Batch:
+    size: int
+    wait: float
+
+
+@dataclass(frozen=True)
 class Policy:
-    """How one handler is run."""
+    """How one handler, or one of its fallbacks, is run."""
 
     name: str
     ladder: Ladder
     concurrency: int
-    rate_limit: float | None
-    breakers: Mapping[int, BreakerPlan]
+    rate_limit: float | None = None
+    breakers: Mapping[int, BreakerPlan] = field(default_factory=dict)
     """By level."""
+    batch: Batch | None = None
+    when: tuple[Match, ...] = ()
+    aliases: tuple[str, ...] = ()
+    fallbacks: tuple["Policy", ...] = ()
+    stands_in_for: str | None = None
+    """Of a fallback: its handler."""
+
+
+def fallback_name(handler: str, depth: int) -> str:
+    """No handler's name has a space. Depth 0 is the handler itself."""
+    return f"{handler} fallback {depth}" if depth else handler
+
+
+class OnExhausted(StrEnum):
+    DLQ = "dlq"
+    DROP = "drop"
+    LOG = "log"
+
+
+@dataclass(frozen=True)
+class DlqRules:
+    always_save: tuple[Match, ...]
+    never_save: tuple[Match, ...]
+    on_exhausted: OnExhausted
+    rate_limit: float | None
 
 
 @dataclass(frozen=True)
@@ -86,7 +117,11 @@ class Plan:
     ordering: Ordering
     buffer_records: int
     buffer_bytes: int
-    dlq_rate_limit: float | None
+    dlq: DlqRules
     lease: float | None
     """`None` if there is no idempotency store; likewise `identity`."""
     identity: Selector | None
+
+    @property
+    def with_fallbacks(self) -> list[Policy]:
+        return [each for policy in self.policies for each in (policy, *policy.fallbacks)]

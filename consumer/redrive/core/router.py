@@ -1,13 +1,15 @@
-"""Ends each job: settles it, or sends it on to a level or the DLQ."""
+"""Sends a failed job on: to a level, to a retry in place, or to its end."""
 
 from collections.abc import Mapping
 from random import Random
 
 from msgspec.structs import replace
 
+from redrive.core.endings import Endings
 from redrive.core.envelope import Envelope
 from redrive.core.failure import Fault
 from redrive.core.forwarder import Forwarder
+from redrive.core.hooks import Hooks
 from redrive.core.job import Job
 from redrive.core.ladder import Reason, Retry, route
 from redrive.core.observer import Observer
@@ -22,6 +24,7 @@ class Router:
     def __init__(
         self,
         plan: Plan,
+        hooks: Hooks,
         stations: Mapping[str, list[Station]],
         forwarder: Forwarder,
         timers: Timers,
@@ -32,22 +35,16 @@ class Router:
         self._strict = plan.ordering is Ordering.STRICT
         self._stations = stations
         self._forwarder = forwarder
+        self._endings = Endings(plan, hooks, stations, forwarder, observer)
         self._timers = timers
         self._observer = observer
         self._rng = rng
 
-    def settle(self, job: Job) -> None:
-        if job.line:
-            job.line.leave(job)
-        job.partition.progress.finish(job.record)
-
-    def stalled(self, job: Job) -> None:
-        """The job's forward was refused. That may last, so its key goes on if it may be overtaken."""
-        if job.line and not self._strict:
-            job.line.leave(job)
-
     def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> str:
         """Returns the note for the store, which is empty unless the job retries in place."""
+        if policy.stands_in_for:
+            self._endings.fallback_failed(job, policy, fault)
+            return ""
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)
         decision = route(
             fault,
@@ -58,15 +55,25 @@ class Router:
             rng=self._rng,
         )
         if not isinstance(decision, Retry):
-            self._dead_letter(job, envelope.dead(decision.reason, fault.stacktrace))
+            self._endings.give_up(job, policy, envelope.dead(decision.reason, fault.stacktrace))
             return ""
         envelope = envelope.retrying(decision.due)
         self._observer.routed(job, envelope, decision.level)
         if self._strict and job.partition.id.level == MAIN:
             self._retry_in_place(job, envelope, decision)
             return Note.of(envelope, decision.level, decision.due).encode()
-        self._forwarder.send(job, self._names.topic(decision.level, self._source(job, envelope)), envelope)
+        source = self._names.source(envelope.origin.topic, job.record.topic)
+        self._forwarder.send(job, self._names.topic(decision.level, source), envelope)
         return ""
+
+    def condemn(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
+        """Dead-letter a job without a call, whatever the DLQ rules say."""
+        self._endings.dead_letter(job, self._envelope(job, handler).noting(fault.at(now), now).dead(reason))
+
+    def stalled(self, job: Job) -> None:
+        """The job's forward was refused. That may last, so its key goes on if it may be overtaken."""
+        if job.line and not self._strict:
+            job.line.leave(job)
 
     def resume(self, job: Job, station: Station, text: str) -> bool:
         """Take up the retries in place that another owner began, if the note is about this job."""
@@ -82,16 +89,5 @@ class Router:
         job.envelope = envelope
         park(job, self._stations[envelope.handler][retry.level], retry.due / 1000, self._timers)
 
-    def condemn(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
-        """Dead-letter a job without a call."""
-        self._dead_letter(job, self._envelope(job, handler).noting(fault.at(now), now).dead(reason))
-
-    def _dead_letter(self, job: Job, envelope: Envelope) -> None:
-        self._observer.routed(job, envelope, None)
-        self._forwarder.send(job, self._names.dlq(self._source(job, envelope)), envelope)
-
     def _envelope(self, job: Job, handler: str) -> Envelope:
         return job.envelope or Envelope(self._names.group, handler, job.record.place)
-
-    def _source(self, job: Job, envelope: Envelope) -> str:
-        return self._names.source(envelope.origin.topic, job.record.topic)

@@ -1,23 +1,27 @@
 """Where one handler's jobs of one stage queue for a call."""
 
+import math
 from collections import deque
 
 from redrive.core.job import Call, Job
 from redrive.core.line import Line
 from redrive.core.partition import Partition
-from redrive.core.plan import Ordering, Policy
+from redrive.core.plan import Batch, Ordering, Policy
 
 
 class Station:
     def __init__(self, policy: Policy, level: int, ordering: Ordering) -> None:
         self.policy = policy
         self.level = level
-        self.ready: deque[Job] = deque()
-        """Jobs whose turn has come."""
         self.rota: deque[Line] = deque()
         """The lines that have fresh jobs."""
+        self.ready: deque[Job] = deque()
+        """Jobs whose turn has come."""
         self.claimed: deque[Call] = deque()
         """Calls that the idempotency store has granted."""
+        self.batch_due = math.inf
+        """When the ready jobs go as a batch, full or not."""
+        self.batch_size = policy.batch.size if policy.batch else 1
         self._lines: dict[Partition, Line] = {}
         self._ordering = ordering
 
@@ -34,7 +38,12 @@ class Station:
             self.rota.append(line)
         return line
 
-    def take(self, most: int) -> list[Call]:
+    def take(self, most: int, now: float) -> list[Call]:
+        if batch := self.policy.batch:
+            calls: list[Call] = []
+            while len(calls) < most and (jobs := self._gather(batch, now)):
+                calls.append(Call(self, jobs))
+            return calls
         self._fill(most)
         ready = self.ready
         return [Call(self, [ready.popleft()]) for _ in range(min(most, len(ready)))]
@@ -46,6 +55,23 @@ class Station:
         self.ready.extend(kept)
         self.rota = deque(line for line in self.rota if not line.partition.leaving)
         self._lines = {partition: line for partition, line in self._lines.items() if not partition.leaving}
+
+    def _gather(self, batch: Batch, now: float) -> list[Job]:
+        self._fill(batch.size)
+        ready, jobs = self.ready, list[Job]()
+        self.batch_due = min(self.batch_due, now + batch.wait) if ready else math.inf
+        if now < self.batch_due and len(ready) < batch.size and self._with_followers() < batch.size:
+            return jobs
+        while ready and len(jobs) < batch.size:
+            jobs.append(job := ready.popleft())
+            if job.lane is not None and job.line:
+                jobs += job.line.take_followers(job, batch.size - len(jobs))
+        if not ready:
+            self.batch_due = math.inf
+        return jobs
+
+    def _with_followers(self) -> int:
+        return sum(1 + job.line.followers(job) for job in self.ready if job.line)
 
     def _fill(self, wanted: int) -> None:
         for _ in range(len(self.rota)):

@@ -7,14 +7,15 @@ from redrive.adapters.log import Throttle, log
 from redrive.core.envelope import Envelope
 from redrive.core.job import Forward, Job
 from redrive.core.observer import Observer
-from redrive.core.plan import Names
+from redrive.core.plan import OnExhausted, Plan
 from redrive.core.record import PartitionId, last_header
 from redrive.core.units import to_datetime
 
 
 class Journal(Observer):
-    def __init__(self, names: Names, throttle: Throttle) -> None:
-        self._stages = names.stages
+    def __init__(self, plan: Plan, throttle: Throttle) -> None:
+        self._stages = plan.names.stages
+        self._drops_in_full = plan.dlq.on_exhausted is OnExhausted.LOG
         self._throttle = throttle
 
     def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
@@ -35,6 +36,21 @@ class Journal(Observer):
                 reason=envelope.reason,
                 due=envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds"),
             )
+
+    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
+        if rule == "on_exhausted" and self._drops_in_full:
+            # Never summarised: this line is all that is left of the record.
+            failure = envelope.failures[-1]
+            error = {"error_type": failure.error_type, "error": failure.message}
+            log(logging.WARNING, "Dropped", **self._fields(job, envelope), **error)
+        else:
+            self._throttle.log(logging.INFO, "Dropped", rule, **self._fields(job, envelope), rule=rule)
+
+    def rule_failed(self, job: Job, envelope: Envelope, error: BaseException) -> None:
+        text = "A DLQ rule could not decide, so the record is saved"
+        self._throttle.log(
+            logging.WARNING, text, **self._fields(job, envelope), error_type=type(error).__name__
+        )
 
     def refused(self, forward: Forward, cause: str) -> None:
         text = "A forward was refused; the record stays unfinished and is tried again"

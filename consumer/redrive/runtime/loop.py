@@ -2,12 +2,11 @@
 
 import math
 import time
-from collections.abc import Mapping
 from functools import partial
 from random import Random
 
+from redrive.adapters.binding import Bound
 from redrive.adapters.event_loop import EventLoop
-from redrive.adapters.handler import Handler
 from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.reader import Reader
 from redrive.adapters.kafka.writer import Writer
@@ -18,7 +17,6 @@ from redrive.core.engine import Engine
 from redrive.core.errors import RedriveError
 from redrive.core.job import Call
 from redrive.core.observer import Observer
-from redrive.core.payloads import Payloads
 from redrive.core.plan import Ordering, Plan
 from redrive.core.record import Fetch, PartitionId
 from redrive.runtime.inbox import Inbox, Threads
@@ -37,8 +35,7 @@ class Loop:
         self,
         plan: Plan,
         levels: list[int],
-        handlers: Mapping[str, Handler],
-        payloads: Payloads,
+        bound: Bound,
         *,
         courier: Courier | None,
         cluster: Cluster,
@@ -48,7 +45,7 @@ class Loop:
         drain: float,
     ) -> None:
         self.failure: BaseException | None = None
-        self.engine = engine = Engine(plan, payloads, clock=time.time, rng=Random(), observer=observer)
+        self.engine = engine = Engine(plan, bound.hooks, clock=time.time, rng=Random(), observer=observer)
         self._inbox = inbox = Inbox()
         self._threads = Threads(self.stop)
         self._observer = observer
@@ -63,7 +60,7 @@ class Loop:
             name: TaskPool(handler, report, events.loop)
             if handler.is_async
             else ThreadPool(handler, report, inbox.relay(engine.called_late), self._threads.spawn)
-            for name, handler in handlers.items()
+            for name, handler in bound.handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
         self._watcher = Watcher(cluster, plan.names, list(self.readers.values()))

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Self
 
-from redrive.adapters.binding import bind, payloads_of
+from redrive.adapters.binding import bind
 from redrive.adapters.code import load
 from redrive.adapters.event_loop import EventLoop
 from redrive.adapters.handler import Context
@@ -86,7 +86,9 @@ class Service:
         with ExitStack() as stack:
             events = stack.enter_context(closing(EventLoop()))
             context = Context(time.time, events.wait_for)
-            handlers = bind(config, context)
+            bound = bind(config, context)
+            for close in context.closers:
+                stack.callback(events.wait_for, close())
             lifespan = load(config, "lifespan", config.lifespan)
             cluster = Cluster(Clients(config, throttle))
             courier = courier_for(config, throttle, embedded=cluster.embedded)
@@ -95,12 +97,11 @@ class Service:
             self._loop = loop = Loop(
                 self._plan,
                 self._levels,
-                handlers,
-                payloads_of(config),
+                bound,
                 courier=courier,
                 cluster=cluster,
                 events=events,
-                observer=Journal(self._plan.names, throttle),
+                observer=Journal(self._plan, throttle),
                 throttle=throttle,
                 drain=config.shutdown_timeout,
             )

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from random import Random
 
-from redrive.adapters.binding import payloads_of
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.engine import Engine
+from redrive.core.hooks import Hooks
 from redrive.core.job import Call, Faults
 from redrive.core.observer import Observer
 from redrive.core.orders import Commit, Pause
@@ -18,15 +18,13 @@ from redrive.testing.memory import MemoryTopics
 
 
 class Driver:
-    def __init__(self, config: Config, run: Callable[[Call], Faults], now: float) -> None:
+    def __init__(self, config: Config, hooks: Hooks, run: Callable[[Call], Faults], now: float) -> None:
         plan = plan_of(config)
         self.now = now
         self.topics = MemoryTopics()
         self._run = run
         self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
-        self._engine = Engine(
-            plan, payloads_of(config), clock=lambda: self.now, rng=Random(0), observer=Observer()
-        )
+        self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=Observer())
         self._positions: dict[PartitionId, int] = {}
         for level in range(len(plan.names.stages)):
             for topic in plan.names.topics(level):

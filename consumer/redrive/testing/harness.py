@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from redrive.adapters.binding import bind
 from redrive.adapters.event_loop import EventLoop
-from redrive.adapters.formats import decoder, encode
 from redrive.adapters.handler import Context, Handler
+from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.block import Block, write_block
@@ -32,8 +32,9 @@ _Settings = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 class Harness:
     """Runs a handler on the real engine, with topics in memory and a clock that moves only when told.
 
-    `config` is a `Config`, the path of a config file, or a dict of only the settings that matter to the
-    test. `state` stands in for what the service's `lifespan` would yield.
+    With `None` for a handler, it runs those of the config. `config` is a `Config`, the path of a config
+    file, or a dict of only the settings that matter to the test. `state` stands in for what the service's
+    `lifespan` would yield.
     """
 
     def __init__(
@@ -47,9 +48,12 @@ class Harness:
         self._interrupted = False
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
-        self._driver = Driver(self._config, self._run, now=int(time.time()))
         context = Context(lambda: self._driver.now, self._wait_for, state)
-        self._handlers = {name: self._recording(each) for name, each in bind(self._config, context).items()}
+        self._closers = context.closers
+        bound = bind(self._config, context)
+        self._codecs = bound.codecs
+        self._handlers = {name: self._recording(each) for name, each in bound.handlers.items()}
+        self._driver: Driver = Driver(self._config, bound.hooks, self._run, now=int(time.time()))
 
     @property
     def now(self) -> datetime:
@@ -64,7 +68,8 @@ class Harness:
             for record in self._driver.topics[topic].records.values():
                 block = Block(record)
                 own = replace(record, headers=block.producers_headers)
-                letters.append(DeadLetter(own, block.envelope(), decoder(self._config.format)))
+                envelope = block.envelope()
+                letters.append(DeadLetter(own, envelope, self._codecs[envelope.handler].plain))
         return letters
 
     def send(
@@ -82,7 +87,7 @@ class Harness:
         pairs = headers.items() if isinstance(headers, Mapping) else headers
         self._driver.topics[topic or sources[0]].append(
             _bytes(key),
-            encode(self._config.format, value),
+            next(iter(self._codecs.values())).encode(value, topic or sources[0]),
             [(name, _bytes(text)) for name, text in pairs],
             self._driver.now,
         )
@@ -119,8 +124,8 @@ class Harness:
         return len(letters)
 
     def _recording(self, handler: Handler) -> Handler:
-        def record(message: Message[Any]) -> Any:
-            self.calls.append(message)
+        def record(message: Any) -> Any:
+            self.calls += message if isinstance(message, list) else [message]
             try:
                 return handler.function(message)
             except KeyboardInterrupt:
@@ -145,8 +150,18 @@ class Harness:
     def _events(self) -> EventLoop:
         # On a thread of its own, because an async test's loop is busy running the test.
         events = EventLoop()
-        weakref.finalize(self, events.close)
+        weakref.finalize(self, _close, events, self._closers)
         return events
+
+
+def _close(events: EventLoop, closers: list[Callable[[], Awaitable[None]]]) -> None:
+    async def close() -> None:
+        for closer in closers:
+            await closer()
+        events.loop.stop()
+
+    # Without waiting: the collector may run this on any thread, even the loop's own.
+    asyncio.run_coroutine_threadsafe(close(), events.loop)
 
 
 async def _run_async(handler: Handler, call: Call) -> Faults:
@@ -160,7 +175,15 @@ def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -
         config = Config.load(config)
     elif not isinstance(config, Config):
         config = Config(**{"group": "test", "topics": ["events"], **(config or {})})
-    return config.model_copy(update={"handler": handler}) if handler is not None else config
+    if handler is None:
+        return config
+    if len(config.handlers) > 1:
+        raise ValueError("The config has several handlers. Write Harness(None, config) to run them all.")
+    name, given = next(
+        iter(config.handlers.items()), ("default", config.handler or HandlerSettings(call=handler))
+    )
+    own = given.model_copy(update={"call": handler, "url": None, "file": None})
+    return config.model_copy(update={"handlers": {name: own}} if config.handlers else {"handler": own})
 
 
 def _bytes(text: _Text) -> bytes | None:
