@@ -1,15 +1,15 @@
 """`redrive produce`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from redrive.cli.options import Common, command, pairs
 from redrive.cli.output import count, say
-from redrive.core.errors import ConfigError, RedriveError
+from redrive.core.errors import ConfigError, RedriveError, TransientError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -30,7 +30,7 @@ def produce(
         list[str] | None, typer.Option("-H", "--header", metavar="NAME=VALUE", help="May be repeated.")
     ] = None,
 ) -> None:
-    """Write JSON lines to a topic."""
+    """Write JSON lines to a topic, as Avro if that is the format."""
     from redrive.adapters.kafka.clients import Clients
     from redrive.adapters.kafka.cluster import Cluster
     from redrive.adapters.kafka.sender import Sender
@@ -40,15 +40,17 @@ def produce(
     config = common.config(group="produce", topics=[topic])
     headers = [(name, _bytes(value)) for name, value in pairs("--header", header)]
     path = None if source == Path("-") else source
-    if path and (path.is_file() or not path.exists()):
-        # A file can be read twice, so a bad line is found before anything is written.
-        sum(1 for _ in _payloads(config, path, key_field))
+    encode = _encoder(config, topic)
     cluster = Cluster(Clients(config))
     if not cluster.topics([topic]):
         raise RedriveError(f"The topic {topic} does not exist at {cluster.clients.address}. Check the name.")
+    # After the topic is known to exist, because encoding may register a schema for it.
+    if path and (path.is_file() or not path.exists()):
+        # A file can be read twice, so a bad line is found before anything is written.
+        sum(1 for _ in _payloads(config, path, key_field, encode))
     sender = Sender(cluster.clients)
     try:
-        for own_key, value in _payloads(config, path, key_field):
+        for own_key, value in _payloads(config, path, key_field, encode):
             sender.send(topic, _bytes(own_key if key is None else key), value, headers)
     finally:
         try:
@@ -57,8 +59,23 @@ def produce(
             say(f"Wrote {count(sender.acknowledged, 'record')} to {topic}.")
 
 
+def _encoder(config: "Config", topic: str) -> Callable[[Any], bytes] | None:
+    """None where a line is written as it is."""
+    from redrive.adapters.formats import Formats
+    from redrive.config.model import fault_in
+
+    if config.format == "protobuf":
+        raise fault_in(
+            config, "format", "`produce` cannot write protobuf. Use a producer that has the class."
+        )
+    if config.format != "avro":
+        return None
+    write = Formats(config).codec(config).write
+    return lambda value: write(value, topic)
+
+
 def _payloads(
-    config: "Config", path: Path | None, key_field: str | None
+    config: "Config", path: Path | None, key_field: str | None, encode: Callable[[Any], bytes] | None
 ) -> Iterator[tuple[str | None, bytes]]:
     from redrive.adapters.lines import name_of, read_lines
     from redrive.core.selector import as_text, follow
@@ -66,7 +83,7 @@ def _payloads(
     for number, line in read_lines(path):
         place = f"{name_of(path)}: line {number}"
         try:
-            is_json = key_field or config.format == "json"
+            is_json = key_field or encode or config.format == "json"
             value = json.loads(line, parse_constant=_refuse_constant) if is_json else None
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is too large")
@@ -76,7 +93,16 @@ def _payloads(
             raise ConfigError(
                 f"{place}: has no {key_field} to take the key from. Add it, or drop --key-field."
             )
-        yield key, line.encode()
+        yield key, _encoded(encode, value, place) if encode else line.encode()
+
+
+def _encoded(encode: Callable[[Any], bytes], value: Any, place: str) -> bytes:
+    try:
+        return encode(value)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{place}: does not fit the schema ({error}). Correct the line.") from None
+    except TransientError as error:
+        raise RedriveError(str(error)) from None
 
 
 def _refuse_constant(name: str) -> None:

@@ -1,0 +1,123 @@
+"""Turns objects, and JSON as `to_json` writes it, into the values that an Avro schema takes."""
+
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+import pydantic
+
+_LOGICAL = {
+    "date": date,
+    "decimal": Decimal,
+    "uuid": UUID,
+    **{f"time-{unit}": time for unit in ("millis", "micros")},
+    **{f"{local}timestamp-{unit}": datetime for local in ("", "local-") for unit in ("millis", "micros")},
+}
+_PRIMITIVE = {
+    "null": None,
+    "boolean": bool,
+    "int": int,
+    "long": int,
+    "float": float,
+    "double": float,
+    "string": str,
+    "enum": str,
+    "bytes": bytes,
+    "fixed": bytes,
+    "array": list,
+    "map": dict,
+    "record": dict,
+    "error": dict,
+}
+_BITS = {"int": 31, "long": 63}
+
+
+def fit(value: Any, schema: Any, named: dict[str, Any]) -> Any:
+    """Raises ValueError, naming the field."""
+    kept = (bytes, date, datetime, time, Decimal, UUID)
+    return _fit(msgspec.to_builtins(value, builtin_types=kept, enc_hook=_dump), schema, named, "$")
+
+
+def _dump(value: Any) -> Any:
+    if not isinstance(value, pydantic.BaseModel):
+        raise TypeError(f"A {type(value).__name__} cannot be written as Avro. Send a dict, or bytes.")
+    return value.model_dump(by_alias=True)
+
+
+def _fit(value: Any, schema: Any, named: dict[str, Any], path: str) -> Any:
+    if isinstance(schema, list):
+        return _union(value, schema, named, path)
+    if isinstance(schema, str):
+        schema = named.get(schema) or {"type": schema}
+    value = _converted(value, schema, path)
+    match schema["type"]:
+        case "record" | "error":
+            return _record(value, schema["fields"], named, path)
+        case "array":
+            return [_fit(each, schema["items"], named, f"{path}[{at}]") for at, each in enumerate(value)]
+        case "map":
+            return {key: _fit(each, schema["values"], named, f"{path}.{key}") for key, each in value.items()}
+        case "enum" if value not in schema["symbols"]:
+            raise ValueError(f"{path} is not one of {', '.join(schema['symbols'])}")
+        case "int" | "long" as kind if isinstance(value, int) and value >> _BITS[kind] not in (0, -1):
+            raise ValueError(f"{path} is out of range for {kind}")
+    return value
+
+
+def _converted(value: Any, schema: Any, path: str) -> Any:
+    kind, logical = schema["type"], schema.get("logicalType")
+    if logical not in _LOGICAL or (kind in _BITS and isinstance(value, int)):
+        logical = None
+    try:
+        return msgspec.convert(value, _LOGICAL[logical] if logical else _PRIMITIVE[kind])
+    except msgspec.ValidationError:
+        raise ValueError(f"{path} is not of the type {logical or kind}") from None
+
+
+def _union(value: Any, branches: list[Any], named: dict[str, Any], path: str) -> Any:
+    refusal = ValueError(f"{path} must be null")
+    for branch in branches:
+        try:
+            return _fit(value, branch, named, path)
+        except ValueError as error:
+            refusal = refusal if branch == "null" else error
+    raise refusal
+
+
+def _record(value: dict[str, Any], fields: list[Any], named: dict[str, Any], path: str) -> dict[str, Any]:
+    # fastavro would drop a misspelt field, and write the default in its place.
+    if unknown := value.keys() - {field["name"] for field in fields}:
+        raise ValueError(f"{path}.{min(unknown)} is not in the schema")
+    fitted = {}
+    for field in fields:
+        name = field["name"]
+        if name in value:
+            fitted[name] = _fit(value[name], field["type"], named, f"{path}.{name}")
+        elif "default" in field:
+            fitted[name] = _default(field["default"], field["type"], named)
+        else:
+            raise ValueError(f"{path}.{name} is missing")
+    return fitted
+
+
+def _default(value: Any, schema: Any, named: dict[str, Any]) -> Any:
+    """A default as the writer takes it. A schema spells bytes as text, a character for each."""
+    if isinstance(schema, list):
+        return None if value is None else _default(value, next(s for s in schema if s != "null"), named)
+    if isinstance(schema, str):
+        schema = named.get(schema) or {"type": schema}
+    match schema["type"]:
+        case "bytes" | "fixed" if isinstance(value, str):
+            return value.encode("latin-1")
+        case "array" if isinstance(value, list):
+            return [_default(each, schema["items"], named) for each in value]
+        case "map" if isinstance(value, dict):
+            return {key: _default(each, schema["values"], named) for key, each in value.items()}
+        case "record" if isinstance(value, dict):
+            return {
+                field["name"]: _default(value.get(field["name"], field.get("default")), field["type"], named)
+                for field in schema["fields"]
+            }
+    return value

@@ -1,0 +1,79 @@
+"""Makes the codec that a handler's settings ask for."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from redrive.adapters.formats.codec import Codec
+from redrive.adapters.formats.json import json_codec
+from redrive.adapters.formats.protobuf import protobuf_codec
+from redrive.adapters.formats.raw import bytes_codec, text_codec
+from redrive.config.handlers import Tuning
+from redrive.config.model import Config, fault_in, path_in
+
+if TYPE_CHECKING:
+    from redrive.adapters.formats.avro_schema import AvroSchema
+    from redrive.adapters.formats.schema_cache import SchemaCache
+
+
+class Formats:
+    """One for a service, so that its handlers share what the registry has answered."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._cache: SchemaCache | None = None
+
+    @property
+    def registry_up(self) -> bool | None:
+        """False while the last request has failed; None without a registry."""
+        if self._config.schema_registry is None:
+            return None
+        return self._cache is None or self._cache.registry.up
+
+    def codec(self, tuning: Tuning, annotation: Any = Any) -> Codec:
+        """Raises TypeError for an annotation that the format cannot give."""
+        if tuning.format == "avro":
+            return self._avro(tuning, annotation)
+        if tuning.format == "protobuf":
+            return self._protobuf(annotation)
+        return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[tuning.format](annotation)
+
+    def _avro(self, tuning: Tuning, annotation: Any) -> Codec:
+        from redrive.adapters.formats.avro import local_codec, registry_codec
+
+        schema = self._schema(tuning.schema_file) if tuning.schema_file else None
+        if self._config.schema_registry is not None:
+            return registry_codec(self._schemas(), schema, annotation)
+        if schema is None:
+            cure = "Set schema to an .avsc file, or schema_registry.url."
+            raise fault_in(self._config, "format", f"avro needs a schema. {cure}")
+        return local_codec(schema, annotation)
+
+    def _protobuf(self, annotation: Any) -> Codec:
+        if annotation not in (Any, object) and not (find_spec("google") and find_spec("google.protobuf")):
+            cure = "Install it: pip install 'redrive[protobuf]'."
+            raise fault_in(self._config, "format", f"protobuf needs an extra. {cure}")
+        return protobuf_codec(annotation)
+
+    def _schema(self, name: str) -> "AvroSchema":
+        from redrive.adapters.formats.avro_schema import AvroSchema
+
+        path = path_in(self._config, name)
+        try:
+            return AvroSchema(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            text = f"cannot read {path} ({error.strerror}). Check the path."
+        except ValueError as error:
+            text = f"{path} is not an Avro schema ({error}). Correct the file."
+        raise fault_in(self._config, "schema", text)
+
+    def _schemas(self) -> "SchemaCache":
+        from redrive.adapters.formats.registry import Registry
+        from redrive.adapters.formats.schema_cache import SchemaCache
+
+        if self._cache is None:
+            try:
+                self._cache = SchemaCache(Registry(self._config.schema_registry or {}))
+            except (ValueError, TypeError, OSError) as error:
+                text = f"{str(error).rstrip('.')}. Use the settings of Confluent's Python client."
+                raise fault_in(self._config, "schema_registry", text) from None
+        return self._cache

@@ -1,0 +1,64 @@
+"""Protobuf, read by the class that the handler names."""
+
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from redrive.adapters.formats.codec import Codec, decoder
+from redrive.adapters.formats.framing import read_long, split_id
+
+
+def protobuf_codec(annotation: Any) -> Codec:
+    cls = _without_none(annotation)
+    if cls in (Any, object, bytes):
+        raw = decoder("protobuf", bytes)
+        return Codec(raw, raw, _write)
+
+    from google.protobuf import json_format, message
+
+    if not (isinstance(cls, type) and issubclass(cls, message.Message) and cls is not message.Message):
+        raise TypeError("it is not a class that protoc generated")
+
+    def parse(data: bytes) -> Any:
+        try:
+            return cls.FromString(_body(data))
+        except (message.DecodeError, IndexError, UnicodeDecodeError):
+            raise ValueError(f"it is not a {cls.DESCRIPTOR.full_name}") from None
+
+    def plain(data: bytes) -> Any:
+        # A field at its default is not on the wire, and a selector must still be able to match it.
+        return json_format.MessageToDict(
+            parse(data), preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+        )
+
+    def write(value: Any, topic: str) -> bytes:
+        try:
+            return _write(json_format.ParseDict(value, cls()) if isinstance(value, dict) else value, topic)
+        except json_format.ParseError as error:
+            raise ValueError(str(error)) from None
+
+    return Codec(decoder("protobuf", parse), decoder("protobuf", plain), write)
+
+
+def _without_none(annotation: Any) -> Any:
+    members = [each for each in get_args(annotation) if each is not NoneType]
+    return members[0] if get_origin(annotation) in (Union, UnionType) and len(members) == 1 else annotation
+
+
+def _body(data: bytes) -> bytes:
+    # No field has the number 0, so a plain message never starts as a frame does.
+    framed = split_id(data)
+    if framed is None:
+        return data
+    rest = framed[1]
+    indexes, at = read_long(rest, 0)
+    if indexes < 0:
+        raise ValueError("its registry prefix is damaged")
+    for _ in range(indexes):
+        _, at = read_long(rest, at)
+    return rest[at:]
+
+
+def _write(value: Any, _topic: str) -> bytes:
+    if not hasattr(value, "SerializeToString"):
+        raise TypeError(f"A {type(value).__name__} cannot be written as Protobuf. Send a message, or bytes.")
+    return bytes(value.SerializeToString())
