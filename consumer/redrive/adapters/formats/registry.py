@@ -81,7 +81,7 @@ class Registry:
                 yield from self._texts(self._client.get_version(*version, deleted=True).schema, seen)
         if not schema.schema_str:
             # The client has cached this answer, and would repeat it for ever.
-            self._client.clear_caches()
+            self._client.clear_caches()  # type: ignore[no-untyped-call]
             raise ValueError("its answer holds no schema")
         yield schema.schema_str
 
