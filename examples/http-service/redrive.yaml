@@ -1,0 +1,13 @@
+# A service with no code: it posts each event to an endpoint, and spools what the endpoint never takes.
+# From this directory:
+#   SEARCH_URL=http://HOST:PORT/ingest SEARCH_TOKEN=... redrive run -c redrive.yaml -b HOST:PORT
+group: vendor-search
+topics: [vendor-events]
+handlers:
+  search:
+    url: ${SEARCH_URL}
+    headers:
+      Authorization: Bearer ${SEARCH_TOKEN}
+    max_retries: 3
+    fallback:
+      file: spool/search.jsonl

@@ -1,0 +1,7 @@
+# From this directory:
+#   redrive run -c redrive.yaml -b HOST:PORT
+group: procurement
+topics: [vendor-events]
+handler: procurement:handle
+lifespan: procurement:lifespan
+timeout: 30s

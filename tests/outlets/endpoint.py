@@ -1,0 +1,68 @@
+"""A real HTTP server on loopback, which keeps its requests and answers as the test says."""
+
+import json
+import threading
+from contextlib import suppress
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    path: str
+    headers: Message
+    body: bytes
+    port: int
+
+
+class Endpoint(ThreadingHTTPServer):
+    """`answer` gives a status, or (status, headers, body). A body that is not bytes is sent in its parts."""
+
+    request_queue_size = 128
+
+    def __init__(self, answer=lambda request: 204, port=0):
+        super().__init__(("127.0.0.1", port), _Exchange)
+        self.answer = answer
+        self.requests = []
+        self.closing = threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}/ingest"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def ids(self):
+        return sorted(json.loads(request.body)["id"] for request in self.requests)
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.path, self.headers, body, self.client_address[1])
+        self.server.requests.append(request)
+        answer = self.server.answer(request)
+        status, headers, body = answer if isinstance(answer, tuple) else (answer, {}, b"")
+        if isinstance(body, bytes):
+            headers, body = {"Content-Length": len(body), **headers}, [body]
+        else:
+            self.close_connection = True
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for part in body:
+            self.wfile.write(part)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
