@@ -1,0 +1,125 @@
+"""How `dlq stats` and `dlq replay` scale with the DLQ, on real Kafka: python -m benchmarks.dead_letters"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+from redrive.core.block import write_block
+from redrive.core.envelope import Envelope
+from redrive.core.errors import Category
+from redrive.core.failure import Failure
+from redrive.core.ladder import Reason
+from redrive.core.record import Origin
+from redrive.core.units import to_datetime
+from tests.support.broker import Broker
+from tests.support.kafka import Kafka
+
+PARTITIONS = 4
+PAYLOAD_BYTES = 1024
+MEMORY_LIMIT_MB = 300
+# Ten times the letters may take twelve times as long.
+SLACK = 1.2
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+@contextmanager
+def kafka_address() -> Iterator[str]:
+    if address := os.environ.get("TEST_KAFKA_ADDRESS"):
+        yield address
+        return
+    with tempfile.TemporaryDirectory() as directory, Broker(Path(directory)) as broker:
+        yield broker.address
+
+
+def fill(address: str, topic: str, group: str, letters: int) -> None:
+    """Keys and error texts all differ, so that anything kept for each of them shows as memory."""
+    producer = Kafka(address).producer(queue_buffering_max_kbytes=65_536, linger_ms=50)
+    rng, now = random.Random(0), int(time.time() * 1000)
+    for number in range(letters):
+        offset, partition = divmod(number, PARTITIONS)
+        failure = Failure(to_datetime(now), Category.BUSINESS, "BusinessError", f"Unknown vendor {number}")
+        origin = Origin(topic, partition, offset, now)
+        envelope = Envelope(group, "default", origin, 1, first_failed=now, failures=(failure,))
+        headers = write_block(envelope.dead(Reason.NOT_RETRYABLE, "Traceback (most recent call last): ..."))
+        # Random, so that compression does not shrink the work.
+        value = f'{{"id": {number}, "note": "{rng.randbytes(PAYLOAD_BYTES // 2).hex()}'[: PAYLOAD_BYTES - 2]
+        while True:
+            try:
+                producer.produce(
+                    f"{topic}-dlq", f'{value}"}}', f"vendor-{number}", partition, headers=headers
+                )
+                break
+            except BufferError:
+                producer.poll(0.05)
+    producer.flush()
+
+
+def run(kafka: Kafka, *arguments: str) -> tuple[Cost, str]:
+    """Runs `redrive dlq` as a process of its own. Returns what it cost and what it printed."""
+    service = ["-b", kafka.address, "-t", kafka.topic, "-g", kafka.group]
+    command = [sys.executable, "-m", "redrive", "dlq", *arguments, *service, "--json"]
+    started = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, f"{' '.join(command)} failed"
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, peak / 1e6), output
+
+
+def measure(address: str, letters: int) -> dict[str, Cost]:
+    kafka = Kafka(address)
+    try:
+        for topic in kafka.topic, kafka.fast, kafka.dlq:
+            kafka.create(topic, PARTITIONS)
+        # A child's peak memory starts at its parent's, so this process must stay small.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(fill, address, kafka.topic, kafka.group, letters).result()
+        assert kafka.count(kafka.dlq) == letters
+        stats, output = run(kafka, "stats")
+        assert json.loads(output)["pending"] == letters, output
+        replay, output = run(kafka, "replay", "--yes")
+        assert json.loads(output)["done"] == kafka.count(kafka.fast) == letters, output
+        return {"stats": stats, "replay": replay}
+    finally:
+        for topic in [name for name in kafka.topics() if name.startswith(kafka.topic)]:
+            kafka.delete(topic)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--letters", type=int, default=1_000_000, help="in the larger DLQ")
+    sizes = [(letters := parser.parse_args().letters) // 10, letters]
+    costs = []
+    print("| Command | Dead letters | Seconds | CPU seconds | Peak MB |\n|---|--:|--:|--:|--:|", flush=True)
+    with kafka_address() as address:
+        for size in sizes:
+            costs.append(measure(address, size))
+            for name, (seconds, cpu, peak) in costs[-1].items():
+                print(f"| `{name}` | {size:,} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} |", flush=True)
+    small, large = costs
+    ratios = {name: large[name].seconds / small[name].seconds for name in large}
+    for name, ratio in ratios.items():
+        print(f"{name}: {ratio:.1f} times as long on 10 times the letters")
+    if max(ratios.values()) > 10 * SLACK or max(cost.megabytes for cost in large.values()) >= MEMORY_LIMIT_MB:
+        sys.exit(f"Beyond the limits: {MEMORY_LIMIT_MB} MB, and {10 * SLACK:.0f} times as long.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""Dead letters that Spring Kafka, Kafka Connect and Kafka Streams wrote."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from redrive import DeadLetters
+from tests.support.broker import QUICK_START
+from tests.support.kafka import redrive
+from tests.support.programs import jars, program
+from tests.support.waiting import wait_until
+
+OWN = [("trace", b"\xff\x00"), ("trace", b"second"), ("flag", None)]
+
+
+def spring(prefix="kafka_dlt-", topic=b"orders", offset=2**33, message=b"closed"):
+    return {
+        f"{prefix}exception-fqcn": b"org.springframework.kafka.listener.ListenerExecutionFailedException",
+        f"{prefix}exception-cause-fqcn": b"com.shop.Refused",
+        f"{prefix}exception-message": b"Listener method 'void Shop.take(byte[])' threw exception; " + message,
+        f"{prefix}exception-stacktrace": b"at Shop.take",
+        f"{prefix}original-topic": topic,
+        f"{prefix}original-partition": (7).to_bytes(4),
+        f"{prefix}original-offset": offset.to_bytes(8),
+        f"{prefix}original-timestamp": (1_700_000_000_000).to_bytes(8),
+    }
+
+
+CONNECT = {
+    "__connect.errors.topic": b"orders",
+    "__connect.errors.partition": b"7",
+    "__connect.errors.offset": b"8589934592",
+    "__connect.errors.connector.name": b"warehouse",
+    "__connect.errors.exception.class.name": b"com.shop.Refused",
+    "__connect.errors.exception.message": b"closed",
+    "__connect.errors.exception.stacktrace": b"at Shop.take",
+}
+STREAMS = {
+    "__streams.errors.exception": b"com.shop.Refused",
+    "__streams.errors.message": b"closed",
+    "__streams.errors.stacktrace": b"at Shop.take",
+    "__streams.errors.topic": b"orders",
+    "__streams.errors.partition": b"7",
+    "__streams.errors.offset": b"8589934592",
+}
+
+
+def origin(letter):
+    return letter.message.topic, letter.message.partition, letter.message.offset
+
+
+def error(letter):
+    return f"{letter.error_type}: {letter.error_message}"
+
+
+def dlq_of(kafka, *header_lists):
+    kafka.create(kafka.dlq)
+    records = [{"key": b"k", "value": b"\x00\xfe", "headers": list(each)} for each in header_lists]
+    kafka.send_all(records, topic=kafka.dlq)
+    return DeadLetters(kafka.config(), dlq_topic=kafka.dlq)
+
+
+def replayed(kafka, letters):
+    """What two replays, one after the other, send to a new topic."""
+    target = f"{kafka.topic}-again"
+    kafka.create(target)
+    assert letters.replay(to_topic=target).done == kafka.count(target)
+    assert letters.replay(to_topic=target).done == 0
+    assert letters.stats().pending == 0
+    return [(record.key, record.value, record.headers) for record in kafka.read(target)]
+
+
+def run_spring(kafka, log, until):
+    classpath = jars(
+        "spring-kafka", "org.springframework.kafka:spring-kafka:3.3.10", "org.slf4j:slf4j-simple:1.7.36"
+    )
+    command = [program("java"), *QUICK_START, f"-Daddress={kafka.address}", f"-Dtopic={kafka.topic}"]
+    command += ["-cp", classpath, Path(__file__).with_name("SpringListener.java")]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as java,
+    ):
+        try:
+            wait_until(lambda: java.poll() is not None or until(), 120, lambda: log.read_text()[-3000:])
+            assert java.poll() is None, log.read_text()[-3000:]
+        finally:
+            java.kill()
+
+
+def test_dead_letters_of_a_real_spring_listener_are_listed_and_replayed_once(kafka, tmp_path):
+    dlt, sent_at = f"{kafka.topic}-dlt", int(time.time()) - 60
+    for topic in kafka.topic, f"{kafka.topic}-retry", dlt:
+        kafka.create(topic, partitions=2)
+    # The listener retries all but what starts with "!", so offsets differ from one topic to the next.
+    sent = [(b"a", b"!refused", OWN), (b"b", b"\x00\xfe retried", OWN)]
+    for key, value, headers in sent:
+        kafka.send(value, key=key, headers=headers, partition=1, timestamp=sent_at * 1000)
+    run_spring(kafka, tmp_path / "spring.log", until=lambda: kafka.count(dlt) == 2)
+
+    letters = DeadLetters(kafka.config(), dlq_topic=dlt)
+    listed = sorted(letters.list(), key=origin)
+    assert [(origin(each), error(each), each.attempts) for each in listed] == [
+        ((kafka.topic, 1, 0), "java.lang.IllegalArgumentException: No such vendor", 1),
+        ((kafka.topic, 1, 1), "java.lang.IllegalStateException: The ledger is closed", 3),
+    ]
+    for letter in listed:
+        assert letter.handler == "spring"
+        assert letter.message.timestamp.timestamp() == sent_at
+        assert "SpringListener.listen" in letter.stacktrace
+    assert replayed(kafka, letters) == sent
+
+
+@pytest.mark.parametrize(
+    ("system", "headers"), [("spring", spring()), ("connect", CONNECT), ("streams", STREAMS)]
+)
+def test_each_systems_headers_are_understood_and_left_out_of_a_replay(kafka, system, headers):
+    letters = dlq_of(kafka, [*OWN, *headers.items()])
+    [letter] = letters.list()
+    assert (letter.handler, origin(letter), letter.attempts) == (system, ("orders", 7, 2**33), 1)
+    assert (error(letter), letter.stacktrace) == ("com.shop.Refused: closed", "at Shop.take")
+    assert replayed(kafka, letters) == [(b"k", b"\x00\xfe", OWN)]
+
+
+def test_repeated_headers_give_the_first_origin_and_the_last_error(kafka):
+    again = spring(topic=b"orders-again", offset=5, message=b"still closed")
+    [letter] = dlq_of(kafka, [*spring().items(), *again.items()]).list()
+    assert (origin(letter), letter.error_message) == (("orders", 7, 2**33), "still closed")
+
+
+def test_a_record_that_failed_in_two_systems_is_told_by_the_later(kafka):
+    earlier = spring("kafka_", message=b"old news") | {"retry_topic-attempts": (4).to_bytes(4)}
+    [letter] = dlq_of(kafka, [*earlier.items(), *CONNECT.items()]).list()
+    assert (letter.handler, letter.error_message, letter.attempts) == ("connect", "closed", 1)
+
+
+def test_a_damaged_origin_gives_way_to_the_place_in_the_dlq_and_the_error_is_kept(kafka):
+    damaged = [
+        spring() | {"kafka_dlt-original-partition": b"7"},
+        spring() | {"kafka_dlt-original-offset": b"\xff" * 8},
+        spring() | {"kafka_dlt-original-offset": b"\x01" * 9},
+        spring() | {"kafka_dlt-original-topic": None},
+        CONNECT | {"__connect.errors.offset": b"9" * 5000},
+        CONNECT | {"__connect.errors.partition": b"-1"},
+        {name: value for name, value in STREAMS.items() if not name.endswith("topic")},
+    ]
+    letters = dlq_of(kafka, *(each.items() for each in damaged))
+    assert [(origin(each), error(each)) for each in letters.list()] == [
+        ((kafka.dlq, 0, offset), "com.shop.Refused: closed") for offset in range(len(damaged))
+    ]
+    assert replayed(kafka, letters) == [(b"k", b"\x00\xfe", [])] * len(damaged)
+
+
+def test_a_record_of_no_known_system_is_listed_and_replayed_as_it_is(kafka):
+    headers = [("topic", b"orders"), ("partition", b"1"), ("offset", b"2")]
+    letters = dlq_of(kafka, headers, [])
+    assert [(each.handler, each.error_type, origin(each)) for each in letters.list()] == [
+        ("unknown", "Unknown", (kafka.dlq, 0, offset)) for offset in (0, 1)
+    ]
+    assert [sent for _, _, sent in replayed(kafka, letters)] == [headers, []]
+
+
+def test_garbled_headers_are_shown_without_a_config_and_never_reach_the_terminal(kafka):
+    garbled = dict.fromkeys(spring(), b"\x1b[2J\xff" * 5000)
+    beyond_the_calendar = spring() | {"kafka_dlt-original-timestamp": b"\x7f" * 8}
+    dlq_of(kafka, garbled.items(), beyond_the_calendar.items(), dict.fromkeys(CONNECT).items())
+    for command in ["stats"], ["list"], *(["show", f"{kafka.dlq}:0:{offset}"] for offset in range(3)):
+        done = redrive("dlq", *command, "--dlq-topic", kafka.dlq, "-b", kafka.address)
+        assert done.returncode == 0, done.stderr
+        assert "\x1b" not in done.stdout
+
+
+def test_another_systems_dead_letters_are_held_back_without_a_topic_to_go_to(kafka):
+    letters = dlq_of(kafka, CONNECT.items())
+    outcome = letters.replay()
+    assert (outcome.done, outcome.held_back, letters.stats().pending) == (0, 1, 1)
+    assert "--to-topic" in outcome.notes[0]
