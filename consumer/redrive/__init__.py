@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     )
     from redrive.core.failure import Failure
     from redrive.core.message import Message
+    from redrive.dlq.api import DeadLetters
     from redrive.runtime.service import Service
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "DeadLetter",
+    "DeadLetters",
     "DeserializationError",
     "Failure",
     "Message",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Config": "config.model",
     "DeadLetter": "core.dead_letter",
+    "DeadLetters": "dlq.api",
     "Failure": "core.failure",
     "Message": "core.message",
     "Service": "runtime.service",

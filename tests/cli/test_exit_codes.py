@@ -25,7 +25,7 @@ def test_help_and_version_exit_0(flag):
         (["check", *SERVICE, "-X", "sasl.usernme=a"], "Did you mean sasl.username?"),
         (["dev", "absent:handle"], "cannot be loaded"),
         (["dev"], "handler"),
-        (["produce", "t", "absent.jsonl"], "absent.jsonl: cannot be read"),
+        (["produce", "t", "--key", "a", "--key-field", "b"], "Keep one of the two"),
     ],
 )
 def test_bad_usage_exits_2_with_a_message(arguments, told):

@@ -65,3 +65,9 @@ def test_a_record_that_kafka_refuses_fails_the_command(kafka):
     done = redrive("produce", kafka.topic, "-b", kafka.address, stdin=str(list(range(1000))))
     assert done.returncode == 1
     assert "too large" in done.stderr
+
+
+def test_a_missing_file_is_named(kafka):
+    kafka.create()
+    done = redrive("produce", kafka.topic, "absent.jsonl", "-b", kafka.address)
+    assert (done.returncode, "absent.jsonl: cannot be read" in done.stderr) == (2, True)

@@ -1,6 +1,5 @@
 """The `file:` handler: appends each message as a line of JSON, and returns once it is on disk."""
 
-import base64
 import fcntl
 import json
 import os
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from redrive.core.errors import TransientError
+from redrive.core.lossless import to_lossless
 from redrive.core.message import Message
 
 _VERSION = 1
@@ -62,20 +62,11 @@ def _line(message: Message[Any]) -> bytes:
         "offset": message.offset,
         "timestamp": message.timestamp.isoformat(timespec="milliseconds"),
         "idempotency_key": message.idempotency_key,
-        "key": _lossless(message.key),
-        "headers": [[name, _lossless(value)] for name, value in message.headers],
-        "value": _lossless(message.raw),
+        "key": to_lossless(message.key),
+        "headers": [[name, to_lossless(value)] for name, value in message.headers],
+        "value": to_lossless(message.raw),
     }
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
-
-
-def _lossless(data: bytes | None) -> str | dict[str, str] | None:
-    if data is None:
-        return None
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(data).decode()}
 
 
 def _write(descriptor: int, data: bytes) -> None:

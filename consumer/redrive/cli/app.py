@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from redrive.cli import check, demo, produce, serve, topics
+from redrive.cli import check, demo, dlq, produce, retries, serve, topics
 
 app = typer.Typer(
     help="Kafka consumers that survive failure: retry topics, dead letters and safe replay.",
@@ -20,6 +20,9 @@ app.command()(serve.run)
 app.command()(check.check)
 app.command()(produce.produce)
 app.add_typer(topics.app, name="topics")
+app.command()(retries.status)
+app.add_typer(retries.app, name="retries")
+app.add_typer(dlq.app, name="dlq")
 
 
 def _print_version(wanted: bool) -> None:

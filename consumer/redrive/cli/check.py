@@ -53,7 +53,7 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     from redrive.adapters.kafka.backlog import refuse_dropped_levels
     from redrive.adapters.kafka.clients import Clients
     from redrive.adapters.kafka.cluster import Cluster
-    from redrive.adapters.kafka.topics import require_present, survey
+    from redrive.adapters.kafka.topics import require_lasting, require_present, survey
     from redrive.config.model import names_of
 
     cluster = Cluster(Clients(config))
@@ -61,6 +61,7 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     for need in needs:
         for risk in need.risks():
             _warn(risk, as_json)
+    require_lasting(needs)
     refuse_dropped_levels(cluster, names_of(config))
     if not config.create_topics:
         require_present(needs)

@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from redrive.cli.output import progress, say
 from redrive.core.errors import ConfigError, RedriveError
-from redrive.core.text import printable
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -92,7 +91,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(**arguments)
         except RedriveError as error:
-            print(printable(str(error), keep="\n"), file=sys.stderr)
+            progress.end()
+            say(str(error))
             raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
     flat = [each for each in own if each.name not in bundles]

@@ -12,15 +12,14 @@ from rich.text import Text
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
-from redrive.adapters.kafka.scan import scan
 from redrive.adapters.kafka.sender import Sender
 from redrive.adapters.log import logger
 from redrive.cli import vendors
 from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
-from redrive.core.block import Block
 from redrive.core.errors import RedriveError
 from redrive.core.units import format_duration
+from redrive.dlq.api import DeadLetters
 from redrive.runtime.service import Service
 
 _TOPIC = "vendor-events"
@@ -48,7 +47,14 @@ def tell() -> None:
             sender.send(_TOPIC, key, value)
         sender.flush()
         board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
-        _print_fates(erp, board)
+        letters = DeadLetters(config)
+        _print_fates(erp, letters)
+        print("\nThe bug is fixed and the ERP is back, so:\n")
+        print("  redrive dlq replay --reason exhausted --wait\n", flush=True)
+        erp.mend()
+        outcome = letters.replay(reason="exhausted", wait=True)
+        print(f"{outcome.done} replayed: {outcome.succeeded} succeeded, {outcome.came_back} came back.")
+        print(f"{letters.stats().pending} dead letters are left for a person to look at.")
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
 
 
@@ -91,15 +97,6 @@ class _Board(logging.Handler):
                     raise RedriveError("The demo did not finish in time. Is this machine very busy?")
                 time.sleep(0.1 if screen.is_terminal else 0.5)
 
-    def dead_letters(self) -> dict[str, str]:
-        """What became of each vendor's dead letters."""
-        spans = self.cluster.spans(self._topics[self.names.dlq(_TOPIC)].places)
-        fates = {}
-        for record in scan(self.cluster.clients, self.names.group, spans):
-            envelope = Block(record).envelope()
-            fates[(record.key or b"").decode()] = f"dead letter: {envelope.failures[-1].category}"
-        return fates
-
     def _counts(self) -> Counter[str]:
         counts = Counter(dict.fromkeys(self._rows, 0))
         for (topic, _), span in self.cluster.spans(
@@ -123,8 +120,9 @@ class _Board(logging.Handler):
         return table(["topic", "", ">records", "", ""], rows)
 
 
-def _print_fates(erp: vendors.Erp, board: _Board) -> None:
-    calls, dead = Counter(erp.calls), board.dead_letters()
+def _print_fates(erp: vendors.Erp, letters: DeadLetters) -> None:
+    calls = Counter(erp.calls)
+    dead = {(each.message.key or b"").decode(): f"dead letter: {each.category}" for each in letters.list()}
     rows = []
     for kind in vendors.KINDS:
         skipped = kind.events - erp.posted.count(kind.vendor)

@@ -48,9 +48,14 @@ class Erp:
     def __init__(self) -> None:
         self.calls: list[str] = []
         self.posted: list[str] = []
+        self._down = {"offline-oil"}
         self._accounts = {
             kind.vendor: number for number, kind in enumerate(KINDS) if kind.vendor != "newcomer"
         }
+
+    def mend(self) -> None:
+        self._down.clear()
+        self._accounts["newcomer"] = len(KINDS)
 
     def handle(self, message: Message[VendorEvent]) -> None:
         event = message.value
@@ -58,7 +63,7 @@ class Erp:
         if event.amount < 0:
             raise BusinessError("negative amount")
         account = self._accounts[event.vendor]
-        if event.vendor == "offline-oil":
+        if event.vendor in self._down:
             raise ConnectionError(f"the ERP of account {account} refuses connections")
         if message.attempt <= {"flaky-freight": 2, "slow-steel": 5, "outage-ore": 8}.get(event.vendor, 0):
             raise TimeoutError("the ERP did not answer")

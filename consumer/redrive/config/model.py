@@ -17,7 +17,7 @@ from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import Misplaced, Section, mistake, mistakes
 from redrive.config.values import Code, Count, Duration, GroupName, Several, Size, TopicName
 from redrive.core.errors import ConfigError
-from redrive.core.plan import Names, Ordering
+from redrive.core.plan import Names, Ordering, ledger_of
 
 
 class BufferSettings(Section):
@@ -70,13 +70,13 @@ class Config(Tuning):
                     "retry_levels", f'the name "{stage}" is taken. Give each level its own topic_suffix.'
                 )
         own = [topic for level in range(1, len(names.stages)) for topic in names.topics(level)] + names.dlqs()
-        for topic, count in Counter(own).items():
+        for topic, count in Counter([*own, *map(ledger_of, names.dlqs())]).items():
             if topic in self.topics:
                 cure = "Remove it: failures would circle for ever."
                 raise Misplaced("topics", f'"{topic}" is one of this service\'s own topics. {cure}')
             if count > 1:
                 raise Misplaced("retry_levels", f'"{topic}" would serve twice. Change a suffix.')
-            if len(topic) > 240:
+            if len(topic) > 249:
                 raise Misplaced("topics", f'"{topic}" is too long. Set retry_topic_prefix and dlq.topic.')
         return self
 

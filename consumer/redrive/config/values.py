@@ -81,10 +81,10 @@ def _error_class(value: object) -> object:
 def _matches(value: object) -> tuple[Match, ...]:
     """One match or a list of them, of which any may hold."""
     given = value if isinstance(value, list | tuple) else [value]
-    return tuple(each if isinstance(each, Match) else _match(each) for each in given)
+    return tuple(each if isinstance(each, Match) else match(each) for each in given)
 
 
-def _match(value: object) -> Match:
+def match(value: object) -> Match:
     # An empty match would hold for everything, and under never_save would drop it all.
     if not isinstance(value, dict) or not value or any(globs in (None, []) for globs in value.values()):
         raise ValueError('is not a match. Write it like {header.event-type: "order.*"}.')

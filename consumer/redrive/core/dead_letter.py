@@ -23,7 +23,7 @@ class Status(StrEnum):
 class DeadLetter:
     """A message that could not be handled, and why."""
 
-    __slots__ = ("_decode", "_envelope", "_record", "status")
+    __slots__ = ("_decode", "_envelope", "_record", "_stored", "status")
 
     def __init__(
         self,
@@ -31,8 +31,10 @@ class DeadLetter:
         envelope: Envelope,
         decode: Callable[[Record], Any],
         status: Status = Status.PENDING,
+        stored: Record | None = None,
     ) -> None:
         self._record = record
+        self._stored = stored or record  # with all its headers, where `record` has only the producer's
         self._envelope = envelope
         self._decode = decode
         self.status = status

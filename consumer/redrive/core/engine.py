@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from random import Random
 
 from redrive.core.checkpoint import Checkpoint
+from redrive.core.commands import Commands, naming
 from redrive.core.dispatcher import Dispatcher
 from redrive.core.forwarder import Forwarder
 from redrive.core.hooks import Hooks
 from redrive.core.intake import Intake
 from redrive.core.job import Call, Faults, Forward
+from redrive.core.ledger import Action, Entry
 from redrive.core.observer import Observer
 from redrive.core.orders import Orders, PartitionOrder
 from redrive.core.partition import Partition
@@ -46,13 +48,14 @@ class Engine:
         self._intake = Intake(plan, hooks, stations, router, timers, observer, clock)
         self._dispatcher = Dispatcher(plan, stations, router, timers, observer, clock, rng)
         self._partition_orders: list[PartitionOrder] = []
+        self._commands = Commands()
         self._alarms: dict[Partition, float] = {}
         self.stages = [Stage(level, plan, self._partition_orders) for level in levels]
         self.desks = self._dispatcher.desks
         self._mains = [stations[policy.name][MAIN] for policy in plan.policies]
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
-        self.stages[id.level].assign(id, inherited)
+        self.stages[id.level].assign(id, inherited, self._commands.of(id.topic, inherited.log, id.number))
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest."""
@@ -66,6 +69,13 @@ class Engine:
     def fetched(self, fetch: Fetch) -> None:
         if partition := self.stages[fetch.partition.level].receive(fetch):
             self._admit(partition)
+
+    def commanded(self, entry: Entry) -> None:
+        self._commands.add(entry)
+        for stage in self.stages[1:]:
+            partition = stage.partitions.get(PartitionId(stage.level, entry.topic, entry.partition))
+            if partition and not partition.leaving:
+                self._obey(partition, entry.action)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
         """The store must serve requests in the order in which they were made."""
@@ -129,6 +139,15 @@ class Engine:
         return level != MAIN or any(
             station.queued < _ENOUGH_QUEUED + station.batch_size for station in self._mains
         )
+
+    def _obey(self, partition: Partition, action: Action) -> None:
+        partition.hurry(lambda record: naming(partition.commands, record.offset))
+        for desk in self.desks.values():
+            if action is Action.DEAD_LETTER:
+                self._intake.recall(desk.stations[partition.id.level], partition)
+            elif breaker := desk.breakers.get(partition.id.level):
+                breaker.hasten()
+        self._admit(partition)
 
     def _admit(self, partition: Partition) -> None:
         # Work that is done before the inherited checkpoint has been read to its end cannot be committed.

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from redrive.core.block import VERSION, Block
+from redrive.core.commands import naming
 from redrive.core.errors import Category, DeserializationError, TransientError
 from redrive.core.failure import Fault
 from redrive.core.hooks import Hooks
 from redrive.core.job import Job
 from redrive.core.ladder import Reason
+from redrive.core.ledger import Action
 from redrive.core.line import Line
 from redrive.core.observer import Observer
 from redrive.core.partition import Partition
@@ -29,6 +31,12 @@ _UNREADABLE_HEADERS = Fault(
     "DeserializationError",
     "A header's name is not UTF-8, so no header can be read. They are still on the record at its origin.",
 )
+
+
+def _is_condemned(job: Job) -> bool:
+    return bool(job.partition.commands) and Action.DEAD_LETTER in naming(
+        job.partition.commands, job.record.offset
+    )
 
 
 class Intake:
@@ -70,6 +78,11 @@ class Intake:
             else:
                 self._admit_retry(partition, record)
 
+    def recall(self, station: Station, partition: Partition) -> None:
+        """Dead-letter the jobs that an operator has named, and that queue behind a breaker or a limit."""
+        for job in station.extract(partition, _is_condemned):
+            self._router.give_up_on_order(job)
+
     def _admit_new(self, partition: Partition, record: Record, lines: list[tuple[Policy, Line]]) -> None:
         chosen = [(policy, line) for policy, line in lines if not policy.when or self._wants(policy, record)]
         if not chosen:
@@ -102,6 +115,8 @@ class Intake:
             self._await_rollout(job, f"Version {block.version} of the header block is unknown.")
         elif damage := block.damage():
             self._unroutable((job, f"The header {damage} is missing or damaged."))
+        elif _is_condemned(job):
+            self._router.give_up_on_order(job)
         elif policy is None:
             self._await_rollout(job, f"The service has no handler {handler}.")
         else:

@@ -1,6 +1,7 @@
 """Turn-taking: the jobs of one key form a lane, and only the first of a lane may run."""
 
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
 
 from redrive.core.job import Job
@@ -58,6 +59,17 @@ class Line:
                 self._ready.append(lane[0])
         job.lane = None
 
+    def extract(self, chosen: Callable[[Job], bool]) -> list[Job]:
+        """Take out the chosen jobs that wait for their turn."""
+        jobs = extract(self.fresh, chosen)
+        for lane in self._lanes.values():
+            first = lane.popleft()
+            jobs += extract(lane, lambda job: not job.following and chosen(job))
+            lane.appendleft(first)
+        for job in jobs:
+            job.lane = None
+        return jobs
+
     def is_first(self, job: Job) -> bool:
         return job.lane is None or self._lanes[job.lane][0] is job
 
@@ -73,3 +85,11 @@ class Line:
         for follower in taken:
             follower.following = True
         return taken
+
+
+def extract(queue: deque[Job], chosen: Callable[[Job], bool]) -> list[Job]:
+    jobs, taken = list(queue), list[Job]()
+    queue.clear()
+    for job in jobs:
+        (taken if chosen(job) else queue).append(job)
+    return taken

@@ -3,17 +3,21 @@
 import heapq
 import math
 from collections import deque
+from collections.abc import Callable
 
 from redrive.core.checkpoint import Checkpoint
+from redrive.core.ledger import Entry
 from redrive.core.progress import Progress
 from redrive.core.record import PartitionId, Record
 
 
 class Partition:
-    def __init__(self, id: PartitionId, inherited: Checkpoint, *, keyed: bool) -> None:
+    def __init__(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry], *, keyed: bool) -> None:
         self.id = id
         self.progress = Progress(inherited, keyed=keyed)
         self.committed: Checkpoint | None = None
+        self.commands = commands
+        """Operators' commands that may name its unfinished records."""
         self.paused = False
         self.due: deque[Record] = deque()
         self._waiting: list[tuple[int, int, Record]] = []
@@ -35,3 +39,11 @@ class Partition:
         waiting = self._waiting
         while waiting and waiting[0][0] / 1000 <= now:
             self.due.append(heapq.heappop(waiting)[2])
+
+    def hurry(self, chosen: Callable[[Record], object]) -> None:
+        """Make waiting records due. Their own due times stay, for the checkpoint rests on them."""
+        hurried = [entry for entry in self._waiting if chosen(entry[2])]
+        if hurried:
+            self._waiting = [entry for entry in self._waiting if not chosen(entry[2])]
+            heapq.heapify(self._waiting)
+            self.due += [entry[2] for entry in sorted(hurried)]

@@ -17,6 +17,10 @@ class Ordering(StrEnum):
     NONE = "none"
 
 
+def ledger_of(dlq: str) -> str:
+    return f"{dlq}-ledger"
+
+
 @dataclass(frozen=True)
 class Names:
     """The names of a service's topics, stages and groups."""
@@ -35,6 +39,10 @@ class Names:
 
     def stage_group(self, level: int) -> str:
         return self.group if level == MAIN else f"{self.group}-{self.stages[level]}"
+
+    @property
+    def replay_group(self) -> str:
+        return f"{self.group}-dlq-replay"
 
     def topic(self, level: int, source: str) -> str:
         return source if level == MAIN else f"{self.retry_prefix or source}-{self.stages[level]}"

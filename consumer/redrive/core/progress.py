@@ -11,6 +11,7 @@ class Progress:
         self.position = inherited.offset
         self.unfinished: dict[int, Record] = {}  # in offset order
         self.bytes = 0
+        self.log = inherited.log
         self._keyed = keyed
         self._inherited = inherited
         self._inheritance = _Inheritance(inherited)
@@ -58,9 +59,9 @@ class Progress:
         offset = next(iter(self.unfinished), self.position)
         tops = self._tops_from(offset)
         if not tops:
-            return Checkpoint(offset, log=self._inherited.log)
+            return Checkpoint(offset, log=self.log)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        return Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self._inherited.log)
+        return Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.log)
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:
         # Forgetting what the commit has passed lets `due_by` fall again after records were run early.

@@ -70,6 +70,11 @@ class Router:
         """Dead-letter a job without a call, whatever the DLQ rules say."""
         self._endings.dead_letter(job, self._envelope(job, handler).noting(fault.at(now), now).dead(reason))
 
+    def give_up_on_order(self, job: Job) -> None:
+        """The dead letter keeps the retry's own last failure."""
+        assert job.envelope is not None
+        self._endings.dead_letter(job, job.envelope.dead(Reason.OPERATOR))
+
     def stalled(self, job: Job) -> None:
         """The job's forward was refused. That may last, so its key goes on if it may be overtaken."""
         if job.line and not self._strict:

@@ -4,6 +4,8 @@ import math
 
 from redrive.core.block import Block
 from redrive.core.checkpoint import Checkpoint
+from redrive.core.commands import forget_below, naming
+from redrive.core.ledger import Entry
 from redrive.core.orders import Commit, PartitionOrder, Pause, Resume
 from redrive.core.partition import Partition
 from redrive.core.plan import MAIN, Ordering, Plan
@@ -26,9 +28,9 @@ class Stage:
     def next_deadline(self) -> float:
         return min(self._deadlines.values(), default=math.inf)
 
-    def assign(self, id: PartitionId, inherited: Checkpoint) -> None:
+    def assign(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry]) -> None:
         keyed = self.level == MAIN and self._plan.ordering is not Ordering.NONE
-        self.partitions[id] = Partition(id, inherited, keyed=keyed)
+        self.partitions[id] = Partition(id, inherited, commands, keyed=keyed)
 
     def receive(self, fetch: Fetch) -> Partition | None:
         """Take in what fits the partition's share of the buffer. The rest is fetched again later."""
@@ -67,6 +69,7 @@ class Stage:
             checkpoint = partition.progress.checkpoint()
             if checkpoint != partition.committed:
                 partition.committed = checkpoint
+                forget_below(partition.commands, checkpoint.offset)
                 self._orders.append(Commit(partition.id, checkpoint))
 
     def _receive_retry(self, partition: Partition, record: Record) -> None:
@@ -74,7 +77,11 @@ class Stage:
         if block.group and block.group != self._plan.names.group:
             return
         record.due = block.due
-        if partition.progress.read(record):
+        if not partition.progress.read(record):
+            return
+        if partition.commands and naming(partition.commands, record.offset):
+            partition.due.append(record)
+        else:
             partition.wait(record)
 
     def _share(self) -> tuple[float, float]:

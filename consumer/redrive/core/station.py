@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 from redrive.core.job import Call, Job
-from redrive.core.line import Line
+from redrive.core.line import Line, extract
 from redrive.core.partition import Partition
 from redrive.core.plan import Batch, Ordering, Policy
 
@@ -48,11 +49,16 @@ class Station:
         ready = self.ready
         return [Call(self, [ready.popleft()]) for _ in range(min(most, len(ready)))]
 
+    def extract(self, partition: Partition, chosen: Callable[[Job], bool]) -> list[Job]:
+        """Take out the chosen jobs of a partition that have yet to be given to a call."""
+        line = self._lines.get(partition)
+        if line is None:
+            return []
+        return extract(self.ready, lambda job: job.line is line and chosen(job)) + line.extract(chosen)
+
     def withdraw(self) -> None:
         """Forget the jobs of partitions that are leaving."""
-        kept = [job for job in self.ready if not job.partition.leaving]
-        self.ready.clear()
-        self.ready.extend(kept)
+        extract(self.ready, lambda job: job.partition.leaving)
         self.rota = deque(line for line in self.rota if not line.partition.leaving)
         self._lines = {partition: line for partition, line in self._lines.items() if not partition.leaving}
 

@@ -76,3 +76,12 @@ def parse_rate(written: str) -> float:
         if found and float(found[1]):
             return float(found[1]) / parse_duration(found[2] if found[2][0].isdigit() else f"1{found[2]}")
     raise ValueError(f'"{written}" is not a rate. Write it like 200/s or 30/m.')
+
+
+def format_time(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+
+
+def format_relative(time: datetime, now: float) -> str:
+    seconds = round(time.timestamp() - now)
+    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"

@@ -63,7 +63,9 @@ class Loop:
             for name, handler in bound.handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
-        self._watcher = Watcher(cluster, plan.names, list(self.readers.values()))
+        self._watcher = Watcher(
+            cluster, plan.names, list(self.readers.values()), inbox.relay(engine.commanded), throttle
+        )
         self._writer = Writer(
             cluster.clients,
             self._threads.spawn,
@@ -72,6 +74,7 @@ class Loop:
         )
 
     def run(self) -> None:
+        self._watcher.look()  # before any retry can run that an operator has given up on
         threads = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
         self._threads.spawn("watcher", self._watcher.run)
         if self._courier:

@@ -16,7 +16,7 @@ from redrive.adapters.handler import Context
 from redrive.adapters.kafka.backlog import refuse_dropped_levels
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.cluster import Cluster
-from redrive.adapters.kafka.topics import create_missing, require_present, survey
+from redrive.adapters.kafka.topics import create_missing, require_lasting, require_present, survey
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.store.courier import courier_for
 from redrive.config.advice import warnings
@@ -120,6 +120,7 @@ class Service:
 
     def _prepare_topics(self, cluster: Cluster) -> None:
         needs = survey(cluster, self._config)
+        require_lasting(needs)
         refuse_dropped_levels(cluster, self._plan.names)
         if not self._config.create_topics:
             require_present(needs)

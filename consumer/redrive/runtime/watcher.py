@@ -1,29 +1,51 @@
-"""Notices a topic that was deleted and created again, which a consumer alone can miss."""
+"""Watches the cluster for what no stage's consumer sees: operators' commands, and recreated topics."""
 
+import logging
 import threading
-from contextlib import suppress
+from collections.abc import Callable
 
 from redrive.adapters.kafka.cluster import Cluster
+from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.adapters.kafka.reader import Reader
+from redrive.adapters.log import Throttle
 from redrive.core.errors import RedriveError
-from redrive.core.plan import Names
+from redrive.core.ledger import Entry
+from redrive.core.plan import Names, ledger_of
 
-_EVERY = 5.0
+_EVERY = 2.0
 
 
 class Watcher:
-    def __init__(self, cluster: Cluster, names: Names, readers: list[Reader]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        readers: list[Reader],
+        commanded: Callable[[Entry], None],
+        throttle: Throttle,
+    ) -> None:
         self._cluster = cluster
         self._readers = readers
+        self._commanded = commanded
+        self._throttle = throttle
         self._topics = [topic for reader in readers for topic in names.topics(reader.level)]
+        self._ledger = LedgerReader(cluster, names.group, map(ledger_of, names.dlqs()))
         self._stopped = threading.Event()
 
     def run(self) -> None:
         while not self._stopped.wait(_EVERY):
-            with suppress(RedriveError):  # the readers tell of an outage
-                logs = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
-                for reader in self._readers:
-                    reader.notice(logs)
+            self.look()
+
+    def look(self) -> None:
+        try:
+            logs = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
+            for reader in self._readers:
+                reader.notice(logs)
+            for entry in self._ledger.read():
+                if entry.action.is_command:
+                    self._commanded(entry)
+        except RedriveError as error:
+            self._throttle.log(logging.WARNING, "Cannot look for operators' commands", cause=str(error))
 
     def stop(self) -> None:
         self._stopped.set()

@@ -98,7 +98,8 @@ class Clients:
 
     def _make(self, client: Callable[[dict[str, Any]], C], settings: dict[str, Any]) -> C:
         try:
-            return client(_SHARED | {"error_cb": self._on_error, "logger": _client_log} | settings)
+            given = {name: value for name, value in settings.items() if value is not None}
+            return client(_SHARED | {"error_cb": self._on_error, "logger": _client_log} | given)
         except KafkaException as error:
             cause = error.args[0].str()
         except (TypeError, ValueError) as error:

@@ -147,6 +147,23 @@ class Cluster:
             (each.topic, each.partition): (each.offset, each.metadata) for each in found if each.offset >= 0
         }
 
+    def members(self, group: str) -> int | None:
+        if self.embedded:
+            return None
+        with self._asking() as admin:
+            future = admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
+            described = _result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
+        return len(described.members) if described else 0
+
+    def delete_below(self, place: Place, offset: int) -> None:
+        if self.embedded:
+            raise RedriveError("The embedded broker cannot delete records. Discard them instead.")
+        with self._asking() as admin:
+            for future in admin.delete_records(
+                [TopicPartition(*place, offset)], request_timeout=3 * TIMEOUT
+            ).values():
+                _result(future, f"delete records from {place[0]}")
+
     @contextmanager
     def _asking(self) -> Iterator[AdminClient]:
         admin = self._admin

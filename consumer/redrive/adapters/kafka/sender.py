@@ -1,6 +1,9 @@
 """Writes records for commands, which wait for the broker's answers."""
 
-from confluent_kafka import KafkaError
+from collections.abc import Callable
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException
 
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.cluster import explain, explained
@@ -15,9 +18,19 @@ class Sender:
         self._producer = clients.producer()
         self._refusal: tuple[KafkaError, str] | None = None
 
-    def send(self, topic: str, key: bytes | None, value: bytes | None, headers: RawHeaders = ()) -> None:
-        with explained(f"write to {topic}"):
-            self._producer.produce(topic, value, key, headers=list(headers), on_delivery=self._answered)
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        headers: RawHeaders = (),
+        acknowledged: Callable[[], None] | None = None,
+    ) -> None:
+        answered = partial(self._answered, topic, acknowledged)
+        try:
+            self._producer.produce(topic, value, key, headers=list(headers), on_delivery=answered)
+        except KafkaException as failure:
+            raise explain(failure.args[0], f"write to {topic}") from failure
         if len(self._producer) >= _MOST_UNANSWERED:
             self.flush()
 
@@ -29,8 +42,12 @@ class Sender:
             error, topic = self._refusal
             raise explain(error, f"write to {topic}")
 
-    def _answered(self, error: KafkaError | None, message: object) -> None:
-        if error is None:
-            self.acknowledged += 1
-        else:
-            self._refusal = self._refusal or (error, message.topic())  # type: ignore[attr-defined]
+    def _answered(
+        self, topic: str, acknowledged: Callable[[], None] | None, error: KafkaError | None, _message: object
+    ) -> None:
+        if error is not None:
+            self._refusal = self._refusal or (error, topic)
+            return
+        self.acknowledged += 1
+        if acknowledged:
+            acknowledged()

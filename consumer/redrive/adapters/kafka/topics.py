@@ -1,5 +1,6 @@
 """The topics that a service needs: which are missing, and which would lose records."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from redrive.adapters.kafka.cluster import TIMEOUT, Cluster, Topic
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.errors import RedriveError
+from redrive.core.plan import ledger_of
 from redrive.core.units import format_duration
 
 # The header block is at most 16 KiB. As much again allows for framing, and for compression that grows data.
@@ -26,6 +28,7 @@ class Need:
     min_in_sync: str | None
     existing: Mapping[str, str] | None
     """The topic's present settings, or `None` if it is missing."""
+    is_ledger: bool = False
 
     @property
     def exists(self) -> bool:
@@ -35,7 +38,7 @@ class Need:
     def settings(self) -> dict[str, str]:
         settings = {
             "cleanup.policy": "delete",
-            "retention.ms": str(int(self.retention * 1000)),
+            "retention.ms": "-1" if self.retention == math.inf else str(int(self.retention * 1000)),
             "retention.bytes": "-1",
             "max.message.bytes": str(self.max_bytes),
             "compression.type": "producer",
@@ -48,7 +51,7 @@ class Need:
             yield f"{self.name} is compacted, so a key keeps only one record. Set cleanup.policy=delete."
         if 0 <= (kept := int(existing.get("retention.ms", -1)) / 1000) < self.least_retention:
             cure = f"Set retention.ms={self.settings['retention.ms']}."
-            needed = format_duration(self.least_retention)
+            needed = "for ever" if self.least_retention == math.inf else format_duration(self.least_retention)
             yield f"{self.name} keeps records for {format_duration(kept)}, and they may need {needed}. {cure}"
         if int(existing.get("retention.bytes", -1)) >= 0:
             yield f"{self.name} deletes records by size, finished or not. Set retention.bytes=-1."
@@ -61,7 +64,7 @@ def survey(cluster: Cluster, config: Config) -> list[Need]:
     plan = plan_of(config)
     names = plan.names
     own = list(dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source)))
-    topics = cluster.topics([*names.sources, *own])
+    topics = cluster.topics([*names.sources, *own, *map(ledger_of, names.dlqs())])
     if missing := [source for source in names.sources if source not in topics]:
         cure = "Check the name, or create it: Redrive creates only its own topics."
         raise RedriveError(
@@ -86,7 +89,37 @@ def survey(cluster: Cluster, config: Config) -> list[Need]:
             existing=settings.get(name),
         )
 
-    return [need(name, [topics[s] for s in names.sources if name in names.own_topics(s)]) for name in own]
+    needs = {
+        name: need(name, [topics[s] for s in names.sources if name in names.own_topics(s)]) for name in own
+    }
+    ledgers = [
+        ledger_need(
+            dlq, needs[dlq].replicas, needs[dlq].existing or needs[dlq].settings, settings.get(ledger_of(dlq))
+        )
+        for dlq in names.dlqs()
+    ]
+    return [*needs.values(), *ledgers]
+
+
+def ledger_need(
+    dlq: str, replicas: int, settings: Mapping[str, str], existing: Mapping[str, str] | None
+) -> Need:
+    """`settings` are the DLQ's. A mark that expired before its dead letter would make it pending again."""
+    milliseconds = int(settings.get("retention.ms", -1))
+    kept = math.inf if milliseconds < 0 else milliseconds / 1000
+    # Kafka deletes whole segments, so a dead letter can outstay its retention by a segment's age.
+    retention = 2 * kept + 14 * 86_400
+    in_sync = settings.get("min.insync.replicas")
+    return Need(
+        ledger_of(dlq), 1, replicas, retention, _KAFKAS_LIMIT, kept, in_sync, existing, is_ledger=True
+    )
+
+
+def require_lasting(needs: list[Need]) -> None:
+    if risks := [risk for need in needs if need.is_ledger for risk in need.risks()]:
+        raise RedriveError(
+            f"A ledger must outlast its DLQ, or what was replayed is pending again. {risks[0]}"
+        )
 
 
 def create_missing(cluster: Cluster, needs: list[Need]) -> list[str]:

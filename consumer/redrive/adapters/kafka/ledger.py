@@ -1,0 +1,71 @@
+"""Reads and writes the ledger topics."""
+
+import getpass
+import socket
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+
+from redrive.adapters.kafka.cluster import Cluster, Place, Span, Topic
+from redrive.adapters.kafka.scan import scan
+from redrive.adapters.kafka.sender import Sender
+from redrive.core.ledger import Action, Entry, decode_entry
+from redrive.core.ranges import Ranges
+
+_MOST_RANGES = 10_000  # keeps an entry well under Kafka's size limit
+
+
+class LedgerReader:
+    def __init__(self, cluster: Cluster, group: str, ledgers: Iterable[str]) -> None:
+        self._cluster = cluster
+        self._group = group
+        self._ledgers = list(ledgers)
+        self._positions: dict[tuple[str, Place], int] = {}
+
+    def read(self) -> Iterator[Entry]:
+        """The group's entries that this reader has yet to give. A ledger that does not exist has none."""
+        topics = self._cluster.topics(self._ledgers)
+        spans = self._cluster.spans(
+            (place for topic in topics.values() for place in topic.places), committed=True
+        )
+        logs = {place: (topics[place[0]].id, place) for place in spans}
+        unread = {
+            place: Span(max(span.first, self._positions.get(logs[place], 0)), span.end)
+            for place, span in spans.items()
+        }
+        with closing(scan(self._cluster.clients, self._group, unread)) as records:
+            for record in records:
+                entry = decode_entry(record.value)
+                if entry and entry.group == self._group:
+                    yield entry
+        self._positions = {logs[place]: span.end for place, span in spans.items()}
+
+
+class LedgerWriter:
+    def __init__(self, sender: Sender, group: str) -> None:
+        self._sender = sender
+        self._group = group
+        self._by = _operator()
+
+    def write(self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges) -> None:
+        """Returns once the broker has it."""
+        for start in range(0, len(offsets), _MOST_RANGES):
+            entry = Entry(
+                action=action,
+                group=self._group,
+                by=self._by,
+                at=int(time.time() * 1000),
+                topic=topic.name,
+                log=topic.id,
+                partition=partition,
+                offsets=list(offsets[start : start + _MOST_RANGES]),
+            )
+            self._sender.send(ledger, self._group.encode(), entry.encode())
+        self._sender.flush()
+
+
+def _operator() -> str:
+    user = "unknown"
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        user = getpass.getuser()
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,164 @@
+"""`redrive dlq`."""
+
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from redrive.cli.filters import Asking, SelectingLetters
+from redrive.cli.options import AsJson, Common, command
+from redrive.cli.output import count, print_json, progress, say
+
+if TYPE_CHECKING:
+    from redrive.dlq.api import DeadLetters
+
+app = typer.Typer(help="Look at dead letters, and act on them.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@dataclass(frozen=True)
+class Source(Common):
+    dlq_topic: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="Read this topic, which may be another system's DLQ.")
+    ] = None
+
+    def letters(self) -> "DeadLetters":
+        from redrive.dlq.api import DeadLetters
+
+        # Another system's DLQ needs no config, but its ledger needs a group to keep the marks under.
+        defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}
+        return DeadLetters(self.config(None, **defaults), dlq_topic=self.dlq_topic, progress=progress)
+
+
+@app.command()
+@command
+def stats(source: Source, selecting: SelectingLetters, as_json: AsJson = False) -> None:
+    """Count dead letters by handler, category and error."""
+    from redrive.cli.views import print_stats
+
+    print_stats(source.letters().stats(**selecting.filters()), as_json)
+
+
+@app.command("list")
+@command
+def list_(source: Source, selecting: SelectingLetters, as_json: AsJson = False) -> None:
+    """List dead letters."""
+    from redrive.cli.views import letter_fields, letter_row, print_rows
+
+    letters = source.letters().list(**selecting.filters())
+    if as_json:
+        for letter in letters:
+            print_json(letter_fields(letter))
+    else:
+        columns = ["id", "failed at", "status", "handler", "key", ">attempts", "error"]
+        print_rows(columns, letters, letter_row, "No dead letters.")
+
+
+@app.command()
+@command
+def show(source: Source, id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Show one dead letter: its payload, headers, attempts and stack trace."""
+    from redrive.cli.views import print_letter
+
+    letters = source.letters()
+    letter = letters.show(id)
+    print_letter(letter, letters._actions(letter), as_json)
+
+
+@app.command()
+@command
+def replay(
+    source: Source,
+    asking: Asking,
+    selecting: SelectingLetters,
+    rate: Annotated[str | None, typer.Option(metavar="RATE", help="At most this fast, like 200/s.")] = None,
+    batch_size: Annotated[int, typer.Option(metavar="N", help="The most that a kill can send twice.")] = 500,
+    to_level: Annotated[
+        int | None, typer.Option(metavar="N", help="The level to run on. [default: 1]")
+    ] = None,
+    to_handler: Annotated[str | None, typer.Option(metavar="NAME", help="Another handler.")] = None,
+    to_topic: Annotated[str | None, typer.Option(metavar="TOPIC", help="Write plain records there.")] = None,
+    max_replays: Annotated[
+        int, typer.Option(metavar="N", help="Hold back what was replayed this often.")
+    ] = 3,
+    transform: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Takes a DeadLetter; returns the new payload."),
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Tell how many succeed and how many come back.")
+    ] = False,
+    replay_group: Annotated[
+        str | None, typer.Option(metavar="GROUP", help="[default: GROUP-dlq-replay]")
+    ] = None,
+) -> None:
+    """Give dead letters a fresh ladder."""
+    # As on Ctrl-C, what has been sent is marked before the process ends.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    outcome = source.letters().replay(
+        rate=rate,
+        batch_size=batch_size,
+        to_level=to_level,
+        to_handler=to_handler,
+        to_topic=to_topic,
+        max_replays=max_replays,
+        transform=transform,
+        wait=wait,
+        replay_group=replay_group,
+        dry_run=asking.dry_run,
+        confirm=asking.confirm("To replay"),
+        **selecting.filters(),
+    )
+    asking.report(outcome, "replayed")
+
+
+@app.command()
+@command
+def discard(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
+    """Mark dead letters as dealt with. They stay in the log."""
+    confirm = asking.confirm("To discard")
+    asking.report(
+        source.letters().discard(dry_run=asking.dry_run, confirm=confirm, **selecting.filters()), "discarded"
+    )
+
+
+@app.command()
+@command
+def purge(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
+    """Delete what the filters select, pending or not. Without filters: what is not pending."""
+    confirm = asking.confirm("To delete for good")
+    asking.report(
+        source.letters().purge(dry_run=asking.dry_run, confirm=confirm, **selecting.filters()), "deleted"
+    )
+
+
+@app.command()
+@command
+def export(
+    source: Source,
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A new file, gzipped if it ends in .gz; - is stdout.")
+    ],
+    selecting: SelectingLetters,
+) -> None:
+    """Write dead letters to a file of JSON lines."""
+    from redrive.core.export import encode_line
+
+    if path == Path("-"):
+        for letter in source.letters().list(**selecting.filters()):
+            print(encode_line(letter._stored))
+        return
+    written = source.letters().export(path, **selecting.filters())
+    progress.end()
+    say(f"Wrote {count(written, 'dead letter')} to {path}.")
+
+
+@app.command("import")
+@command
+def import_(
+    source: Source, asking: Asking, path: Annotated[Path, typer.Argument(metavar="FILE", help="- is stdin.")]
+) -> None:
+    """Add an export file's records to the DLQ, as pending."""
+    file, confirm = None if path == Path("-") else path, asking.confirm("To import")
+    asking.report(source.letters().import_(file, dry_run=asking.dry_run, confirm=confirm), "imported")

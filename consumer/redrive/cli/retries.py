@@ -1,0 +1,144 @@
+"""`redrive retries` and `redrive status`."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from redrive.cli.filters import Asking, Selecting
+from redrive.cli.options import AsJson, Common, command
+from redrive.cli.output import console, print_json, print_table, progress, table
+from redrive.core.text import clipped
+
+if TYPE_CHECKING:
+    from redrive.dlq.retries import Retry
+    from redrive.dlq.site import Site
+    from redrive.dlq.status import LadderStatus
+
+app = typer.Typer(
+    help="Look at waiting retries, and act on them.", no_args_is_help=True, rich_markup_mode=None
+)
+
+_STATUS_COLUMNS = ["stage", "retries", ">members", ">lag", ">waiting", ">overdue", "next due"]
+_WATCH_EVERY = 2.0
+
+
+@dataclass(frozen=True)
+class Levels(Common):
+    stage: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A level's topic suffix. [default: all]")
+    ] = None
+
+    def site(self) -> tuple["Site", list[int]]:
+        from redrive.config.section import mistake, suggestion
+        from redrive.dlq.site import Site
+
+        site = Site(self.config(), None, progress)
+        suffixes = site.names.suffixes
+        for name in set(self.stage or ()) - set(suffixes):
+            raise mistake("", "--stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
+        return site, [level for level, name in enumerate(suffixes, 1) if name in (self.stage or suffixes)]
+
+
+@app.command("list")
+@command
+def list_(levels: Levels, selecting: Selecting, as_json: AsJson = False) -> None:
+    """List the retries that have yet to run."""
+    from redrive.cli.views import letter_fields, print_rows
+    from redrive.dlq.retries import waiting
+    from redrive.dlq.selection import Selection
+
+    site, chosen = levels.site()
+    retries = Selection(site.config, selecting.filters()).of(waiting(site, chosen))
+    if not as_json:
+        print_rows(["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries wait.")
+        return
+    for retry in retries:
+        fields = letter_fields(retry)
+        del fields["status"], fields["reason"]
+        print_json(fields | {"stage": retry.stage, "due": retry.due})
+
+
+@app.command("run-now")
+@command
+def run_now(levels: Levels, asking: Asking, selecting: Selecting) -> None:
+    """Have the running service try waiting retries at once."""
+    _order("run-now", "To run now", "ordered to run now", levels, asking, selecting)
+
+
+@app.command("dead-letter")
+@command
+def dead_letter(levels: Levels, asking: Asking, selecting: Selecting) -> None:
+    """Have the running service send waiting retries to the DLQ."""
+    _order("dead-letter", "To dead-letter", "ordered to the DLQ", levels, asking, selecting)
+
+
+def _order(action: str, verb: str, done: str, levels: Levels, asking: Asking, selecting: Selecting) -> None:
+    from redrive.core.ledger import Action
+    from redrive.dlq.outcome import Consent
+    from redrive.dlq.retries import order
+    from redrive.dlq.selection import Selection
+
+    site, chosen = levels.site()
+    consent = Consent(asking.dry_run, asking.confirm(verb, "retry", "retries"))
+    asking.report(
+        order(site, Action(action), chosen, Selection(site.config, selecting.filters()), consent), done
+    )
+
+
+def _row(retry: "Retry") -> list[object]:
+    from redrive.core.units import format_time
+    from redrive.dlq.display import bytes_text, error_line
+
+    key, error = clipped(bytes_text(retry._record.key), 40), clipped(error_line(retry), 100)
+    return [retry.id, format_time(retry.due), retry.handler, key, retry.attempts, error]
+
+
+@command
+def status(
+    common: Common,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the ladder: each stage's members, lag, waiting and overdue records, and the DLQ."""
+    from rich.live import Live
+
+    from redrive.dlq.site import Site
+    from redrive.dlq.status import Lookout
+
+    lookout, screen = Lookout(Site(common.config(), None, None if watch else progress)), console()
+    with Live(console=screen, auto_refresh=False) as live:
+        while True:
+            found = lookout.look()
+            progress.end()
+            if as_json:
+                for stage in found.stages:
+                    print_json(asdict(stage))
+                print_json({"stage": "dlq", "pending": found.pending, "oldest": found.oldest})
+            elif watch and screen.is_terminal:
+                live.update(table(_STATUS_COLUMNS, _status_rows(found)), refresh=True)
+            else:
+                print_table(_STATUS_COLUMNS, _status_rows(found))
+            if not watch:
+                return
+            time.sleep(_WATCH_EVERY)
+
+
+def _status_rows(found: "LadderStatus") -> list[list[object]]:
+    from redrive.core.units import format_relative
+
+    rows: list[list[object]] = [
+        [
+            f"├▶ {each.stage}" if level else each.stage,
+            each.schedule,
+            each.members,
+            each.lag,
+            each.waiting,
+            each.overdue,
+            each.next_due and format_relative(each.next_due, time.time()),
+        ]
+        for level, each in enumerate(found.stages)
+    ]
+    oldest = f", oldest {format_relative(found.oldest, time.time())}" if found.oldest else ""
+    return [*rows, ["└▶ dlq", f"{found.pending:,} pending{oldest}", "", "", "", "", ""]]

@@ -1,0 +1,158 @@
+"""How dead letters and their counts are printed."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import Any, TypeVar
+
+from redrive.adapters.formats import to_json
+from redrive.cli.output import print_json, print_table, progress, say
+from redrive.core.dead_letter import DeadLetter
+from redrive.core.ledger import Entry
+from redrive.core.lossless import to_lossless
+from redrive.core.text import clipped, printable
+from redrive.core.units import format_duration, format_time, to_datetime
+from redrive.dlq.display import bytes_text, error_line, payload_text
+from redrive.dlq.outcome import Outcome
+from redrive.dlq.stats import Stats
+
+T = TypeVar("T")
+_PAGE = 500
+
+
+def print_rows(
+    columns: Sequence[str], items: Iterable[T], row: Callable[[T], Sequence[object]], none: str
+) -> None:
+    """A page at a time, so that a long list starts at once and stays out of memory."""
+    rows, first = map(row, items), True
+    while page := list(islice(rows, _PAGE)):
+        progress.end()
+        print_table(columns, page, header=first)
+        first = False
+    if first:
+        progress.end()
+        say(none)
+
+
+def letter_row(letter: DeadLetter) -> list[object]:
+    when, key = format_time(letter.failed_at), clipped(bytes_text(letter._record.key), 40)
+    return [
+        letter.id,
+        when,
+        letter.status,
+        letter.handler,
+        key,
+        letter.attempts,
+        clipped(error_line(letter), 100),
+    ]
+
+
+def letter_fields(letter: DeadLetter) -> dict[str, Any]:
+    message = letter.message
+    try:
+        value = json.loads(to_json(message.value))
+    except (TypeError, ValueError, RecursionError):
+        value = None
+    return {
+        "id": letter.id,
+        "status": letter.status,
+        "handler": letter.handler,
+        "category": letter.category,
+        "reason": letter.reason,
+        "error_type": letter.error_type,
+        "error_message": letter.error_message,
+        "attempts": letter.attempts,
+        "replays": message.replays,
+        "failed_at": letter.failed_at,
+        "origin": {name: getattr(message, name) for name in ("topic", "partition", "offset", "timestamp")},
+        "key": to_lossless(message.key),
+        "value": value,
+        "raw": to_lossless(message.raw),
+        "headers": [[name, to_lossless(data)] for name, data in message.headers],
+    }
+
+
+def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> None:
+    message = letter.message
+    if as_json:
+        history = [{name: getattr(each, name) for name in each.__struct_fields__} for each in message.history]
+        done = [{"action": each.action, "by": each.by, "at": to_datetime(each.at)} for each in actions]
+        print_json(
+            letter_fields(letter) | {"history": history, "stacktrace": letter.stacktrace, "actions": done}
+        )
+        return
+    facts: list[list[object]] = [
+        ["status", letter.status],
+        ["handler", letter.handler],
+        ["reason", f"{letter.reason} ({letter.category})"],
+        [
+            "attempts",
+            f"{letter.attempts}, after {message.replays} replays" if message.replays else letter.attempts,
+        ],
+        ["origin", f"{message.topic}:{message.partition}:{message.offset}, {format_time(message.timestamp)}"],
+        ["key", bytes_text(message.key)],
+        *([f"header {name}", bytes_text(value)] for name, value in message.headers),
+        *([each.action, f"by {each.by}, {format_time(to_datetime(each.at))}"] for each in actions),
+    ]
+    print_table(["id", letter.id], facts)
+    print(f"\n{payload_text(letter)}\n")
+    start = message.history[0].at
+    timeline = [
+        [
+            format_time(each.at),
+            f"+{format_duration(max((each.at - start).total_seconds(), 0))}",
+            each.category,
+            error,
+        ]
+        for each in message.history
+        for error in [f"{each.error_type}: {each.message}"]
+    ]
+    print_table(["failed at", ">", "category", "error"], timeline)
+    if letter.stacktrace:
+        print("\n" + printable(letter.stacktrace, keep="\n\t"))
+
+
+def print_stats(stats: Stats, as_json: bool) -> None:
+    progress.end()
+    groups = {"handler": stats.by_handler, "category": stats.by_category, "reason": stats.by_reason}
+    if as_json:
+        totals = {
+            "pending": stats.pending,
+            "selected": stats.selected,
+            "oldest": stats.oldest,
+            "newest": stats.newest,
+        }
+        errors = {"by_error": [asdict(each) for each in stats.by_error]}
+        print_json(totals | {f"by_{name}": counts for name, counts in groups.items()} | errors)
+        return
+    print(
+        f"{stats.pending:,} pending" + (f" of {stats.selected:,}" if stats.selected != stats.pending else "")
+    )
+    if stats.oldest and stats.newest:
+        rows = [
+            [name, ", ".join(f"{label} {n:,}" for label, n in each.most_common())]
+            for name, each in groups.items()
+        ]
+        print_table(
+            ["", ""],
+            [["oldest", format_time(stats.oldest)], ["newest", format_time(stats.newest)], *rows],
+            header=False,
+        )
+        print()
+        causes = [[each.count, each.cause, format_time(each.newest), each.pattern] for each in stats.by_error]
+        print_table([">count", "cause", "last seen", "error"], causes[:30])
+        if len(causes) > 30:
+            print(f"and {len(causes) - 30:,} rarer causes, which --json lists")
+
+
+def print_preview(outcome: Outcome, headline: str) -> None:
+    say(headline)
+    causes = outcome.preview.by_error
+    for each in causes[:5]:
+        print(f"  {each.count:>9,}  {printable(each.pattern)}", file=sys.stderr)
+    if rest := sum(each.count for each in causes[5:]):
+        say(f"  {rest:>9,}  of other causes")
+    for note in outcome.notes:
+        say(note)

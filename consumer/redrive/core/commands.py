@@ -1,0 +1,30 @@
+"""Operators' commands to waiting retries.
+
+They name fixed offsets, so obeying one again, as every new owner of a partition does, is harmless.
+"""
+
+from collections.abc import Iterable
+
+from redrive.core.ledger import Action, Entry
+from redrive.core.ranges import includes
+
+
+class Commands:
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str, int], list[Entry]] = {}
+
+    def add(self, entry: Entry) -> None:
+        if entry.offsets:
+            self.of(entry.topic, entry.log, entry.partition).append(entry)
+
+    def of(self, topic: str, log: str, partition: int) -> list[Entry]:
+        """The list itself, which follows later commands."""
+        return self._entries.setdefault((topic, log, partition), [])
+
+
+def forget_below(entries: list[Entry], offset: int) -> None:
+    entries[:] = [each for each in entries if each.offsets[-1][1] > offset]
+
+
+def naming(entries: Iterable[Entry], offset: int) -> set[Action]:
+    return {each.action for each in entries if includes(each.offsets, offset)}

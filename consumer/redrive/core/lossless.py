@@ -1,0 +1,26 @@
+"""Bytes in JSON: text if they are UTF-8, else `{"base64": …}`."""
+
+import base64
+from typing import TypedDict
+
+
+class Binary(TypedDict):
+    base64: str
+
+
+Lossless = str | Binary | None
+
+
+def to_lossless(data: bytes | None) -> Lossless:
+    if data is None:
+        return None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}
+
+
+def from_lossless(value: Lossless) -> bytes | None:
+    if value is None:
+        return None
+    return value.encode() if isinstance(value, str) else base64.b64decode(value["base64"], validate=True)

@@ -1,0 +1,110 @@
+"""An index of the pending dead letters, kept up to date by reading only what is new."""
+
+import bisect
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from redrive.adapters.kafka.cluster import Place, Span
+from redrive.core.dead_letter import Status
+from redrive.core.fingerprint import Cause, cause_of
+from redrive.core.units import to_milliseconds
+from redrive.dlq.shelf import Shelf
+from redrive.dlq.site import Site
+from redrive.dlq.stats import MOST_CAUSES, OTHER
+
+
+class Kind(NamedTuple):
+    """What many dead letters have in common."""
+
+    cause: Cause
+    handler: str
+    category: str
+    reason: str
+
+
+class Row(NamedTuple):
+    place: Place
+    offset: int
+    failed_at: int
+    kind: Kind
+    status: Status
+
+
+@dataclass
+class _Column:
+    """One partition's letters, at 20 bytes each."""
+
+    log: str
+    read_to: int
+    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    times: "array[int]" = field(default_factory=lambda: array("q"))
+    kinds: "array[int]" = field(default_factory=lambda: array("i"))
+
+
+class Census:
+    def __init__(self, site: Site, *, only_pending: bool = True) -> None:
+        self.samples: dict[str, str] = {}
+        """An error message for each cause."""
+        self.shelf: Shelf | None = None
+        self._site = site
+        self._only_pending = only_pending
+        self._columns: dict[Place, _Column] = {}
+        self._numbers: dict[Kind, int] = {}
+
+    def update(self) -> None:
+        shelf = self.shelf = Shelf(self._site) if self.shelf is None else self.shelf.later()
+        self._columns = {place: self._column(shelf, place) for place in shelf.spans}
+        unread = {place: Span(self._columns[place].read_to, span.end) for place, span in shelf.spans.items()}
+        for record in shelf.records(unread):
+            column = self._columns[record.topic, record.partition]
+            if letter := shelf.letter(record):
+                cause = cause_of(letter.error_type, letter.error_message)
+                if cause.id not in self.samples and len(self.samples) >= MOST_CAUSES:
+                    cause = OTHER
+                self.samples.setdefault(cause.id, letter.error_message)
+                kind = Kind(cause, letter.handler, letter.category, letter.reason)
+                column.kinds.append(self._numbers.setdefault(kind, len(self._numbers)))
+                column.times.append(to_milliseconds(letter.failed_at))
+                column.offsets.append(record.offset)
+            column.read_to = record.offset + 1
+        for place, span in shelf.spans.items():
+            self._columns[place].read_to = span.end
+
+    def rows(self) -> Iterator[Row]:
+        """Safe while another thread updates."""
+        shelf, columns = self.shelf, self._columns
+        for place, column in columns.items():
+            if shelf and place in shelf.marks:
+                status, first = shelf.marks[place].status, shelf.spans[place].first
+                cells = list(zip(column.offsets[:], column.times[:], column.kinds[:], strict=False))
+                kinds = list(self._numbers)
+                for offset, time, number in cells:
+                    if offset >= first:
+                        yield Row(place, offset, time, kinds[number], status(offset))
+
+    def pending(self) -> tuple[int, int | None]:
+        """How many, and when the oldest failed."""
+        count, oldest = 0, None
+        for place, column in self._columns.items():
+            assert self.shelf is not None
+            status = self.shelf.marks[place].status
+            times = [
+                time
+                for offset, time in zip(column.offsets, column.times, strict=True)
+                if status(offset) is Status.PENDING
+            ]
+            if times:
+                count, oldest = count + len(times), min(oldest or times[0], min(times))
+        return count, oldest
+
+    def _column(self, shelf: Shelf, place: Place) -> _Column:
+        log = shelf.topics[place[0]].id
+        start = shelf.marks[place].first_pending if self._only_pending else shelf.spans[place].first
+        column = self._columns.get(place)
+        if column is None or column.log != log:
+            return _Column(log, start)
+        gone = bisect.bisect_left(column.offsets, start)
+        kept = column.offsets[gone:], column.times[gone:], column.kinds[gone:]
+        return _Column(log, max(column.read_to, start), *kept) if gone or start > column.read_to else column

@@ -1,0 +1,185 @@
+import json
+import signal
+from collections import Counter
+from random import Random
+
+import pytest
+
+from redrive import BusinessError, ConfigError, DeadLetters, RedriveError, Service
+from tests.support.broker import kafka_tool
+from tests.support.handlers import Recorder, always
+from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
+
+
+def until_replayed():
+    return Recorder(lambda message: not message.replays and BusinessError())
+
+
+def replayed_ids(kafka):
+    return Counter(json.loads(each.value)["id"] for each in kafka.read(kafka.fast))
+
+
+def test_a_filtered_replay_a_full_one_and_a_third_run_every_dead_letter_once(kafka, cli):
+    handler, bystander = until_replayed(), Recorder()
+    kafka.create(partitions=3)
+    kafka.send_all({"key": str(n), "value": {"id": n, "odd": n % 2}} for n in range(200))
+    with Service(kafka.config(handler)), Service(kafka.config(bystander, group=f"{kafka.group}b")):
+        kafka.read(kafka.dlq, 200)
+        pending, outcomes = [cli.json("dlq", "stats")[0]["pending"]], []
+        for filters in (["--where", "value.odd=1"], [], []):
+            outcomes += cli.json("dlq", "replay", "--yes", "--wait", *filters)
+            pending.append(cli.json("dlq", "stats")[0]["pending"])
+    assert pending == [200, 100, 0, 0]
+    assert [(each["done"], each.get("succeeded")) for each in outcomes] == [(100, 100), (100, 100), (0, None)]
+    replays = [(call.value["id"], call.attempt) for call in handler.calls if call.replays]
+    assert (sorted(replays), len(bystander.calls)) == ([(n, 1) for n in range(200)], 200)
+    options = "--bootstrap-server", kafka.address, "--describe", "--group", f"{kafka.group}-dlq-replay"
+    rows = [line.split() for line in kafka_tool("consumer.group.ConsumerGroupCommand", *options).splitlines()]
+    progress = [(int(row[3]), int(row[5])) for row in rows if row[1:2] == [kafka.dlq]]
+    assert (sum(offset for offset, _ in progress), {lag for _, lag in progress}) == (200, {0})
+
+
+@pytest.mark.parametrize(("ending", "most_repeats"), [(signal.SIGKILL, 50), (signal.SIGTERM, 0)])
+def test_a_replay_that_is_ended_midway_loses_nothing_and_resumes(kafka, cli, ending, most_repeats):
+    prepare(kafka, partitions=2)
+    kafka.send_all((letter(kafka, n, key=str(n)) for n in range(1000)), kafka.dlq)
+    replay = cli.start("dlq", "replay", "--yes", "--rate", "100/s", "--batch-size", "50")
+    wait_until(lambda: kafka.count(kafka.fast) >= 120)
+    replay.send_signal(ending)
+    assert replay.wait(30) != 0
+    cli("dlq", "replay", "--yes")
+    sent = replayed_ids(kafka)
+    assert set(sent) == set(range(1000))
+    assert sent.total() - 1000 <= most_repeats
+
+
+def test_two_replays_at_once_send_nothing_twice_and_each_finishes_its_own_selection(kafka, cli):
+    prepare(kafka, partitions=4)
+    kafka.send_all((letter(kafka, n, key=str(n)) for n in range(1200)), kafka.dlq)
+    selections = [["--where", "key=*[0-6]"], ["--where", "key=*[3-9]"]]
+    replays = [cli.start("dlq", "replay", "--yes", "--rate", "200", *each) for each in selections]
+    assert [replay.wait(120) for replay in replays] == [0, 0]
+    assert replayed_ids(kafka) == dict.fromkeys(range(1200), 1)
+
+
+def test_a_keys_messages_are_replayed_in_the_order_of_their_origin(kafka, letters):
+    handler, numbers = Recorder(), Random(0).sample(range(100), 100)
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n, key="same") for n in numbers), kafka.dlq)
+    with Service(kafka.config(handler)):
+        letters.replay(wait=True, batch_size=7)
+    assert [value["id"] for value in handler.values] == list(range(100))
+
+
+def test_an_endless_replay_stops_at_its_end_and_at_max_replays(kafka, letters):
+    kafka.create()
+    kafka.send(*range(10))
+    with Service(kafka.config(always(BusinessError()))):
+        kafka.read(kafka.dlq, 10)
+        outcomes = [letters.replay(max_replays=2, wait=True) for _ in range(4)]
+    assert [(each.done, each.came_back, each.held_back) for each in outcomes] == [(10, 10, 0)] * 2 + [
+        (0, None, 10)
+    ] * 2
+
+
+def test_a_replay_is_not_taken_for_a_duplicate_and_a_second_one_is(kafka, letters, redis):
+    handler = until_replayed()
+    kafka.create()
+    kafka.send(1, headers={"idempotency-key": "1"})
+    with Service(kafka.config(handler, idempotency={"redis_url": redis.url})):
+        kafka.read(kafka.dlq, 1)
+        assert [letters.replay(wait=True, status="all").done for _ in range(2)] == [1, 1]
+    assert [(call.attempt, call.replays) for call in handler.calls] == [(1, 0), (1, 1)]
+
+
+def test_bytes_nulls_and_odd_headers_come_through_a_replay(kafka, letters):
+    pairs = {(b"k", None), (b"k", b""), (None, b"\xff\x00\xfe"), (b"\x83\xff", b"\x00\x00\x01")}
+    headers, handler = [("a", b"1"), ("a", b"2"), ("b", None), ("c", b"\xc3\x28")], until_replayed()
+    kafka.create()
+    kafka.send_all({"key": key, "value": value, "headers": headers} for key, value in pairs)
+    with Service(kafka.config(handler, format="bytes")):
+        kafka.read(kafka.dlq, 4)
+        letters.replay(wait=True)
+    assert {(call.key, call.raw) for call in handler.calls[4:]} == pairs
+    assert [list(call.headers) for call in handler.calls] == [headers] * 8
+
+
+def test_a_transform_migrates_payloads_and_one_that_fails_changes_nothing(kafka, letters):
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n) for n in (2, 1, 0)), kafka.dlq)
+    with pytest.raises(RedriveError, match=f"failed on {kafka.dlq}:0:2 .ZeroDivisionError"):
+        letters.replay(transform=lambda each: {"id": 1 / each.message.value["id"]})
+    with pytest.raises(RedriveError, match="returned None"):
+        letters.replay(transform=lambda _: None)
+    assert kafka.count(kafka.fast) == 0
+    letters.replay(transform=lambda each: {"id": each.message.value["id"] + 10})
+    assert set(replayed_ids(kafka)) == {10, 11, 12}
+
+
+def test_a_replay_can_go_to_another_level_handler_or_topic(kafka):
+    letters = DeadLetters(kafka.config(handlers={"new": "a:b", "other": "a:c"}))
+    medium, elsewhere = f"{kafka.topic}-retry-medium", f"{kafka.topic}x"
+    prepare(kafka)
+    kafka.create(medium)
+    kafka.create(elsewhere, partitions=15)
+    kafka.send_all([letter(kafka, 0), letter(kafka, 1, key="TT0124", headers=[("own", b"1")])], kafka.dlq)
+    assert "give --to-handler" in letters.replay().notes[0]
+    letters.replay(limit=1, to_level=2, to_handler="new")
+    letters.replay(to_topic=elsewhere)
+    assert [(each["handler"], each["attempts"], each["replays"]) for each in kafka.read(medium)] == [
+        ("new", "0", "1")
+    ]
+    assert [(each.partition, each.headers) for each in kafka.read(elsewhere)] == [(10, [("own", b"1")])]
+    with pytest.raises(ConfigError, match="Use --to-level"):
+        letters.replay(to_topic=kafka.dlq)
+
+
+def test_a_letter_whose_write_is_refused_stays_pending(kafka, letters):
+    prepare(kafka)
+    kafka.alter(kafka.fast, max_message_bytes=100)
+    kafka.send_all([letter(kafka, 0)], kafka.dlq)
+    with pytest.raises(RedriveError, match="too large"):
+        letters.replay()
+    assert letters.stats().pending == 1
+
+
+def test_aborted_letters_are_not_listed_or_replayed_and_commands_end(kafka, letters):
+    prepare(kafka)
+    kafka.transact(*(letter(kafka, n) for n in range(3)), topic=kafka.dlq)
+    kafka.transact(*(letter(kafka, n) for n in range(3, 5)), topic=kafka.dlq, abort=True)
+    assert (len(list(letters.list())), letters.replay().done, letters.stats().pending) == (3, 3, 0)
+    assert kafka.lag(kafka.dlq, f"{kafka.group}-dlq-replay") == 0
+
+
+def test_no_letter_of_a_recreated_dlq_is_taken_for_replayed(kafka, letters):
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n) for n in range(5)), kafka.dlq)
+    letters.replay()
+    kafka.delete(kafka.dlq)
+    kafka.create(kafka.dlq)
+    kafka.send_all((letter(kafka, n) for n in range(5, 8)), kafka.dlq)
+    assert letters.replay().done == 3
+    assert replayed_ids(kafka) == dict.fromkeys(range(8), 1)
+
+
+def test_a_ledger_that_expires_before_its_dlq_is_refused(kafka, letters):
+    prepare(kafka)
+    kafka.create(f"{kafka.dlq}-ledger", retention_ms=3_600_000)
+    kafka.send_all([letter(kafka, 0)], kafka.dlq)
+    for start in (letters.replay, Service(kafka.config(print)).run):
+        with pytest.raises(RedriveError, match="must outlast its DLQ"):
+            start()
+    assert kafka.count(kafka.fast) == 0
+
+
+def test_a_change_is_previewed_and_made_only_with_consent(kafka, cli):
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n) for n in range(3)), kafka.dlq)
+    preview = cli("dlq", "replay", "--dry-run").stderr
+    assert "3  ConnectionError: order * failed" in preview
+    assert "arrive after newer ones" in preview
+    assert "--yes" in cli("dlq", "replay", code=2).stderr
+    cli("dlq", "replay", stdin="n\n", code=1)
+    assert kafka.count(kafka.fast) == 0
+    assert cli("dlq", "replay", stdin="y\n").stdout == "3 replayed.\n"

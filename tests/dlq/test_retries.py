@@ -1,0 +1,43 @@
+from redrive import Service
+from tests.support.handlers import always, first_attempts_fail
+from tests.support.waiting import wait_until
+
+SLOW = [{"delay": "20m"}]
+
+
+def test_waiting_retries_are_listed_and_run_on_an_operators_order(kafka, cli):
+    handler = first_attempts_fail()
+    kafka.create(partitions=2)
+    kafka.send_all({"key": str(n), "value": n} for n in range(10))
+    with Service(kafka.config(handler, retry_levels=SLOW)):
+        kafka.read(kafka.fast, 10)
+        kafka.wait_for_commit()
+        assert sorted(each["value"] for each in cli.json("retries", "list")) == list(range(10))
+        main, fast, *_, dlq = cli.json("status")
+        assert (main["members"], main["lag"], fast["waiting"], fast["overdue"], dlq["pending"]) == (
+            1,
+            0,
+            10,
+            0,
+            0,
+        )
+        cli("retries", "run-now", "--where", "key=[0-3]", "--yes")
+        wait_until(lambda: len(handler.calls) == 14)
+    assert sorted(handler.values[10:]) == [0, 1, 2, 3]
+    assert sorted(each["value"] for each in cli.json("retries", "list")) == list(range(4, 10))
+    assert "├▶ retry-fast" in cli("status").stdout
+
+
+def test_an_order_given_while_the_service_is_down_is_obeyed_at_its_start(kafka, cli, letters):
+    handler = always(ConnectionError("down"))
+    kafka.create()
+    kafka.send(1, 2)
+    with Service(kafka.config(handler), stages=["main"]):
+        kafka.wait_for_commit()
+    cli("retries", "dead-letter", f"{kafka.fast}:0:0", f"{kafka.fast}:0:1", "--yes")
+    with Service(kafka.config(handler)):
+        kafka.read(kafka.dlq, 2)
+    assert [(each.reason, each.error_message, each.attempts) for each in letters.list()] == [
+        ("operator", "down", 1)
+    ] * 2
+    assert len(handler.calls) == 2

@@ -1,0 +1,33 @@
+"""Writes dead letters straight into a DLQ."""
+
+import json
+import time
+
+from redrive import Category
+from redrive.core.block import write_block
+from redrive.core.envelope import Envelope
+from redrive.core.failure import Fault
+from redrive.core.ladder import Reason
+from redrive.core.record import Origin
+
+
+def letter(kafka, number, *, value=..., key=None, headers=(), group=None, handler="default", age=0, **fault):
+    """The arguments of `produce` for a dead letter whose origin offset is `number`."""
+    now = time.time() - age
+    fields = {
+        "category": Category.TRANSIENT,
+        "error_type": "ConnectionError",
+        "message": f"order {number} failed",
+    }
+    failure = Fault(**fields | fault)
+    envelope = Envelope(group or kafka.group, handler, Origin(kafka.topic, 0, number, int(now * 1000)))
+    reason = Reason.EXHAUSTED if failure.category.retryable else Reason.NOT_RETRYABLE
+    envelope = envelope.failed(failure.at(now), now).dead(reason, failure.stacktrace)
+    value = json.dumps({"id": number}).encode() if value is ... else value
+    return {"key": key, "value": value, "headers": [*headers, *write_block(envelope)]}
+
+
+def prepare(kafka, partitions=1):
+    """The source and the topics that a replay needs."""
+    for topic in (kafka.topic, kafka.dlq, kafka.fast):
+        kafka.create(topic, partitions)
