@@ -83,7 +83,7 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
             letter_fields(letter) | {"history": history, "stacktrace": letter.stacktrace, "actions": done}
         )
         return
-    facts: list[list[object]] = [
+    facts: list[Sequence[object]] = [
         ["status", letter.status],
         ["handler", letter.handler],
         ["reason", f"{letter.reason} ({letter.category})"],

@@ -15,7 +15,7 @@ from redrive.config.document import interpolate, read_document
 from redrive.config.handlers import HandlerSettings, Tuning
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import Misplaced, Section, mistake, mistakes
-from redrive.config.values import Code, Count, Duration, GroupName, Several, Size, TopicName
+from redrive.config.values import Code, Count, Duration, GroupName, Listen, Several, Size, TopicName
 from redrive.core.errors import ConfigError
 from redrive.core.plan import Names, Ordering, ledger_of
 
@@ -39,6 +39,7 @@ class Config(Tuning):
     buffer: BufferSettings = BufferSettings()
     shutdown_timeout: Duration = 25
     create_topics: bool = True
+    listen: Listen | None = None
     retry_topic_prefix: TopicName | None = None
     dlq_topic_suffix: TopicName = "dlq"
     dlq: DlqSettings = DlqSettings()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
@@ -17,6 +17,23 @@ _LONGEST_DELAY = 180 * 86_400  # with full jitter, still short of what the heade
 
 class Seconds(float):
     """A duration that has been read, as opposed to a bare number, which could mean any unit."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, value: object) -> "Address":
+        found = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", str(value).strip())
+        if not found or int(found[3]) > 65_535:
+            raise ValueError(
+                f'"{value}" is not an address. Write HOST:PORT, like 127.0.0.1:8080 or 0.0.0.0:8080.'
+            )
+        return cls(found[1] or found[2], int(found[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def _duration(value: object) -> Seconds:
@@ -112,6 +129,7 @@ Fraction = Annotated[float, PlainValidator(_fraction)]
 Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
 Selected = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 Matches = Annotated[tuple[Match, ...], PlainValidator(_matches)]
+Listen = Annotated[Address, PlainValidator(Address.parse)]
 Count = Annotated[int, Field(ge=1)]
 Size = Annotated[Count, BeforeValidator(lambda value: parse_size(str(value)))]
 TopicName = Annotated[str, AfterValidator(_topic_name)]

@@ -1,5 +1,8 @@
 """How the engine tells of what happens, for logs and metrics."""
 
+from collections.abc import Callable
+from functools import partial
+
 from redrive.core.envelope import Envelope
 from redrive.core.job import Call, Faults, Forward, Job
 from redrive.core.record import PartitionId, Record
@@ -37,3 +40,20 @@ class Observer:
 
     def gap(self, partition: PartitionId, offsets: int) -> None:
         """Kafka has deleted records that were not finished."""
+
+
+class Observers(Observer):
+    """Tells each event to those of several observers that listen for it."""
+
+    def __init__(self, *observers: Observer) -> None:
+        for event, deaf in vars(Observer).items():
+            if event.startswith("_"):
+                continue
+            listeners = [getattr(each, event) for each in observers if getattr(type(each), event) is not deaf]
+            # A lone listener is called directly, as `called` comes for every record.
+            setattr(self, event, listeners[0] if len(listeners) == 1 else partial(_tell, listeners))
+
+
+def _tell(listeners: list[Callable[..., None]], *arguments: object) -> None:
+    for listener in listeners:
+        listener(*arguments)

@@ -10,6 +10,9 @@ from redrive.core.ledger import Entry
 from redrive.core.progress import Progress
 from redrive.core.record import PartitionId, Record
 
+# Seen from outside, a retry that has just run looks unfinished until the next commit.
+OVERDUE_AFTER = 5.0
+
 
 class Partition:
     def __init__(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry], *, keyed: bool) -> None:
@@ -31,6 +34,10 @@ class Partition:
     @property
     def next_due(self) -> float:
         return self._waiting[0][0] / 1000 if self._waiting else math.inf
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     def wait(self, record: Record) -> None:
         heapq.heappush(self._waiting, (record.due, record.offset, record))

@@ -25,6 +25,19 @@ class Progress:
         """Whether every record that the inherited checkpoint speaks of has been read."""
         return self.position >= self._inherited.end
 
+    @property
+    def count(self) -> int:
+        return len(self.unfinished)
+
+    @property
+    def oldest(self) -> int | None:
+        """The timestamp of the first unfinished record, if it has one."""
+        first = next(iter(self.unfinished.values()), None)
+        return first.timestamp if first and first.timestamp > 0 else None
+
+    def due_before(self, time: int) -> int:
+        return sum(0 < record.due < time for record in self.unfinished.values())
+
     def read(self, record: Record) -> bool:
         """Take in the next record, and tell whether it is still to be done."""
         offset = record.offset

@@ -28,6 +28,12 @@ class Stage:
     def next_deadline(self) -> float:
         return min(self._deadlines.values(), default=math.inf)
 
+    @property
+    def saturation(self) -> float:
+        records, size = self._share()
+        used = (each.progress for each in self.partitions.values())
+        return min(max((max(each.count / records, each.bytes / size) for each in used), default=0), 1)
+
     def assign(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry]) -> None:
         keyed = self.level == MAIN and self._plan.ordering is not Ordering.NONE
         self.partitions[id] = Partition(id, inherited, commands, keyed=keyed)

@@ -53,7 +53,8 @@ class Census:
         self._columns: dict[Place, _Column] = {}
         self._numbers: dict[Kind, int] = {}
 
-    def update(self) -> None:
+    def update(self) -> bool:
+        """Tells whether anything has changed."""
         shelf = self.shelf = Shelf(self._site) if self.shelf is None else self.shelf.later()
         self._columns = {place: self._column(shelf, place) for place in shelf.spans}
         unread = {place: Span(self._columns[place].read_to, span.end) for place, span in shelf.spans.items()}
@@ -71,6 +72,7 @@ class Census:
             column.read_to = record.offset + 1
         for place, span in shelf.spans.items():
             self._columns[place].read_to = span.end
+        return shelf.changed
 
     def rows(self) -> Iterator[Row]:
         """Safe while another thread updates."""
@@ -84,11 +86,12 @@ class Census:
                     if offset >= first:
                         yield Row(place, offset, time, kinds[number], status(offset))
 
-    def pending(self) -> tuple[int, int | None]:
+    def pending(self, topic: str | None = None) -> tuple[int, int | None]:
         """How many, and when the oldest failed."""
         count, oldest = 0, None
         for place, column in self._columns.items():
-            assert self.shelf is not None
+            if self.shelf is None or topic not in (None, place[0]):
+                continue
             status = self.shelf.marks[place].status
             times = [
                 time

@@ -37,17 +37,22 @@ class Shelf:
         else:
             self.marks = {place: Marks(span.first) for place, span in self.spans.items()}
             self._ledger = site.ledger_reader()
-        self.refresh()
+        self.changed = (
+            self.refresh() or earlier is None or (earlier.topics, earlier.spans) != (self.topics, self.spans)
+        )
 
     def later(self) -> "Shelf":
         """The shelf as it stands now, without reading the whole ledger again."""
         return Shelf(self._site, self)
 
-    def refresh(self) -> None:
-        """Take in what has been replayed or discarded since."""
+    def refresh(self) -> bool:
+        """Take in what has been replayed or discarded since, and tell whether there was any."""
+        news = False
         for entry in self._ledger.read():
             if self.concerns(entry):
                 self.marks[entry.topic, entry.partition].mark(entry.action, entry.offsets)
+                news = True
+        return news
 
     def concerns(self, entry: Entry) -> bool:
         return (entry.topic, entry.partition) in self.marks and entry.log == self.topics[entry.topic].id

@@ -7,13 +7,11 @@ from datetime import datetime
 from redrive.adapters.kafka.backlog import unfinished
 from redrive.adapters.kafka.starts import find_starts
 from redrive.core.errors import RedriveError
+from redrive.core.partition import OVERDUE_AFTER
 from redrive.core.plan import MAIN
 from redrive.core.units import format_duration, to_datetime
 from redrive.dlq.census import Census
 from redrive.dlq.site import Site
-
-# Commits come once a second, so a retry that has just run still looks unfinished for a moment.
-_OVERDUE_AFTER = 5.0
 
 
 @dataclass
@@ -63,7 +61,7 @@ class Lookout:
         lag = written - sum(start.checkpoint.offset for start in starts)
         status = StageStatus(names.stages[level], self._schedule(level), cluster.members(group), written, lag)
         if level != MAIN:
-            late, earliest = (time.time() - _OVERDUE_AFTER) * 1000, None
+            late, earliest = (time.time() - OVERDUE_AFTER) * 1000, None
             status.waiting = status.overdue = 0
             for record, block in unfinished(cluster, group, topics) if lag else ():
                 if block.group == names.group:

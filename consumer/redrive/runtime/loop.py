@@ -46,20 +46,21 @@ class Loop:
     ) -> None:
         self.failure: BaseException | None = None
         self.engine = engine = Engine(plan, bound.hooks, clock=time.time, rng=Random(), observer=observer)
-        self._inbox = inbox = Inbox()
-        self._threads = Threads(self.stop)
+        self.inbox = inbox = Inbox()
+        self.threads = Threads(self.stop)
         self._observer = observer
         self._throttle = throttle
         self._courier = courier
         self._strict = plan.ordering is Ordering.STRICT
         self._drain = drain
         self._drained_by = math.inf
-        self._next_tick = self._next_commit = 0.0
+        self.last_tick = time.monotonic()
+        self._next_commit = 0.0
         report = inbox.relay(engine.called)
         self._pools = {
             name: TaskPool(handler, report, events.loop)
             if handler.is_async
-            else ThreadPool(handler, report, inbox.relay(engine.called_late), self._threads.spawn)
+            else ThreadPool(handler, report, inbox.relay(engine.called_late), self.threads.spawn)
             for name, handler in bound.handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
@@ -68,19 +69,23 @@ class Loop:
         )
         self._writer = Writer(
             cluster.clients,
-            self._threads.spawn,
+            self.threads.spawn,
             inbox.relay(engine.forwarded),
             inbox.relay(engine.refused),
         )
 
+    @property
+    def draining(self) -> bool:
+        return self._drained_by < math.inf
+
     def run(self) -> None:
         self._watcher.look()  # before any retry can run that an operator has given up on
-        threads = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
-        self._threads.spawn("watcher", self._watcher.run)
+        threads = [self.threads.spawn("reader", reader.run) for reader in self.readers.values()]
+        self.threads.spawn("watcher", self._watcher.run)
         if self._courier:
-            self._threads.spawn("store", partial(self._courier.run, self._inbox.relay(self.engine.answered)))
+            self.threads.spawn("store", partial(self._courier.run, self.inbox.relay(self.engine.answered)))
         try:
-            while self._drained_by == math.inf:
+            while not self.draining:
                 self._turn()
             while any(thread.is_alive() for thread in threads) and time.time() < self._drained_by + _FAREWELL:
                 self._turn()
@@ -97,26 +102,26 @@ class Loop:
 
     def stop(self, failure: BaseException | None = None) -> None:
         """Drain and end. Safe from any thread, and from a signal handler."""
-        self._inbox.post(self._stop, failure)
+        self.inbox.post(self._stop, failure)
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
-        self._inbox.post(self.engine.assigned, id, inherited)
+        self.inbox.post(self.engine.assigned, id, inherited)
 
     def fetched(self, fetch: Fetch) -> None:
-        self._inbox.post(self.engine.fetched, fetch)
+        self.inbox.post(self.engine.fetched, fetch)
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
-        self._inbox.post(
+        self.inbox.post(
             self.engine.revoked, ids, min(time.time() + min(within, self._drain), self._drained_by)
         )
 
     def gap(self, id: PartitionId, offsets: int) -> None:
-        self._inbox.post(self._observer.gap, id, offsets)
+        self.inbox.post(self._observer.gap, id, offsets)
 
     def _turn(self) -> None:
         engine = self.engine
-        self._inbox.serve(min(engine.next_step - time.time(), _TICK))
-        if time.monotonic() >= self._next_tick:
+        self.inbox.serve(min(engine.next_step - time.time(), _TICK))
+        if time.monotonic() >= self.last_tick + _TICK:
             self._tick()
         orders = engine.step()
         if orders.calls:
@@ -137,8 +142,7 @@ class Loop:
                 pool.submit(own, self.engine.desks[name].running)
 
     def _tick(self) -> None:
-        now = time.monotonic()
-        self._next_tick = now + _TICK
+        now = self.last_tick = time.monotonic()
         if now >= self._next_commit:
             self._next_commit = now + _COMMIT_EVERY
             self.engine.commit()
@@ -152,7 +156,7 @@ class Loop:
 
     def _stop(self, failure: BaseException | None) -> None:
         self.failure = self.failure or failure
-        if self._drained_by == math.inf:
+        if not self.draining:
             self._drained_by = time.time() + self._drain
             self.engine.stop()
             for reader in self.readers.values():

@@ -23,8 +23,11 @@ from redrive.config.advice import warnings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.config.section import mistake, suggestion
+from redrive.core.observer import Observers
 from redrive.runtime.journal import Journal
 from redrive.runtime.loop import Loop
+from redrive.runtime.monitoring.monitor import Monitor
+from redrive.runtime.monitoring.server import serving
 
 
 class Service:
@@ -84,6 +87,8 @@ class Service:
     def _serve(self, started: threading.Event) -> None:
         config, throttle = self._config, Throttle()
         with ExitStack() as stack:
+            monitor = self._monitor(stack)
+            journal = Journal(self._plan, throttle)
             events = stack.enter_context(closing(EventLoop()))
             context = Context(time.time, events.wait_for)
             bound = bind(config, context)
@@ -101,10 +106,12 @@ class Service:
                 courier=courier,
                 cluster=cluster,
                 events=events,
-                observer=Journal(self._plan, throttle),
+                observer=Observers(journal, monitor.counters) if monitor else journal,
                 throttle=throttle,
                 drain=config.shutdown_timeout,
             )
+            if monitor:
+                stack.enter_context(monitor.watching(loop, cluster, courier, bound.formats, throttle))
             if self._stopped:
                 loop.stop()
             stages = ",".join(self._plan.names.stages[level] for level in self._levels)
@@ -117,6 +124,14 @@ class Service:
         if loop.failure:
             raise loop.failure
         log(logging.INFO, "Stopped")
+
+    def _monitor(self, stack: ExitStack) -> Monitor | None:
+        """Listens from the first moment, so that a slow start is not taken for a dead process."""
+        if self._config.listen is None:
+            return None
+        monitor = Monitor(self._config, self._plan)
+        stack.enter_context(serving(self._config.listen, monitor))
+        return monitor
 
     def _prepare_topics(self, cluster: Cluster) -> None:
         needs = survey(cluster, self._config)

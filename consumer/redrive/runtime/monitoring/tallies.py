@@ -1,0 +1,55 @@
+"""Counters and histograms for one thread, at a fraction of the cost of prometheus-client's own."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate, product
+
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
+Labels = tuple[str, ...]
+
+
+class Tally:
+    def __init__(self, name: str, help: str, **labels: Iterable[str]) -> None:
+        """Every combination of the labels' values starts at zero."""
+        self._head = f"redrive_{name}", help
+        self._names = list(labels)
+        self.counts = Counter[Labels](dict.fromkeys(product(*labels.values()), 0))
+
+    def add(self, *labels: str, count: int = 1) -> None:
+        self.counts[labels] += count
+
+    def family(self, group: str) -> CounterMetricFamily:
+        family = CounterMetricFamily(*self._head, labels=["group", *self._names])
+        for labels, count in self.counts.items():
+            family.add_metric([group, *labels], count)
+        return family
+
+
+class Buckets:
+    __slots__ = ("_bounds", "counts", "total")
+
+    def __init__(self, bounds: list[float]) -> None:
+        self._bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
+
+    def observe(self, value: float, times: int = 1) -> None:
+        self.counts[bisect_left(self._bounds, value)] += times
+        self.total += value * times
+
+
+class Histogram:
+    def __init__(self, name: str, help: str, bounds: list[float], **labels: Iterable[str]) -> None:
+        self._head = f"redrive_{name}", help
+        self._names = list(labels)
+        self._bounds = [*map(str, map(float, bounds)), "+Inf"]
+        self.series = {each: Buckets(bounds) for each in product(*labels.values())}
+
+    def family(self, group: str) -> HistogramMetricFamily:
+        family = HistogramMetricFamily(*self._head, labels=["group", *self._names])
+        for labels, buckets in self.series.items():
+            counts = list(zip(self._bounds, accumulate(buckets.counts), strict=True))
+            family.add_metric([group, *labels], counts, buckets.total)
+        return family
