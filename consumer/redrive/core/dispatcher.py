@@ -14,6 +14,7 @@ from redrive.core.quarantine import Quarantine
 from redrive.core.router import Router
 from redrive.core.station import Station
 from redrive.core.store import Answer, Request, Verb
+from redrive.core.strict import noted
 from redrive.core.timers import Timers
 
 
@@ -79,7 +80,9 @@ class Dispatcher:
             elif job.partition.gone:
                 self.leases.end(job, Verb.GIVE_BACK)  # its new owner runs it again
             else:
-                self.leases.end(job, Verb.RELEASE, self._router.failed(job, policy, fault, now))
+                climb = self._router.failed(job, policy, fault, now)
+                if job.claim:
+                    self.leases.end(job, Verb.RELEASE, noted(job.claim.answer.note, job.record, climb))
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         for index, job in enumerate(call.jobs):

@@ -16,7 +16,7 @@ from redrive.core.observer import Observer
 from redrive.core.parking import park
 from redrive.core.plan import MAIN, Ordering, Plan, Policy
 from redrive.core.station import Station
-from redrive.core.strict import Note
+from redrive.core.strict import Climb, climb_in
 from redrive.core.timers import Timers
 
 
@@ -40,11 +40,11 @@ class Router:
         self._observer = observer
         self._rng = rng
 
-    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> str:
-        """Returns the note for the store, which is empty unless the job retries in place."""
+    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> Climb | None:
+        """Returns how far the job has come, if it retries in place."""
         if policy.stands_in_for:
             self._endings.fallback_failed(job, policy, fault)
-            return ""
+            return None
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)
         decision = route(
             fault,
@@ -56,15 +56,16 @@ class Router:
         )
         if not isinstance(decision, Retry):
             self._endings.give_up(job, policy, envelope.dead(decision.reason, fault.stacktrace))
-            return ""
+            return None
         envelope = envelope.retrying(decision.due)
         self._observer.routed(job, envelope, decision.level)
         if self._strict and job.partition.id.level == MAIN:
             self._retry_in_place(job, envelope, decision)
-            return Note.of(envelope, decision.level, decision.due).encode()
+            place = job.record.partition, job.record.offset
+            return Climb(*place, envelope.attempts, envelope.first_failed, decision.level, decision.due)
         source = self._names.source(envelope.origin.topic, job.record.topic)
         self._forwarder.send(job, self._names.topic(decision.level, source), envelope)
-        return ""
+        return None
 
     def condemn(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
         """Dead-letter a job without a call, whatever the DLQ rules say."""
@@ -80,14 +81,14 @@ class Router:
         if job.line and not self._strict:
             job.line.leave(job)
 
-    def resume(self, job: Job, station: Station, text: str) -> bool:
+    def resume(self, job: Job, station: Station, note: str) -> bool:
         """Take up the retries in place that another owner began, if the note is about this job."""
-        note, record = Note.decode(text), job.record
-        if not self._strict or job.envelope or not note or note[:2] != (record.partition, record.offset):
+        climb = climb_in(note, job.record)
+        if not self._strict or job.envelope or not climb:
             return False
         fresh = self._envelope(job, station.policy.name)
-        envelope = replace(fresh, attempts=note.attempts, first_failed=note.first_failed, due=note.due)
-        self._retry_in_place(job, envelope, Retry(min(note.level, len(self._names.suffixes)), note.due))
+        envelope = replace(fresh, attempts=climb.attempts, first_failed=climb.first_failed, due=climb.due)
+        self._retry_in_place(job, envelope, Retry(min(climb.level, len(self._names.suffixes)), climb.due))
         return True
 
     def _retry_in_place(self, job: Job, envelope: Envelope, retry: Retry) -> None:
