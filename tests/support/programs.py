@@ -18,6 +18,13 @@ PACKAGES = {
     "redis-server": ("redis-server", "redis-server"),
     "openssl": ("openssl", "openssl"),
     "git": ("git", "git"),
+    "helm": (None, "kubernetes-helm"),
+    "kube-apiserver": (None, "kubernetes-server"),
+    "etcd": (None, "etcd"),
+    "docker-compose": (None, "docker-compose"),
+    # Debian's package would start a server on all interfaces.
+    "prometheus": (None, "prometheus"),
+    "promtool": (None, "prometheus"),
 }
 
 

@@ -1,0 +1,126 @@
+{{/*
+The pod template of every workload. Takes a dict:
+  root, component, args   required
+  labels, env             added to the shared ones
+  own                     resources, nodeSelector, tolerations and affinity, in place of the shared ones
+  container, spec         more fields for the container and the pod
+  configMap, account      names, in place of the release's
+  persistent              whether to mount the claim
+*/}}
+{{- define "redrive.pod" -}}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $own := .own | default dict }}
+{{- $claim := and .persistent $values.persistence.existingClaim }}
+{{- $labels := include "redrive.labels" $root | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/component" .component -}}
+metadata:
+  labels:
+    {{- merge $labels (.labels | default dict) $values.podLabels | toYaml | nindent 4 }}
+  annotations:
+    {{- merge (dict "checksum/config" (include "redrive.config" $root | sha256sum)) $values.podAnnotations | toYaml | nindent 4 }}
+spec:
+  serviceAccountName: {{ .account | default (include "redrive.serviceAccountName" $root) | quote }}
+  automountServiceAccountToken: {{ $values.serviceAccount.automount }}
+  {{- /* A Service named redrive or redis would otherwise inject variables such as REDIS_PORT=tcp://… */}}
+  enableServiceLinks: false
+  securityContext:
+    {{- toYaml $values.podSecurityContext | nindent 4 }}
+  {{- with .spec }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+  {{- with hasKey $own $key | ternary (get $own $key) (get $values $key) }}
+  {{- dict $key . | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  containers:
+    - name: redrive
+      {{- $repository := required "image.repository: is empty. Name the image that holds your handler." $values.image.repository }}
+      {{- $tag := required "image.tag: is empty. Give your image's tag." $values.image.tag }}
+      image: "{{ $repository }}:{{ $tag }}"
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      command: {{ toJson $values.command }}
+      args: {{ toStrings .args | toJson }}
+      workingDir: {{ $values.workingDir | quote }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      {{- /* The last of a name wins, because the API server warns of repeats. Order stays, for $(VAR). */}}
+      {{- $env := list }}
+      {{- $fixed := list (dict "name" "REDRIVE_CONFIG" "value" "/etc/redrive/redrive.yaml") (dict "name" "TMPDIR" "value" "/tmp") }}
+      {{- $byName := dict }}
+      {{- range concat $fixed $values.env (.env | default list) }}
+        {{- $env = append $env .name }}
+        {{- $_ := set $byName .name . }}
+      {{- end }}
+      env:
+        {{- range uniq $env }}
+        {{- get $byName . | list | toYaml | nindent 8 }}
+        {{- end }}
+      {{- if or $values.existingSecrets $values.envFrom }}
+      envFrom:
+        {{- range $values.existingSecrets }}
+        - secretRef:
+            name: {{ quote . }}
+        {{- end }}
+        {{- with $values.envFrom }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+      resources:
+        {{- $own.resources | default $values.resources | toYaml | nindent 8 }}
+      securityContext:
+        {{- toYaml $values.securityContext | nindent 8 }}
+      {{- with .container }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      volumeMounts:
+        - name: redrive-config
+          mountPath: /etc/redrive
+          readOnly: true
+        - name: redrive-tmp
+          mountPath: /tmp
+        {{- if $claim }}
+        - name: redrive-files
+          mountPath: {{ $values.persistence.mountPath | quote }}
+        {{- end }}
+        {{- range $index, $name := $values.existingSecrets }}
+        - name: redrive-secret-{{ $index }}
+          mountPath: /secrets/{{ $name }}
+          readOnly: true
+        {{- end }}
+        {{- with $values.volumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: redrive-config
+      configMap:
+        name: {{ .configMap | default (include "redrive.fullname" $root) }}
+    - name: redrive-tmp
+      emptyDir: {{ pick $values.tmp "sizeLimit" | toJson }}
+    {{- if $claim }}
+    - name: redrive-files
+      persistentVolumeClaim:
+        claimName: {{ quote $claim }}
+    {{- end }}
+    {{- range $index, $name := $values.existingSecrets }}
+    - name: redrive-secret-{{ $index }}
+      secret:
+        secretName: {{ quote $name }}
+    {{- end }}
+    {{- with $values.volumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{/* The spec of a replay Job. Takes (list $ settings). */}}
+{{- define "redrive.replayJob" -}}
+{{- $job := last . }}
+{{- $args := list "dlq" "replay" "--yes" }}
+{{- range $job.args }}
+  {{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
+  {{- $args = append $args (kindIs "string" . | ternary . (int64 .)) }}
+{{- end -}}
+backoffLimit: {{ int $job.backoffLimit }}
+template:
+  {{- include "redrive.pod" (dict "root" (first .) "component" "replay" "args" $args "own" $job "spec" (dict "restartPolicy" "Never")) | nindent 2 }}
+{{- end }}

@@ -1,0 +1,42 @@
+{{- include "redrive.checkFiles" . }}
+{{- $listen := .Values.listen }}
+{{- $address := printf (contains ":" $listen.host | ternary "[%s]:%d" "%s:%d") $listen.host (int $listen.port) }}
+{{- $container := dict "ports" (list (dict "name" "metrics" "containerPort" $listen.port)) }}
+{{- range $probe, $path := dict "startupProbe" "/livez" "livenessProbe" "/livez" "readinessProbe" "/readyz" }}
+  {{- $_ := set $container $probe (merge (dict "httpGet" (dict "path" $path "port" "metrics")) (get $.Values $probe | default dict)) }}
+{{- end }}
+{{- range include "redrive.deployments" . | fromJsonArray }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "redrive.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: service
+    redrive/stage: {{ quote .label }}
+spec:
+  {{- /* Under KEDA, an upgrade must not reset the count. */}}
+  {{- if not .keda.enabled }}
+  replicas: {{ int .replicaCount }}
+  {{- end }}
+  strategy:
+    {{- eq $.Values.strategy.type "Recreate" | ternary (pick $.Values.strategy "type") $.Values.strategy | toYaml | nindent 4 }}
+  selector:
+    matchLabels:
+      {{- include "redrive.serviceSelector" $ | nindent 6 }}
+      redrive/stage: {{ quote .label }}
+  template:
+    {{- include "redrive.pod" (dict
+      "root" $
+      "component" "service"
+      "labels" (dict "redrive/stage" .label)
+      "args" (empty .stage | ternary (list "run") (list "run" "--stage" .stage))
+      "env" (list (dict "name" "REDRIVE_LISTEN" "value" $address))
+      "own" .
+      "container" $container
+      "spec" (dict "terminationGracePeriodSeconds" (include "redrive.gracePeriod" $ | int))
+      "persistent" true
+    ) | nindent 4 }}
+{{- end }}

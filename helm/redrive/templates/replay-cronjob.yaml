@@ -1,0 +1,22 @@
+{{- $cron := .Values.replay.cronJob }}
+{{- if $cron.enabled }}
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: {{ include "redrive.partName" (list . "replay") }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "redrive.labels" . | nindent 4 }}
+    app.kubernetes.io/component: replay
+spec:
+  schedule: {{ quote $cron.schedule }}
+  {{- with $cron.timeZone }}
+  timeZone: {{ quote . }}
+  {{- end }}
+  suspend: {{ $cron.suspend }}
+  {{- /* Overlapping replays would add up their rates. */}}
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      {{- include "redrive.replayJob" (list . $cron) | nindent 6 }}
+{{- end }}

@@ -1,0 +1,42 @@
+{{- range include "redrive.deployments" . | fromJsonArray }}
+{{- if .keda.enabled }}
+{{- $group := $.Values.config.group | default "" | toString }}
+{{- if and (not .keda.selector) (or (not $group) (contains "${" $group)) }}
+  {{- fail "keda.selector: is needed where config.group is not written out. Write it like group=\"orders\"." }}
+{{- end }}
+{{- if gt (int .keda.minReplicas) (int .keda.maxReplicas) }}
+  {{- fail (printf "keda.minReplicas: is above maxReplicas for %s. Raise maxReplicas." .name) }}
+{{- end }}
+{{- $matchers := .keda.selector | default (printf "group=%q" $group) }}
+{{- with .stage }}
+  {{- $matchers = printf "%s,stage=%q" $matchers . }}
+{{- end }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "redrive.labels" $ | nindent 4 }}
+spec:
+  scaleTargetRef:
+    name: {{ .name }}
+  minReplicaCount: {{ int .keda.minReplicas }}
+  maxReplicaCount: {{ int .keda.maxReplicas }}
+  triggers:
+    {{- /* Kafka's lag also counts retries that wait for their time, which more replicas cannot hurry. */}}
+    - type: prometheus
+      metadata:
+        serverAddress: {{ required "keda.serverAddress: is empty. Give the URL of the Prometheus that scrapes this service." .keda.serverAddress | quote }}
+        query: {{ printf "sum(redrive_due_records{%s})" $matchers | quote }}
+        threshold: {{ int .keda.threshold | quote }}
+        {{- with omit .keda.metadata "serverAddress" "query" "threshold" }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .keda.authenticationRef }}
+      authenticationRef:
+        name: {{ quote . }}
+      {{- end }}
+{{- end }}
+{{- end }}

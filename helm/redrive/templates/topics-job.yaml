@@ -1,0 +1,57 @@
+{{- /*
+The hook runs before the release's ConfigMap and ServiceAccount exist, and on an upgrade the ConfigMap still
+holds the old ladder. So it brings its own of both.
+*/}}
+{{- define "redrive.topicsMetadata" -}}
+name: {{ include "redrive.partName" (list .root "topics") }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "redrive.labels" .root | nindent 2 }}
+  app.kubernetes.io/component: topics
+annotations:
+  helm.sh/hook: pre-install,pre-upgrade
+  helm.sh/hook-weight: {{ quote .weight }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  {{- with .annotations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.topicsJob.enabled }}
+{{- $name := include "redrive.partName" (list . "topics") }}
+{{- if .Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "redrive.topicsMetadata" (dict "root" . "weight" -1 "annotations" .Values.serviceAccount.annotations) | nindent 2 }}
+automountServiceAccountToken: {{ .Values.serviceAccount.automount }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "redrive.topicsMetadata" (dict "root" . "weight" -1) | nindent 2 }}
+data:
+  redrive.yaml: |
+    {{- include "redrive.config" . | nindent 4 }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "redrive.topicsMetadata" (dict "root" . "weight" 0) | nindent 2 }}
+spec:
+  backoffLimit: {{ int .Values.topicsJob.backoffLimit }}
+  activeDeadlineSeconds: {{ int .Values.topicsJob.activeDeadlineSeconds }}
+  template:
+    {{- include "redrive.pod" (dict
+      "root" .
+      "component" "topics"
+      "args" (list "topics" "apply")
+      "env" .Values.topicsJob.env
+      "own" .Values.topicsJob
+      "spec" (dict "restartPolicy" "Never")
+      "configMap" $name
+      "account" (.Values.serviceAccount.create | ternary $name "")
+    ) | nindent 4 }}
+{{- end }}
