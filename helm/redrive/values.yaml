@@ -153,3 +153,31 @@ keda:
   # The name of a TriggerAuthentication, and more keys for the trigger, such as authModes.
   authenticationRef: ""
   metadata: {}
+
+# Needs the Prometheus Operator. docs/monitoring.md lists the alerts.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The `group` label of the service's series. The default is config.group.
+  group: ""
+  # Where your readers find docs/runbook.md. Each alert adds its #section.
+  runbookUrl: docs/runbook.md
+  # An alert fires above its threshold.
+  thresholds:
+    # For level 1, 2 and so on. A level past the end has no alert.
+    retriesPerMinute: [100, 50, 10, 5]
+    retriesPerSecond: 10
+    exhaustedPerSecond: 1
+    deadLettersPerHour: 10
+    pendingWarning: 1000
+    pendingCritical: 10000
+    overdueRecords: 0
+    retentionUsed: 0.8
+
+# A ConfigMap for Grafana's dashboard sidecar. It shows every group, so one release is enough.
+dashboard:
+  enabled: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}

@@ -1,0 +1,146 @@
+# The default rendering of helm/redrive/files/alerts.yaml for the example's group. A test keeps them equal.
+groups:
+- name: redrive-procurement
+  rules:
+  - alert: RedriveLevel1Retries
+    expr: sum by (group, stage) (rate(redrive_retries_total{group="procurement", level="1"}[5m])) * 60 > 100
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Level 1 gets more than 100 retries a minute.
+      runbook_url: docs/runbook.md#high-retry-rate
+  - alert: RedriveLevel2Retries
+    expr: sum by (group, stage) (rate(redrive_retries_total{group="procurement", level="2"}[5m])) * 60 > 50
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Level 2 gets more than 50 retries a minute.
+      runbook_url: docs/runbook.md#high-retry-rate
+  - alert: RedriveLevel3Retries
+    expr: sum by (group, stage) (rate(redrive_retries_total{group="procurement", level="3"}[5m])) * 60 > 10
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Level 3 gets more than 10 retries a minute.
+      runbook_url: docs/runbook.md#high-retry-rate
+  - alert: RedriveLevel4Retries
+    expr: sum by (group, stage) (rate(redrive_retries_total{group="procurement", level="4"}[5m])) * 60 > 5
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Level 4 gets more than 5 retries a minute.
+      runbook_url: docs/runbook.md#high-retry-rate
+  - alert: RedriveRetryStorm
+    expr: sum by (group) (rate(redrive_retries_total{group="procurement"}[5m])) > 10
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: More than 10 retries a second are scheduled.
+      runbook_url: docs/runbook.md#high-retry-rate
+  - alert: RedriveRetriesExhausted
+    expr: sum by (group) (rate(redrive_dead_letters_total{group="procurement", reason="exhausted"}[5m])) > 1
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Messages run out of retries at more than 1 a second.
+      runbook_url: docs/runbook.md#the-dlq-is-filling
+  - alert: RedriveDeadLetters
+    expr: sum by (group) (increase(redrive_dead_letters_total{group="procurement"}[1h])) > 10
+    labels:
+      severity: warning
+    annotations:
+      summary: More than 10 dead letters came in the last hour.
+      runbook_url: docs/runbook.md#the-dlq-is-filling
+  - alert: RedriveDlqPending
+    expr: sum by (group) (max by (group, topic) (redrive_dlq_pending_records{group="procurement"})) > 1000
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: More than 1000 dead letters are pending.
+      runbook_url: docs/runbook.md#the-dlq-is-filling
+  - alert: RedriveDlqPendingCritical
+    expr: sum by (group) (max by (group, topic) (redrive_dlq_pending_records{group="procurement"})) > 10000
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: More than 10000 dead letters are pending.
+      runbook_url: docs/runbook.md#the-dlq-is-filling
+  - alert: RedriveBreakerOpen
+    expr: max by (group, handler, stage) (redrive_breaker_state{group="procurement"}) > 0
+    for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: The breaker of {{ $labels.handler }} is open on {{ $labels.stage }}.
+      runbook_url: docs/runbook.md#a-breaker-is-open
+  - alert: RedriveRetriesOverdue
+    expr: sum by (group, stage) (redrive_overdue_records{group="procurement"}) > 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Retries on {{ $labels.stage }} are past their due time.
+      runbook_url: docs/runbook.md#records-stuck-in-retry
+  - alert: RedriveForwardsRefused
+    expr: sum by (group, topic) (rate(redrive_forwards_refused_total{group="procurement"}[5m])) > 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Kafka keeps refusing writes to {{ $labels.topic }}.
+      runbook_url: docs/runbook.md#kafka-refuses-forwards
+  - alert: RedriveRedisDown
+    expr: min by (group) (redrive_redis_up{group="procurement"}) == 0
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: Requests to Redis fail.
+      runbook_url: docs/runbook.md#redis-or-the-registry-is-down
+  - alert: RedriveRegistryDown
+    expr: min by (group) (redrive_registry_up{group="procurement"}) == 0
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: Requests to the schema registry fail.
+      runbook_url: docs/runbook.md#redis-or-the-registry-is-down
+  - alert: RedriveStageAbsent
+    expr: max by (group, stage) (redrive_stage_running{group="procurement"}) == 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: No process runs {{ $labels.stage }}.
+      runbook_url: docs/runbook.md#a-stage-is-absent
+  - alert: RedriveServiceAbsent
+    expr: absent(redrive_stage_running{group="procurement"})
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: No process of the service is being scraped.
+      runbook_url: docs/runbook.md#a-stage-is-absent
+  - alert: RedriveNearRetention
+    expr: max by (group, topic, stage) (redrive_retention_used_ratio{group="procurement"}) > 0.8
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Kafka will soon delete unfinished records of {{ $labels.topic }}.
+      runbook_url: docs/runbook.md#records-near-their-retention
+  - alert: RedriveRecordsSkipped
+    expr: sum by (group, topic) (increase(redrive_skipped_offsets_total{group="procurement"}[1h])) > 0
+    labels:
+      severity: critical
+    annotations:
+      summary: Kafka has deleted unfinished records of {{ $labels.topic }}.
+      runbook_url: docs/runbook.md#records-near-their-retention

@@ -1,0 +1,135 @@
+{{- /* A Helm template that renders to a Prometheus rule file. */ -}}
+{{- $name := .Values.prometheusRule.group | default .Values.config.group | default "" | toString }}
+{{- if or (not $name) (contains "${" $name) }}
+{{- fail "prometheusRule.group: the alerts need the group's name, and config.group does not spell it out. Set it here." }}
+{{- end }}
+{{- $group := printf "group=%q" $name }}
+{{- $limit := .Values.prometheusRule.thresholds }}
+{{- $runbook := .Values.prometheusRule.runbookUrl -}}
+groups:
+  - name: {{ printf "redrive-%s" $name | quote }}
+    rules:
+      {{- range $index, $most := $limit.retriesPerMinute }}
+      {{- $level := add1 $index }}
+      - alert: RedriveLevel{{ $level }}Retries
+        expr: sum by (group, stage) (rate(redrive_retries_total{ {{- $group }}, level="{{ $level }}"}[5m])) * 60 > {{ $most }}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Level {{ $level }} gets more than {{ $most }} retries a minute.
+          runbook_url: {{ printf "%s#high-retry-rate" $runbook | quote }}
+      {{- end }}
+      - alert: RedriveRetryStorm
+        expr: sum by (group) (rate(redrive_retries_total{ {{- $group -}} }[5m])) > {{ $limit.retriesPerSecond }}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than {{ $limit.retriesPerSecond }} retries a second are scheduled.
+          runbook_url: {{ printf "%s#high-retry-rate" $runbook | quote }}
+      - alert: RedriveRetriesExhausted
+        expr: sum by (group) (rate(redrive_dead_letters_total{ {{- $group }}, reason="exhausted"}[5m])) > {{ $limit.exhaustedPerSecond }}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Messages run out of retries at more than {{ $limit.exhaustedPerSecond }} a second.
+          runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
+      - alert: RedriveDeadLetters
+        expr: sum by (group) (increase(redrive_dead_letters_total{ {{- $group -}} }[1h])) > {{ $limit.deadLettersPerHour }}
+        labels:
+          severity: warning
+        annotations:
+          summary: More than {{ $limit.deadLettersPerHour }} dead letters came in the last hour.
+          runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
+      # `max`, because two replicas may both report a DLQ around a handover.
+      - alert: RedriveDlqPending
+        expr: sum by (group) (max by (group, topic) (redrive_dlq_pending_records{ {{- $group -}} })) > {{ $limit.pendingWarning }}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than {{ $limit.pendingWarning }} dead letters are pending.
+          runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
+      - alert: RedriveDlqPendingCritical
+        expr: sum by (group) (max by (group, topic) (redrive_dlq_pending_records{ {{- $group -}} })) > {{ $limit.pendingCritical }}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: More than {{ $limit.pendingCritical }} dead letters are pending.
+          runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
+      # Probing counts as open, or each probe would start the wait anew.
+      - alert: RedriveBreakerOpen
+        expr: max by (group, handler, stage) (redrive_breaker_state{ {{- $group -}} }) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The breaker of {{ `{{ $labels.handler }}` }} is open on {{ `{{ $labels.stage }}` }}.
+          runbook_url: {{ printf "%s#a-breaker-is-open" $runbook | quote }}
+      - alert: RedriveRetriesOverdue
+        expr: sum by (group, stage) (redrive_overdue_records{ {{- $group -}} }) > {{ $limit.overdueRecords }}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Retries on {{ `{{ $labels.stage }}` }} are past their due time.
+          runbook_url: {{ printf "%s#records-stuck-in-retry" $runbook | quote }}
+      - alert: RedriveForwardsRefused
+        expr: sum by (group, topic) (rate(redrive_forwards_refused_total{ {{- $group -}} }[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Kafka keeps refusing writes to {{ `{{ $labels.topic }}` }}.
+          runbook_url: {{ printf "%s#kafka-refuses-forwards" $runbook | quote }}
+      - alert: RedriveRedisDown
+        expr: min by (group) (redrive_redis_up{ {{- $group -}} }) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Requests to Redis fail.
+          runbook_url: {{ printf "%s#redis-or-the-registry-is-down" $runbook | quote }}
+      - alert: RedriveRegistryDown
+        expr: min by (group) (redrive_registry_up{ {{- $group -}} }) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Requests to the schema registry fail.
+          runbook_url: {{ printf "%s#redis-or-the-registry-is-down" $runbook | quote }}
+      # Every process reports on every stage, so those that run speak for those that do not.
+      - alert: RedriveStageAbsent
+        expr: max by (group, stage) (redrive_stage_running{ {{- $group -}} }) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No process runs {{ `{{ $labels.stage }}` }}.
+          runbook_url: {{ printf "%s#a-stage-is-absent" $runbook | quote }}
+      - alert: RedriveServiceAbsent
+        expr: absent(redrive_stage_running{ {{- $group -}} })
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No process of the service is being scraped.
+          runbook_url: {{ printf "%s#a-stage-is-absent" $runbook | quote }}
+      - alert: RedriveNearRetention
+        expr: max by (group, topic, stage) (redrive_retention_used_ratio{ {{- $group -}} }) > {{ $limit.retentionUsed }}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Kafka will soon delete unfinished records of {{ `{{ $labels.topic }}` }}.
+          runbook_url: {{ printf "%s#records-near-their-retention" $runbook | quote }}
+      - alert: RedriveRecordsSkipped
+        expr: sum by (group, topic) (increase(redrive_skipped_offsets_total{ {{- $group -}} }[1h])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Kafka has deleted unfinished records of {{ `{{ $labels.topic }}` }}.
+          runbook_url: {{ printf "%s#records-near-their-retention" $runbook | quote }}
