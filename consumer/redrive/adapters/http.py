@@ -9,6 +9,7 @@ import os
 import re
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -124,6 +125,21 @@ def _headers_of(message: Message[Any]) -> dict[str, str]:
         headers["Redrive-Key"] = _header_value(message.key)
     if message.raw is None:
         headers["Redrive-Tombstone"] = "true"
+    return headers | (_current_trace() or _producers_trace(message))
+
+
+def _current_trace() -> dict[str, str]:
+    """The attempt's span. There is none unless something has imported OpenTelemetry."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers
+
+
+def _producers_trace(message: Message[Any]) -> dict[str, str]:
+    headers = {}
     # Tracers do not percent-decode, so a trace context goes as it is or not at all.
     for name, form in (("traceparent", _TRACEPARENT), ("tracestate", _TRACESTATE)):
         if not (found := form.fullmatch(message.headers.get(name) or b"")):

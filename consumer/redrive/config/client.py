@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from redrive.config.section import Misplaced
+from redrive.config.values import code
 
 SIDES = ("consumer", "producer")
 
@@ -28,7 +29,7 @@ _FIXED = {
 _PEM = "Use PEM files: ssl.ca.location, ssl.certificate.location and ssl.key.location."
 _JAVA_ONLY = {
     "sasl.jaas.config": "Use sasl.username and sasl.password.",
-    "sasl.login.callback.handler.class": "Use sasl.oauthbearer.method.",
+    "sasl.login.callback.handler.class": "Use oauth_cb or sasl.oauthbearer.method.",
     "ssl.truststore.location": _PEM,
     "ssl.truststore.password": _PEM,
     "ssl.truststore.type": _PEM,
@@ -54,33 +55,51 @@ _RESETS = {
 
 class KafkaSettings:
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self.shared: dict[str, str] = {}
-        self.consumer: dict[str, str] = {}
-        self.producer: dict[str, str] = {}
+        self.shared: dict[str, Any] = {}
+        self.consumer: dict[str, Any] = {}
+        self.producer: dict[str, Any] = {}
         for key, value in flatten(given):
             side, _, rest = key.partition(".")
             name, section = (rest, getattr(self, side)) if side in SIDES and rest else (key, self.shared)
-            section[name] = _checked(key, name, value)
+            # REDRIVE_KAFKA__OAUTH_CB arrives with a dot.
+            if name in ("oauth_cb", "oauth.cb"):
+                section["oauth_cb"] = _callback(key, value)
+            else:
+                section[name] = _checked(key, name, value)
 
     @property
     def address(self) -> str:
-        return (self.shared | self.consumer).get("bootstrap.servers", "")
+        return str((self.shared | self.consumer).get("bootstrap.servers", ""))
 
     def __repr__(self) -> str:
         return f"KafkaSettings({self.address!r})"  # the rest may be secret
 
 
-def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")
         elif isinstance(value, list):
             yield f"{prefix}{name}", ",".join(map(str, value))
+        elif callable(value):
+            yield f"{prefix}{name}", value
         elif value is not None:
             yield f"{prefix}{name}", str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _checked(key: str, name: str, value: str) -> str:
+def _callback(key: str, value: object) -> object:
+    try:
+        return code(value)
+    except ValueError:
+        # Without the value, which may be the token itself.
+        raise Misplaced(
+            key, "does not name a function. Write module:function, like app.auth:token."
+        ) from None
+
+
+def _checked(key: str, name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise Misplaced(key, "cannot be a function. Only oauth_cb takes one.")
     if name in _JAVA_ONLY:
         raise Misplaced(
             key, f"is a property of the Java client, and Redrive uses librdkafka. {_JAVA_ONLY[name]}"

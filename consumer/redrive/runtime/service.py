@@ -28,6 +28,7 @@ from redrive.runtime.journal import Journal
 from redrive.runtime.loop import Loop
 from redrive.runtime.monitoring.monitor import Monitor
 from redrive.runtime.monitoring.server import serving
+from redrive.runtime.tracing import traced
 
 
 class Service:
@@ -99,6 +100,7 @@ class Service:
             courier = courier_for(config, throttle, embedded=cluster.embedded)
             self._prepare_topics(cluster)
             context.state = stack.enter_context(events.holding(lifespan or nullcontext))
+            bound.handlers = traced(bound.handlers, self._plan.names)
             self._loop = loop = Loop(
                 self._plan,
                 self._levels,

@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
+from redrive.adapters.kafka.tokens import TokenSource, placeholder_token, token_source
 from redrive.adapters.log import Throttle
 from redrive.config.model import Config, fault_in
 from redrive.config.section import suggestion
+from redrive.core.errors import RedriveError
 from redrive.core.text import printable
 
 C = TypeVar("C")
@@ -47,8 +49,8 @@ class Clients:
     def __init__(self, config: Config, throttle: Throttle | None = None) -> None:
         self.address = config.kafka.address
         self.last_error: KafkaError | None = None
-        self.consumer_settings = config.kafka.shared | config.kafka.consumer
-        self._producer_settings = config.kafka.shared | config.kafka.producer
+        self.consumer_settings = _with_tokens(config, config.kafka.consumer)
+        self._producer_settings = _with_tokens(config, config.kafka.producer)
         self._config = config
         self._throttle = throttle
         if "debug" in self.consumer_settings | self._producer_settings:
@@ -60,10 +62,15 @@ class Clients:
         return "cooperative" in self.consumer_settings.get("partition.assignment.strategy", "cooperative")
 
     def check(self) -> None:
-        """Have librdkafka judge the user's properties, without connecting."""
-        nowhere = {"bootstrap.servers": "", "metadata.broker.list": ""}
-        self.consumer("check", **nowhere).close()  # type: ignore[arg-type]
-        self.producer(**nowhere)
+        """Have librdkafka judge the user's properties, without connecting or asking for a token."""
+        self.consumer("check", **_offline(self.consumer_settings)).close()
+        self.producer(**_offline(self._producer_settings))
+
+    def require_tokens(self) -> None:
+        """Raise if `oauth_cb` fails. A client would wait ten seconds, and not tell why."""
+        for settings in (self.consumer_settings, self._producer_settings):
+            if isinstance(source := settings.get("oauth_cb"), TokenSource):
+                source.fetch(settings.get("sasl.oauthbearer.config"))
 
     def admin(self) -> AdminClient:
         if not self.address:
@@ -102,6 +109,8 @@ class Clients:
             return client(_SHARED | {"error_cb": self._on_error, "logger": _client_log} | given)
         except KafkaException as error:
             cause = error.args[0].str()
+            if isinstance(source := settings.get("oauth_cb"), TokenSource) and source.failure:
+                raise RedriveError(source.failure) from None
         except (TypeError, ValueError) as error:
             cause = str(error)
         if unknown := re.search(r'No such configuration property: "(.*)"', cause):
@@ -119,5 +128,23 @@ class Clients:
             )
 
 
+def _with_tokens(config: Config, side: dict[str, Any]) -> dict[str, Any]:
+    settings = config.kafka.shared | side
+    return settings | {"oauth_cb": token_source(config, settings)}
+
+
+def _offline(settings: dict[str, Any]) -> dict[str, Any]:
+    nowhere: dict[str, Any] = {"bootstrap.servers": "", "metadata.broker.list": ""}
+    if settings["oauth_cb"]:
+        return nowhere | {"oauth_cb": placeholder_token}
+    # With `oidc`, a client turns to the token endpoint as soon as it is made.
+    if settings.get("sasl.oauthbearer.method", "").lower() == "oidc":
+        no_endpoint = {"sasl.oauthbearer.method": None, "sasl.oauthbearer.metadata.authentication.type": None}
+        return nowhere | no_endpoint | {"oauth_cb": placeholder_token}
+    return nowhere
+
+
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name.replace("_", "."): value for name, value in settings.items()}
+    return {
+        name if name.endswith("_cb") else name.replace("_", "."): value for name, value in settings.items()
+    }

@@ -1,14 +1,15 @@
 """Questions and requests to the Kafka cluster. Every failure is a `RedriveError` that names its cause."""
 
+import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -19,6 +20,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.tokens import uses_tokens
 from redrive.core.errors import RedriveError
 
 TIMEOUT = 10.0
@@ -30,6 +32,11 @@ _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+_COORDINATOR_MOVING = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
 }
 
 
@@ -76,8 +83,10 @@ class Cluster:
     def __init__(self, clients: Clients) -> None:
         """Connects, and raises if it cannot."""
         clients.check()
+        clients.require_tokens()
         self.clients = clients
         self._admin = clients.admin()
+        self._onlookers: dict[str, Consumer] = {}
         # The embedded broker answers few admin requests, and makes topics when they are first named.
         self.embedded = self._connect().startswith("mockCluster")
 
@@ -133,13 +142,9 @@ class Cluster:
         partitions = [TopicPartition(*place) for place in places]
         if not partitions:
             return {}
-        request, action = (
-            ConsumerGroupTopicPartitions(group, partitions),
-            f"read the offsets of the group {group}",
-        )
-        with self._asking() as admin:
-            future = admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)[group]
-            found = _result(future, action).topic_partitions
+        action = f"read the offsets of the group {group}"
+        with self._looking_into(group) as consumer, explained(action):
+            found = consumer.committed(partitions, timeout=TIMEOUT)
         for commit in found:
             if commit.error:
                 raise explain(commit.error, f"{action} on {commit.topic}")
@@ -151,7 +156,9 @@ class Cluster:
         if self.embedded:
             return None
         with self._asking() as admin:
-            future = admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
+            future = _coordinated(
+                lambda: admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
+            )
             described = _result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
         return len(described.members) if described else 0
 
@@ -177,6 +184,24 @@ class Cluster:
         finally:
             admin.poll(0)
 
+    @contextmanager
+    def _looking_into(self, group: str) -> Iterator[Consumer]:
+        """A consumer that never joins, kept for the next question unless this one fails.
+
+        An admin client crashes the process when a request for offsets is answered with NOT_COORDINATOR.
+        """
+        consumer = self._onlookers.pop(group, None)
+        if consumer is None:
+            # With read_committed, the answer would wait for transactions that hold offsets.
+            consumer = self.clients.consumer(
+                group, group_instance_id=None, isolation_level="read_uncommitted"
+            )
+        try:
+            yield consumer
+        finally:
+            consumer.poll(0)
+        self._onlookers[group] = consumer
+
     def _metadata(self) -> dict[str, TopicMetadata]:
         with self._asking() as admin, explained("list topics"):
             return admin.list_topics(timeout=TIMEOUT).topics
@@ -200,15 +225,45 @@ class Cluster:
             except KafkaException:
                 self._admin.poll(0)
             error = self.clients.last_error
-            if error and error.code() == KafkaError._AUTHENTICATION:
-                cure = "Check sasl.mechanism, sasl.username and sasl.password."
-                raise RedriveError(
-                    f"Kafka at {self.clients.address} refused the login: {error.str()}. {cure}"
-                )
+            if error and (refusal := self._refusal(error)):
+                raise RedriveError(refusal)
             if time.monotonic() > deadline:
-                cause = error.str() if error else "no answer"
-                cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
-                raise RedriveError(f"Cannot reach Kafka at {self.clients.address}: {cause}. {cure}")
+                raise RedriveError(self._silence(error.str() if error else "no answer"))
+
+    def _silence(self, cause: str) -> str:
+        cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
+        protocol = self.clients.consumer_settings.get("security.protocol", "plaintext").lower()
+        # The client reports no error when a broker hangs up on it.
+        if protocol.endswith("plaintext") and re.search("no answer|Disconnected|Invalid response", cause):
+            cure = f"A port that expects TLS treats {protocol} this way. {cure}"
+        return f"Cannot reach Kafka at {self.clients.address}: {cause}. {cure}"
+
+    def _refusal(self, error: KafkaError) -> str | None:
+        """What to say of a failure to connect that waiting will not mend."""
+        kafka, cause = f"Kafka at {self.clients.address}", error.str()
+        if error.code() == KafkaError._AUTHENTICATION:
+            bearer = uses_tokens(self.clients.consumer_settings)
+            login = " and the token's claims and expiry" if bearer else ", sasl.username and sasl.password"
+            return f"{kafka} refused the login: {cause}. Check sasl.mechanism{login}."
+        if "certificate verify failed" in cause:
+            cure = "Set ssl.ca.location to its CA's certificate, and use a host name that it was issued for."
+            return f"The certificate of {kafka} is not trusted: {cause}. {cure}"
+        if re.search(r"alert (bad certificate|certificate|unknown ca)", cause):
+            cure = "Check ssl.certificate.location and ssl.key.location."
+            return f"{kafka} wants a client certificate that it trusts: {cause}. {cure}"
+        return None
+
+
+def _coordinated(ask: Callable[[], "Future[Any]"]) -> "Future[Any]":
+    """Asks again while a group's coordinator is loading or moving, which the admin client does not."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        future = ask()
+        failure = future.exception()
+        moving = isinstance(failure, KafkaException) and failure.args[0].code() in _COORDINATOR_MOVING
+        if not moving or time.monotonic() > deadline:
+            return future
+        time.sleep(0.1)
 
 
 def _result(future: "Future[Any]", action: str, harmless: int | None = None) -> Any:

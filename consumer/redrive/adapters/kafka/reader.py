@@ -43,6 +43,7 @@ class Reader:
         """Cleared after each read. While it stays clear, the reader only keeps its membership alive."""
         self.joined = False
         self._stage, self._topics, group = names.stages[level], names.topics(level), names.stage_group(level)
+        self._group = group
         self._listener = listener
         self._throttle = throttle
         self._incremental = cluster.clients.incremental
@@ -138,7 +139,10 @@ class Reader:
         self._listener.fetched(Fetch(self._id(place), start, end, records))
 
     def _on_error(self, error: KafkaError) -> None:
-        problem = explain(error, f"read {', '.join(self._topics)} as the stage {self._stage}")
+        action = f"read {', '.join(self._topics)} as the stage {self._stage}"
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            action = f"join the group {self._group}"
+        problem = explain(error, action)
         if isinstance(problem, Denied) or error.fatal() or error.code() == KafkaError._FATAL:
             raise problem
         self._throttle.log(

@@ -8,6 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.cluster import explain
 from redrive.core.errors import RedriveError
 from redrive.core.job import Forward
 
@@ -80,6 +81,8 @@ class Writer:
     def _answered(self, forward: Forward, error: KafkaError | None, _message: object = None) -> None:
         if error is None:
             self._acknowledged(forward)
+        elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            self._refused(forward, str(explain(error, f"write to {forward.topic}")), False)
         else:
             self._refused(forward, error.str(), error.code() in _TOO_LARGE)
 

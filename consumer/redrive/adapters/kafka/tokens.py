@@ -1,0 +1,74 @@
+"""OAUTHBEARER tokens, from the function that `kafka.oauth_cb` names."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from redrive.adapters.code import load
+from redrive.adapters.log import log
+from redrive.adapters.signature import is_async
+from redrive.config.model import Config, fault_in
+from redrive.core.errors import RedriveError
+from redrive.core.text import clipped, printable, redacted
+
+Token = tuple[Any, ...]
+"""The token and its expiry in epoch seconds; then, optionally, a principal and a dict of extensions."""
+
+
+class TokenSource:
+    """Tells why the function failed, which the client does not."""
+
+    def __init__(self, function: Callable[[str | None], Any]) -> None:
+        self.failure: str | None = None
+        self._function = function
+
+    def __call__(self, oauth_config: str | None) -> Token:
+        """The client calls this on a thread of its own, and again ten seconds after a failure."""
+        try:
+            token = self.fetch(oauth_config)
+        except RedriveError as error:
+            self.failure = str(error)
+            log(logging.WARNING, "No token for Kafka", cause=self.failure)
+            raise
+        self.failure = None
+        return token
+
+    def fetch(self, oauth_config: str | None) -> Token:
+        try:
+            token = self._function(oauth_config)
+        except Exception as error:
+            cause = clipped(printable(redacted(str(error))), 300)
+            raise RedriveError(f"kafka.oauth_cb raised {type(error).__name__}: {cause}") from None
+        match token:
+            case (str(), int() | float() as expiry, *rest) if len(rest) <= 2:
+                if expiry > time.time():
+                    return tuple(token)
+                problem = "an expiry that has passed"
+            case _:
+                problem = f"a {type(token).__name__} that will not do"
+        raise RedriveError(
+            f"kafka.oauth_cb returned {problem}. Return (token, expiry in seconds since 1970)."
+        )
+
+
+def uses_tokens(settings: Mapping[str, Any]) -> bool:
+    mechanism = settings.get("sasl.mechanism") or settings.get("sasl.mechanisms")
+    return mechanism == "OAUTHBEARER" and str(settings.get("security.protocol")).lower().startswith("sasl")
+
+
+def token_source(config: Config, settings: Mapping[str, Any]) -> TokenSource | None:
+    if "oauth_cb" not in settings:
+        return None
+    if not uses_tokens(settings):
+        cure = "Set security.protocol: sasl_ssl and sasl.mechanism: OAUTHBEARER."
+        raise fault_in(config, "kafka.oauth_cb", f"would never be called. {cure}")
+    function = load(config, "kafka.oauth_cb", settings["oauth_cb"])
+    if is_async(function):
+        raise fault_in(config, "kafka.oauth_cb", "is async, and is called on a thread. Write a plain def.")
+    return TokenSource(function)
+
+
+def placeholder_token(_oauth_config: str | None) -> Token:
+    """For a client that connects to nothing."""
+    return "unused", time.time() + 3600
