@@ -1,0 +1,85 @@
+"""What happened in a run, as the simulation and the chaos tests both record it.
+
+A message is known by its `id`, which is unique to each produced record. `at` orders events; `clock` is the
+latest time that the host's clock has shown, for a retry that was due stays due if the clock is set back.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+NEVER = float("inf")
+
+
+class Content(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: tuple
+
+
+@dataclass
+class Produced:
+    id: object
+    partition: int
+    offset: int
+    content: Content
+    handlers: tuple = ("default",)
+    identity: object = None
+    """Records that share one are duplicates of each other."""
+    compacted: bool = False
+
+
+@dataclass
+class Called:
+    id: object
+    handler: str
+    attempt: int
+    content: Content
+    replica: object
+    at: float
+    clock: float
+    replays: int = 0
+    ended: float = NEVER
+    succeeded: bool = False
+    batch: object = None
+    """Messages of one call share it."""
+    fallback: bool = False
+
+
+@dataclass
+class Forwarded:
+    """A record that reached a level or, if it has no `due`, the DLQ."""
+
+    id: object
+    handler: str
+    attempts: int
+    content: Content
+    at: float
+    due: float | None
+    block_size: int
+    replays: int = 0
+    hurried: bool = False
+
+
+@dataclass
+class Committed:
+    """`covers` holds a message's id, its handler, and the attempts behind the record, for each one covered."""
+
+    at: float
+    covers: list
+
+
+@dataclass
+class History:
+    ordering: str = "key"
+    produced: dict = field(default_factory=dict)
+    calls: list = field(default_factory=list)
+    forwards: list = field(default_factory=list)
+    commits: list = field(default_factory=list)
+    drops: dict = field(default_factory=dict)
+    """(id, handler): when a rule dropped it."""
+    marks: dict = field(default_factory=dict)
+    """(identity, handler): from when until when the store was sure to hold its done mark."""
+    least_waits: dict = field(default_factory=dict)
+    """For retries in place, which have no record: the shortest wait before each attempt."""
+    buffer: tuple = (0, 0)
+    """The most unfinished records seen in a partition, and the most allowed."""
