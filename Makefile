@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint soak clean
 
 demo: .venv/installed
 	@$(BIN)/redrive demo
@@ -9,6 +9,12 @@ demo: .venv/installed
 # The tests mostly wait for Kafka, so more workers than cores still pay.
 test: lint
 	$(BIN)/pytest -n 4 --dist worksteal
+
+soak: .venv/installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'
+	$(BIN)/python -m tests.simulation 0 20000
+	$(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.chaos
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

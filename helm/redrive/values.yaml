@@ -42,9 +42,10 @@ persistence:
   existingClaim: ""
   mountPath: /app/spool
 
-# The writable /tmp. A replay copies the dead letters that it chose there.
+# The writable /tmp. Waiting retries go there, up to config.buffer.scratch (2GiB), and so do the dead
+# letters that a replay has chosen. Keep this limit above that one.
 tmp:
-  sizeLimit: 1Gi
+  sizeLimit: 3Gi
 
 # The default is config.shutdown_timeout plus 10 s.
 # terminationGracePeriodSeconds: 60

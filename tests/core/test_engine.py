@@ -107,6 +107,7 @@ class TestBuffer:
         bench.feed(*[None] * 8)
         assert (bench.offsets(), bench.orders) == ([0, 1, 2, 3, 4], [Pause(bench.id())])
         bench.end(0)
+        bench.end(1)
         assert bench.orders[1:] == [Resume(bench.id(), 5)]
 
     def test_a_fetch_that_would_leave_a_gap_is_ignored(self):

@@ -62,7 +62,7 @@ class Forwarded:
 
 @dataclass
 class Committed:
-    """`covers` holds a message's id, its handler, and the attempts behind the record, for each one covered."""
+    """`covers` has, for each record covered, its message's id, its handler and its attempts so far."""
 
     at: float
     covers: list

@@ -1,4 +1,4 @@
-"""Kafka in memory: partitions, and groups that store commits and fence former owners."""
+"""Kafka in memory: partitions, and groups that store commits and fence former owners. And a scratch file."""
 
 from redrive.testing.memory import MemoryLog
 
@@ -34,3 +34,25 @@ class MemoryCluster:
 
     def committed(self, group, place):
         return self._commits.get((group, place), (0, None))
+
+
+class MemoryScratch:
+    def __init__(self, full=lambda: False):
+        self.slots = {}
+        self._full = full
+
+    def put(self, pieces):
+        if self._full():
+            return False
+        self.slots |= {slot: self.slots.get(slot, b"") + piece for slot, piece in pieces.items()}
+        return True
+
+    def take(self, slot):
+        return self.slots.pop(slot, b"")
+
+    def drop(self, slots):
+        for slot in slots:
+            self.take(slot)
+
+    def close(self):
+        self.slots.clear()

@@ -98,4 +98,5 @@ STRIKES = {
     "clock jump": clock_jump,
     "compaction": compaction,
     "operator": operator,
+    "scratch loss": lambda _world, replica: replica.scratch.close(),
 }

@@ -12,8 +12,9 @@ from redrive.core.checkpoint import inherit
 from redrive.core.engine import Engine
 from redrive.core.failure import Fault
 from redrive.core.observer import Observer
-from redrive.core.orders import Commit, Pause
+from redrive.core.orders import Commit, Pause, Reload
 from tests.guarantees.history import Called, Content
+from tests.simulation.cluster import MemoryScratch
 
 DOWN, REJECTED = Fault(Category.TRANSIENT, "Down"), Fault(Category.BUSINESS, "Rejected")
 DRAIN = 5.0
@@ -24,9 +25,15 @@ class Replica(Observer):
         self.world, self.rng = world, world.rng
         self.alive, self.stopping, self.frozen_until = True, False, 0
         self.positions, self.paused, self.leaving = {}, set(), {}
+        self.scratch = MemoryScratch(full=lambda: world.happens("scratch full", 0.4))
         hooks = bind(config, Context(None, None)).hooks
         self.engine = Engine(
-            plan_of(config), hooks, clock=world.clock, rng=Random(self.rng.random()), observer=self
+            plan_of(config),
+            hooks,
+            clock=world.clock,
+            rng=Random(self.rng.random()),
+            observer=self,
+            scratch=self.scratch,
         )
         self._requests, self._serving, self._alarm, self._polling = deque(), False, None, set()
         for entry in world.commands:
@@ -107,6 +114,8 @@ class Replica(Observer):
         id = order.partition
         if isinstance(order, Pause):
             self.paused.add(id)
+        elif isinstance(order, Reload):
+            self.world.groups.move(id)
         elif not isinstance(order, Commit):
             self.paused.discard(id)
             self.positions[id] = order.offset

@@ -19,6 +19,8 @@ FAULTS = [
     "compaction",
     "new config",
     "operator",
+    "scratch full",
+    "scratch loss",
 ]
 
 
@@ -52,7 +54,7 @@ class Scenario:
                     "circuit_breaker": rng.random() < 0.3,
                 },
                 {
-                    "delay": "3s",
+                    "delay": "4s",
                     "max_attempts": 2,
                     "jitter_percent": 0.9,
                     "circuit_breaker": rng.random() < 0.3,

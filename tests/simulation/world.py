@@ -74,11 +74,13 @@ class World:
         record, headers = forward.job.record, forward.headers
         delay = self.latency() + 3 * self.happens("late acknowledgements", 0.2)
         refused = self.happens("refused writes", 0.3)
-        if not refused and (replica.alive or self.rng.random() < 0.5):
-            lands = lambda: (
-                (replica.alive or self.rng.random() < 0.5) and self._land(forward.topic, record, headers)
-            )
-            self.after(delay * self.rng.random(), lands)
+
+        def land():
+            if replica.alive or self.rng.random() < 0.5:
+                self._land(forward.topic, record, headers)
+
+        if not refused:
+            self.after(delay * self.rng.random(), land)
         if refused or self.happens("lost acknowledgements", 0.2):
             replica.after(delay + 1e-5, replica.engine.refused, forward, "refused", self.rng.random() < 0.3)
         else:

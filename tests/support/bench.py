@@ -30,7 +30,7 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
 
 
 class Bench:
-    def __init__(self, **settings):
+    def __init__(self, scratch=None, **settings):
         self.now = START
         config = Config(
             **{
@@ -48,6 +48,7 @@ class Bench:
             clock=lambda: self.now,
             rng=Random(0),
             observer=Observer(),
+            scratch=scratch,
         )
         self.logs, self.running, self.forwards, self.orders = {}, [], [], []
 

@@ -23,6 +23,7 @@ from redrive.core.plan import Names, Ordering, ledger_of
 class BufferSettings(Section):
     records: Count = 100_000
     bytes: Size = 64 << 20
+    scratch: Size = 2 << 30
 
 
 class Config(Tuning):

@@ -3,10 +3,8 @@
 They name fixed offsets, so obeying one again, as every new owner of a partition does, is harmless.
 """
 
-from collections.abc import Iterable
 
-from redrive.core.ledger import Action, Entry
-from redrive.core.ranges import includes
+from redrive.core.ledger import Entry
 
 
 class Commands:
@@ -24,7 +22,3 @@ class Commands:
 
 def forget_below(entries: list[Entry], offset: int) -> None:
     entries[:] = [each for each in entries if each.offsets[-1][1] > offset]
-
-
-def naming(entries: Iterable[Entry], offset: int) -> set[Action]:
-    return {each.action for each in entries if includes(each.offsets, offset)}

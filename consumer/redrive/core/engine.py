@@ -5,10 +5,12 @@ fetch → wait until due → key's turn → claim → breaker, rate limit → ca
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count
 from random import Random
 
 from redrive.core.checkpoint import Checkpoint
-from redrive.core.commands import Commands, naming
+from redrive.core.commands import Commands
 from redrive.core.dispatcher import Dispatcher
 from redrive.core.forwarder import Forwarder
 from redrive.core.hooks import Hooks
@@ -24,6 +26,7 @@ from redrive.core.router import Router
 from redrive.core.stage import Stage
 from redrive.core.station import Station
 from redrive.core.store import Answer, Request
+from redrive.core.stow import Scratch
 from redrive.core.timers import Timers
 
 # `main` reads on until every handler has this many jobs queued. More would only cost memory.
@@ -33,7 +36,14 @@ _SCHEMA_PAUSE = 0.05
 
 class Engine:
     def __init__(
-        self, plan: Plan, hooks: Hooks, *, clock: Callable[[], float], rng: Random, observer: Observer
+        self,
+        plan: Plan,
+        hooks: Hooks,
+        *,
+        clock: Callable[[], float],
+        rng: Random,
+        observer: Observer,
+        scratch: Scratch | None = None,
     ) -> None:
         levels = range(len(plan.names.stages))
         stations = {
@@ -50,7 +60,8 @@ class Engine:
         self._partition_orders: list[PartitionOrder] = []
         self._commands = Commands()
         self._alarms: dict[Partition, float] = {}
-        self.stages = [Stage(level, plan, self._partition_orders) for level in levels]
+        slots = count(1)
+        self.stages = [Stage(level, plan, self._partition_orders, scratch, slots) for level in levels]
         self.desks = self._dispatcher.desks
         self._mains = [stations[policy.name][MAIN] for policy in plan.policies]
 
@@ -67,7 +78,7 @@ class Engine:
         self._dispatcher.withdraw()
 
     def fetched(self, fetch: Fetch) -> None:
-        if partition := self.stages[fetch.partition.level].receive(fetch):
+        if partition := self.stages[fetch.partition.level].receive(fetch, self._clock()):
             self._admit(partition)
 
     def commanded(self, entry: Entry) -> None:
@@ -141,7 +152,7 @@ class Engine:
         )
 
     def _obey(self, partition: Partition, action: Action) -> None:
-        partition.hurry(lambda record: naming(partition.commands, record.offset))
+        partition.due += partition.waiting.hurry(partition.commanded)
         for desk in self.desks.values():
             if action is Action.DEAD_LETTER:
                 self._intake.recall(desk.stations[partition.id.level], partition)
@@ -153,10 +164,11 @@ class Engine:
         # Work that is done before the inherited checkpoint has been read to its end cannot be committed.
         if not (partition.progress.caught_up or partition.paused):
             return
-        partition.collect_due(self._clock())
+        now, has_room = self._clock(), partial(self.stages[partition.id.level].has_room, partition)
+        partition.due += partition.waiting.collect(now, has_room, partition.commanded)
         if partition.due:
             self._intake.admit(partition)
-        alarm = min(partition.next_due, self._clock() + _SCHEMA_PAUSE if partition.due else math.inf)
+        alarm = min(partition.waiting.next_time(now), now + _SCHEMA_PAUSE if partition.due else math.inf)
         if alarm < self._alarms.get(partition, math.inf):
             self._alarms[partition] = alarm
             self._timers.at(alarm, partition, self._ring, partition)

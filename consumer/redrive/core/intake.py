@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from redrive.core.block import VERSION, Block
-from redrive.core.commands import naming
 from redrive.core.errors import Category, DeserializationError, TransientError
 from redrive.core.failure import Fault
 from redrive.core.hooks import Hooks
@@ -34,9 +33,7 @@ _UNREADABLE_HEADERS = Fault(
 
 
 def _is_condemned(job: Job) -> bool:
-    return bool(job.partition.commands) and Action.DEAD_LETTER in naming(
-        job.partition.commands, job.record.offset
-    )
+    return bool(job.partition.commands) and Action.DEAD_LETTER in job.partition.commanded(job.record.offset)
 
 
 class Intake:

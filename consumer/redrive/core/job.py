@@ -46,9 +46,14 @@ class Job(Struct, eq=False):
     """What the job takes turns by, while it is in a lane."""
     following: bool = False
     """Whether it went into a batch behind an earlier job of its lane."""
+    behind: int = 0
+    """The slot in which the next jobs of its lane are stowed."""
 
     def settle(self) -> None:
         if self.line:
+            # In the checkpoint this job stands for those behind it, so it may finish only once they are back.
+            if self.behind and not self.line.unstow(self):
+                return
             self.line.leave(self)
         self.partition.progress.finish(self.record)
 

@@ -7,9 +7,11 @@ from itertools import islice
 from redrive.core.job import Job
 from redrive.core.partition import Partition
 from redrive.core.plan import MAIN, Ordering
+from redrive.core.stow import Stowed
 
 # About as many open offsets as are sure to fit into a commit's metadata.
 MOST_HELD = 1000
+_MOST_BEHIND = 50
 
 
 class Line:
@@ -27,6 +29,8 @@ class Line:
         self._strict = ordering is Ordering.STRICT
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
         self._shared_lane = partition.id if ordering is Ordering.PARTITION else None
+        if self._strict and partition.id.level == MAIN:
+            partition.room_makers.append(self._stow_blocked)
 
     def advance(self, wanted: int) -> None:
         """Give up to `wanted` fresh jobs their turn."""
@@ -85,6 +89,48 @@ class Line:
         for follower in taken:
             follower.following = True
         return taken
+
+    def unstow(self, job: Job) -> bool:
+        """Bring back the jobs that follow the first of a lane."""
+        stowed = self.partition.stow.take(job.behind)
+        if stowed is None:
+            return False
+        lane = self._lanes[job.lane]
+        lane.popleft()
+        lane.extendleft(
+            Job(self.partition, record, self, None, id, None, job.lane) for record, id in reversed(stowed)
+        )
+        lane.appendleft(job)
+        job.behind = 0
+        return True
+
+    def _stow_blocked(self) -> None:
+        for lane in self._lanes.values():
+            if lane[0].envelope and len(lane) > 1:  # its first job retries in place
+                self._stow_tail(lane)
+
+    def _stow_tail(self, lane: deque[Job]) -> None:
+        """Of the jobs that have come since the last time, keep one in every few as an anchor."""
+        tail: list[Job] = []
+        while len(lane) > 1 and not lane[-1].behind:
+            tail.append(lane.pop())
+        stow, anchors, additions = self.partition.stow, [lane[-1]], dict[int, list[Stowed]]()
+        slots = [lane[-1].behind or stow.new_slot()]
+        for job in reversed(tail):
+            added = additions.get(slots[-1], [])
+            if stow.held_in(slots[-1]) + len(added) >= _MOST_BEHIND or self.partition.progress.is_shared(
+                job.record
+            ):
+                anchors.append(job)
+                slots.append(stow.new_slot())
+            else:
+                additions[slots[-1]] = [*added, (job.record, job.identity)]
+        if not stow.put(additions):
+            lane.extend(reversed(tail))
+            return
+        lane.extend(anchors[1:])
+        for anchor, slot in zip(anchors, slots, strict=True):
+            anchor.behind = slot if stow.held_in(slot) else 0
 
 
 def extract(queue: deque[Job], chosen: Callable[[Job], bool]) -> list[Job]:

@@ -19,6 +19,12 @@ class Resume(Struct, frozen=True):
     offset: int
 
 
+class Reload(Struct, frozen=True):
+    """Revoke the partition and assign it again: records that were stowed must be read from Kafka."""
+
+    partition: PartitionId
+
+
 class Commit(Struct, frozen=True):
     """If `final`, the engine has let go of the partition."""
 
@@ -27,7 +33,7 @@ class Commit(Struct, frozen=True):
     final: bool = False
 
 
-PartitionOrder = Pause | Resume | Commit
+PartitionOrder = Pause | Resume | Reload | Commit
 
 
 class Orders(Struct):

@@ -1,56 +1,40 @@
 """One partition while a stage owns it."""
 
-import heapq
-import math
 from collections import deque
 from collections.abc import Callable
 
 from redrive.core.checkpoint import Checkpoint
-from redrive.core.ledger import Entry
+from redrive.core.ledger import Action, Entry
 from redrive.core.progress import Progress
+from redrive.core.ranges import includes
 from redrive.core.record import PartitionId, Record
+from redrive.core.stow import Stow
+from redrive.core.waiting import Waiting
 
 # Seen from outside, a retry that has just run looks unfinished until the next commit.
 OVERDUE_AFTER = 5.0
 
 
 class Partition:
-    def __init__(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry], *, keyed: bool) -> None:
+    def __init__(self, id: PartitionId, progress: Progress, stow: Stow, commands: list[Entry]) -> None:
         self.id = id
-        self.progress = Progress(inherited, keyed=keyed)
-        self.committed: Checkpoint | None = None
+        self.progress = progress
+        self.stow = stow
+        self.waiting = Waiting(progress, stow)
+        self.due: deque[Record] = deque()
         self.commands = commands
         """Operators' commands that may name its unfinished records."""
-        self.paused = False
-        self.due: deque[Record] = deque()
-        self._waiting: list[tuple[int, int, Record]] = []
+        self.room_makers: list[Callable[[], None]] = []
+        """Each may stow some records when the partition's share of the buffer is full."""
+        self.committed: Checkpoint | None = None
         self.busy = 0
         """Calls and forwards under way, which a handover waits for."""
         self.held = 0
         """Jobs that have had their turn and now wait. Each is an open offset in the checkpoint."""
+        self.paused = False
         self.leaving = False
         self.gone = False
 
-    @property
-    def next_due(self) -> float:
-        return self._waiting[0][0] / 1000 if self._waiting else math.inf
-
-    @property
-    def waiting(self) -> int:
-        return len(self._waiting)
-
-    def wait(self, record: Record) -> None:
-        heapq.heappush(self._waiting, (record.due, record.offset, record))
-
-    def collect_due(self, now: float) -> None:
-        waiting = self._waiting
-        while waiting and waiting[0][0] / 1000 <= now:
-            self.due.append(heapq.heappop(waiting)[2])
-
-    def hurry(self, chosen: Callable[[Record], object]) -> None:
-        """Make waiting records due. Their own due times stay, for the checkpoint rests on them."""
-        hurried = [entry for entry in self._waiting if chosen(entry[2])]
-        if hurried:
-            self._waiting = [entry for entry in self._waiting if not chosen(entry[2])]
-            heapq.heapify(self._waiting)
-            self.due += [entry[2] for entry in sorted(hurried)]
+    def commanded(self, offset: int) -> set[Action]:
+        """What operators have ordered for a record."""
+        return {each.action for each in self.commands if includes(each.offsets, offset)}

@@ -1,15 +1,31 @@
 """Which of a partition's records are finished. A mistake in this file loses records."""
 
+import bisect
+from array import array
 from collections import deque
+from typing import NamedTuple
 
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.record import Record
+
+_MOST_OPEN = 50_000  # more never fit into a commit
+
+
+class Away(NamedTuple):
+    """Unfinished records that are due in one second, and are not in memory."""
+
+    slot: int
+    timestamp: int
+    offsets: "array[int]"
+    """Ascending."""
 
 
 class Progress:
     def __init__(self, inherited: Checkpoint, *, keyed: bool) -> None:
         self.position = inherited.offset
-        self.unfinished: dict[int, Record] = {}  # in offset order
+        self.unfinished: dict[int, Record] = {}
+        self.away: dict[int, Away] = {}
+        """By the second in which they are due."""
         self.bytes = 0
         self.log = inherited.log
         self._keyed = keyed
@@ -26,17 +42,16 @@ class Progress:
         return self.position >= self._inherited.end
 
     @property
-    def count(self) -> int:
-        return len(self.unfinished)
-
-    @property
     def oldest(self) -> int | None:
-        """The timestamp of the first unfinished record, if it has one."""
-        first = next(iter(self.unfinished.values()), None)
-        return first.timestamp if first and first.timestamp > 0 else None
+        """The earliest timestamp of an unfinished record."""
+        times = [each.timestamp for each in self.away.values()]
+        if self.unfinished:
+            times.append(self.unfinished[min(self.unfinished)].timestamp)
+        return min((time for time in times if time > 0), default=None)
 
     def due_before(self, time: int) -> int:
-        return sum(0 < record.due < time for record in self.unfinished.values())
+        away = sum(len(each.offsets) for second, each in self.away.items() if second < time // 1000)
+        return away + sum(0 < record.due < time for record in self.unfinished.values())
 
     def read(self, record: Record) -> bool:
         """Take in the next record, and tell whether it is still to be done."""
@@ -52,6 +67,18 @@ class Progress:
     def split(self, record: Record, parts: int) -> None:
         """The record takes `parts` calls of `finish`."""
         self._parts[record.offset] = parts
+
+    def is_shared(self, record: Record) -> bool:
+        return self._parts.get(record.offset, 1) > 1
+
+    def evict(self, record: Record) -> None:
+        """It must be put in `away`, or lie behind an unfinished record of its key in a keyed partition."""
+        del self.unfinished[record.offset]
+        self.bytes -= record.size
+
+    def restore(self, record: Record) -> None:
+        self.unfinished[record.offset] = record
+        self.bytes += record.size
 
     def finish(self, record: Record) -> None:
         offset = record.offset
@@ -69,12 +96,15 @@ class Progress:
         if not self.caught_up:
             # What is unread may be due at any time, so neither `end` nor `due_by` may move.
             return self._inherited
-        offset = next(iter(self.unfinished), self.position)
+        offset = min(
+            [min(self.unfinished, default=self.position), *(each.offsets[0] for each in self.away.values())]
+        )
         tops = self._tops_from(offset)
         if not tops:
             return Checkpoint(offset, log=self.log)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        return Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.log)
+        whole = Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.log)
+        return whole.cut(whole.open[_MOST_OPEN]) if len(whole.open) > _MOST_OPEN else whole
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:
         # Forgetting what the commit has passed lets `due_by` fall again after records were run early.
@@ -86,14 +116,16 @@ class Progress:
 
     def _open(self, end: int, due_by: int) -> tuple[int, ...]:
         offsets, keys = [], set()
-        for offset, record in self.unfinished.items():
-            if offset >= end:
-                break
+        for offset in sorted(offset for offset in self.unfinished if offset < end):
+            record = self.unfinished[offset]
             if record.due <= due_by and record.key not in keys:
                 offsets.append(offset)
                 if self._keyed and record.key is not None:
                     keys.add(record.key)
-        return tuple(offsets)
+        for second, away in self.away.items():
+            if second * 1000 <= due_by:
+                offsets += away.offsets[: bisect.bisect_left(away.offsets, end)]
+        return tuple(sorted(offsets))
 
 
 class _Inheritance:

@@ -21,7 +21,7 @@ class Origin(Struct, frozen=True, gc=False):
         return f"{self.topic}:{self.partition}:{self.offset}"
 
 
-class Record(Struct, gc=False):
+class Record(Struct, gc=False, array_like=True):
     topic: str
     partition: int
     offset: int

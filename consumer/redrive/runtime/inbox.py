@@ -1,7 +1,10 @@
-"""How other threads reach the one that runs the engine."""
+"""How threads reach the engine."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVarTuple
 
@@ -10,27 +13,31 @@ Arguments = TypeVarTuple("Arguments")
 
 class Inbox:
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
+        self._actions: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._rung = False
 
     def post(self, action: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """Have the engine's thread run `action`. Safe from any thread, and from a signal handler."""
-        self._queue.put((action, arguments))
+        """Have `action` run in the engine's next turn. Safe from any thread, and from a signal handler."""
+        self._actions.append((action, arguments))
+        if not self._rung:
+            self._rung = True
+            self._bell.put(None)
 
     def relay(self, action: Callable[[*Arguments], object]) -> Callable[[*Arguments], None]:
         """A stand-in for `action` that posts it."""
-        put = self._queue.put
-        return lambda *arguments: put((action, arguments))
+        return partial(self.post, action)  # type: ignore[return-value]
 
-    def serve(self, timeout: float) -> None:
-        """Run what has been posted, waiting up to `timeout` for the first."""
-        queue = self._queue
-        try:
-            action, arguments = queue.get(timeout=max(timeout, 0))
-        except Empty:
-            return
-        action(*arguments)
-        for _ in range(queue.qsize()):
-            action, arguments = queue.get()
+    def wait(self, timeout: float) -> None:
+        """Until something is posted. `serve` must follow."""
+        with suppress(Empty):
+            self._bell.get(timeout=max(timeout, 0))
+        self._rung = False
+
+    def serve(self) -> None:
+        actions = self._actions
+        for _ in range(len(actions)):
+            action, arguments = actions.popleft()
             action(*arguments)
 
 

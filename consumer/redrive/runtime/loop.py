@@ -1,6 +1,7 @@
-"""The engine's thread: serves events, steps the engine, and carries out its orders."""
+"""Turns the engine: serves events, steps the engine, and carries out its orders."""
 
 import math
+import threading
 import time
 from functools import partial
 from random import Random
@@ -19,6 +20,7 @@ from redrive.core.job import Call
 from redrive.core.observer import Observer
 from redrive.core.plan import Ordering, Plan
 from redrive.core.record import Fetch, PartitionId
+from redrive.core.stow import Scratch
 from redrive.runtime.inbox import Inbox, Threads
 from redrive.runtime.tasks import TaskPool
 from redrive.runtime.threads import ThreadPool
@@ -42,10 +44,13 @@ class Loop:
         events: EventLoop,
         observer: Observer,
         throttle: Throttle,
+        scratch: Scratch,
         drain: float,
     ) -> None:
         self.failure: BaseException | None = None
-        self.engine = engine = Engine(plan, bound.hooks, clock=time.time, rng=Random(), observer=observer)
+        self.engine = engine = Engine(
+            plan, bound.hooks, clock=time.time, rng=Random(), observer=observer, scratch=scratch
+        )
         self.inbox = inbox = Inbox()
         self.threads = Threads(self.stop)
         self._observer = observer
@@ -56,11 +61,14 @@ class Loop:
         self._drained_by = math.inf
         self.last_tick = time.monotonic()
         self._next_commit = 0.0
+        self._turning = threading.Lock()
         report = inbox.relay(engine.called)
         self._pools = {
-            name: TaskPool(handler, report, events.loop)
+            name: TaskPool(handler, report, self._lend_a_hand, events.loop)
             if handler.is_async
-            else ThreadPool(handler, report, inbox.relay(engine.called_late), self.threads.spawn)
+            else ThreadPool(
+                handler, report, inbox.relay(engine.called_late), self._lend_a_hand, self.threads.spawn
+            )
             for name, handler in bound.handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
@@ -86,10 +94,11 @@ class Loop:
             self.threads.spawn("store", partial(self._courier.run, self.inbox.relay(self.engine.answered)))
         try:
             while not self.draining:
-                self._turn()
+                self._wait_and_turn()
             while any(thread.is_alive() for thread in threads) and time.time() < self._drained_by + _FAREWELL:
-                self._turn()
+                self._wait_and_turn()
         finally:
+            self._turning.acquire()  # for good, so that no worker takes another turn
             if self._courier:
                 self._courier.close(self.engine.close())
             self._watcher.stop()
@@ -118,9 +127,25 @@ class Loop:
     def gap(self, id: PartitionId, offsets: int) -> None:
         self.inbox.post(self._observer.gap, id, offsets)
 
+    def _wait_and_turn(self) -> None:
+        with self._turning:
+            self._turn()
+            next_step = self.engine.next_step
+        self.inbox.wait(min(next_step - time.time(), _TICK))
+
+    def _lend_a_hand(self) -> None:
+        """A worker that has run out of calls takes the next turn itself: waking a thread costs more."""
+        if self._turning.acquire(blocking=False):
+            try:
+                self._turn()
+            except BaseException as error:
+                self.stop(error)
+            finally:
+                self._turning.release()
+
     def _turn(self) -> None:
         engine = self.engine
-        self.inbox.serve(min(engine.next_step - time.time(), _TICK))
+        self.inbox.serve()
         if time.monotonic() >= self.last_tick + _TICK:
             self._tick()
         orders = engine.step()

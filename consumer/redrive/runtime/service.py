@@ -1,5 +1,6 @@
 """A running service: its start, its stop and its signals."""
 
+import gc
 import logging
 import signal
 import threading
@@ -18,6 +19,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.topics import create_missing, require_lasting, require_present, survey
 from redrive.adapters.log import Throttle, log
+from redrive.adapters.scratch import ScratchFile
 from redrive.adapters.store.courier import courier_for
 from redrive.config.advice import warnings
 from redrive.config.model import Config
@@ -52,7 +54,7 @@ class Service:
 
     def run(self) -> None:
         """Work until SIGTERM, SIGINT or `stop()`, then drain. Raises what made the service fail."""
-        with self._signals():
+        with self._signals(), _fewer_collections():
             self._serve(threading.Event())
 
     def stop(self) -> None:
@@ -110,6 +112,7 @@ class Service:
                 events=events,
                 observer=Observers(journal, monitor.counters) if monitor else journal,
                 throttle=throttle,
+                scratch=stack.enter_context(closing(ScratchFile(config.buffer.scratch, throttle))),
                 drain=config.shutdown_timeout,
             )
             if monitor:
@@ -156,3 +159,14 @@ class Service:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """By default Python looks for garbage every 700 objects, which takes a third of a busy service's time."""
+    earlier = gc.get_threshold()
+    gc.set_threshold(max(earlier[0], 50_000) if earlier[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*earlier)

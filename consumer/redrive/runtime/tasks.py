@@ -1,26 +1,33 @@
 """Runs an `async def` handler's calls on the service's event loop."""
 
 import asyncio
+from collections.abc import Callable
 from time import perf_counter
 
 from redrive.adapters.handler import Handler
 from redrive.core.job import Call
-from redrive.runtime.threads import Report
+from redrive.runtime.threads import QUICK, Report
 
 
 class TaskPool:
     abandoned = 0
 
-    def __init__(self, handler: Handler, report: Report, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, handler: Handler, report: Report, idle: Callable[[], None], loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._handler = handler
         self._report = report
+        self._idle = idle
         self._loop = loop
         self._started: dict[Call, tuple[float, asyncio.Task[None]]] = {}
         self._overdue: set[Call] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, calls: list[Call], running: int) -> None:
-        self._loop.call_soon_threadsafe(self._start, calls)
+        if asyncio._get_running_loop() is self._loop:
+            self._start(calls)
+        else:
+            self._loop.call_soon_threadsafe(self._start, calls)
 
     def expire(self) -> None:
         if self._started:
@@ -44,7 +51,9 @@ class TaskPool:
         if call in self._overdue:
             self._overdue.remove(call)
             faults = self._handler.timed_out(call)
-        self._report(call, faults, perf_counter() - began)
+        self._report(call, faults, seconds := perf_counter() - began)
+        if seconds < QUICK and not self._tasks:
+            self._idle()
 
     def _cancel_overdue(self) -> None:
         now = perf_counter()

@@ -10,6 +10,9 @@ from redrive.core.job import Call, Faults
 
 Report = Callable[[Call, Faults, float], None]
 
+# After calls this short, handing work between threads is most of the cost.
+QUICK = 0.001
+
 
 class ThreadPool:
     def __init__(
@@ -17,11 +20,13 @@ class ThreadPool:
         handler: Handler,
         report: Report,
         report_late: Callable[[Call, Faults], None],
+        idle: Callable[[], None],
         spawn: Callable[[str, Callable[[], None]], threading.Thread],
     ) -> None:
         self._handler = handler
         self._report = report
         self._report_late = report_late
+        self._idle = idle
         self._spawn = spawn
         self._queue: SimpleQueue[Call | None] = SimpleQueue()
         # Whoever pops a call from here reports it: its thread, or its timeout.
@@ -58,7 +63,7 @@ class ThreadPool:
             self._queue.put(None)
 
     def _work(self) -> None:
-        get, run, started = self._queue.get, self._handler.run, self._started
+        get, empty, run, started = self._queue.get, self._queue.empty, self._handler.run, self._started
         while (call := get()) is not None:
             started[call] = began = perf_counter()
             faults = run(call)
@@ -66,4 +71,6 @@ class ThreadPool:
                 self._overdue.discard(call)
                 self._report_late(call, faults)
                 return  # another thread has taken this one's place
-            self._report(call, faults, perf_counter() - began)
+            self._report(call, faults, seconds := perf_counter() - began)
+            if seconds < QUICK and empty():
+                self._idle()

@@ -12,7 +12,7 @@ from redrive.core.engine import Engine
 from redrive.core.hooks import Hooks
 from redrive.core.job import Call, Faults
 from redrive.core.observer import Observer
-from redrive.core.orders import Commit, Pause
+from redrive.core.orders import Pause, Resume
 from redrive.core.record import PartitionId
 from redrive.testing.memory import MemoryTopics
 
@@ -61,7 +61,7 @@ class Driver:
         for order in orders.partitions:
             if isinstance(order, Pause):
                 del self._positions[order.partition]
-            elif not isinstance(order, Commit):
+            elif isinstance(order, Resume):
                 self._positions[order.partition] = order.offset
         if self._store and orders.requests:
             self._engine.answered(orders.requests, self._store.serve(orders.requests))

@@ -17,7 +17,7 @@ from redrive.adapters.kafka.starts import Start, find_starts
 from redrive.adapters.log import Throttle, log
 from redrive.core.checkpoint import Checkpoint
 from redrive.core.errors import RedriveError
-from redrive.core.orders import Commit, PartitionOrder, Pause
+from redrive.core.orders import Commit, PartitionOrder, Pause, Reload
 from redrive.core.plan import MAIN, Names
 from redrive.core.record import Fetch, PartitionId, Record
 
@@ -63,6 +63,7 @@ class Reader:
         self._unsought: set[Place] = set()
         self._moved: set[Place] = set()
         self._missing: set[Place] = set()
+        self._spoiled: set[Place] = set()
         self._latest_logs: dict[str, str] = {}
         self._stopping = False
 
@@ -85,6 +86,8 @@ class Reader:
                 self._obey(self._orders.get())
             self._committer.send(consumer)
             self._restart_recreated()
+            if self._spoiled:
+                self._restart(list(self._spoiled))
             self._seek()
             self._read()
         self._revoke(consumer, [TopicPartition(*place) for place in self._positions])
@@ -155,6 +158,8 @@ class Reader:
             return
         if isinstance(order, Commit):
             self._committer.offer(place, order.checkpoint)
+        elif isinstance(order, Reload):
+            self._spoiled.add(place)
         elif isinstance(order, Pause):
             self._consumer.pause([TopicPartition(*place)])
         else:
@@ -197,7 +202,7 @@ class Reader:
             self._restart([*changed, *(place for place in self._missing if place[0] in logs)])
 
     def _restart(self, places: list[Place], at: int | None = None) -> None:
-        """The log has been recreated or cut back: hand these partitions over to oneself."""
+        """Hand these partitions over to oneself, to read them afresh from their commits or `at`."""
         self._revoke(self._consumer, [TopicPartition(*place) for place in places])
         self._begin(places, latest=False, at=at)
         self._unsought.update(place for place in places if place in self._positions)
@@ -249,6 +254,7 @@ class Reader:
         for place in places:
             del self._positions[place], self._logs[place]
             self._unsought.discard(place)
+            self._spoiled.discard(place)
             self._committer.forget(place)
         log(level, text, stage=self._stage, partitions=_listed(places))
 

@@ -4,6 +4,7 @@ import binascii
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from hashlib import blake2b
 from importlib.resources import files
 from typing import Any
@@ -48,8 +49,10 @@ class RedisStore:
         self._group = config.group.encode()
         self._times = round(settings.lease * 1000), max(round(settings.ttl * 1000), 1)
         self._client: Any = None
+        # Each name comes twice in quick succession: for its claim, and for its mark.
+        self.key = lru_cache(maxsize=4096)(self._key)
 
-    def key(self, name: str) -> bytes:
+    def _key(self, name: str) -> bytes:
         digest = blake2b(name.encode(errors="surrogatepass"), digest_size=12).digest()
         text = binascii.b2a_base64(digest, newline=False)
         # The braces put all keys into 64 of a cluster's slots, so a batch takes at most 64 scripts.
@@ -57,12 +60,12 @@ class RedisStore:
 
     def serve(self, requests: list[Request]) -> list[Answer]:
         keys = [self.key(request.name) for request in requests]
-        words = [f"{request.verb} {request.token} {request.note}" for request in requests]
+        words = [f"{request.verb} {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
             if isinstance(client, RedisCluster):
                 lines = self._serve_by_slot(client, keys, words)
             else:
-                lines = client.eval(_SCRIPT, len(keys), *keys, *self._times, *words).split(b"\n")
+                lines = client.eval(_SCRIPT, len(keys), *keys, *self._times, "".join(words)).split(b"\n")
         return [_PLAIN.get(line) or _granted(line) for line in lines]
 
     def probe(self) -> None:
@@ -84,7 +87,7 @@ class RedisStore:
             slots[key[: key.index(b"}")]].append(index)
         pipeline = client.pipeline()
         for indexes in slots.values():
-            arguments = [*(keys[i] for i in indexes), *self._times, *(words[i] for i in indexes)]
+            arguments = [*(keys[i] for i in indexes), *self._times, "".join(words[i] for i in indexes)]
             pipeline.execute_command("EVAL", _SCRIPT, len(indexes), *arguments)
         lines = [b""] * len(keys)
         for indexes, reply in zip(slots.values(), pipeline.execute(), strict=True):

@@ -1,4 +1,4 @@
--- Serves a batch of requests. ARGV: the lease and the ttl in milliseconds, then `verb token note` for each key.
+-- Serves a batch of requests. ARGV: the lease and the ttl in milliseconds, then a line `verb token note` for each key.
 -- A key holds `1` (done; Redis stores a small number for free), or
 -- `token|lease's end|isolated|lost|lost alone|note`, with no token if unclaimed.
 local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
@@ -44,7 +44,7 @@ local function serve(key, verb, token, new_note)
 end
 
 local answers = {}
-for index, key in ipairs(KEYS) do
-  answers[index] = serve(key, string.match(ARGV[index + 2], '^(.) (%w+) (.*)$'))
+for verb, token, note in string.gmatch(ARGV[3], '(.) (%w+) ([^\n]*)\n') do
+  answers[#answers + 1] = serve(KEYS[#answers + 1], verb, token, note)
 end
 return table.concat(answers, '\n')

@@ -66,8 +66,12 @@ def _topics(engine: Engine, names: Names, survey: Survey, now: float) -> Iterato
         lag = waiting = overdue = 0
         for partition in partitions:
             unread = max(survey.ends.get(partition.id[1:], 0) - partition.progress.position, 0)
-            lag += partition.progress.count + unread
-            waiting += partition.held if partition.id.level == MAIN else partition.waiting + unread
+            lag += len(partition.progress.unfinished) + partition.stow.count + unread
+            waiting += (
+                partition.held + partition.stow.count
+                if partition.id.level == MAIN
+                else len(partition.waiting) + unread
+            )
             overdue += (
                 partition.progress.due_before(int((now - OVERDUE_AFTER) * 1000)) if partition.id.level else 0
             )

@@ -1,0 +1,78 @@
+"""The scratch file: a nameless SQLite database under TMPDIR, which is gone when the process is."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import chain
+
+from redrive.adapters.log import Throttle
+
+_PAGE = 32_768
+_RETRY_AFTER = 1.0
+_MOST_ROWS = 10_000  # a statement takes 32,766 values
+
+
+class ScratchFile:
+    """Each operation is a single step of SQLite, because each step gives up the interpreter's lock."""
+
+    def __init__(self, limit: int, throttle: Throttle) -> None:
+        self._limit = limit
+        self._throttle = throttle
+        self._database: sqlite3.Connection | None = None
+        self._full_until = 0.0
+
+    def put(self, pieces: Mapping[int, bytes]) -> bool:
+        if time.monotonic() < self._full_until or len(pieces) > _MOST_ROWS:
+            return False
+        try:
+            rows = ",".join(["(?,?)"] * len(pieces))
+            self._open().execute(f"INSERT INTO pieces VALUES {rows}", list(chain(*pieces.items())))
+        except sqlite3.Error as error:
+            self._full_until = time.monotonic() + _RETRY_AFTER
+            self._failed("The scratch file takes no more, so retries beyond the buffer may be late", error)
+            return False
+        return True
+
+    def take(self, slot: int) -> bytes:
+        try:
+            joined = "SELECT CAST(group_concat(data, '') AS BLOB) FROM pieces WHERE slot = ?"
+            (data,) = self._open().execute(joined, [slot]).fetchone()
+            self._open().execute("DELETE FROM pieces WHERE slot = ?", [slot])
+        except sqlite3.Error as error:
+            self._failed("The scratch file is lost, so its records are read from Kafka again", error)
+            self.close()
+            return b""
+        return data or b""
+
+    def drop(self, slots: list[int]) -> None:
+        with suppress(sqlite3.Error):  # it only frees room
+            self._open().execute(f"DELETE FROM pieces WHERE slot IN ({','.join(map(str, slots))})")
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
+
+    def _open(self) -> sqlite3.Connection:
+        if self._database is None:
+            database = sqlite3.connect("", isolation_level=None, check_same_thread=False, cached_statements=4)
+            database.executescript(
+                f"""
+                PRAGMA page_size = {_PAGE};
+                PRAGMA cache_size = 32;
+                PRAGMA journal_mode = MEMORY;
+                PRAGMA secure_delete = OFF;
+                CREATE TABLE pieces (slot, data);
+                CREATE INDEX by_slot ON pieces (slot);
+                PRAGMA max_page_count = {max(self._limit // _PAGE, 1)};
+                """
+            )
+            self._database = database
+        return self._database
+
+    def _failed(self, text: str, error: sqlite3.Error) -> None:
+        self._throttle.log(
+            logging.WARNING, text, cause=str(error), cure="Check buffer.scratch, and TMPDIR's room"
+        )
