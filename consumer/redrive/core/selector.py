@@ -56,7 +56,7 @@ def follow(value: Any, path: str) -> Any:
     for step in path.split("."):
         if isinstance(value, Mapping):
             value = value.get(step)
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        elif isinstance(value, list) and step.isdecimal() and len(step) <= 19 and int(step) < len(value):
             value = value[int(step)]
         else:
             return None

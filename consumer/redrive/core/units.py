@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 _SECONDS = {
     name: seconds
@@ -57,7 +58,7 @@ def parse_size(written: str) -> int:
         raise ValueError(f'"{written}" is not a size. Write it like 512KiB, 64MiB or 1GiB.')
     number, prefix, binary = found.groups()
     factor: int = (1024 if binary else 1000) ** " kmg".index(prefix or " ")
-    return int(float(number) * factor)
+    return int(Fraction(number) * factor)  # as floats, 1.001 × 1000 is below 1001
 
 
 def to_datetime(milliseconds: int) -> datetime:
@@ -74,7 +75,8 @@ def parse_rate(written: str) -> float:
     found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per\b)\s*(.+)", written.strip().lower())
     with suppress(ValueError, ZeroDivisionError):
         if found and float(found[1]):
-            return float(found[1]) / parse_duration(found[2] if found[2][0].isdigit() else f"1{found[2]}")
+            period = found[2] if re.match(_NUMBER, found[2]) else f"1{found[2]}"
+            return float(found[1]) / parse_duration(period)
     raise ValueError(f'"{written}" is not a rate. Write it like 200/s or 30/m.')
 
 

@@ -1,0 +1,147 @@
+"""One function for each parser. Any bytes get the documented outcome, and what was read is written back."""
+
+import json
+import math
+
+from msgspec.structs import replace
+
+from redrive.core.block import Block, write_block
+from redrive.core.checkpoint import METADATA_LIMIT, Checkpoint, inherit
+from redrive.core.errors import Category, RedriveError
+from redrive.core.export import decode_line, encode_line
+from redrive.core.failure import Fault
+from redrive.core.foreign import read_foreign
+from redrive.core.ladder import Reason
+from redrive.core.ledger import decode_entry
+from redrive.core.record import Record
+from redrive.core.selector import Selector
+from redrive.core.units import parse_duration, parse_rate, parse_size
+from tests.support.programs import ROOT
+
+NOW = 1_800_000_000_000
+# The commit that the golden checkpoint belongs to, so that its mutations get past the first checks.
+LOG, OFFSET, END = "MkU3OEVBNTcwNTJENDM2Qg", 1000, 10**6
+
+
+def header_block(data):
+    """Headers are `name=value`, or a bare name for null, with a zero byte between them."""
+    parts = (each.partition(b"=") for each in data.split(b"\0"))
+    headers = [(name.decode(errors="replace"), value if sign else None) for name, sign, value in parts]
+    block = Block(_record(headers))
+    assert 0 <= block.due <= NOW + 366 * 86_400_000
+    assert block.damage() or (block.due and block.group)
+    assert headers[: len(block.producers_headers)] == block.producers_headers
+    noted = block.envelope().noting(Fault(Category.POISON, "E").at(NOW / 1000), NOW / 1000)
+    _reads_back(noted.dead(Reason.UNROUTABLE), block.producers_headers)
+    if not block.damage():
+        _reads_back(block.envelope().dead(Reason.EXHAUSTED), block.producers_headers)
+    _, own = read_foreign(_record(headers), "g")
+    assert set(own) <= set(headers)
+
+
+def _reads_back(envelope, own):
+    written = write_block(envelope)
+    assert sum(len(name) + len(value) for name, value in written) < 16_384
+    block = Block(_record([*own, *written]))
+    read = block.envelope()
+    assert (block.producers_headers, read.failures[-1]) == (own, envelope.failures[-1])
+    # The earlier failures may be cut to fit.
+    assert replace(read, failures=()) == replace(envelope, failures=())
+
+
+def checkpoint(data):
+    read = _inherit(_text(data))
+    if read == Checkpoint(0, log=LOG):  # the commit was for a topic that has been created again
+        return
+    assert (read.offset, read.log) == (OFFSET, LOG)
+    assert read.end <= END
+    assert list(read.open) == sorted(read.open)
+    assert all(offset >= OFFSET for offset in read.open)
+    assert len(read.encode()) <= METADATA_LIMIT
+    assert _inherit(read.encode(limit=10**9)) == read
+
+
+def _inherit(metadata):
+    return inherit(OFFSET, metadata, log=LOG, first=0, end=END)
+
+
+def ledger(data):
+    entry, refusal = _outcome(decode_entry, data, RedriveError)
+    assert refusal is None or "Upgrade Redrive" in refusal
+    if entry:
+        assert entry.redrive == 1
+        assert all(min(each) >= 0 for each in entry.offsets)
+        assert decode_entry(entry.encode()) == entry
+
+
+def export_file(data):
+    record, refusal = _outcome(decode_line, _text(data))
+    assert record or refusal
+    for each in filter(None, [record, Record("t", 0, 0, NOW, data, data, [("h", data)])]):
+        line = encode_line(each)
+        assert line.isascii()
+        assert line.isprintable()
+        assert decode_line(line) == each
+
+
+def selectors(data):
+    selector, refusal = _outcome(Selector.parse, text := _text(data))
+    if refusal:
+        assert "is not a selector" in refusal
+        return
+    assert str(selector) == text
+    value = {"a": [{"b": 0}, None, [True]], "id": "x"}
+    assert isinstance(selector.select(_record([("a", data)]), "t", lambda _: value), str | None)
+
+
+def durations(data):
+    """With sizes and rates, which share their numbers."""
+    text = _text(data)
+    for parse in (parse_duration, parse_size, parse_rate):
+        number, refusal = _outcome(parse, text)
+        if refusal:
+            assert refusal.startswith(f'"{text}" ')
+            assert "Write" in refusal
+            continue
+        assert 0 <= number < math.inf
+        if parse is parse_rate:
+            assert number > 0
+        elif number < 10**15:  # the most digits that can be written
+            assert parse(f"{number:.6f}s" if parse is parse_duration else str(number)) == number
+
+
+def _outcome(parse, given, refusal=ValueError):
+    try:
+        return parse(given), None
+    except refusal as error:
+        return None, str(error)
+
+
+def _text(data):
+    """As a command line gives it, lone surrogates included."""
+    return data.decode(errors="surrogateescape")
+
+
+def _record(headers):
+    return Record("t", 0, 0, NOW, None, None, headers)
+
+
+def _golden(name):
+    return (ROOT / "tests/golden" / name).read_bytes().strip()
+
+
+def _blocks():
+    spring = {"kafka_dlt-original-topic": "t", "kafka_dlt-exception-message": "Listener failed; down"}
+    connect = {f"__connect.errors.{name}": "1" for name in ("topic", "partition", "offset")}
+    blocks = [*json.loads(_golden("blocks.json")).values(), spring, connect]
+    return ["\0".join(f"{name}={text}" for name, text in block.items()).encode() for block in blocks]
+
+
+SEEDS = {
+    header_block: _blocks(),
+    checkpoint: [_golden("checkpoint.json")],
+    ledger: [_golden("ledger.json")],
+    export_file: _golden("export.jsonl").splitlines(),
+    selectors: [b"key", b"topic", b"header.a", b"value.a.0.b"],
+    durations: [b"1h30m", b"5.seconds", b".5 ms", b"64 MiB", b"1.5kb", b"5/10s", b"10 per minute"],
+}
