@@ -6,7 +6,7 @@ import sys
 import uuid
 from dataclasses import dataclass
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -20,6 +20,13 @@ from redrive import Config
 from tests.support.waiting import wait_until
 
 QUICK_LADDER = [{"delay": "50ms"}] * 4
+_NO_COORDINATOR = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError._TIMED_OUT,
+    KafkaError._WAIT_COORD,
+}
 
 
 def redrive(*arguments, stdin=None, cwd=None, env=None):
@@ -56,6 +63,7 @@ class Kafka:
         self.group = f"g{uuid.uuid4().hex[:10]}"
         self.dlq = f"{self.topic}-dlq"
         self.fast = f"{self.topic}-retry-fast"
+        self._onlookers = {}
 
     def settings(self, **changes):
         """A service on this test's topic, with a ladder of short delays."""
@@ -168,15 +176,41 @@ class Kafka:
         consumer.close()
         return records
 
-    def commits(self, group=None):
-        request = ConsumerGroupTopicPartitions(group or self.group)
-        return self.admin.list_consumer_group_offsets([request])[request.group_id].result().topic_partitions
+    def commits(self, group=None, topic=None):
+        """The partitions at which the group has committed, of one topic or of all.
+
+        Asked through a consumer that never joins: an admin client crashes the process when a request for
+        offsets is answered with NOT_COORDINATOR, as a new broker does.
+        """
+        group = group or self.group
+        places = [
+            TopicPartition(name, number)
+            for name, found in self.topics().items()
+            if topic in (None, name)
+            for number in found.partitions
+        ]
+        found = wait_until(lambda: self._committed(group, places)) if places else []
+        return [each for each in found if each.offset >= 0]
+
+    def _committed(self, group, places):
+        """`None` while the group has no coordinator."""
+        # With read_committed, the answer would wait for transactions that hold offsets.
+        settings = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        if (consumer := self._onlookers.pop(group, None)) is None:
+            consumer = Consumer(self.client | settings)
+        try:
+            found = consumer.committed(places, timeout=10)
+        except KafkaException as failure:
+            consumer.close()
+            if failure.args[0].code() not in _NO_COORDINATOR:
+                raise
+            return None
+        self._onlookers[group] = consumer
+        return found
 
     def lag(self, topic=None, group=None):
         topic = topic or self.topic
-        return self.count(topic) - sum(
-            max(each.offset, 0) for each in self.commits(group) if each.topic == topic
-        )
+        return self.count(topic) - sum(each.offset for each in self.commits(group, topic))
 
     def wait_for_commit(self, topic=None, group=None):
         wait_until(
