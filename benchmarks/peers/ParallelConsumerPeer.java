@@ -1,0 +1,50 @@
+import io.confluent.parallelconsumer.ParallelConsumerOptions;
+import io.confluent.parallelconsumer.ParallelStreamProcessor;
+import io.confluent.parallelconsumer.reactor.ReactorProcessor;
+import java.time.Duration;
+import java.util.List;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import reactor.core.publisher.Mono;
+
+/** Confluent's Parallel Consumer in key order, with its Reactor module for waits that do not block. */
+public class ParallelConsumerPeer {
+    public static void main(String[] arguments) {
+        var meter = new Meter(arguments[0]);
+        var topics = List.of(meter.spec.get("topic").asText());
+        // Keys are strings because it tells them apart by `equals`.
+        var consumer =
+            new KafkaConsumer<>(meter.consumerSettings(), new StringDeserializer(), new ByteArrayDeserializer());
+        var options = ParallelConsumerOptions.<String, byte[]>builder()
+            .consumer(consumer)
+            .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
+            // At least once, and the commit mode that holds up the work least.
+            .commitMode(ParallelConsumerOptions.CommitMode.PERIODIC_CONSUMER_ASYNCHRONOUS)
+            // Its default of 16 threads where the handler never waits.
+            .maxConcurrency(meter.work.equals("nothing") ? 16 : meter.spec.get("concurrency").asInt())
+            // Left alone, the buffer starts small and grows in steps for longer than a run lasts.
+            .messageBufferSize(10_000)
+            .build();
+
+        if (meter.work.equals("async_io")) {
+            var processor = new ReactorProcessor<>(options);
+            processor.subscribe(topics);
+            processor.react(context -> {
+                Meter.parse(context.value());
+                return Mono.delay(Duration.ofMillis(50)).doOnNext(tick -> meter.add(1));
+            });
+        } else {
+            boolean waits = meter.work.equals("io");
+            var processor = ParallelStreamProcessor.createEosStreamProcessor(options);
+            processor.subscribe(topics);
+            processor.poll(context -> {
+                Meter.parse(context.value());
+                if (waits) {
+                    Meter.sleep(10);
+                }
+                meter.add(1);
+            });
+        }
+    }
+}

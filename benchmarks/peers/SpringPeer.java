@@ -1,0 +1,137 @@
+import java.math.BigInteger;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.springframework.context.annotation.AnnotationConfigApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Import;
+import org.springframework.kafka.annotation.BackOff;
+import org.springframework.kafka.annotation.EnableKafka;
+import org.springframework.kafka.annotation.KafkaListener;
+import org.springframework.kafka.annotation.RetryableTopic;
+import org.springframework.kafka.config.ConcurrentKafkaListenerContainerFactory;
+import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
+import org.springframework.kafka.core.DefaultKafkaProducerFactory;
+import org.springframework.kafka.core.KafkaAdmin;
+import org.springframework.kafka.core.KafkaTemplate;
+import org.springframework.kafka.retrytopic.RetryTopicConfigurationSupport;
+import org.springframework.kafka.retrytopic.RetryTopicHeaders;
+import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
+
+/**
+ * Spring Kafka with one listener thread for each of the four partitions.
+ *
+ * <p>It commits after each poll's records, which is its default and at least once. Its docs suggest a commit
+ * for each record with retry topics, but allow any mode, and that one is slower.
+ */
+@EnableKafka
+@Configuration(proxyBeanMethods = false)
+public class SpringPeer {
+    static Meter meter;
+
+    public static void main(String[] arguments) {
+        meter = new Meter(arguments[0]);
+        long delay = meter.spec.path("delay_ms").asLong();
+        double jitter = meter.work.equals("lateness") ? meter.spec.get("jitter").asDouble() : 0;
+        System.setProperty("topic", meter.spec.get("topic").asText());
+        System.setProperty("delay", String.valueOf(delay));
+        System.setProperty("jitter", String.valueOf(Math.round(delay * jitter)));
+        System.setProperty("longest", String.valueOf(2 * delay));
+        Class<?> listener = switch (meter.work) {
+            case "nothing", "io" -> Single.class;
+            case "batch" -> Batch.class;
+            default -> Failing.class;
+        };
+        new AnnotationConfigApplicationContext(SpringPeer.class, listener);
+    }
+
+    public static class Single {
+        private final boolean waits = meter.work.equals("io");
+
+        @KafkaListener(topics = "${topic}")
+        public void listen(ConsumerRecord<byte[], byte[]> record) {
+            Meter.parse(record.value());
+            if (waits) {
+                Meter.sleep(10);
+            }
+            meter.add(1);
+        }
+    }
+
+    public static class Batch {
+        /** A batch is one poll: up to 500 records by default. */
+        @KafkaListener(topics = "${topic}", batch = "true")
+        public void listen(List<ConsumerRecord<byte[], byte[]>> records) {
+            records.forEach(record -> Meter.parse(record.value()));
+            meter.add(records.size());
+        }
+    }
+
+    @Import(Retries.class)
+    public static class Failing {
+        /** Spring draws the jitter as it starts, so all records of a retry topic get the same delay. */
+        @RetryableTopic(attempts = "2", numPartitions = "4", autoStartDltHandler = "false",
+            backOff = @BackOff(delayString = "${delay}", jitterString = "${jitter}", maxDelayString = "${longest}"))
+        @KafkaListener(topics = "${topic}")
+        public void listen(ConsumerRecord<byte[], byte[]> record) {
+            long now = System.currentTimeMillis();
+            Meter.parse(record.value());
+            var due = record.headers().lastHeader(RetryTopicHeaders.DEFAULT_HEADER_BACKOFF_TIMESTAMP);
+            if (due == null) {
+                throw new IllegalStateException("The first attempt fails");
+            }
+            meter.addLate(now - new BigInteger(due.value()).longValue());
+        }
+    }
+
+    @Bean
+    ConcurrentKafkaListenerContainerFactory<byte[], byte[]> kafkaListenerContainerFactory() {
+        var factory = new ConcurrentKafkaListenerContainerFactory<byte[], byte[]>();
+        var bytes = new ByteArrayDeserializer();
+        var settings = meter.consumerSettings();
+        // A thread that joins late gets its partition at the others' next heartbeat: 3 s by default.
+        settings.put("heartbeat.interval.ms", 300);
+        if (meter.work.equals("io")) {
+            // It must also wait for their polls to end, and 500 slow records take 5 s.
+            settings.put("max.poll.records", 100);
+        }
+        factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(settings, bytes, bytes));
+        factory.setConcurrency(4);
+        // A partition that waits for a retry resumes between polls, so the default 5 s would make it late.
+        factory.getContainerProperties().setPollTimeout(50);
+        return factory;
+    }
+}
+
+@Configuration
+class Retries extends RetryTopicConfigurationSupport {
+    /** By default, each failure throws away the rest of the poll and fetches it again. */
+    @Override
+    protected void configureCustomizers(CustomizersConfigurer customizers) {
+        customizers.customizeErrorHandler(handler -> handler.setSeekAfterError(false));
+    }
+
+    /** Spring waits for each failed record's send, so lingering for a fuller batch only loses time. */
+    @Bean
+    KafkaTemplate<byte[], byte[]> defaultRetryTopicKafkaTemplate() {
+        Map<String, Object> settings = Map.of(
+            "bootstrap.servers", SpringPeer.meter.spec.get("address").asText(),
+            "linger.ms", 0,
+            "enable.metrics.push", false);
+        var bytes = new ByteArraySerializer();
+        return new KafkaTemplate<>(new DefaultKafkaProducerFactory<>(settings, bytes, bytes));
+    }
+
+    @Bean
+    KafkaAdmin kafkaAdmin() {
+        return new KafkaAdmin(Map.of("bootstrap.servers", SpringPeer.meter.spec.get("address").asText()));
+    }
+
+    @Bean
+    ThreadPoolTaskScheduler taskScheduler() {
+        return new ThreadPoolTaskScheduler();
+    }
+}

@@ -1,0 +1,122 @@
+"""The systems that `make bench` runs beside Redrive, each installed on first use.
+
+A peer is a program that takes a spec as JSON: address, topic, group, work, count, warmup, concurrency,
+delay_ms and jitter. It reads the topic from its start, prints one line, {"rate": records a second}, and
+exits. meter.py and Meter.java say which stretch of the run the rate covers.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.programs import CACHE, installing, jars, program
+
+HERE = Path(__file__).parent
+
+
+@dataclass
+class Peer(ABC):
+    source: str
+    packages: list[str]
+    """What to install. The first is the peer itself."""
+    works: set[str]
+    notes: dict[str, str] = field(default_factory=dict)
+    """By work, how the peer does it differently."""
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def _launcher(self) -> list[str]: ...
+
+    def command(self, spec: dict) -> list[str]:
+        if spec["work"] not in self.works:
+            raise ValueError(f"{self.source} does {sorted(self.works)}, not {spec['work']!r}")
+        return [*self._launcher(), json.dumps(spec)]
+
+    @property
+    def _home(self):
+        return CACHE / "peers" / Path(self.source).stem
+
+
+class PythonPeer(Peer):
+    """Gets the newest release. Delete its directory under .cache/peers/ to get a newer one."""
+
+    def version(self):
+        code = f"from importlib.metadata import version; print(version({self.packages[0]!r}))"
+        return _run(self._python(), "-c", code).strip()
+
+    def _launcher(self):
+        return [self._python(), str(HERE / self.source)]
+
+    def _python(self):
+        python, complete = str(self._home / "bin" / "python"), self._home / "complete"
+        with installing():
+            if not complete.exists():
+                _run(sys.executable, "-m", "venv", "--without-pip", self._home)
+                _run(sys.executable, "-m", "pip", "--python", python, "install", *self.packages)
+                complete.touch()
+        return python
+
+
+class JavaPeer(Peer):
+    def version(self):
+        return self.packages[0].split(":")[2]
+
+    def _launcher(self):
+        java, sources = program("java"), [HERE / self.source, HERE / "Meter.java"]
+        shared = ["com.fasterxml.jackson.core:jackson-databind:2.19.2", "org.slf4j:slf4j-simple:2.0.17"]
+        libraries = Path(jars(f"{self._home.name}-{self.version()}", *self.packages, *shared)).parent
+        classpath = os.pathsep.join(map(str, [self._home, *sorted(libraries.glob("*.jar"))]))
+        complete = self._home / "complete"
+        with installing():
+            if not complete.exists() or any(s.stat().st_mtime > complete.stat().st_mtime for s in sources):
+                # A runtime without `javac` can still have the compiler's module.
+                compiler = [java, "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]
+                _run(*compiler, "-cp", classpath, "-d", self._home, *sources)
+                complete.touch()
+        # The JVM takes a machine with one core or under 2 GB for a client, and would pick another collector.
+        options = ["-XX:+AlwaysActAsServerClassMachine", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+        return [java, *options, "-cp", classpath, self._home.name]
+
+
+def _run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"Could not set up a peer:\n{(done.stdout + done.stderr)[-3000:]}")
+    return done.stdout
+
+
+PEERS: dict[str, Peer] = {
+    "bare loop": PythonPeer("bare_loop.py", ["confluent-kafka"], {"nothing", "batch"}),
+    "Spring Kafka": JavaPeer(
+        "SpringPeer.java",
+        ["org.springframework.kafka:spring-kafka:4.2.1"],
+        {"nothing", "batch", "io", "fail_once", "lateness"},
+        {
+            "io": "one thread a partition",
+            "lateness": "jitter is drawn once for the retry topic, not for each record",
+        },
+    ),
+    "Parallel Consumer": JavaPeer(
+        "ParallelConsumerPeer.java",
+        ["io.confluent.parallelconsumer:parallel-consumer-reactor:0.5.3.3"],
+        {"nothing", "io", "async_io"},
+    ),
+    "Quix Streams": PythonPeer(
+        "quix.py", ["quixstreams"], {"nothing", "batch"}, {"batch": "a sink, with a commit for each batch"}
+    ),
+    "Arroyo": PythonPeer(
+        "sentry_arroyo.py", ["sentry-arroyo"], {"nothing", "batch", "io"}, {"io": "without key order"}
+    ),
+    "FastStream": PythonPeer(
+        "fast_stream.py",
+        ["faststream", "faststream[kafka]", "orjson", "uvloop"],
+        {"nothing", "batch", "io", "async_io"},
+        dict.fromkeys(["io", "async_io"], "one worker a partition"),
+    ),
+}

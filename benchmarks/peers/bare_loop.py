@@ -1,0 +1,39 @@
+"""The ceiling for Python: confluent-kafka's `consume` and `json.loads`, with no framework."""
+
+import json
+
+from confluent_kafka import Consumer
+from meter import BATCH, FETCHING, SPEC, Meter
+
+
+def handle(value):
+    pass
+
+
+def main():
+    # At least once, as librdkafka advises: store offsets after the work, and commit them in the background.
+    settings = {"bootstrap.servers": SPEC["address"], "group.id": SPEC["group"]}
+    consumer = Consumer(
+        settings | FETCHING | {"auto.offset.reset": "earliest", "enable.auto.offset.store": False}
+    )
+    consumer.subscribe([SPEC["topic"]])
+    meter, batched = Meter(), SPEC["work"] == "batch"
+    while True:
+        # A short timeout, since `consume` waits it out for a last batch that is not full.
+        records = consumer.consume(BATCH, 0.01)
+        if not records:
+            continue
+        if batched:
+            handle([json.loads(record.value()) for record in records])
+        else:
+            for record in records:
+                handle(json.loads(record.value()))
+        # The positions are where this batch ends, which saves asking each record for its offset.
+        consumer.store_offsets(
+            offsets=[at for at in consumer.position(consumer.assignment()) if at.offset >= 0]
+        )
+        meter.add(len(records))
+
+
+if __name__ == "__main__":
+    main()
