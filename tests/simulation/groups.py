@@ -38,7 +38,12 @@ class Groups:
 
     def _can_take(self, replica, id):
         awake = replica.frozen_until <= self._world.now
-        return replica.alive and awake and not replica.stopping and id not in replica.positions
+        return (
+            replica.alive
+            and awake
+            and not replica.stopping
+            and id not in {*replica.positions, *replica.leaving}
+        )
 
     def _revoke(self, replica, id):
         if self._owners.get(id) is replica and id not in replica.leaving:

@@ -125,7 +125,7 @@ class Replica(Observer):
             if order.final:
                 del self.positions[id]
                 self.paused.discard(id)
-                self.world.after(0, self.leaving.pop(id))
+                self.world.after(0, lambda: self.leaving.pop(id)())
 
     def _start(self, call):
         policy, world, events, faults = call.station.policy, self.world, [], []
