@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak clean
+.PHONY: demo test lint soak bench clean
 
 demo: .venv/installed
 	@$(BIN)/redrive demo
@@ -15,6 +15,10 @@ soak: .venv/installed-dev
 	$(BIN)/python -m tests.simulation 0 20000
 	$(BIN)/python -m tests.fuzz
 	$(BIN)/python -m tests.chaos
+
+bench: .venv/installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
+	$(BIN)/python -m benchmarks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """The header block: an envelope written as text headers, after the producer's own."""
 
+from operator import itemgetter
+
 from redrive.core.envelope import Envelope
 from redrive.core.errors import Category
 from redrive.core.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, TYPE_LIMIT, Failure
@@ -9,6 +11,7 @@ from redrive.core.record import Header, Origin, Record
 from redrive.core.units import to_datetime, to_milliseconds
 
 VERSION = "1"
+_NAME = itemgetter(0)
 _NAME_LIMIT = 255
 # No delay is this long, so a later due time is damage, and must not make a record wait for ever.
 _FURTHEST_DUE = 366 * 86_400_000
@@ -45,12 +48,11 @@ class Block:
 
     def __init__(self, record: Record) -> None:
         headers = record.headers
-        start = len(headers) - 1
-        while start >= 0 and headers[start][0] != "redrive-version":
-            start -= 1
-        self.present = start >= 0
-        self.producers_headers = headers[:start] if self.present else headers
-        self._fields = dict(headers[start:]) if self.present else {}
+        names = list(map(_NAME, reversed(headers)))
+        self.present = "redrive-version" in names
+        start = len(names) - 1 - names.index("redrive-version") if self.present else len(names)
+        self.producers_headers = headers[:start]
+        self._fields = dict(headers[start:])
         self._record = record
 
     @property

@@ -12,7 +12,7 @@ from redrive.core.observer import Observer
 from redrive.core.parking import park
 from redrive.core.router import Router
 from redrive.core.station import Station
-from redrive.core.store import Answer, Standing, Verb
+from redrive.core.store import GRANTED, Answer, Standing, Verb
 from redrive.core.timers import Timers
 
 # A message is a suspect after this many lost claims, and is condemned after this many more on its own.
@@ -62,24 +62,31 @@ class Claims:
         queue, calls = self._queues[station], list[Call]()
         while station.claimed and len(calls) < most:
             call = station.claimed.popleft()
-            if all(job.claim and job.claim.valid_until > now for job in call.jobs):
-                calls.append(call)
+            for job in call.jobs:
+                if not job.claim or job.claim.valid_until <= now:
+                    self._ask(call, now)  # the process was frozen, or the store was away
+                    break
             else:
-                self._ask(call, now)  # the process was frozen, or the store was away
+                calls.append(call)
         # Claims are asked for ahead, so that they travel in batches. A crash loses all of them, so a
         # slow handler keeps few.
         ahead = min(
             station.policy.concurrency + min(queue.pace(len(calls), now), _MOST_AHEAD // station.batch_size),
             room - len(calls),
         )
-        if (wanted := ahead - queue.asking - len(station.claimed)) > 0:
+        wanted = ahead - queue.asking - len(station.claimed)
+        if wanted > 0 and wanted >= (ahead - station.policy.concurrency) // 4:
             for call in station.take(wanted, now):
                 self._ask(call, now)
         return calls
 
     def answered(self, call: Call) -> None:
         self._queues[call.station].asking -= 1
-        if not self.sift(call):
+        job = call.jobs[0]
+        plainly_granted = (
+            len(call.jobs) == 1 and job.claim and job.claim.answer is GRANTED and not job.partition.leaving
+        )
+        if not (plainly_granted or self.sift(call)):
             return
         if not call.suspect or len(call.jobs) == 1:
             call.station.claimed.append(call)

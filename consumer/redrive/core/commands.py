@@ -3,7 +3,6 @@
 They name fixed offsets, so obeying one again, as every new owner of a partition does, is harmless.
 """
 
-
 from redrive.core.ledger import Entry
 
 

@@ -45,7 +45,7 @@ class Leases:
 
     def end(self, job: Job, verb: Verb, note: str = "") -> None:
         if claim := job.claim:
-            self.drop(job)
+            self._held.pop(claim, None)
             self._outgoing.append(Request(verb, claim.name, claim.token, note))
 
     def mark(self, claim: Claim) -> None:

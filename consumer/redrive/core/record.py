@@ -63,7 +63,4 @@ class Fetch(Struct, frozen=True):
 
 
 def last_header(headers: RawHeaders, name: str) -> bytes | None:
-    for candidate, value in reversed(headers):
-        if candidate == name:
-            return value
-    return None
+    return dict(headers).get(name) if headers else None

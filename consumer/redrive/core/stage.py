@@ -107,7 +107,7 @@ class Stage:
 
     def _receive_retry(self, partition: Partition, record: Record) -> None:
         block = Block(record)
-        if block.group and block.group != self._plan.names.group:
+        if block.group not in ("", self._plan.names.group):
             return
         record.due = block.due
         if not partition.progress.read(record):

@@ -60,7 +60,7 @@ class RedisStore:
 
     def serve(self, requests: list[Request]) -> list[Answer]:
         keys = [self.key(request.name) for request in requests]
-        words = [f"{request.verb} {request.token} {request.note}\n" for request in requests]
+        words = [request.verb + f" {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
             if isinstance(client, RedisCluster):
                 lines = self._serve_by_slot(client, keys, words)

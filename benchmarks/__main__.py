@@ -1,0 +1,49 @@
+"""Runs the benchmarks, prints their table and draws the plots: python -m benchmarks [SECTION]..."""
+
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+from benchmarks.arena import Arena
+from benchmarks.peers import PEERS
+from benchmarks.plots import draw
+from benchmarks.sections import SECTIONS
+from tests.support.broker import Broker
+
+
+def shown(number):
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.1f}"
+
+
+def main(chosen):
+    if unknown := set(chosen) - SECTIONS.keys():
+        sys.exit(f"{', '.join(unknown)} is not a section. Choose from {', '.join(SECTIONS)}.")
+    rows = defaultdict(dict)
+    with ExitStack() as stack:
+        if not (address := os.environ.get("TEST_KAFKA_ADDRESS")):
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            address = stack.enter_context(
+                Broker(directory, java_options=["-Xmx1g", "-XX:+UseSerialGC"])
+            ).address
+        arena = Arena(address)
+        stack.callback(arena.delete)
+        for name in chosen or SECTIONS:
+            for row, who, unit, figure in SECTIONS[name](arena):
+                rows[row].setdefault(who, (unit, []))[1].append(figure)
+                if unit != "percentiles":
+                    print(f"{row}, {who}: {shown(figure)} {unit}", file=sys.stderr, flush=True)
+    print("| Work | Who | Median | Range |\n|---|---|---|---|")
+    for row, contestants in rows.items():
+        for who, (unit, figures) in contestants.items() if row != "lateness" else ():
+            version = f" {PEERS[who].version()}" if who in PEERS else ""
+            spread = f"{shown(min(figures))} to {shown(max(figures))}" if len(figures) > 1 else "one run"
+            print(f"| {row} | {who}{version} | {shown(median(figures))} {unit} | {spread} |")
+    draw(rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,173 @@
+"""Redrive doing one piece of work, as a process. It takes a JSON spec and prints a JSON result."""
+
+import asyncio
+import itertools
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from array import array
+from collections import Counter
+from pathlib import Path
+
+from redrive import Config, Service
+
+LONGEST = 8.0
+
+
+def memory(field):
+    """Megabytes. Linux only."""
+    line = next(each for each in Path("/proc/self/status").read_text().splitlines() if each.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def finish(**result):
+    print(json.dumps({"peak_mb": memory("VmHWM"), **result}), flush=True)
+    os._exit(0)
+
+
+def percentiles(values):
+    ordered = sorted(values)
+    return [ordered[round((len(ordered) - 1) * share / 1000)] for share in range(1001)]
+
+
+class Contestant:
+    def __init__(self, spec):
+        self.spec = spec
+        self.numbers = itertools.count(1)
+        self.marks = {spec["warmup"], spec["count"]}
+        self.samples = array("f")
+        self.per_second = Counter()
+
+    def count(self, _message=None):
+        if (number := next(self.numbers)) in self.marks:
+            self.mark(number)
+
+    def mark(self, number):
+        if number == self.spec["warmup"]:
+            self.started = time.perf_counter()
+            if not self.spec.get("whole"):
+                threading.Timer(LONGEST, lambda: self.mark(next(self.numbers))).start()
+        else:
+            rate = (number - self.spec["warmup"]) / (time.perf_counter() - self.started)
+            busiest = max(self.per_second.values(), default=0)
+            peak = memory("VmHWM")
+            finish(rate=rate, peak_mb=peak, busiest=busiest, ms=percentiles(self.samples or [0]))
+
+    def level(self):
+        return {
+            "delay": f"{self.spec['delay_ms']}ms",
+            "jitter_percent": self.spec["jitter"],
+            "max_attempts": 1,
+        }
+
+    def nothing(self):
+        return {"handler": self.count}
+
+    def nothing_async(self):
+        async def handle(_message):
+            self.count()
+
+        return {"handler": handle}
+
+    def batch(self):
+        def handle(messages):
+            for _ in messages:
+                if (number := next(self.numbers)) in self.marks:
+                    self.mark(number)
+
+        return {"handler": handle, "batch": {"size": 500}}
+
+    def redis(self):
+        return {"handler": self.count, "idempotency": {"redis_url": self.spec["redis_url"]}}
+
+    def io(self):
+        def handle(_message):
+            time.sleep(self.spec.get("sleep", 0.01))
+            self.count()
+
+        return {"handler": handle, "concurrency": self.spec["concurrency"]}
+
+    def async_io(self):
+        async def handle(_message):
+            await asyncio.sleep(0.05)
+            self.count()
+
+        return {"handler": handle, "concurrency": self.spec["concurrency"]}
+
+    def fail_once(self, failures=1):
+        def handle(message):
+            if message.attempt <= failures:
+                raise ConnectionError("erp.internal:443 refused the connection")
+            self.count()
+
+        return {"handler": handle, "retry_levels": [self.level()] * failures, "breaker": {"threshold": 10**9}}
+
+    def every_level(self):
+        return self.fail_once(failures=4)
+
+    def lateness(self):
+        def handle(message):
+            if message.attempt == 1:
+                raise ConnectionError("erp.internal:443 refused the connection")
+            now = time.time()
+            self.samples.append(now * 1000 - message._envelope.due)
+            self.per_second[int(now)] += 1
+            self.count()
+
+        return {"handler": handle, "retry_levels": [self.level()]}
+
+    def latency(self):
+        def handle(message):
+            if message.attempt == 1:
+                if message.value["fail"]:
+                    self.count()
+                    raise ConnectionError
+                if message.value["id"] > self.spec["warmup"]:
+                    self.samples.append((time.time() - message.value["sent"]) * 1000)
+                self.count()
+
+        return {"handler": handle}
+
+    def shared(self):
+        """One of several replicas: its rate between two moments."""
+
+        def measure():
+            time.sleep(self.spec["start"] - time.time())
+            before = next(self.numbers)
+            time.sleep(LONGEST)
+            finish(rate=(next(self.numbers) - before) / LONGEST)
+
+        self.marks = set()
+        threading.Thread(target=measure).start()
+        return self.io()
+
+    def resting(self):
+        """Memory and processor time once all is read. With `failing`, every record waits as a retry."""
+
+        def handle(_message):
+            if self.spec["failing"]:
+                raise ConnectionError("erp.internal:443 refused the connection")
+
+        def measure():
+            time.sleep(LONGEST)
+            before = time.process_time()
+            time.sleep(LONGEST)
+            finish(core=(time.process_time() - before) / LONGEST, mb=memory("VmRSS"))
+
+        threading.Thread(target=measure).start()
+        return {"handler": handle, "initial_delay": "10m"}
+
+
+def main(spec):
+    logging.disable(logging.WARNING)
+    settings = getattr(Contestant(spec), spec["work"])()
+    place = {"group": spec["group"], "topics": spec["topic"], "retry_topic_prefix": spec["group"]}
+    kafka, dlq = {"bootstrap.servers": spec["address"]}, {"topic": f"{spec['group']}-dlq"}
+    Service(Config(kafka=kafka, dlq=dlq, listen="127.0.0.1:0", **place, **settings)).run()
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
