@@ -1,5 +1,5 @@
 # A local stack for trying Redrive: docker compose up --build
-# Nothing here asks for a password, so every port is published on loopback only.
+# Only the console asks for a password, so every port is published on loopback only.
 name: redrive
 
 services:
@@ -68,6 +68,25 @@ services:
     depends_on:
       source-topic: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
+
+  # export REDRIVE_CONSOLE_TOKEN=$(openssl rand -hex 16); docker compose --profile console up --build
+  console:
+    profiles: [console]
+    build: .
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    command: [console, --listen, "0.0.0.0:8070"]
+    working_dir: /app/example
+    ports: ["127.0.0.1:8070:8070"]
+    environment:
+      REDRIVE_BOOTSTRAP_SERVERS: kafka:9092
+      REDRIVE_CONSOLE_TOKEN: ${REDRIVE_CONSOLE_TOKEN:-}
+    volumes:
+      - ./examples/procurement:/app/example:ro
+    depends_on:
+      source-topic: {condition: service_completed_successfully}
 
   prometheus:
     image: prom/prometheus:v3.5.0

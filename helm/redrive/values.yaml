@@ -133,6 +133,16 @@ replay:
     resources: {}
     backoffLimit: 0
 
+# The web console, behind a token. Reach it with kubectl port-forward, or with an Ingress of your own.
+console:
+  enabled: false
+  # An existing Secret, and its key, that hold the token.
+  tokenSecret: {name: "", key: token}
+  readOnly: false
+  # Host names under which it is reached, besides localhost and its Service's.
+  allowHosts: []
+  resources: {}
+
 # Needs the Prometheus Operator.
 serviceMonitor:
   enabled: false

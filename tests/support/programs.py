@@ -17,7 +17,9 @@ PACKAGES = {
     "mvn": ("maven", "maven"),
     "redis-server": ("redis-server", "redis-server"),
     "openssl": ("openssl", "openssl"),
+    "chromium": ("chromium", "chromium"),
     "git": ("git", "git"),
+    "go": (None, "go"),
     "helm": (None, "kubernetes-helm"),
     "kube-apiserver": (None, "kubernetes-server"),
     "etcd": (None, "etcd"),
@@ -69,6 +71,18 @@ def _installers(debian, conda, prefix):
         ]
     for tool in filter(shutil.which, ["micromamba", "conda"]):
         yield [tool, "create", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge", conda]
+
+
+def go_program(name, package):
+    """The path of a program that neither Debian nor conda-forge has, built from `package` (path@version)."""
+    directory = CACHE / "go" / name
+    with installing():
+        if not any(directory.glob("*")):
+            environment = os.environ | {"GOBIN": str(directory), "CGO_ENABLED": "0"}
+            command = [program("go"), "install", package]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, f"Go could not build {package}:\n{done.stderr[-2000:]}"
+    return str(next(directory.iterdir()))
 
 
 def jars(name, *artifacts):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from redrive.cli import check, demo, dlq, produce, retries, serve, topics
+from redrive.cli import check, console, demo, dlq, produce, retries, serve, topics
 
 app = typer.Typer(
     help="Kafka consumers that survive failure: retry topics, dead letters and safe replay.",
@@ -23,6 +23,7 @@ app.add_typer(topics.app, name="topics")
 app.command()(retries.status)
 app.add_typer(retries.app, name="retries")
 app.add_typer(dlq.app, name="dlq")
+app.command()(console.console)
 
 
 def _print_version(wanted: bool) -> None:

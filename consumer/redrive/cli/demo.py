@@ -1,11 +1,17 @@
 """`redrive demo`."""
 
+from typing import Annotated
+
+import typer
+
 from redrive.cli.options import command
 
 
 @command
-def demo() -> None:
+def demo(
+    console: Annotated[bool, typer.Option("--console", help="Keep running, with the web console.")] = False,
+) -> None:
     """Watch sample events climb a sped-up ladder, on an embedded broker."""
     from redrive.cli.story import tell
 
-    tell()
+    tell(with_console=console)

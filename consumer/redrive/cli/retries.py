@@ -31,14 +31,10 @@ class Levels(Common):
     ] = None
 
     def site(self) -> tuple["Site", list[int]]:
-        from redrive.config.section import mistake, suggestion
         from redrive.dlq.site import Site
 
         site = Site(self.config(), None, progress)
-        suffixes = site.names.suffixes
-        for name in set(self.stage or ()) - set(suffixes):
-            raise mistake("", "--stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
-        return site, [level for level, name in enumerate(suffixes, 1) if name in (self.stage or suffixes)]
+        return site, site.levels(self.stage or ())
 
 
 @app.command("list")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from redrive.cli.console import local_console
 from redrive.cli.logs import Logging
 from redrive.cli.options import Common, command
 from redrive.cli.output import say
@@ -33,7 +34,7 @@ def run(
 
 @command
 def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
-    """Run your handler on an embedded broker."""
+    """Run your handler on an embedded broker, with the web console."""
     from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
     from redrive.runtime.service import Service
 
@@ -42,13 +43,17 @@ def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
     # `produce` reads the same config, whose login is meant for a real cluster.
     secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
     plain = " -X security.protocol=plaintext" if secured else ""
-    with embedded_broker(config.topics) as address:
+    with (
+        embedded_broker(config.topics) as address,
+        local_console(config := on_embedded(config, address)) as url,
+    ):
         print(address)
         say(
             "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
             f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}{plain}\n"""
+            f"\nThe console is at {url}\n"
         )
-        Service(on_embedded(config, address)).run()
+        Service(config).run()
 
 
 def _start_output(logging: Logging) -> None:

@@ -15,6 +15,7 @@ from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.sender import Sender
 from redrive.adapters.log import logger
 from redrive.cli import vendors
+from redrive.cli.console import local_console, stop_signal
 from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
 from redrive.core.errors import RedriveError
@@ -27,7 +28,7 @@ _DELAYS = ["200ms", "400ms", "800ms", "1200ms"]
 _PATIENCE = 25.0
 
 
-def tell() -> None:
+def tell(*, with_console: bool) -> None:
     erp, events = vendors.Erp(), list(vendors.events())
     config = Config(
         group="vendor-service",
@@ -49,13 +50,33 @@ def tell() -> None:
         board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
         letters = DeadLetters(config)
         _print_fates(erp, letters)
-        print("\nThe bug is fixed and the ERP is back, so:\n")
-        print("  redrive dlq replay --reason exhausted --wait\n", flush=True)
+        logger.setLevel(logging.CRITICAL)
         erp.mend()
-        outcome = letters.replay(reason="exhausted", wait=True)
-        print(f"{outcome.done} replayed: {outcome.succeeded} succeeded, {outcome.came_back} came back.")
-        print(f"{letters.stats().pending} dead letters are left for a person to look at.")
+        if with_console:
+            _keep_running(config, sender)
+        else:
+            _replay(letters)
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
+
+
+def _replay(letters: DeadLetters) -> None:
+    print("\nThe bug is fixed and the ERP is back, so:\n")
+    print("  redrive dlq replay --reason exhausted --wait\n", flush=True)
+    outcome = letters.replay(reason="exhausted", wait=True)
+    print(f"{outcome.done} replayed: {outcome.succeeded} succeeded, {outcome.came_back} came back.")
+    print(f"{letters.stats().pending} dead letters are left for a person to look at.")
+
+
+def _keep_running(config: Config, sender: Sender) -> None:
+    stop = stop_signal()
+    with local_console(config) as url:
+        print(f"\nThe bug is fixed and the ERP is back. Replay the dead letters at {url}")
+        print("Events keep coming until you press Ctrl-C.", flush=True)
+        for key, value in vendors.more_events():
+            sender.send(_TOPIC, key, value)
+            sender.flush()
+            if stop.wait(0.3):
+                return
 
 
 class _Board(logging.Handler):

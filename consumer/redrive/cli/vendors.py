@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle
 
 from redrive.core.errors import BusinessError
 from redrive.core.message import Message
@@ -42,6 +43,14 @@ def events() -> Iterator[tuple[bytes, bytes]]:
             amount = -50 if kind.vendor == "refunds-r-us" else 100 + number
             value = json.dumps({"id": f"{kind.vendor}-{number}", "vendor": kind.vendor, "amount": amount})
             yield kind.vendor.encode(), value.encode()[: 20 if kind.vendor == "garbled" else None]
+
+
+def more_events() -> Iterator[tuple[bytes, bytes]]:
+    """Without end, and of the kinds that succeed sooner or later."""
+    for number, vendor in enumerate(
+        cycle(["acme", "flaky-freight", "acme", "slow-steel", "acme", "outage-ore"])
+    ):
+        yield vendor.encode(), json.dumps({"id": f"more-{number}", "vendor": vendor, "amount": 100}).encode()
 
 
 class Erp:

@@ -1,4 +1,4 @@
-"""An index of the pending dead letters, kept up to date by reading only what is new."""
+"""A count of the dead letters, kept up to date by reading only what is new."""
 
 import bisect
 from array import array
@@ -8,20 +8,11 @@ from typing import NamedTuple
 
 from redrive.adapters.kafka.cluster import Place, Span
 from redrive.core.dead_letter import Status
-from redrive.core.fingerprint import Cause, cause_of
 from redrive.core.units import to_milliseconds
+from redrive.dlq.selection import Kind
 from redrive.dlq.shelf import Shelf
 from redrive.dlq.site import Site
 from redrive.dlq.stats import MOST_CAUSES, OTHER
-
-
-class Kind(NamedTuple):
-    """What many dead letters have in common."""
-
-    cause: Cause
-    handler: str
-    category: str
-    reason: str
 
 
 class Row(NamedTuple):
@@ -61,11 +52,10 @@ class Census:
         for record in shelf.records(unread):
             column = self._columns[record.topic, record.partition]
             if letter := shelf.letter(record):
-                cause = cause_of(letter.error_type, letter.error_message)
-                if cause.id not in self.samples and len(self.samples) >= MOST_CAUSES:
-                    cause = OTHER
-                self.samples.setdefault(cause.id, letter.error_message)
-                kind = Kind(cause, letter.handler, letter.category, letter.reason)
+                kind = Kind.of(letter)
+                if kind.cause.id not in self.samples and len(self.samples) >= MOST_CAUSES:
+                    kind = kind._replace(cause=OTHER)
+                self.samples.setdefault(kind.cause.id, letter.error_message)
                 column.kinds.append(self._numbers.setdefault(kind, len(self._numbers)))
                 column.times.append(to_milliseconds(letter.failed_at))
                 column.offsets.append(record.offset)
@@ -74,17 +64,17 @@ class Census:
             self._columns[place].read_to = span.end
         return shelf.changed
 
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(self._numbers)
+
     def rows(self) -> Iterator[Row]:
-        """Safe while another thread updates."""
-        shelf, columns = self.shelf, self._columns
-        for place, column in columns.items():
-            if shelf and place in shelf.marks:
-                status, first = shelf.marks[place].status, shelf.spans[place].first
-                cells = list(zip(column.offsets[:], column.times[:], column.kinds[:], strict=False))
-                kinds = list(self._numbers)
-                for offset, time, number in cells:
-                    if offset >= first:
-                        yield Row(place, offset, time, kinds[number], status(offset))
+        kinds = self.kinds
+        marks = self.shelf.marks if self.shelf else {}
+        for place, column in self._columns.items():
+            status = marks[place].status
+            for offset, time, number in zip(column.offsets, column.times, column.kinds, strict=True):
+                yield Row(place, offset, time, kinds[number], status(offset))
 
     def pending(self, topic: str | None = None) -> tuple[int, int | None]:
         """How many, and when the oldest failed."""

@@ -27,3 +27,12 @@ def payload_text(letter: DeadLetter) -> str:
         return printable(json.dumps(json.loads(to_json(value)), indent=2, ensure_ascii=False), keep="\n")
     except (TypeError, ValueError, RecursionError):
         return bytes_text(letter._record.value)
+
+
+def editable_text(payload: bytes) -> str:
+    """JSON as it was written, so that an edit changes nothing else: not a long number, not a repeated key."""
+    text = payload.decode("utf-8-sig", errors="backslashreplace")
+    # What a page must not show raw is, inside a JSON string, the same as its escape.
+    return "".join(
+        each if printable(each, keep="\r\n\t") == each else f"\\u{ord(each):04x}" for each in text
+    ).replace("\r", "")

@@ -1,12 +1,13 @@
 """The one set of filters."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import islice
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 
 from redrive.adapters.code import load
 from redrive.adapters.kafka.cluster import Place, Span
@@ -15,9 +16,9 @@ from redrive.config.section import mistake, suggestion
 from redrive.config.values import match
 from redrive.core.dead_letter import DeadLetter, Status
 from redrive.core.errors import Category, DeserializationError, RedriveError
-from redrive.core.fingerprint import cause_of
+from redrive.core.fingerprint import Cause, cause_of
 from redrive.core.ladder import Reason
-from redrive.core.units import parse_duration
+from redrive.core.units import parse_duration, to_milliseconds
 
 L = TypeVar("L", bound=DeadLetter)
 Moment = str | datetime | timedelta
@@ -42,6 +43,21 @@ class Filters(TypedDict, total=False):
     status: str | Iterable[str] | None
 
 
+class Kind(NamedTuple):
+    """What many dead letters have in common."""
+
+    cause: Cause
+    handler: str
+    category: str
+    reason: str
+
+    @classmethod
+    def of(cls, letter: DeadLetter) -> "Kind":
+        return cls(
+            cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
+        )
+
+
 class Selection:
     def __init__(self, config: Config, filters: Filters, default_status: str = "pending") -> None:
         for name in filters.keys() - Filters.__annotations__.keys():
@@ -54,7 +70,19 @@ class Selection:
         self.ids = None if filters.get("ids") is None else set(map(parse_id, _several(filters.get("ids"))))
         statuses = _several(filters.get("status") or default_status)
         self.statuses = set(Status) if "all" in statuses else _members(Status, "status", statuses)
-        self._tests = [*_label_tests(filters), *_time_tests(filters), *_content_tests(config, filters)]
+        self._labels = dict(_labels(filters))
+        moments = {name: _moment(name, filters.get(name)) for name in ("since", "until", "older_than")}
+        self.since = moments.pop("since") or 0
+        self.until = min((each for each in moments.values() if each is not None), default=math.inf)
+        self._tests = list(_content_tests(config, filters))
+        if self.since or self.until < math.inf:
+            self._tests.insert(0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until)
+        if self._labels:
+            self._tests.insert(0, lambda letter: self.allows(Kind.of(letter)))
+
+    def allows(self, kind: Kind) -> bool:
+        labels = kind._asdict() | {"cause": kind.cause.id}
+        return all(labels[name] in allowed for name, allowed in self._labels.items())
 
     def holds(self, letter: DeadLetter) -> bool:
         record = letter._record
@@ -85,36 +113,18 @@ def parse_id(text: str) -> tuple[str, int, int]:
     return found[1], int(found[2]), int(found[3])
 
 
-def _label_tests(filters: Filters) -> Iterator[_Test]:
-    if filters.get("handler") is not None:
-        handlers = _several(filters.get("handler"))
-        yield lambda letter: letter.handler in handlers
-    if filters.get("category") is not None:
-        categories = _members(Category, "category", _several(filters.get("category")))
-        yield lambda letter: letter.category in categories
-    if filters.get("reason") is not None:
-        reasons = _members(Reason, "reason", _several(filters.get("reason")))
-        yield lambda letter: letter.reason in reasons
-    if filters.get("cause") is not None:
-        causes = _several(filters.get("cause"))
-        yield lambda letter: cause_of(letter.error_type, letter.error_message).id in causes
+def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
+    known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
+    for name in Kind._fields:
+        if (given := cast(Any, filters.get(name))) is not None:
+            yield name, _members(known[name], name, _several(given)) if name in known else _several(given)
+
+
+def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
     if (error := filters.get("error")) is not None:
         # Brackets are common in error texts, so only * and ? are special.
         pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
         yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")
-
-
-def _time_tests(filters: Filters) -> Iterator[_Test]:
-    if (given := filters.get("since")) is not None:
-        since = _moment("since", given)
-        yield lambda letter: letter.failed_at >= since
-    ends = {"until": filters.get("until"), "older-than": filters.get("older_than")}
-    if moments := [_moment(name, value) for name, value in ends.items() if value is not None]:
-        until = min(moments)
-        yield lambda letter: letter.failed_at < until
-
-
-def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
     if (where := filters.get("where")) is not None:
         try:
             wanted = match(dict(where))
@@ -145,8 +155,10 @@ def guarded(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadL
     return call
 
 
-def _moment(name: str, given: Moment) -> datetime:
+def _moment(name: str, given: Any) -> int | None:
     """A duration counts back from now. A date without a zone is in UTC, as all that Redrive prints."""
+    if given is None:
+        return None
     try:
         if isinstance(given, str):
             is_date = re.match(r"\s*\d{4}-\d", given)
@@ -154,12 +166,12 @@ def _moment(name: str, given: Moment) -> datetime:
                 datetime.fromisoformat(given.strip()) if is_date else timedelta(seconds=parse_duration(given))
             )
         if isinstance(given, timedelta):
-            return datetime.now(UTC) - given
+            given = datetime.now(UTC) - given
     except (ValueError, OverflowError):
         raise mistake(
             "", name, f'"{given}" is not a time. Write it like 2h, 2026-01-31 or 2026-01-31T14:00Z.'
         ) from None
-    return given if given.tzinfo else given.replace(tzinfo=UTC)
+    return to_milliseconds(given if given.tzinfo else given.replace(tzinfo=UTC))
 
 
 def _several(given: str | Iterable[str] | None) -> set[str]:

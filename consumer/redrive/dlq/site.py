@@ -1,6 +1,6 @@
 """What every command needs: the service's names, its cluster, its formats and its ledgers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from typing import TypeVar
@@ -12,6 +12,7 @@ from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.sender import Sender
 from redrive.adapters.kafka.topics import create_missing, ledger_need, require_lasting, require_present
 from redrive.config.model import Config, handlers_of, names_of
+from redrive.config.section import mistake, suggestion
 from redrive.core.plan import ledger_of
 
 T = TypeVar("T")
@@ -51,6 +52,16 @@ class Site:
         if name not in self._codecs:
             self._codecs[name] = self._formats.codec(self._settings.get(name, self.config))
         return self._codecs[name]
+
+    def format(self, handler: str) -> str:
+        return self._settings.get(self.handlers.get(handler, ""), self.config).format
+
+    def levels(self, stages: Sequence[str]) -> list[int]:
+        """Those that have these topic suffixes, or all if none is named."""
+        suffixes = self.names.suffixes
+        for name in set(stages) - set(suffixes):
+            raise mistake("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
+        return [level for level, name in enumerate(suffixes, 1) if name in (stages or suffixes)]
 
     def ledger_reader(self) -> LedgerReader:
         return LedgerReader(self.cluster, self.names.group, map(ledger_of, self.dlqs))

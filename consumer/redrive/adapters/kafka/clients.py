@@ -72,10 +72,13 @@ class Clients:
             if isinstance(source := settings.get("oauth_cb"), TokenSource):
                 source.fetch(settings.get("sasl.oauthbearer.config"))
 
-    def admin(self) -> AdminClient:
+    def require_address(self) -> None:
         if not self.address:
             cure = "Add it, give -b HOST:PORT, or set REDRIVE_BOOTSTRAP_SERVERS."
             raise fault_in(self._config, "kafka.bootstrap.servers", f"is required. {cure}")
+
+    def admin(self) -> AdminClient:
+        self.require_address()
         return self._make(AdminClient, self.consumer_settings | {"allow.auto.create.topics": False})
 
     def consumer(self, group: str, on_commit: Callable[..., None] | None = None, **fixed: Any) -> Consumer:

@@ -12,6 +12,8 @@ from redrive.adapters.kafka.records import to_record
 from redrive.core.errors import RedriveError
 from redrive.core.record import Record
 
+_NEAR = 300  # reading this many records costs about as much as a seek
+
 
 def scan(clients: Clients, group: str, spans: Mapping[Place, Span]) -> Generator[Record, None, None]:
     """The committed records in `spans`, each partition's in order. `group` is only named, for its ACL."""
@@ -22,6 +24,29 @@ def scan(clients: Clients, group: str, spans: Mapping[Place, Span]) -> Generator
     with closing(consumer), explained(f"read {', '.join({topic for topic, _ in ends})}"):
         consumer.assign([TopicPartition(*place, spans[place].first) for place in ends])
         yield from _read(consumer, ends)
+
+
+def pick(
+    clients: Clients, group: str, places: list[tuple[str, int, int]]
+) -> dict[tuple[str, int, int], Record]:
+    """Single records, by topic, partition and offset. Those that have been deleted are left out."""
+    found: dict[tuple[str, int, int], Record] = {}
+    if not places:
+        return found
+    small = {"max_partition_fetch_bytes": 65_536, "queued_min_messages": 1, "fetch_wait_max_ms": 1}
+    with closing(clients.consumer(group, None, **small)) as consumer, explained("read dead letters"):
+        for topic, partition, offset in sorted(places):
+            if (topic, partition, offset) in found:
+                continue
+            near = [
+                each for *place, each in places if place == [topic, partition] and 0 <= each - offset < _NEAR
+            ]
+            consumer.assign([TopicPartition(topic, partition, offset)])
+            consumer.resume([TopicPartition(topic, partition)])
+            for record in _read(consumer, {(topic, partition): max(near) + 1}):
+                if record.offset in near:
+                    found[topic, partition, record.offset] = record
+    return found
 
 
 def _read(consumer: Consumer, ends: dict[Place, int]) -> Generator[Record, None, None]:

@@ -1,0 +1,71 @@
+"""`redrive console`."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from redrive.cli.logs import Logging
+from redrive.cli.options import Common, command
+from redrive.core.errors import RedriveError
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
+
+_ADDRESS = "127.0.0.1:8070"
+
+
+@command
+def console(
+    common: Common,
+    logging: Logging,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Beyond loopback, REDRIVE_CONSOLE_TOKEN must be set.")
+    ] = _ADDRESS,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Show, and change nothing.")] = False,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A host name under which it is reached.")
+    ] = None,
+) -> None:
+    """Serve the web console."""
+    from redrive.config.section import mistake
+    from redrive.config.values import Address
+    from redrive.console.server import serving
+
+    logging.start()
+    try:
+        address = Address.parse(listen)
+    except ValueError as error:
+        raise mistake("", "--listen", str(error)) from None
+    token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
+    with serving(common.config(), address, token=token, hosts=allow_host or (), read_only=read_only) as url:
+        stop = stop_signal()
+        print(url, flush=True)
+        stop.wait()
+
+
+@contextmanager
+def local_console(config: "Config") -> Iterator[str]:
+    """On the usual port if that is free, else on any."""
+    from redrive.config.values import Address
+    from redrive.console.server import serving
+
+    usual = Address.parse(_ADDRESS)
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(serving(config, usual))
+        except RedriveError:
+            url = stack.enter_context(serving(config, usual._replace(port=0)))
+        yield url
+
+
+def stop_signal() -> threading.Event:
+    """Is set by SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -1,0 +1,1 @@
+"""The web console: pages over `DeadLetters` and the status code."""

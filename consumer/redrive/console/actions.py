@@ -1,0 +1,86 @@
+"""The routes that change something. Each starts a task that previews, asks and reports."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+
+from redrive.config.model import Config
+from redrive.console import forms
+from redrive.console.tasks import Task, Tasks
+from redrive.core.errors import ConfigError
+from redrive.core.ledger import Action
+from redrive.dlq.api import DeadLetters
+from redrive.dlq.outcome import Consent
+from redrive.dlq.retries import order
+from redrive.dlq.selection import Selection
+from redrive.dlq.site import Site
+
+
+class Actions:
+    def __init__(self, config: Config, tasks: Tasks) -> None:
+        self._config = config
+        self._tasks = tasks
+
+    async def replay(self, request: web.Request) -> web.Response:
+        form, fields, ids = await _chosen(request)
+        rate = str(form.get("rate", "")).strip()
+        options: dict[str, Any] = {"rate": rate or None, "wait": True, **forms.filters(fields, ids)}
+        extra = ["--rate", rate] if rate else []
+        if "payload" in form:
+            payload = _json(str(form["payload"]), ids)
+            options["transform"] = lambda _: payload
+            extra += ["--transform", "MODULE:FUNCTION"]
+        command = forms.command("dlq replay", fields, *(ids or ()), *extra, "--wait")
+        return self._start(
+            "Replay", command, lambda task: self._letters(task).replay(confirm=task.confirm, **options)
+        )
+
+    async def discard(self, request: web.Request) -> web.Response:
+        _, fields, ids = await _chosen(request)
+        filters, command = forms.filters(fields, ids), forms.command("dlq discard", fields, *(ids or ()))
+        return self._start(
+            "Discard", command, lambda task: self._letters(task).discard(confirm=task.confirm, **filters)
+        )
+
+    async def run_now(self, request: web.Request) -> web.Response:
+        stage = str((await request.post()).get("stage", ""))
+
+        def work(task: Task) -> object:
+            site = Site(self._config, None, task.report)
+            consent = Consent(confirm=task.confirm)
+            return order(site, Action.RUN_NOW, site.levels([stage]), Selection(self._config, {}), consent)
+
+        return self._start("Run now", forms.command("retries run-now", {"stage": stage}), work)
+
+    async def answer(self, request: web.Request) -> web.Response:
+        if task := self._tasks.by_id.get(request.match_info["id"]):
+            task.answer(go_on=(await request.post()).get("answer") == "yes")
+        raise web.HTTPSeeOther(request.path)
+
+    def _letters(self, task: Task) -> DeadLetters:
+        return DeadLetters(self._config, progress=task.report)
+
+    def _start(self, action: str, command: str, work: Callable[[Task], object]) -> web.Response:
+        raise web.HTTPSeeOther(f"/tasks/{self._tasks.start(action, command, work).id}")
+
+
+async def _chosen(request: web.Request) -> tuple[Any, dict[str, str], list[str] | None]:
+    """The form, its filters, and the ticked ids; or `None` for those if all that match are meant."""
+    form = await request.post()
+    if request.query.get("scope") == "all":
+        return form, forms.given(form), None
+    if not (ids := [str(id) for id in form.getall("id", [])]):
+        raise ConfigError("No dead letter is ticked. Tick some, or use the button for all that match.")
+    return form, {name: text for name, text in forms.given(form).items() if name == "status"}, ids
+
+
+def _json(text: str, ids: list[str] | None) -> bytes:
+    if len(ids or ()) != 1:
+        raise ConfigError("A mended payload is for one dead letter.")
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"The payload is not JSON: {error}. Go back and mend it.") from None
+    return text.replace("\r\n", "\n").encode()  # browsers send a form's line ends as CRLF

@@ -1,0 +1,103 @@
+"""Who may ask for what: the Host header, the token, and requests from other sites."""
+
+import hmac
+import ipaddress
+import secrets
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from redrive.config.section import mistake
+from redrive.config.values import Address
+
+COOKIE = "redrive_session"
+_SHORTEST_TOKEN = 16
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, address: Address, token: str | None, hosts: Iterable[str], *, read_only: bool) -> None:
+        if token is None and not _is_loopback(address.host):
+            raise mistake("", "--listen", f"{address} is open to other machines. Set REDRIVE_CONSOLE_TOKEN.")
+        if token is not None and len(token) < _SHORTEST_TOKEN:
+            raise mistake(
+                "", "REDRIVE_CONSOLE_TOKEN", f"is too short. Use {_SHORTEST_TOKEN} characters or more."
+            )
+        self.read_only = read_only
+        self._token = token
+        self._hosts = {"localhost", *(host.lower() for host in (address.host, *hosts))}
+        # Derived from the token, so that they hold through a restart.
+        secret = _bytes(token or secrets.token_hex())
+        self.session, self.csrf = (
+            hmac.new(secret, use, "sha256").hexdigest() for use in (b"session", b"csrf")
+        )
+
+    def accepts(self, token: str) -> bool:
+        return self._token is not None and _same(token, self._token)
+
+    async def admit(self, request: web.Request) -> None:
+        """Raises the answer for a request that may not go on."""
+        if request.path != "/livez":
+            self._check_host(request)
+            await self._check_access(request)
+
+    @staticmethod
+    async def add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    def _check_host(self, request: web.Request) -> None:
+        # Another site can point a name of its own at this address. It cannot do that with a number.
+        name = request.host.lower()
+        name = name[1:].partition("]")[0] if name.startswith("[") else name.partition(":")[0]
+        if name not in self._hosts and _address(name) is None:
+            raise web.HTTPForbidden(
+                text="The console does not know this host name. Start it with --allow-host."
+            )
+
+    async def _check_access(self, request: web.Request) -> None:
+        changes = request.method not in ("GET", "HEAD")
+        if changes and _is_cross_site(request):
+            raise web.HTTPForbidden(text="Another site cannot use the console.")
+        if request.path == "/login" or request.path.startswith("/static/"):
+            return
+        if self._token is not None and not _same(request.cookies.get(COOKIE, ""), self.session):
+            raise web.HTTPUnauthorized(text="Sign in first.") if changes else web.HTTPSeeOther("/login")
+        if changes and self.read_only:
+            raise web.HTTPForbidden(text="The console is read-only.")
+        if changes and not _same(str((await request.post()).get("csrf", "")), self.csrf):
+            raise web.HTTPForbidden(text="The form is out of date. Go back, reload the page and try again.")
+
+
+def _is_cross_site(request: web.Request) -> bool:
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site != "same-origin"
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(_bytes(given), _bytes(secret))
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,0 +1,86 @@
+"""The routes that only show."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from redrive.config.model import Config
+from redrive.console import forms
+from redrive.console.rendering import Renderer
+from redrive.console.tasks import State, Task, Tasks
+from redrive.console.watch import Watch
+from redrive.core.errors import RedriveError
+from redrive.dlq.api import DeadLetters
+from redrive.dlq.selection import Selection, parse_id
+
+_PAGE = 25
+_SEARCH_KEEPS = 60.0
+
+
+class Pages:
+    def __init__(self, config: Config, watch: Watch, tasks: Tasks, render: Renderer) -> None:
+        self._config = config
+        self._watch = watch
+        self._tasks = tasks
+        self._render = render
+        self._letters = DeadLetters(config)
+        self._searches: dict[str, tuple[float, Task]] = {}
+
+    async def overview(self, _request: web.Request) -> web.Response:
+        index = self._watch.index
+        tasks = [task for task in self._tasks.by_id.values() if task.active and task.action != "Search"]
+        width, slots = index.timeline(time.time()) if index else (0, [])
+        return self._render("overview", index=index, tasks=tasks, width=width, slots=slots)
+
+    async def letters(self, request: web.Request) -> web.Response:
+        fields, index = forms.given(request.query), self._watch.index
+        selection, search = Selection(self._config, forms.filters(fields)), self._search(fields)
+        shown = {"index": index, "fields": fields, "query": urlencode(fields), "search": search}
+        if index is None or (search and search.state is not State.DONE):
+            return self._render("letters", **shown, letters=None)
+        rows = await asyncio.to_thread(index.select, selection, search.result if search else None)
+        pages, wanted = max(-(-len(rows) // _PAGE), 1), request.query.get("page", "")
+        page = min(max(int(wanted), 1), pages) if wanted.isdecimal() and len(wanted) < 10 else 1
+        on_page = [] if self._watch.problem else rows[(page - 1) * _PAGE : page * _PAGE]
+        letters = await asyncio.to_thread(index.letters, on_page)
+        command = forms.command("dlq list", fields)
+        return self._render(
+            "letters", **shown, letters=letters, total=len(rows), page=page, pages=pages, command=command
+        )
+
+    async def letter(self, request: web.Request) -> web.Response:
+        letter = await asyncio.to_thread(self._letters.show, request.match_info["id"])
+        actions = await asyncio.to_thread(self._letters._actions, letter)
+        message = await asyncio.to_thread(lambda: letter.message)  # it may ask the schema registry
+        is_json = self._watch.site.format(letter.handler) == "json"
+        return self._render("letter", letter=letter, message=message, actions=actions, is_json=is_json)
+
+    async def task(self, request: web.Request) -> web.Response:
+        if (task := self._tasks.by_id.get(request.match_info["id"])) is None:
+            raise RedriveError("The console has forgotten this action. What it did is in the ledger.")
+        return self._render("task", task=task)
+
+    def _search(self, fields: Mapping[str, str]) -> Task | None:
+        """Filters on a letter's content need the DLQ to be read, which is done once for all their pages."""
+        content = {name: text for name, text in fields.items() if name in ("error", "where")}
+        if not content:
+            return None
+        now, key = time.monotonic(), urlencode(content)
+        self._searches = {
+            k: (at, task) for k, (at, task) in self._searches.items() if task.active or now < at
+        }
+        if key not in self._searches:
+
+            def work(task: Task) -> object:
+                found = DeadLetters(self._config, progress=task.report).list(
+                    **forms.filters(content | {"status": "all"})
+                )
+                return {parse_id(letter.id) for letter in found}
+
+            self._searches[key] = 0, self._tasks.start("Search", "", work)
+        at, task = self._searches[key]
+        self._searches[key] = now + _SEARCH_KEEPS if task.active or not at else at, task
+        return task

@@ -1,0 +1,50 @@
+"""Fills in the templates. Everything that they are given is escaped."""
+
+import time
+from typing import Any
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from redrive.console.guard import Guard
+from redrive.console.watch import Watch
+from redrive.core.dead_letter import Status
+from redrive.core.errors import Category
+from redrive.core.fingerprint import cause_of
+from redrive.core.ladder import Reason
+from redrive.core.text import clipped, printable
+from redrive.core.units import format_duration, format_relative, format_time, to_datetime
+from redrive.dlq.display import bytes_text, editable_text, error_line, payload_text
+
+
+class Renderer:
+    def __init__(self, watch: Watch, guard: Guard) -> None:
+        self._watch = watch
+        self._environment = Environment(
+            loader=PackageLoader(__package__),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            # Escaping leaves control characters alone, and some of those reorder the text around them.
+            finalize=lambda value: printable(value, keep="\n\t") if type(value) is str else value,
+        )
+        self._environment.globals.update(watch=watch, guard=guard, names=watch.site.names, cause_of=cause_of)
+        self._environment.globals.update(Category=Category, Reason=Reason, Status=Status)
+        self._environment.filters.update(
+            number="{:,.0f}".format,
+            duration=format_duration,
+            moment=format_time,
+            relative=lambda moment: format_relative(moment, time.time()),
+            datetime=to_datetime,
+            clipped=clipped,
+            bytes_text=bytes_text,
+            editable_text=editable_text,
+            error_line=error_line,
+            payload_text=payload_text,
+        )
+
+    def __call__(self, page: str, status: int = 200, /, **values: Any) -> web.Response:
+        self._watch.seen()
+        text = self._environment.get_template(f"{page}.html").render(values)
+        return web.Response(text=text, status=status, content_type="text/html")

@@ -1,0 +1,106 @@
+"""The console's routes, and its life."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from redrive.adapters.event_loop import EventLoop
+from redrive.adapters.kafka.clients import Clients
+from redrive.config.model import Config
+from redrive.config.values import Address
+from redrive.console.actions import Actions
+from redrive.console.guard import COOKIE, Guard
+from redrive.console.pages import Pages
+from redrive.console.rendering import Renderer
+from redrive.console.tasks import Tasks
+from redrive.console.watch import Watch
+from redrive.core.errors import ConfigError, RedriveError
+
+_LARGEST_REQUEST = 4 << 20  # a payload of 1 MB, percent-encoded
+
+
+@contextmanager
+def serving(
+    config: Config,
+    address: Address,
+    *,
+    token: str | None = None,
+    hosts: Iterable[str] = (),
+    read_only: bool = False,
+) -> Iterator[str]:
+    """Serves in the background, and yields its URL."""
+    guard = Guard(address, token, hosts, read_only=read_only)
+    Clients(config).require_address()
+    watch, tasks = Watch(config), Tasks()
+
+    async def start() -> web.AppRunner:
+        runner = web.AppRunner(_application(config, guard, watch, tasks), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, *address).start()
+        except OSError as error:
+            raise RedriveError(
+                f"Cannot listen on {address}: {error.strerror}. Choose another --listen."
+            ) from None
+        return runner
+
+    with closing(EventLoop()) as events:
+        runner = events.wait_for(start())
+        watch.start()
+        try:
+            yield f"http://{address._replace(port=runner.addresses[0][1])}"
+        finally:
+            watch.stop()
+            events.wait_for(runner.cleanup())
+            tasks.stop()
+
+
+def _application(config: Config, guard: Guard, watch: Watch, tasks: Tasks) -> web.Application:
+    render = Renderer(watch, guard)
+    pages, actions = Pages(config, watch, tasks, render), Actions(config, tasks)
+
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        await guard.admit(request)
+        try:
+            return await handler(request)
+        except RedriveError as error:
+            return render("problem", 400 if isinstance(error, ConfigError) else 409, text=str(error))
+        except web.HTTPNotFound:
+            return render("problem", 404, text="There is no such page.")
+
+    async def login(request: web.Request) -> web.Response:
+        if request.method != "POST":
+            return render("login", wrong=False)
+        if not guard.accepts(str((await request.post()).get("token", ""))):
+            return render("login", 401, wrong=True)
+        response = web.HTTPSeeOther("/")
+        secure = request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(COOKIE, guard.session, httponly=True, samesite="Strict", secure=secure)
+        raise response
+
+    async def live(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    app = web.Application(middlewares=[guarded], client_max_size=_LARGEST_REQUEST)
+    app.on_response_prepare.append(guard.add_headers)
+    app.add_routes(
+        [
+            web.get("/", pages.overview),
+            web.get("/letters", pages.letters),
+            web.get("/letters/{id}", pages.letter),
+            web.get("/tasks/{id}", pages.task),
+            web.post("/tasks/{id}", actions.answer),
+            web.post("/replay", actions.replay),
+            web.post("/discard", actions.discard),
+            web.post("/run-now", actions.run_now),
+            web.get("/login", login),
+            web.post("/login", login),
+            web.get("/livez", live),
+            web.static("/static", Path(__file__).parent / "static"),
+        ]
+    )
+    return app

@@ -1,0 +1,84 @@
+import os
+import re
+
+import pytest
+import requests
+
+from redrive import DeadLetters
+from tests.support.kafka import redrive
+from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
+
+TOKEN = "a-token-that-is-long-enough"
+
+
+@pytest.fixture(autouse=True)
+def one_dead_letter(kafka):
+    prepare(kafka)
+    kafka.send_all([letter(kafka, 0)], kafka.dlq)
+
+
+def signed_in(url):
+    session = requests.Session()
+    assert session.post(f"{url}/login", {"token": TOKEN}).url == f"{url}/"
+    page = wait_until(lambda: re.search(r'name="csrf" value="(\w+)"', session.get(f"{url}/letters").text))
+    return session, {"csrf": page[1]}
+
+
+def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka, console):
+    url = console(token=TOKEN)
+    session, form = signed_in(url)
+    task = session.post(f"{url}/discard?scope=all", form).url
+    wait_until(lambda: "Yes, discard" in session.get(task).text)
+    yes = form | {"answer": "yes"}
+    for target in (task, f"{url}/discard?scope=all", f"{url}/replay?scope=all", f"{url}/run-now"):
+        answers = [
+            requests.post(target, yes),
+            requests.post(target, yes, cookies={"redrive_session": "guessed"}),
+            session.post(target, {"answer": "yes"}),
+            session.post(target, yes, headers={"Origin": "http://other.example"}),
+            session.post(target, yes, headers={"Origin": "null"}),
+            session.post(target, yes, headers={"Sec-Fetch-Site": "same-site"}),
+            session.post(target, yes, headers={"Host": "other.example"}),
+        ]
+        assert [answer.status_code for answer in answers] == [401, 401, 403, 403, 403, 403, 403]
+    assert session.get(f"{url}/discard?scope=all").status_code == 405
+    assert "Yes, discard" in session.get(task).text
+    assert DeadLetters(kafka.config()).stats().pending == 1
+    session.post(task, yes, headers={"Origin": url})
+    wait_until(lambda: DeadLetters(kafka.config()).stats().pending == 0)
+
+
+def test_nothing_is_shown_without_the_token(kafka, console):
+    url = console(token=TOKEN)
+    for path in ("/", "/letters", f"/letters/{kafka.dlq}:0:0", "/nowhere"):
+        answer = requests.get(url + path)
+        assert (answer.url, kafka.group in answer.text) == (f"{url}/login", False)
+    assert requests.post(f"{url}/login", {"token": "wrong"}).status_code == 401
+
+
+def test_answers_carry_a_strict_policy_and_requests_are_limited(console):
+    url = console(hosts=["console.example"])
+    answer = requests.get(url, headers={"Host": "console.example:8070"})
+    assert answer.status_code == 200
+    assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'")
+    assert requests.post(f"{url}/login", {"token": "x" * 4_200_000}).status_code == 413
+
+
+def test_read_only_removes_the_actions(kafka, console):
+    _, form = signed_in(console(token=TOKEN))
+    url = console(token=TOKEN, read_only=True)
+    session = requests.Session()
+    session.post(f"{url}/login", {"token": TOKEN})
+    wait_until(lambda: "1 found" in session.get(f"{url}/letters").text)
+    assert "Replay" not in session.get(f"{url}/letters").text + session.get(
+        f"{url}/letters/{kafka.dlq}:0:0"
+    ).text.replace("Replays", "")
+    assert session.post(f"{url}/discard?scope=all", form).status_code == 403
+
+
+def test_an_address_beyond_loopback_needs_a_token(kafka):
+    environment = {name: value for name, value in os.environ.items() if name != "REDRIVE_CONSOLE_TOKEN"}
+    place = "-b", kafka.address, "-t", kafka.topic, "-g", kafka.group
+    done = redrive("console", *place, "--listen", "0.0.0.0:8070", env=environment)
+    assert (done.returncode, "Set REDRIVE_CONSOLE_TOKEN" in done.stderr) == (2, True)

@@ -1,0 +1,16 @@
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import program
+
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def browser():
+    with sync_playwright() as playwright:
+        # Playwright's own flags already turn off the browser's background traffic.
+        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-quic"])
+        yield chromium
+        chromium.close()
