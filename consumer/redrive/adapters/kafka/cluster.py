@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
@@ -38,6 +39,8 @@ _COORDINATOR_MOVING = {
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 }
+# Brokers learn of a new topic one by one, so one may deny a topic that another has just described.
+_TOPIC_SPREADING = {KafkaError.UNKNOWN_TOPIC_OR_PART}
 
 
 class Denied(RedriveError):
@@ -114,7 +117,13 @@ class Cluster:
             return {resource.name: {} for resource in resources}
         settings = {}
         with self._asking() as admin:
+
+            def ask(resource: ConfigResource) -> "Future[Any]":
+                return admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
+
             for resource, future in admin.describe_configs(resources, request_timeout=TIMEOUT).items():
+                if _failed_with(future, _TOPIC_SPREADING):
+                    future = _patiently(partial(ask, resource), _TOPIC_SPREADING)
                 entries = _result(future, f"read the settings of the topic {resource.name}")
                 settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
@@ -156,8 +165,9 @@ class Cluster:
         if self.embedded:
             return None
         with self._asking() as admin:
-            future = _coordinated(
-                lambda: admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
+            future = _patiently(
+                lambda: admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group],
+                _COORDINATOR_MOVING,
             )
             described = _result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
         return len(described.members) if described else 0
@@ -254,16 +264,19 @@ class Cluster:
         return None
 
 
-def _coordinated(ask: Callable[[], "Future[Any]"]) -> "Future[Any]":
-    """Asks again while a group's coordinator is loading or moving, which the admin client does not."""
+def _patiently(ask: Callable[[], "Future[Any]"], passing: set[int]) -> "Future[Any]":
+    """Asks again while the answer is one of the `passing` errors, which the admin client does not."""
     deadline = time.monotonic() + TIMEOUT
     while True:
         future = ask()
-        failure = future.exception()
-        moving = isinstance(failure, KafkaException) and failure.args[0].code() in _COORDINATOR_MOVING
-        if not moving or time.monotonic() > deadline:
+        if not _failed_with(future, passing) or time.monotonic() > deadline:
             return future
         time.sleep(0.1)
+
+
+def _failed_with(future: "Future[Any]", codes: set[int]) -> bool:
+    failure = future.exception()
+    return isinstance(failure, KafkaException) and failure.args[0].code() in codes
 
 
 def _result(future: "Future[Any]", action: str, harmless: int | None = None) -> Any:
