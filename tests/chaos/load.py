@@ -1,0 +1,48 @@
+"""A steady stream of records, of which a third fail."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+
+# (failures before the outcome, whether the outcome is a rejection): share in 300. 11 exhausts the ladder.
+SCRIPTS = {(0, False): 200, (1, False): 76, (2, False): 10, (4, False): 3, (11, False): 1, (0, True): 10}
+
+
+def record(rng):
+    [(fail, reject)] = rng.choices(list(SCRIPTS), list(SCRIPTS.values()))
+    # Slow calls make records finish out of offset order, and are in flight when a fault strikes.
+    script = {"fail": fail, "reject": reject, "sleep": 0.2 if rng.random() < 0.01 else 0}
+    odd = [("twice", rng.randbytes(4)), ("null", None), ("twice", b""), ("redrive-attempts", b"7")]
+    return {
+        "key": None if rng.random() < 0.05 else b"\xff%d" % rng.randrange(500),
+        "value": rng.choice([None, b""]) if rng.random() < 0.05 else rng.randbytes(rng.randrange(1, 100)),
+        "headers": [("script", json.dumps(script).encode()), *odd[: rng.randrange(5)]],
+    }
+
+
+class Load:
+    def __init__(self, kafka, rng, rate):
+        self.sent = 0
+        self._topic, self._rng, self._rate = kafka.topic, rng, rate
+        self._producer = kafka.producer(message_timeout_ms=0, linger_ms=20, reconnect_backoff_max_ms=1000)
+
+    @contextmanager
+    def flowing(self):
+        stop = threading.Event()
+        thread = threading.Thread(target=self._send, args=[stop])
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+        assert self._producer.flush(120) == 0, "Kafka did not take the load"
+
+    def _send(self, stop):
+        began, before = time.monotonic(), self.sent
+        while not stop.wait(0.05):
+            while self.sent - before < (time.monotonic() - began) * self._rate:
+                self._producer.produce(self._topic, **record(self._rng))
+                self.sent += 1
+            self._producer.poll(0)
