@@ -43,7 +43,7 @@ class DeadLetters:
         self._site = Site(config, dlq_topic, progress)
 
     def stats(self, **filters: Unpack[Filters]) -> Stats:
-        return Stats.of(self.list(**filters))
+        return Stats._of(self.list(**filters))
 
     def list(self, **filters: Unpack[Filters]) -> Iterator[DeadLetter]:
         """The pending dead letters, unless `status` says otherwise; each partition's in order."""

@@ -36,7 +36,7 @@ class Stats:
     _causes: dict[str, CauseStats] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, letters: Iterable[DeadLetter]) -> "Stats":
+    def _of(cls, letters: Iterable[DeadLetter]) -> "Stats":
         stats = cls()
         for letter in letters:
             stats._add(letter)

@@ -27,6 +27,7 @@ from redrive.runtime.threads import ThreadPool
 from redrive.runtime.watcher import Watcher
 
 _TICK = 0.05
+_IDLE_TICK = 0.25
 _COMMIT_EVERY = 1.0
 # After the drain, for the last commit and to leave the groups.
 _FAREWELL = 2.0
@@ -131,7 +132,9 @@ class Loop:
         with self._turning:
             self._turn()
             next_step = self.engine.next_step
-        self.inbox.wait(min(next_step - time.time(), _TICK))
+            # Only calls need watching for their timeouts, and a drain for its end.
+            watching = self.draining or any(desk.running for desk in self.engine.desks.values())
+        self.inbox.wait(min(next_step - time.time(), _TICK if watching else _IDLE_TICK))
 
     def _lend_a_hand(self) -> None:
         """A worker that has run out of calls takes the next turn itself: waking a thread costs more."""

@@ -3,16 +3,19 @@
 import logging
 import threading
 from collections.abc import Callable
+from itertools import count
 
 from redrive.adapters.kafka.cluster import Cluster
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.adapters.kafka.reader import Reader
 from redrive.adapters.log import Throttle
+from redrive.adapters.memory import release_memory
 from redrive.core.errors import RedriveError
 from redrive.core.ledger import Entry
 from redrive.core.plan import Names, ledger_of
 
 _EVERY = 2.0
+_LOOKS_PER_RELEASE = 5
 
 
 class Watcher:
@@ -33,8 +36,12 @@ class Watcher:
         self._stopped = threading.Event()
 
     def run(self) -> None:
-        while not self._stopped.wait(_EVERY):
+        for looks in count(1):
+            if self._stopped.wait(_EVERY):
+                return
             self.look()
+            if not looks % _LOOKS_PER_RELEASE:
+                release_memory()
 
     def look(self) -> None:
         try:

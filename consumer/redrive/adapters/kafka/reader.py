@@ -22,6 +22,7 @@ from redrive.core.plan import MAIN, Names
 from redrive.core.record import Fetch, PartitionId, Record
 
 _BATCH = 1000
+_LEVEL_BATCH = 250  # in memory, a retry's headers weigh several times their bytes
 _POLL = 0.1
 
 
@@ -97,7 +98,9 @@ class Reader:
         self._moved.clear()
         if self.wanted.wait(_POLL):
             # `consume` waits out its timeout unless it is filled, so only a single record is waited for.
-            messages = self._consumer.consume(_BATCH, 0) or self._consumer.consume(1, _POLL)
+            messages = self._consumer.consume(
+                _BATCH if self.level == MAIN else _LEVEL_BATCH, 0
+            ) or self._consumer.consume(1, _POLL)
         else:
             messages = self._consumer.consume(1, 0)
         by_place = defaultdict(list)
