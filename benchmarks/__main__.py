@@ -1,18 +1,15 @@
 """Runs the benchmarks, prints their table and draws the plots: python -m benchmarks [SECTION]..."""
 
-import os
 import sys
-import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import median
 
 from benchmarks.arena import Arena
+from benchmarks.kafka import kafka_address
 from benchmarks.peers import PEERS
 from benchmarks.plots import draw
 from benchmarks.sections import SECTIONS
-from tests.support.broker import Broker
 
 
 def shown(number):
@@ -24,12 +21,7 @@ def main(chosen):
         sys.exit(f"{', '.join(unknown)} is not a section. Choose from {', '.join(SECTIONS)}.")
     rows = defaultdict(dict)
     with ExitStack() as stack:
-        if not (address := os.environ.get("TEST_KAFKA_ADDRESS")):
-            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            address = stack.enter_context(
-                Broker(directory, java_options=["-Xmx1g", "-XX:+UseSerialGC"])
-            ).address
-        arena = Arena(address)
+        arena = Arena(stack.enter_context(kafka_address()))
         stack.callback(arena.delete)
         for name in chosen or SECTIONS:
             for row, who, unit, figure in SECTIONS[name](arena):

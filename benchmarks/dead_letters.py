@@ -6,15 +6,12 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from multiprocessing import get_context
-from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.kafka import kafka_address
 from redrive.core.block import write_block
 from redrive.core.envelope import Envelope
 from redrive.core.errors import Category
@@ -22,7 +19,6 @@ from redrive.core.failure import Failure
 from redrive.core.ladder import Reason
 from redrive.core.record import Origin
 from redrive.core.units import to_datetime
-from tests.support.broker import Broker
 from tests.support.kafka import Kafka
 
 PARTITIONS = 4
@@ -36,15 +32,6 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     megabytes: float
-
-
-@contextmanager
-def kafka_address() -> Iterator[str]:
-    if address := os.environ.get("TEST_KAFKA_ADDRESS"):
-        yield address
-        return
-    with tempfile.TemporaryDirectory() as directory, Broker(Path(directory)) as broker:
-        yield broker.address
 
 
 def fill(address: str, topic: str, group: str, letters: int) -> None:
