@@ -3,11 +3,13 @@ import re
 import shutil
 import subprocess
 import sys
+from urllib.request import urlopen
 
 import pytest
 
 from tests.support.kafka import redrive
 from tests.support.programs import ROOT
+from tests.support.waiting import wait_until
 
 
 def test_the_piped_demo_tells_every_fate_in_plain_lines():
@@ -53,3 +55,14 @@ def test_the_demo_runs_when_installed_outside_the_checkout(package, tmp_path):
     assert str(site) in run(sys.executable, "-c", "import redrive; print(redrive.__file__)", env=env)
     assert (site / "redrive/py.typed").exists()
     assert "Nothing was lost" in run(site / "bin/redrive", "demo", env=env)
+
+
+def test_the_demo_can_keep_running_with_the_console():
+    command = [sys.executable, "-m", "redrive", "demo", "--console"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            url = next(line.split()[-1] for line in demo.stdout if "http://" in line)
+            wait_until(lambda: "negative amount" in urlopen(url).read().decode())
+        finally:
+            demo.terminate()
+        assert demo.wait(60) == 0

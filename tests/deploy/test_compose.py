@@ -18,6 +18,7 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 @pytest.fixture(scope="module")
 def services():
     command = [program("docker-compose"), "--file", ROOT / "docker-compose.yml", "config", "--format", "json"]
+    command[1:1] = ["--profile", "console"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)["services"]

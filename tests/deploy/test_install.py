@@ -63,6 +63,11 @@ def test_both_layouts_install_and_upgrade_under_restricted_pod_security(kafka, c
             switched = deploy(namespace, containers, OPTIONS | {"layout": other, "config": config})
             assert list(switched) == names[other]
 
+        console = {"console": {"enabled": True, "tokenSecret": {"name": "console"}}}
+        assert "orders-redrive-console" in deploy(
+            namespace, containers, OPTIONS | console | {"config": config}
+        )
+
         # Silence above means something only if this server would have objected.
         lax = namespace.deploy({"securityContext": {"allowPrivilegeEscalation": True}})
         assert "would violate PodSecurity" in lax.stderr

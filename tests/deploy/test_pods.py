@@ -65,3 +65,19 @@ def test_in_the_charts_pods_a_record_climbs_the_ladder_and_is_replayed(
     for process, _ in pods:
         assert f'group="{kafka.group}"' in process.http.get("/metrics").text
         process.stop()
+
+
+def test_the_consoles_pod_takes_its_token_from_a_secret(kafka, containers):
+    kafka.create()
+    console = {"enabled": True, "tokenSecret": {"name": "console"}, "readOnly": True}
+    manifests = render(config=kafka.settings(handler="app:handle"), console=console)
+    [deployment] = [
+        each for each in of_kind("Deployment", manifests) if each["metadata"]["name"].endswith("-console")
+    ]
+    token = "a-token-that-is-long-enough"
+    process = containers.start_pod(deployment, manifests, secrets={"console": {"token": token}})
+    wait_until(lambda: answers(process.http, "/livez"), explain=process.log.read_text)
+    assert (
+        process.http.get("/", headers={"Host": "orders-redrive-console:8070"}).headers["Location"] == "/login"
+    )
+    assert "read-only" in process.http.post("/login", data={"token": token}, follow_redirects=True).text

@@ -152,3 +152,20 @@ def test_a_bad_line_is_named_and_nothing_is_imported(kafka, cli, tmp_path):
     (tmp_path / "edited").write_text(cli("dlq", "export", "-").stdout + '\n{"redrive": 1, "key": 5}\n')
     assert "edited: line 4: is not an exported" in cli("dlq", "import", "edited", "--yes", code=2).stderr
     assert kafka.count(kafka.dlq) == 2
+
+
+def test_an_empty_filter_or_a_limit_alone_purges_nothing_that_is_pending(kafka, letters):
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n) for n in range(3)), kafka.dlq)
+    assert [letters.purge(**filters).done for filters in ({"status": []}, {"limit": 2}, {"handler": ""})] == [
+        0
+    ] * 3
+    with pytest.raises(ConfigError, match="is empty"):
+        letters.purge(error="")
+
+
+@pytest.mark.usefixtures("mixed")
+def test_the_command_line_passes_its_filters_on(cli, tmp_path):
+    (tmp_path / "picks.py").write_text("def keyed(letter): return letter.message.key")
+    flags = ["--until", "1h", "--older-than", "1d", "--filter", "picks:keyed", "--reason", "exhausted"]
+    assert [each["origin"]["offset"] for each in cli.json("dlq", "list", *flags)] == [0]

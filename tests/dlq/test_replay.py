@@ -183,3 +183,14 @@ def test_a_change_is_previewed_and_made_only_with_consent(kafka, cli):
     cli("dlq", "replay", stdin="n\n", code=1)
     assert kafka.count(kafka.fast) == 0
     assert cli("dlq", "replay", stdin="y\n").stdout == "3 replayed.\n"
+
+
+def test_a_named_dlq_and_replay_group_are_used(kafka):
+    named, group = f"{kafka.topic}-parked", f"{kafka.group}-by-hand"
+    config = kafka.config(until_replayed(), dlq={"topic": named})
+    kafka.create()
+    kafka.send(1)
+    with Service(config):
+        kafka.read(named, 1)
+        assert DeadLetters(config).replay(replay_group=group, wait=True).succeeded == 1
+    assert (kafka.lag(named, group), kafka.dlq in kafka.topics()) == (0, False)

@@ -1,3 +1,8 @@
+import json
+import os
+import subprocess
+import sys
+
 from redrive import Service
 from tests.support.handlers import always, first_attempts_fail
 from tests.support.waiting import wait_until
@@ -41,3 +46,15 @@ def test_an_order_given_while_the_service_is_down_is_obeyed_at_its_start(kafka, 
         ("operator", "down", 1)
     ] * 2
     assert len(handler.calls) == 2
+
+
+def test_status_keeps_watching_with_the_config_that_a_variable_names(kafka, cli, tmp_path):
+    kafka.create()
+    command = [sys.executable, "-m", "redrive", "status", "--watch", "--json"]
+    environment = os.environ | {"REDRIVE_CONFIG": str(tmp_path / "redrive.yaml")}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as watching:
+        lags = (line["lag"] for line in map(json.loads, watching.stdout) if line["stage"] == "main")
+        assert next(lags) == 0
+        kafka.send(1)
+        assert 1 in lags
+        watching.terminate()

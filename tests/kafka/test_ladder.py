@@ -196,3 +196,45 @@ def test_logs_name_the_origin_and_ids_but_no_payload_and_summarise_repeats(kafka
     assert sum(line.get("more", 1) for line in dead) == 500
     assert len(lines) < 40
     assert not replica.logged("4111-1111")
+
+
+def test_a_lifespan_whose_task_fails_ends_the_service(kafka):
+    async def refresh():
+        await asyncio.sleep(0.5)
+        raise KeyError("the refresher broke")
+
+    @asynccontextmanager
+    async def lifespan():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(refresh())
+            yield
+
+    kafka.create()
+    with pytest.raises(ExceptionGroup):
+        Service(kafka.config(print, lifespan=lifespan)).run()
+
+
+def test_an_async_call_that_blocks_the_loop_ends_the_service(kafka, monkeypatch):
+    release = threading.Event()
+
+    async def handle(_message):
+        release.wait(120)
+
+    monkeypatch.setattr("redrive.runtime.tasks._CLEAN_UP", 0.2)
+    kafka.create()
+    kafka.send(1)
+    with pytest.raises(RedriveError, match="must not block the event loop"):
+        Service(kafka.config(handle, timeout="100ms", shutdown_timeout="100ms")).run()
+    release.set()
+    assert kafka.lag() == 1
+
+
+def test_logs_can_be_text_and_quieter(kafka, replicas):
+    kafka.create()
+    kafka.send({"id": 1, "reject": True}, headers={"correlation-id": "\x1b[2J"})
+    replica = replicas.start(kafka.settings(), "--log-format", "text", "--log-level", "error")
+    kafka.wait_for_commit()
+    replica.stop()
+    (line,) = replica.log.read_text().splitlines()
+    assert "error   Dead-lettering  stage=main" in line
+    assert r"correlation_id=\x1b[2J" in line

@@ -49,6 +49,18 @@ def test_records_deleted_under_a_paused_partition_are_a_gap_too(kafka, replicas,
     assert replica.logged('"offsets": 6')
 
 
+def test_a_log_that_is_cut_back_is_read_again_from_the_first_unfinished_record(kafka):
+    handler = Recorder(lambda message: message.value == 0 and ConnectionError())
+    kafka.create()
+    kafka.send(*range(10))
+    with Service(kafka.config(handler, ordering="strict", retry_levels=[{"delay": "10m"}])) as service:
+        wait_until(lambda: len(handler.calls) == 10)
+        # One broker cannot lose a tail, so the client is sent back as it would be after an unclean election.
+        service._loop.readers[0]._consumer.seek(TopicPartition(kafka.topic, 0, 5))
+        wait_until(lambda: len(handler.calls) >= 15)
+    assert (handler.values.count(0), kafka.lag()) == (2, 10)
+
+
 def test_a_new_group_may_start_at_the_end(kafka):
     handler = Recorder()
     kafka.create()

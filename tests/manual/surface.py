@@ -32,6 +32,9 @@ def python():
             built_by_users = name == "__init__" and cls in exported and cls is not redrive.DeadLetter
             if built_by_users or not name.startswith(("_", "model_")):
                 yield f"{cls.__name__}.{name}{_parameters(member) if inspect.isroutine(member) else ''}"
+    yield from (
+        f"Harness.{name}" for name in vars(redrive.testing.Harness(print)) if not name.startswith("_")
+    )
     yield from (f"filter {name}" for name in Filters.__annotations__)
 
 

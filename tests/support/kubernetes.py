@@ -184,6 +184,7 @@ class Containers(ExitStack):
         address = f"127.0.0.1:{free_port()}"
         if "REDRIVE_LISTEN" in env:
             env["REDRIVE_LISTEN"] = address
+        command = [address if part.startswith("0.0.0.0:") else part for part in command]
         with (root / "log").open("w") as log:
             process = Replica(
                 command, env=env, cwd=f"{root}{working_dir}", stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -205,7 +206,9 @@ class Containers(ExitStack):
         env = {}
         for source in container.get("envFrom", []):
             env |= secrets[source["secretRef"]["name"]]
-        env |= {each["name"]: each["value"] for each in container["env"]}
+        for each in container["env"]:
+            secret = each.get("valueFrom", {}).get("secretKeyRef")
+            env[each["name"]] = secrets[secret["name"]][secret["key"]] if secret else each["value"]
         return self.start(root, container["command"] + container["args"], env, container["workingDir"])
 
 

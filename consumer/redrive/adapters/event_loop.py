@@ -26,8 +26,11 @@ class EventLoop:
         return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
 
     @contextlib.contextmanager
-    def holding(self, lifespan: Callable[[], Any]) -> Iterator[Any]:
-        """Enters and leaves a context manager, sync or async, within one task, as task groups require."""
+    def holding(self, lifespan: Callable[[], Any], ended: Callable[[], None]) -> Iterator[Any]:
+        """Enters and leaves a context manager, sync or async, within one task, as task groups require.
+
+        `ended` is called if it unwinds early, as when a task of its group fails. Leaving then raises that.
+        """
         entered: Future[Any] = Future()
         leave = asyncio.Event()
 
@@ -39,11 +42,23 @@ class EventLoop:
         held = asyncio.run_coroutine_threadsafe(hold(), self.loop)
         wait([entered, held], return_when=FIRST_COMPLETED)
         state = (entered if entered.done() else held).result()
+        held.add_done_callback(lambda _: None if leave.is_set() else ended())
         try:
             yield state
         finally:
             self.loop.call_soon_threadsafe(leave.set)
-            held.result()
+            if self._responds():
+                held.result()
+
+    def finish(self, close: Callable[[], Awaitable[None]]) -> None:
+        if self._responds():
+            self.wait_for(close())
+
+    def _responds(self) -> bool:
+        """False if a handler blocks the loop, in which case nothing can be closed on it."""
+        answer = threading.Event()
+        self.loop.call_soon_threadsafe(answer.set)
+        return answer.wait(_CLOSING)
 
     def close(self) -> None:
         self.loop.call_soon_threadsafe(self.loop.stop)

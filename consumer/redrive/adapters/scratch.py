@@ -48,7 +48,8 @@ class ScratchFile:
 
     def drop(self, slots: list[int]) -> None:
         with suppress(sqlite3.Error):  # it only frees room
-            self._open().execute(f"DELETE FROM pieces WHERE slot IN ({','.join(map(str, slots))})")
+            for slot in slots:  # one by one, because a statement's journal is kept in memory
+                self._open().execute("DELETE FROM pieces WHERE slot = ?", [slot])
 
     def close(self) -> None:
         if self._database:

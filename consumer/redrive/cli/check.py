@@ -10,7 +10,7 @@ from redrive.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
-    from redrive.core.plan import Names, Policy
+    from redrive.core.plan import Names, Plan, Policy
 
 
 @command
@@ -27,7 +27,7 @@ def check(
     _check_code(config)
     plan = plan_of(config)
     for policy in plan.policies:
-        _print_schedule(policy, plan.names, as_json)
+        _print_schedule(policy, plan, as_json)
     for warning in warnings(config):
         _warn(warning, as_json)
     if not offline:
@@ -81,10 +81,10 @@ def _check_redis(config: "Config", as_json: bool) -> None:
         say(f"Redis answers at {store.address}.")
 
 
-def _print_schedule(policy: "Policy", names: "Names", as_json: bool) -> None:
+def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
     from redrive.core.units import format_duration as shown
 
-    attempts = list(_attempts(policy, names))
+    attempts = list(_attempts(policy, plan.names))
     if as_json:
         for attempt in attempts:
             print_json(attempt)
@@ -100,7 +100,10 @@ def _print_schedule(policy: "Policy", names: "Names", as_json: bool) -> None:
         for each in attempts
     ]
     print_table([">attempt", "stage", "wait", "elapsed"], rows)
-    print(f"\nThen it goes to {', '.join(names.dlqs())}.", flush=True)
+    end = f"goes to {', '.join(plan.names.dlqs())}" if plan.dlq.on_exhausted == "dlq" else "is dropped"
+    fallback = "gets its fallback. If that fails, it " if policy.fallbacks else ""
+    ruled = plan.dlq.always_save or plan.dlq.never_save
+    print(f"\nThen it {fallback}{end}{', unless a DLQ rule says otherwise' if ruled else ''}.", flush=True)
 
 
 def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:

@@ -42,7 +42,9 @@ def _ignored_keys(config: Config) -> Iterator[str]:
 
 
 def _misspelt_variables() -> Iterator[str]:
-    known = [f"REDRIVE_{key.upper()}" for key in (*Config.keys(), "config", "bootstrap_servers", "console_token")]
+    known = [
+        f"REDRIVE_{key.upper()}" for key in (*Config.keys(), "config", "bootstrap_servers", "console_token")
+    ]
     for variable in sorted(os.environ):
         name = variable.partition("__")[0]
         if name not in known and (nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.9)):

@@ -83,7 +83,7 @@ class Replayer:
         parcels = (each for each in self._spool.in_origin_order(place) if self._is_unsent(place, each.offset))
         unsent, lowest = self._unsent(place), -1
         end = self.passed_over.get(place, self._shelf.spans[place].end)
-        while member.assignments == assignment:
+        while self._await_turn(member, assignment):
             batch = list(islice(parcels, self._batch_size))
             self._send(place, batch)
             if lowest < 0 or not self._is_unsent(place, lowest):
@@ -94,7 +94,18 @@ class Replayer:
             )
             if not batch:
                 return
-            member.poll()
+
+    def _await_turn(self, member: Membership, assignment: int) -> bool:
+        """Waits for the rate limit while nothing is unmarked. False once partitions have changed hands."""
+        member.poll()
+        while (
+            self._limiter
+            and not self._limiter.allowance(time.monotonic())
+            and member.assignments == assignment
+        ):
+            self._site.progress("Replaying", self._outcome.done, self._outcome.selected)
+            member.poll(min(max(self._limiter.free_at - time.monotonic(), 0), 1))
+        return member.assignments == assignment
 
     def _send(self, place: Place, batch: list[Parcel]) -> None:
         acknowledged: list[int] = []

@@ -62,13 +62,13 @@ class Selection:
     def __init__(self, config: Config, filters: Filters, default_status: str = "pending") -> None:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
-        self.narrowed = any(value is not None for value in filters.values())
+        self.narrowed = any(value is not None for name, value in filters.items() if name != "limit")
         self.limit = filters.get("limit")
         if self.limit is not None and self.limit < 0:
             raise mistake("", "limit", "is negative. Write 0 or more.")
         # An empty list selects nothing: a script whose search found no ids must not replay everything.
         self.ids = None if filters.get("ids") is None else set(map(parse_id, _several(filters.get("ids"))))
-        statuses = _several(filters.get("status") or default_status)
+        statuses = _several(default_status if filters.get("status") is None else filters.get("status"))
         self.statuses = set(Status) if "all" in statuses else _members(Status, "status", statuses)
         self._labels = dict(_labels(filters))
         moments = {name: _moment(name, filters.get(name)) for name in ("since", "until", "older_than")}
@@ -122,6 +122,8 @@ def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
 
 def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
     if (error := filters.get("error")) is not None:
+        if not error.strip():
+            raise mistake("", "error", "is empty, and would select everything. Give a text, or leave it out.")
         # Brackets are common in error texts, so only * and ? are special.
         pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
         yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")

@@ -104,7 +104,7 @@ class Loop:
                 self._courier.close(self.engine.close())
             self._watcher.stop()
             for reader in self.readers.values():
-                reader.stop()
+                reader.abort()
             for pool in self._pools.values():
                 pool.close()
             self._writer.close()
@@ -178,9 +178,9 @@ class Loop:
         for name, pool in self._pools.items():
             pool.expire()
             # Under strict order, a single call that lingers could overtake its successors.
-            if pool.abandoned > (0 if self._strict else self.engine.desks[name].policy.concurrency):
-                cause = f"Calls of the handler {name} hang past their timeout ({pool.abandoned} of them)"
-                self._stop(RedriveError(f"{cause}, and a thread cannot be stopped. Give its I/O a timeout."))
+            tolerated = 0 if self._strict else self.engine.desks[name].policy.concurrency
+            if cause := pool.hanging(tolerated):
+                self._stop(RedriveError(f"Calls of the handler {name} hang past their timeout. {cause}"))
 
     def _stop(self, failure: BaseException | None) -> None:
         self.failure = self.failure or failure

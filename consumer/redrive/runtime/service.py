@@ -96,12 +96,12 @@ class Service:
             context = Context(time.time, events.wait_for)
             bound = bind(config, context)
             for close in context.closers:
-                stack.callback(events.wait_for, close())
+                stack.callback(events.finish, close)
             lifespan = load(config, "lifespan", config.lifespan)
             cluster = Cluster(Clients(config, throttle))
             courier = courier_for(config, throttle, embedded=cluster.embedded)
             self._prepare_topics(cluster)
-            context.state = stack.enter_context(events.holding(lifespan or nullcontext))
+            context.state = stack.enter_context(events.holding(lifespan or nullcontext, ended=self.stop))
             bound.handlers = traced(bound.handlers, self._plan.names)
             self._loop = loop = Loop(
                 self._plan,

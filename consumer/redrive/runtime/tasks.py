@@ -8,10 +8,10 @@ from redrive.adapters.handler import Handler
 from redrive.core.job import Call
 from redrive.runtime.threads import QUICK, Report
 
+_CLEAN_UP = 30.0
+
 
 class TaskPool:
-    abandoned = 0
-
     def __init__(
         self, handler: Handler, report: Report, idle: Callable[[], None], loop: asyncio.AbstractEventLoop
     ) -> None:
@@ -22,6 +22,13 @@ class TaskPool:
         self._started: dict[Call, tuple[float, asyncio.Task[None]]] = {}
         self._overdue: set[Call] = set()
         self._tasks: set[asyncio.Task[None]] = set()
+
+    def hanging(self, _tolerated: int) -> str | None:
+        """None can be tolerated: a cancelled call keeps its place and its key's turn until it ends."""
+        limit = perf_counter() - self._handler.timeout - _CLEAN_UP
+        if self._started and any(started < limit for started, _ in self._started.copy().values()):
+            return "An async handler must not block the event loop, nor swallow its cancellation."
+        return None
 
     def submit(self, calls: list[Call], running: int) -> None:
         if asyncio._get_running_loop() is self._loop:

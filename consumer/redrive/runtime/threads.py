@@ -34,10 +34,11 @@ class ThreadPool:
         self._overdue: set[Call] = set()
         self._threads = 0
 
-    @property
-    def abandoned(self) -> int:
-        """Threads that are still in a call that has timed out."""
-        return len(self._overdue)
+    def hanging(self, tolerated: int) -> str | None:
+        """What to say if more threads than that are still in calls that have timed out."""
+        return (
+            "A thread cannot be stopped: give its I/O a timeout." if len(self._overdue) > tolerated else None
+        )
 
     def submit(self, calls: list[Call], running: int) -> None:
         while self._threads < running:

@@ -4,7 +4,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 
-from redrive.adapters.kafka.cluster import Cluster, Denied, Span, Topic
+from redrive.adapters.kafka.cluster import Cluster, Span, Topic
+from redrive.adapters.kafka.problems import Denied
 from redrive.adapters.kafka.scan import scan
 from redrive.adapters.kafka.starts import find_starts
 from redrive.core.block import Block

@@ -1,8 +1,7 @@
 """Questions and requests to the Kafka cluster. Every failure is a `RedriveError` that names its cause."""
 
-import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,30 +20,22 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.tokens import uses_tokens
+from redrive.adapters.kafka.problems import (
+    COORDINATOR_MOVING,
+    TIMEOUT,
+    TOPIC_SPREADING,
+    explain,
+    explained,
+    failed_with,
+    patiently,
+    refusal,
+    result,
+    silence,
+)
 from redrive.core.errors import RedriveError
-
-TIMEOUT = 10.0
 
 Place = tuple[str, int]
 """A topic and a partition."""
-
-_DENIED = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-}
-_COORDINATOR_MOVING = {
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.NOT_COORDINATOR,
-}
-# Brokers learn of a new topic one by one, so one may deny a topic that another has just described.
-_TOPIC_SPREADING = {KafkaError.UNKNOWN_TOPIC_OR_PART}
-
-
-class Denied(RedriveError):
-    """An ACL is missing."""
 
 
 @dataclass(frozen=True)
@@ -64,22 +55,6 @@ class Span(NamedTuple):
 
     first: int
     end: int
-
-
-@contextmanager
-def explained(action: str) -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as failure:
-        raise explain(failure.args[0], action) from failure
-
-
-def explain(error: KafkaError, action: str) -> RedriveError:
-    if error.code() in _DENIED:
-        return Denied(
-            f"Not allowed to {action} ({error.name()}). Grant the ACLs that `redrive topics plan` lists."
-        )
-    return RedriveError(f"Cannot {action}: {error.str()}")
 
 
 class Cluster:
@@ -106,7 +81,7 @@ class Cluster:
             for name, future in admin.describe_topics(
                 TopicCollection(wanted), request_timeout=TIMEOUT
             ).items():
-                if topic := _result(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART):
+                if topic := result(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART):
                     replicas = len(topic.partitions[0].replicas)
                     found[name] = Topic(name, str(topic.topic_id), len(topic.partitions), replicas)
         return found
@@ -122,9 +97,9 @@ class Cluster:
                 return admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
 
             for resource, future in admin.describe_configs(resources, request_timeout=TIMEOUT).items():
-                if _failed_with(future, _TOPIC_SPREADING):
-                    future = _patiently(partial(ask, resource), _TOPIC_SPREADING)
-                entries = _result(future, f"read the settings of the topic {resource.name}")
+                if failed_with(future, TOPIC_SPREADING):
+                    future = patiently(partial(ask, resource), TOPIC_SPREADING)
+                entries = result(future, f"read the settings of the topic {resource.name}")
                 settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
 
@@ -136,7 +111,7 @@ class Cluster:
         with self._asking() as admin:
             future = admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
             # Another replica may be starting at the same moment.
-            _result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+            result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
 
     def spans(self, places: Iterable[Place], *, committed: bool = False) -> dict[Place, Span]:
         """If `committed`, a span ends before the first open transaction."""
@@ -165,11 +140,11 @@ class Cluster:
         if self.embedded:
             return None
         with self._asking() as admin:
-            future = _patiently(
+            future = patiently(
                 lambda: admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group],
-                _COORDINATOR_MOVING,
+                COORDINATOR_MOVING,
             )
-            described = _result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
+            described = result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
         return len(described.members) if described else 0
 
     def delete_below(self, place: Place, offset: int) -> None:
@@ -179,7 +154,7 @@ class Cluster:
             for future in admin.delete_records(
                 [TopicPartition(*place, offset)], request_timeout=3 * TIMEOUT
             ).values():
-                _result(future, f"delete records from {place[0]}")
+                result(future, f"delete records from {place[0]}")
 
     @contextmanager
     def _asking(self) -> Iterator[AdminClient]:
@@ -223,7 +198,7 @@ class Cluster:
         with self._asking() as admin:
             futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
             return {
-                (place.topic, place.partition): _result(future, f"read the offsets of {place.topic}").offset
+                (place.topic, place.partition): result(future, f"read the offsets of {place.topic}").offset
                 for place, future in futures.items()
             }
 
@@ -235,54 +210,7 @@ class Cluster:
             except KafkaException:
                 self._admin.poll(0)
             error = self.clients.last_error
-            if error and (refusal := self._refusal(error)):
-                raise RedriveError(refusal)
+            if error and (refused := refusal(self.clients, error)):
+                raise RedriveError(refused)
             if time.monotonic() > deadline:
-                raise RedriveError(self._silence(error.str() if error else "no answer"))
-
-    def _silence(self, cause: str) -> str:
-        cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
-        protocol = self.clients.consumer_settings.get("security.protocol", "plaintext").lower()
-        # The client reports no error when a broker hangs up on it.
-        if protocol.endswith("plaintext") and re.search("no answer|Disconnected|Invalid response", cause):
-            cure = f"A port that expects TLS treats {protocol} this way. {cure}"
-        return f"Cannot reach Kafka at {self.clients.address}: {cause}. {cure}"
-
-    def _refusal(self, error: KafkaError) -> str | None:
-        """What to say of a failure to connect that waiting will not mend."""
-        kafka, cause = f"Kafka at {self.clients.address}", error.str()
-        if error.code() == KafkaError._AUTHENTICATION:
-            bearer = uses_tokens(self.clients.consumer_settings)
-            login = " and the token's claims and expiry" if bearer else ", sasl.username and sasl.password"
-            return f"{kafka} refused the login: {cause}. Check sasl.mechanism{login}."
-        if "certificate verify failed" in cause:
-            cure = "Set ssl.ca.location to its CA's certificate, and use a host name that it was issued for."
-            return f"The certificate of {kafka} is not trusted: {cause}. {cure}"
-        if re.search(r"alert (bad certificate|certificate|unknown ca)", cause):
-            cure = "Check ssl.certificate.location and ssl.key.location."
-            return f"{kafka} wants a client certificate that it trusts: {cause}. {cure}"
-        return None
-
-
-def _patiently(ask: Callable[[], "Future[Any]"], passing: set[int]) -> "Future[Any]":
-    """Asks again while the answer is one of the `passing` errors, which the admin client does not."""
-    deadline = time.monotonic() + TIMEOUT
-    while True:
-        future = ask()
-        if not _failed_with(future, passing) or time.monotonic() > deadline:
-            return future
-        time.sleep(0.1)
-
-
-def _failed_with(future: "Future[Any]", codes: set[int]) -> bool:
-    failure = future.exception()
-    return isinstance(failure, KafkaException) and failure.args[0].code() in codes
-
-
-def _result(future: "Future[Any]", action: str, harmless: int | None = None) -> Any:
-    try:
-        return future.result()
-    except KafkaException as failure:
-        if failure.args[0].code() == harmless:
-            return None
-        raise explain(failure.args[0], action) from failure
+                raise RedriveError(silence(self.clients, error.str() if error else "no answer"))

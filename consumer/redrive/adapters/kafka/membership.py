@@ -5,7 +5,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.cluster import Cluster, Denied, Place, explain
+from redrive.adapters.kafka.cluster import Cluster, Place
+from redrive.adapters.kafka.problems import Denied, explain
 
 
 class Membership:

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.cluster import Cluster, Denied, Place, explain
+from redrive.adapters.kafka.cluster import Cluster, Place
 from redrive.adapters.kafka.committer import Committer
+from redrive.adapters.kafka.problems import Denied, explain
 from redrive.adapters.kafka.records import to_record
 from redrive.adapters.kafka.starts import Start, find_starts
 from redrive.adapters.log import Throttle, log
@@ -66,7 +67,7 @@ class Reader:
         self._missing: set[Place] = set()
         self._spoiled: set[Place] = set()
         self._latest_logs: dict[str, str] = {}
-        self._stopping = False
+        self._stopping = self._aborted = False
 
     def order(self, order: PartitionOrder) -> None:
         self._orders.put(order)
@@ -75,6 +76,11 @@ class Reader:
         self._stopping = True
         self.wanted.set()
 
+    def abort(self) -> None:
+        """The engine has ended, so no handover can be waited for."""
+        self._aborted = True
+        self.stop()
+
     def notice(self, logs: dict[str, str]) -> None:
         """The ids that topics have now."""
         self._latest_logs = logs
@@ -82,17 +88,23 @@ class Reader:
     def run(self) -> None:
         consumer = self._consumer
         consumer.subscribe(self._topics, on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
-        while not self._stopping:
-            while not self._orders.empty():
-                self._obey(self._orders.get())
-            self._committer.send(consumer)
-            self._restart_recreated()
-            if self._spoiled:
-                self._restart(list(self._spoiled))
-            self._seek()
-            self._read()
-        self._revoke(consumer, [TopicPartition(*place) for place in self._positions])
-        consumer.close()
+        try:
+            while not self._stopping:
+                self._tend()
+                self._read()
+        finally:
+            self._stopping = True
+            self._revoke(consumer, [TopicPartition(*place) for place in self._positions])
+            consumer.close()
+
+    def _tend(self) -> None:
+        while not self._orders.empty():
+            self._obey(self._orders.get())
+        self._committer.send(self._consumer)
+        self._restart_recreated()
+        if self._spoiled:
+            self._restart(list(self._spoiled))
+        self._seek()
 
     def _read(self) -> None:
         self._moved.clear()
@@ -214,7 +226,8 @@ class Reader:
         starts = self._starts(places, latest)
         self._missing.update(set(places) - starts.keys())
         for place, (found, _, gap) in starts.items():
-            inherited = found if at is None else Checkpoint(at, log=found.log)
+            # Above `at` the log has other records now, and below it some may still be unfinished.
+            inherited = found if at is None else Checkpoint(min(at, found.offset), log=found.log)
             self._positions[place], self._logs[place] = inherited.offset, inherited.log
             self._moved.add(place)
             self._listener.assigned(self._id(place), inherited)
@@ -239,11 +252,11 @@ class Reader:
         waiting = set(map(self._id, owned))
         if waiting:
             self._listener.revoked(list(waiting), self._patience if within is None else within)
-        while waiting:
+        while waiting and not self._aborted:
             try:
-                order = self._orders.get(timeout=self._patience + 5)
+                order = self._orders.get(timeout=_POLL)
             except Empty:
-                break
+                continue
             self._obey(order)
             if isinstance(order, Commit) and order.final:
                 waiting.discard(order.partition)

@@ -7,7 +7,8 @@ from contextlib import closing
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import TIMEOUT, Place, Span, explain, explained
+from redrive.adapters.kafka.cluster import Place, Span
+from redrive.adapters.kafka.problems import TIMEOUT, explain, explained
 from redrive.adapters.kafka.records import to_record
 from redrive.core.errors import RedriveError
 from redrive.core.record import Record

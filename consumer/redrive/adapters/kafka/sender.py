@@ -6,7 +6,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException
 
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import explain, explained
+from redrive.adapters.kafka.problems import explain, explained
 from redrive.core.record import RawHeaders
 
 _MOST_UNANSWERED = 5000

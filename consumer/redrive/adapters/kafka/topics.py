@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from redrive.adapters.kafka.cluster import TIMEOUT, Cluster, Topic
+from redrive.adapters.kafka.cluster import Cluster, Topic
+from redrive.adapters.kafka.problems import TIMEOUT
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.errors import RedriveError
@@ -108,7 +109,7 @@ def ledger_need(
     milliseconds = int(settings.get("retention.ms", -1))
     kept = math.inf if milliseconds < 0 else milliseconds / 1000
     # Kafka deletes whole segments, so a dead letter can outstay its retention by a segment's age.
-    retention = 2 * kept + 14 * 86_400
+    retention = 2 * (kept + int(settings.get("segment.ms", 7 * 86_400_000)) / 1000)
     in_sync = settings.get("min.insync.replicas")
     return Need(
         ledger_of(dlq), 1, replicas, retention, _KAFKAS_LIMIT, kept, in_sync, existing, is_ledger=True

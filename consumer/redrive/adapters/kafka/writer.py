@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import explain
+from redrive.adapters.kafka.problems import explain
 from redrive.core.errors import RedriveError
 from redrive.core.job import Forward
 
