@@ -11,7 +11,7 @@ from random import Random
 from tests.chaos.deployment import running
 from tests.chaos.faults import schedule
 from tests.chaos.growth import leaks, quarters, watching
-from tests.chaos.rounds import SECONDS_BETWEEN_FAULTS, Round
+from tests.chaos.rounds import Round
 from tests.guarantees.checkers import ALWAYS, repeats
 
 
@@ -24,8 +24,7 @@ def soak(records=200_000, faults=100, seed=1):
 
     say(f"python -m tests.chaos {records} {faults} {seed}; a failure leaves its logs in {directory}")
     with running(directory) as deployment:
-        # A little slower than the faults, for the load also flows while they heal.
-        round_ = Round(deployment, rate=0.9 * records / (faults * SECONDS_BETWEEN_FAULTS), seed=seed)
+        round_ = Round(deployment, seed=seed)
         clean = round_.restart_cleanly()
         say(f"clean restarts: {_figures(clean)}")
         deployment.shorten_sessions()

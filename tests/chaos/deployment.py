@@ -1,7 +1,9 @@
 """Three brokers, Redis and three replicas, which reach the servers only through Toxiproxy."""
 
+import math
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -20,6 +22,8 @@ PATIENT_SESSION = 60
 PARTITIONS = 6
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
 REFUSAL = re.compile("Cannot (reach|list|describe|read) ")
+# Every request costs three brokers and a proxy processor time, which the replicas need.
+FEWER_REQUESTS = {"producer": {"linger.ms": 100}, "heartbeat.interval.ms": 500}
 SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx384m"]
 
 
@@ -90,7 +94,12 @@ class Deployment:
             listen=f"127.0.0.1:{port}",
             handler="tests.chaos.handler:handle",
             format="bytes",
-            kafka={"bootstrap.servers": self._bootstrap, "session.timeout.ms": self.session * 1000},
+            concurrency=32,
+            kafka={
+                "bootstrap.servers": self._bootstrap,
+                "session.timeout.ms": self.session * 1000,
+                **FEWER_REQUESTS,
+            },
             retry_levels=[{"delay": delay} for delay in ["300ms", "500ms", "500ms", "500ms"]],
             # The last levels see only doomed records, so their breakers open often.
             breaker={"reset_timeout": "200ms"},
@@ -141,7 +150,17 @@ class Deployment:
         wait_until(lambda: all(len(each.isrs) == 3 for each in self._partitions().values()), 120)
 
     def wait_for_commits(self):
-        wait_until(self._committed, 180, self._logs)
+        """A busy host may take long over a backlog, so only one that stops shrinking is a hang."""
+        least = math.inf
+
+        def shrunk():
+            nonlocal least
+            time.sleep(0.5)  # asking without a pause would slow the brokers down
+            before, least = least, min(least, self._lag())
+            return least < before
+
+        while least:
+            wait_until(shrunk, 120, lambda: f"The lag stays at {least}.\n{self._logs()}")
 
     def _partitions(self):
         def found():
@@ -153,18 +172,18 @@ class Deployment:
 
         return wait_until(found, 120)
 
-    def _committed(self):
+    def _lag(self):
         """Stages are asked in the ladder's order, and commits before ends, so no forward slips between."""
         for slot in self.slots:
             self.alive(slot)
+        lag = 0
         try:
             for topic, group in self.stages.items():
                 commits = {each.partition: each.offset for each in self.kafka.commits(group, topic)}
-                if any(commits.get(number, 0) < end for number, end in self.kafka.ends(topic).items()):
-                    return False
+                lag += sum(end - commits.get(number, 0) for number, end in self.kafka.ends(topic).items())
         except KafkaException:
-            return False
-        return True
+            return math.inf
+        return lag
 
     def _logs(self):
         return "\n".join(f"{replica.log}:\n{_tail(replica)}" for replica in self.slots.values())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 # (failures before the outcome, whether the outcome is a rejection): share in 300. 11 exhausts the ladder.
 SCRIPTS = {(0, False): 200, (1, False): 76, (2, False): 10, (4, False): 3, (11, False): 1, (0, True): 10}
+LEAST_RATE = 50
 
 
 def record(rng):
@@ -22,15 +23,16 @@ def record(rng):
 
 
 class Load:
-    def __init__(self, kafka, rng, rate):
+    def __init__(self, kafka, rng):
         self.sent = 0
-        self._topic, self._rng, self._rate = kafka.topic, rng, rate
+        self._topic, self._rng = kafka.topic, rng
         self._producer = kafka.producer(message_timeout_ms=0, linger_ms=20, reconnect_backoff_max_ms=1000)
 
     @contextmanager
-    def flowing(self):
+    def flowing(self, records=0, seconds=1):
+        """Spreads `records` over `seconds`, and goes on at the least rate for as long as the block lasts."""
         stop = threading.Event()
-        thread = threading.Thread(target=self._send, args=[stop])
+        thread = threading.Thread(target=self._send, args=[stop, records, seconds])
         thread.start()
         try:
             yield
@@ -39,10 +41,12 @@ class Load:
             thread.join()
         assert self._producer.flush(120) == 0, "Kafka did not take the load"
 
-    def _send(self, stop):
+    def _send(self, stop, records, seconds):
         began, before = time.monotonic(), self.sent
-        while not stop.wait(0.05):
-            while self.sent - before < (time.monotonic() - began) * self._rate:
+        while not stop.wait(0.1):
+            elapsed = time.monotonic() - began
+            spread = records * min(elapsed / seconds, 1) + LEAST_RATE * max(elapsed - seconds, 0)
+            while self.sent - before < max(spread, LEAST_RATE * elapsed):
                 self._producer.produce(self._topic, **record(self._rng))
                 self.sent += 1
             self._producer.poll(0)

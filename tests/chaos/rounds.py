@@ -26,10 +26,10 @@ class Verdict:
 
 
 class Round:
-    def __init__(self, deployment, *, rate, seed):
+    def __init__(self, deployment, *, seed):
         self._deployment = deployment
         self._rng = Random(seed)
-        self._load = Load(deployment.kafka, Random(seed), rate)
+        self._load = Load(deployment.kafka, Random(seed))
 
     def restart_cleanly(self):
         with self._load.flowing():
@@ -39,10 +39,11 @@ class Round:
         return self.judge(clean=True)
 
     def suffer(self, schedule, *, records=0):
-        """The load goes on until the last fault has healed and `records` have been sent."""
+        """The load goes on until the last fault has healed and `records` more have been sent."""
         self._deployment.troubled = True
         faults, struck = Faults(self._deployment), []
-        with self._load.flowing(), ThreadPoolExecutor(len(schedule)) as pool:
+        seconds, wanted = SECONDS_BETWEEN_FAULTS * len(schedule), self._load.sent + records
+        with self._load.flowing(records, seconds), ThreadPoolExecutor(len(schedule)) as pool:
             for fault in schedule:
                 time.sleep(SECONDS_BETWEEN_FAULTS * self._rng.uniform(0.5, 1.5))
                 for each in filter(lambda each: each.done(), struck):
@@ -50,7 +51,7 @@ class Round:
                 struck.append(pool.submit(fault, faults, Random(self._rng.random())))
             for each in struck:
                 each.result()
-            wait_until(lambda: self._load.sent >= records, SECONDS_BETWEEN_FAULTS * len(schedule) + 60)
+            wait_until(lambda: self._load.sent >= wanted, seconds + 60)
 
     def judge(self, *, clean=False):
         self._deployment.wait_for_commits()
