@@ -127,8 +127,8 @@ class Cluster:
         if not partitions:
             return {}
         action = f"read the offsets of the group {group}"
-        with self._looking_into(group) as consumer, explained(action):
-            found = consumer.committed(partitions, timeout=TIMEOUT)
+        with explained(action):
+            found = patiently(partial(self._committed, group, partitions), COORDINATOR_MOVING).result()
         for commit in found:
             if commit.error:
                 raise explain(commit.error, f"{action} on {commit.topic}")
@@ -186,6 +186,15 @@ class Cluster:
         finally:
             consumer.poll(0)
         self._onlookers[group] = consumer
+
+    def _committed(self, group: str, partitions: list[TopicPartition]) -> "Future[Any]":
+        answer: Future[Any] = Future()
+        try:
+            with self._looking_into(group) as consumer:
+                answer.set_result(consumer.committed(partitions, timeout=TIMEOUT))
+        except KafkaException as failure:
+            answer.set_exception(failure)
+        return answer
 
     def _metadata(self) -> dict[str, TopicMetadata]:
         with self._asking() as admin, explained("list topics"):

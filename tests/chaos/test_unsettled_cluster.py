@@ -1,4 +1,5 @@
 from concurrent.futures import Future
+from unittest.mock import Mock
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -20,3 +21,14 @@ def test_a_broker_that_has_yet_to_learn_of_a_topic_is_asked_again(kafka, monkeyp
     settings = Cluster(Clients(kafka.config(print))).settings([kafka.topic])
 
     assert settings[kafka.topic]["retention.ms"] == "123000"
+
+
+def test_a_group_whose_coordinator_is_moving_is_asked_again(kafka, monkeypatch):
+    kafka.create()
+    clients = Clients(kafka.config(print))
+    cluster, make = Cluster(clients), clients.consumer
+    misled = [Mock(committed=Mock(side_effect=KafkaException(KafkaError(KafkaError.NOT_COORDINATOR))))]
+    monkeypatch.setattr(clients, "consumer", lambda *a, **k: misled.pop() if misled else make(*a, **k))
+
+    assert cluster.commits(kafka.group, [(kafka.topic, 0)]) == {}
+    assert not misled
