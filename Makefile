@@ -6,9 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/redrive demo
 
-# The tests mostly wait for Kafka, so more workers than cores still pay.
+# Most tests wait for Kafka, so more workers than cores still pay. Three brokers need the machine to themselves.
 test: lint
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/chaos
+	$(BIN)/pytest tests/chaos
 
 soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'

@@ -110,15 +110,16 @@ def _spread(row, who, ms):
 def resting(arena):
     for _ in range(RUNS):
         topic = arena.topic(10_000)
-        idle, waiting = (arena.run("Redrive", "resting", topic, failing=each) for each in (False, True))
+        pair = [arena.start("Redrive", "resting", topic, failing=each) for each in (False, True)]
+        idle, waiting = map(arena.result, pair)
         yield "Idle", "Redrive", "% of a core", 100 * idle["core"]
         yield "10,000 waiting retries", "memory beyond an idle service", "MB", waiting["mb"] - idle["mb"]
 
 
 def million(arena):
-    spec = {"count": MILLION, "delay_ms": 240_000, "jitter": 0.5, "whole": True}
+    spec = {"count": MILLION, "delay_ms": 180_000, "jitter": 0.5, "whole": True}
     result = arena.run("Redrive", "lateness", arena.topic(MILLION), **spec)
-    row = "1,000,000 retries of 4m ±50%"
+    row = "1,000,000 retries of 3m ±50%"
     yield row, "peak memory", "MB", result["peak_mb"]
     yield row, "least lateness", "ms", result["ms"][0]
     yield row, "p99 lateness", "ms", result["ms"][990]

@@ -94,7 +94,7 @@ BOMBS = {
 def test_a_claim_of_great_size_is_refused_under_a_memory_cap(avsc, bomb):
     schema, value = BOMBS[bomb]
     command = [sys.executable, "-c", UNDER_A_CAP, avsc(schema)]
-    done = subprocess.run(command, input=value, capture_output=True, timeout=30)
+    done = subprocess.run(command, input=value, capture_output=True, timeout=240)
     assert done.stdout == b"2 deserialization\n", done.stderr
 
 

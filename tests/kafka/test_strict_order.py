@@ -26,14 +26,19 @@ def test_other_keys_finish_while_a_failing_key_keeps_its_order(kafka):
 
 def test_order_holds_through_a_rebalance_and_kill_9(kafka, replicas):
     kafka.create(partitions=4)
-    scripts = ({"id": n, "sleep": 0.03, "fail": 2 * (n % 23 == 0)} for n in range(2000))
-    kafka.send_all({"key": str(script["id"] % 20), "value": script} for script in scripts)
+
+    def send(ids):
+        scripts = ({"id": n, "sleep": 0.03, "fail": 2 * (n % 23 == 0)} for n in ids)
+        kafka.send_all({"key": str(script["id"] % 20), "value": script} for script in scripts)
+
+    send(range(1000))
     settings = kafka.settings(ordering="strict", retry_levels=PATIENT, kafka={"session.timeout.ms": 3000})
     first = replicas.start(settings)
     replicas.wait_for(100)
     replicas.start(settings)
     wait_until(lambda: kafka.members() == [2, 2])
-    replicas.wait_for(len(replicas.ids()) + 100)
+    send(range(1000, 2000))  # only now, so that work is left for the kill however slow the join was
+    replicas.wait_for(1100)
     first.crash()
     replicas.wait_for(2000)
     succeeded = defaultdict(lambda: float("inf"))
