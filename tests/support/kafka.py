@@ -1,9 +1,11 @@
 """Looks at Kafka through the plain client, independently of the code under test."""
 
+import io
 import json
 import subprocess
 import sys
 import uuid
+import warnings
 from dataclasses import dataclass
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -221,6 +223,11 @@ class Kafka:
         """How many partitions each member of a group has."""
         group = group or self.group
         try:
+            # The newer call can abort the process when a broker dies under it, so it is the last resort.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                listed = self.admin.list_groups(group, timeout=10)
+            if all(each.state != "Dead" for each in listed):
+                return sorted(_assigned(member.assignment) for each in listed for member in each.members)
             members = self.admin.describe_consumer_groups([group])[group].result().members
         except KafkaException:
             return None  # a new broker has no coordinator yet
@@ -235,3 +242,14 @@ class Kafka:
 
 def _dotted(settings):
     return {name.replace("_", "."): str(value) for name, value in settings.items()}
+
+
+def _assigned(assignment):
+    """How many partitions a classic member's assignment holds: a version, then topics and partitions."""
+    data, count = io.BytesIO((assignment or b"")[2:]), 0
+    for _ in range(int.from_bytes(data.read(4))):
+        data.read(int.from_bytes(data.read(2)))
+        partitions = int.from_bytes(data.read(4))
+        data.read(4 * partitions)
+        count += partitions
+    return count

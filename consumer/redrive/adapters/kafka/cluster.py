@@ -1,6 +1,7 @@
 """Questions and requests to the Kafka cluster. Every failure is a `RedriveError` that names its cause."""
 
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -137,15 +138,18 @@ class Cluster:
         }
 
     def members(self, group: str) -> int | None:
+        """`None` if Kafka does not tell, as for a group of the `consumer` protocol."""
         if self.embedded:
             return None
-        with self._asking() as admin:
-            future = patiently(
-                lambda: admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group],
-                COORDINATOR_MOVING,
-            )
-            described = result(future, f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
-        return len(described.members) if described else 0
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                # Its successor, describe_consumer_groups, can abort the process when a broker dies under it.
+                listed = self._admin.list_groups(group, timeout=3)
+        except KafkaException:
+            return None
+        if any(each.error or each.state == "Dead" for each in listed):
+            return None
+        return sum(len(each.members) for each in listed)
 
     def delete_below(self, place: Place, offset: int) -> None:
         if self.embedded:
