@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -139,10 +140,12 @@ class Deployment:
         return self.brokers[wait_until(lambda: self._partitions()[0].leader + 1) - 1]
 
     def wait_for_members(self):
+        """By the logs: an admin client that has described groups can abort when a broker dies."""
+        share = dict.fromkeys(self.stages, PARTITIONS // 3)
+
         def balanced():
-            for slot in self.slots:
-                self.alive(slot)
-            return all(self.kafka.members(group) == [PARTITIONS // 3] * 3 for group in self.stages.values())
+            time.sleep(0.2)
+            return all(_owned(self.alive(slot)) == share for slot in self.slots)
 
         wait_until(balanced, 120, self._logs)
 
@@ -187,6 +190,14 @@ class Deployment:
 
     def _logs(self):
         return "\n".join(f"{replica.log}:\n{_tail(replica)}" for replica in self.slots.values())
+
+
+def _owned(replica):
+    """How many partitions of each topic."""
+    owned = set()
+    for verb, places in re.findall(r'"Partitions (\w+).*"partitions": "(.*?)"', replica.log.read_text()):
+        (owned.update if verb == "assigned" else owned.difference_update)(places.split(","))
+    return Counter(place.partition(":")[0] for place in owned)
 
 
 def _last_line(replica):
