@@ -31,23 +31,32 @@ def pick(
     clients: Clients, group: str, places: list[tuple[str, int, int]]
 ) -> dict[tuple[str, int, int], Record]:
     """Single records, by topic, partition and offset. Those that have been deleted are left out."""
-    found: dict[tuple[str, int, int], Record] = {}
-    if not places:
-        return found
-    small = {"max_partition_fetch_bytes": 65_536, "queued_min_messages": 1, "fetch_wait_max_ms": 1}
+    wanted, runs = set(places), _runs(places)
+    if not runs:
+        return {}
+    found = {}
+    small = {"max_partition_fetch_bytes": 65_536, "queued_min_messages": _NEAR, "fetch_wait_max_ms": 1}
     with closing(clients.consumer(group, None, **small)) as consumer, explained("read dead letters"):
-        for topic, partition, offset in sorted(places):
-            if (topic, partition, offset) in found:
-                continue
-            near = [
-                each for *place, each in places if place == [topic, partition] and 0 <= each - offset < _NEAR
-            ]
-            consumer.assign([TopicPartition(topic, partition, offset)])
-            consumer.resume([TopicPartition(topic, partition)])
-            for record in _read(consumer, {(topic, partition): max(near) + 1}):
-                if record.offset in near:
-                    found[topic, partition, record.offset] = record
+        consumer.assign([TopicPartition(*place, spans[0].first) for place, spans in runs.items()])
+        while runs:
+            for record in _read(consumer, {place: spans.pop(0).end for place, spans in runs.items()}):
+                if (place := (record.topic, record.partition, record.offset)) in wanted:
+                    found[place] = record
+            runs = {place: spans for place, spans in runs.items() if spans}
+            for partition, spans in runs.items():
+                # A resume or a new assignment alone takes up to a second to fetch again.
+                consumer.resume([TopicPartition(*partition)])
+                consumer.seek(TopicPartition(*partition, spans[0].first))
     return found
+
+
+def _runs(places: list[tuple[str, int, int]]) -> dict[Place, list[Span]]:
+    runs: dict[Place, list[Span]] = {}
+    for topic, partition, offset in sorted(places):
+        spans = runs.setdefault((topic, partition), [])
+        first = spans.pop().first if spans and offset - spans[-1].end < _NEAR else offset
+        spans.append(Span(first, offset + 1))
+    return runs
 
 
 def _read(consumer: Consumer, ends: dict[Place, int]) -> Generator[Record, None, None]:
