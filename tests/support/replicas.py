@@ -38,7 +38,7 @@ class Replicas:
         self.started = []
         self._calls = (directory / "calls").open("ab")
         self._reading = (directory / "calls").open("rb")
-        self._events = []
+        self._events, self._unfinished = [], b""
 
     def start(self, settings, *arguments):
         name = self.directory / f"replica-{len(self.started)}"
@@ -57,11 +57,9 @@ class Replicas:
         return replica
 
     def events(self, kind):
-        for line in self._reading.readlines():
-            if line.endswith(b"\n"):
-                self._events.append(Event(*json.loads(line)))
-            else:
-                self._reading.seek(-len(line), os.SEEK_CUR)
+        # A read can end in the middle of a line that is being written.
+        *lines, self._unfinished = (self._unfinished + self._reading.read()).split(b"\n")
+        self._events += [Event(*json.loads(line)) for line in lines]
         return [event for event in self._events if event.kind == kind]
 
     def ids(self, kind="done"):
