@@ -1,5 +1,14 @@
+import itertools
+import os
 import socket
 import time
+from contextlib import suppress
+
+# A port that the kernel picks may go to an outgoing connection before its server has started. These lie
+# below that range, and each parallel worker has its own.
+_PORTS_EACH = 2000
+_FIRST_PORT = 12_000 + _PORTS_EACH * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+_turns = itertools.count(os.getpid() * 97)
 
 
 def wait_until(condition, timeout=60, explain=lambda: ""):
@@ -12,9 +21,11 @@ def wait_until(condition, timeout=60, explain=lambda: ""):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        port = _FIRST_PORT + next(_turns) % _PORTS_EACH
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def listening(port):
