@@ -37,6 +37,15 @@ class TestOrdering:
 
 
 class TestTime:
+    def test_a_clock_that_steps_back_as_an_alarm_rings_does_not_strand_the_retry(self):
+        bench = Bench()
+        bench.feed("a", level=1, headers=retry_headers(START + 10))
+        readings = iter([START + 10, START + 9.999])
+        bench.engine._clock = lambda: next(readings, START + 11)
+        bench.step()
+        bench.step()
+        assert bench.offsets(1) == [0]
+
     def test_retries_run_by_due_time_and_never_before(self):
         bench = Bench()
         for wait in (30, 10, 20):

@@ -171,9 +171,11 @@ class Engine:
         alarm = min(partition.waiting.next_time(now), now + _SCHEMA_PAUSE if partition.due else math.inf)
         if alarm < self._alarms.get(partition, math.inf):
             self._alarms[partition] = alarm
-            self._timers.at(alarm, partition, self._ring, partition)
+            self._timers.at(alarm, partition, self._ring, (partition, alarm))
 
-    def _ring(self, partition: Partition) -> None:
-        if self._alarms.get(partition, math.inf) <= self._clock():
+    def _ring(self, alarm: tuple[Partition, float]) -> None:
+        partition, time = alarm
+        # Not judged by the clock: if that had just been set back, the partition would never wake again.
+        if self._alarms.get(partition) == time:
             del self._alarms[partition]
             self._admit(partition)
