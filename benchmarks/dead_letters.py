@@ -12,13 +12,13 @@ from multiprocessing import get_context
 from typing import NamedTuple
 
 from benchmarks.kafka import kafka_address
-from redrive.core.block import write_block
-from redrive.core.envelope import Envelope
-from redrive.core.errors import Category
-from redrive.core.failure import Failure
-from redrive.core.ladder import Reason
-from redrive.core.record import Origin
-from redrive.core.units import to_datetime
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.errors import Category
+from redrive.core.model.failure import Failure
+from redrive.core.model.ladder import Reason
+from redrive.core.model.record import Origin
+from redrive.core.stored.header_block import write_block
+from redrive.core.util.units import to_datetime
 from tests.support.kafka import Kafka
 
 PARTITIONS = 4

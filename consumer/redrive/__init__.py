@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
-    from redrive.core.dead_letter import DeadLetter
-    from redrive.core.errors import (
+    from redrive.core.model.dead_letter import DeadLetter
+    from redrive.core.model.errors import (
         BusinessError,
         Category,
         ConfigError,
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
         RedriveError,
         TransientError,
     )
-    from redrive.core.failure import Failure
-    from redrive.core.message import Message
-    from redrive.dlq.api import DeadLetters
+    from redrive.core.model.failure import Failure
+    from redrive.core.model.message import Message
+    from redrive.ops.dlq.api import DeadLetters
     from redrive.runtime.service import Service
 
 __all__ = [
@@ -38,10 +38,10 @@ __all__ = [
 
 _HOMES = {
     "Config": "config.model",
-    "DeadLetter": "core.dead_letter",
-    "DeadLetters": "dlq.api",
-    "Failure": "core.failure",
-    "Message": "core.message",
+    "DeadLetter": "core.model.dead_letter",
+    "DeadLetters": "ops.dlq.api",
+    "Failure": "core.model.failure",
+    "Message": "core.model.message",
     "Service": "runtime.service",
 }
 
@@ -50,7 +50,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'redrive' has no attribute {name!r}")
-        return getattr(import_module(f"redrive.{_HOMES.get(name, 'core.errors')}"), name)
+        return getattr(import_module(f"redrive.{_HOMES.get(name, 'core.model.errors')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -4,8 +4,8 @@ from unittest.mock import MagicMock
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
+from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import Cluster
 
 
 def test_a_broker_that_has_yet_to_learn_of_a_topic_is_asked_again(kafka, monkeypatch):

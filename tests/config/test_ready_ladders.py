@@ -3,7 +3,7 @@ import json
 import pytest
 
 from redrive import Config
-from redrive.cli.vendors import VendorEvent
+from redrive.cli.demo.sample_service import VendorEvent
 from redrive.config.advice import warnings
 from tests.support.programs import ROOT
 

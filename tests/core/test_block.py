@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redrive import Category
-from redrive.core.block import Block, write_block
-from redrive.core.envelope import Envelope
-from redrive.core.failure import Failure, Fault, describe
-from redrive.core.ladder import Reason
-from redrive.core.record import Origin, Record
-from redrive.core.units import to_datetime
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.failure import Failure, Fault, describe
+from redrive.core.model.ladder import Reason
+from redrive.core.model.record import Origin, Record
+from redrive.core.stored.header_block import Block, write_block
+from redrive.core.util.units import to_datetime
 from tests.support.bench import START, retry_headers
 from tests.support.programs import ROOT
 

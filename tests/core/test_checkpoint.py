@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from redrive.core.checkpoint import METADATA_LIMIT, Checkpoint, inherit
-from redrive.core.progress import Progress
-from redrive.core.record import Record
+from redrive.core.buffer.progress import Progress
+from redrive.core.model.record import Record
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
 from tests.support.programs import ROOT
 
 

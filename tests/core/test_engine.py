@@ -1,10 +1,10 @@
 import pytest
 
-from redrive.core.block import Block
-from redrive.core.checkpoint import Checkpoint
-from redrive.core.line import MOST_HELD
+from redrive.core.model.record import Record
 from redrive.core.orders import Commit, Pause, Resume
-from redrive.core.record import Record
+from redrive.core.queues.key_queues import MOST_HELD
+from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.header_block import Block
 from tests.support.bench import DOWN, REJECTED, START, Bench, retry_headers
 
 

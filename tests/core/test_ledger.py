@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redrive import RedriveError
-from redrive.core.export import decode_line, encode_line
-from redrive.core.ledger import Action, Entry, Marks, decode_entry
-from redrive.core.ranges import includes, to_ranges
-from redrive.core.record import Record
+from redrive.core.model.record import Record
+from redrive.core.stored.export import decode_line, encode_line
+from redrive.core.stored.ledger import Action, Entry, Marks, decode_entry
+from redrive.core.util.ranges import includes, to_ranges
 from tests.support.bench import DOWN, START, Bench, retry_headers
 from tests.support.programs import ROOT
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from redrive.core.record import Record
-from redrive.core.selector import Selector
-from redrive.core.strict import Climb, climb_in, noted
-from redrive.core.units import format_duration, parse_duration, parse_rate, parse_size
+from redrive.core.model.record import Record
+from redrive.core.model.selector import Selector
+from redrive.core.routing.retry_note import Climb, climb_in, noted
+from redrive.core.util.units import format_duration, parse_duration, parse_rate, parse_size
 
 SECONDS = {"ms": 0.001, "s": 1, "seconds": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 BYTES = {"kB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}

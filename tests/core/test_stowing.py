@@ -5,8 +5,8 @@ import pytest
 
 from redrive.adapters.log import Throttle
 from redrive.adapters.scratch import ScratchFile
-from redrive.core.ledger import Action, Entry
 from redrive.core.orders import Pause, Reload
+from redrive.core.stored.ledger import Action, Entry
 from tests.simulation.cluster import MemoryScratch
 from tests.support.bench import DOWN, START, Bench, retry_headers
 
@@ -75,7 +75,7 @@ def test_a_crowded_second_comes_back_a_little_at_a_time(scratch):
 
 
 def test_the_commit_stays_below_records_that_are_stowed_a_second_time(scratch, monkeypatch):
-    monkeypatch.setattr("redrive.core.waiting._FULL_SLOT", 2000)
+    monkeypatch.setattr("redrive.core.buffer.delay_queue._FULL_SLOT", 2000)
     bench = Bench(scratch)
     for _ in range(3):
         bench.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)

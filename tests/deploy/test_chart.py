@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from redrive import Config
-from redrive.core.units import parse_duration
+from redrive.core.util.units import parse_duration
 from tests.support.kubernetes import CHART, CONFIG, helm, of_kind, render, template_of
 from tests.support.programs import ROOT
 

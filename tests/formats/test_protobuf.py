@@ -3,7 +3,7 @@ from google.protobuf.type_pb2 import Field
 
 from redrive import Category, Config, ConfigError, Message
 from redrive.adapters.formats import Formats
-from redrive.core.record import Record
+from redrive.core.model.record import Record
 from redrive.testing import Harness
 
 PROTOBUF = {"format": "protobuf"}

@@ -2,7 +2,7 @@ import pytest
 
 from redrive import Config, DeserializationError, TransientError
 from redrive.adapters.formats import Formats, schema_cache
-from redrive.core.record import Record
+from redrive.core.model.record import Record
 from redrive.testing import Harness
 from tests.formats.schemas import COUNT, framed, record
 from tests.support.waiting import wait_until

@@ -5,17 +5,17 @@ import math
 
 from msgspec.structs import replace
 
-from redrive.core.block import Block, write_block
-from redrive.core.checkpoint import METADATA_LIMIT, Checkpoint, inherit
-from redrive.core.errors import Category, RedriveError
-from redrive.core.export import decode_line, encode_line
-from redrive.core.failure import Fault
-from redrive.core.foreign import read_foreign
-from redrive.core.ladder import Reason
-from redrive.core.ledger import decode_entry
-from redrive.core.record import Record
-from redrive.core.selector import Selector
-from redrive.core.units import parse_duration, parse_rate, parse_size
+from redrive.core.model.errors import Category, RedriveError
+from redrive.core.model.failure import Fault
+from redrive.core.model.ladder import Reason
+from redrive.core.model.record import Record
+from redrive.core.model.selector import Selector
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
+from redrive.core.stored.export import decode_line, encode_line
+from redrive.core.stored.foreign_headers import read_foreign
+from redrive.core.stored.header_block import Block, write_block
+from redrive.core.stored.ledger import decode_entry
+from redrive.core.util.units import parse_duration, parse_rate, parse_size
 from tests.support.programs import ROOT
 
 NOW = 1_800_000_000_000

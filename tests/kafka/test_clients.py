@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redrive import RedriveError, Service
+from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import Cluster
 from tests.support.kafka import Kafka
 from tests.support.waiting import wait_until
 
@@ -42,7 +42,7 @@ def test_an_outage_leaves_no_clients_behind(own_broker, open_clients, monkeypatc
         ask()
     assert open_clients() == 2
     own_broker.kill()
-    monkeypatch.setattr("redrive.adapters.kafka.cluster.TIMEOUT", 0.2)
+    monkeypatch.setattr("redrive.adapters.kafka.admin.cluster.TIMEOUT", 0.2)
     for ask in questions * 2:
         with pytest.raises(RedriveError, match="Cannot read the offsets"):
             ask()

@@ -1,5 +1,5 @@
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.scan import pick
+from redrive.adapters.kafka.consume.scan import pick
 
 
 def test_scattered_records_are_picked_from_their_partitions(kafka):

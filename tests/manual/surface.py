@@ -13,9 +13,9 @@ import redrive
 import redrive.testing
 from redrive.cli.app import app
 from redrive.config.section import Section
-from redrive.dlq.outcome import Outcome
-from redrive.dlq.selection import Filters
-from redrive.dlq.stats import CauseStats, Stats
+from redrive.ops.dlq.selection import Filters
+from redrive.ops.dlq.stats import CauseStats, Stats
+from redrive.ops.outcome import Outcome
 from tests.support.programs import ROOT
 
 
@@ -82,14 +82,12 @@ def chart_values(values=None, prefix=""):
 
 
 def routes():
-    served = (
-        ROOT / "consumer/redrive" / name for name in ("runtime/monitoring/server.py", "console/server.py")
-    )
-    for path in served:
-        yield from (
-            f"{path.parent.name} {each}"
-            for each in sorted(set(re.findall(r'"(/[\w{}/-]*)"', path.read_text())))
-        )
+    for label, module in {
+        "monitoring": "runtime/telemetry/server.py",
+        "console": "console/server.py",
+    }.items():
+        source = (ROOT / "consumer/redrive" / module).read_text()
+        yield from (f"{label} {each}" for each in sorted(set(re.findall(r'"(/[\w{}/-]*)"', source))))
 
 
 def surface():

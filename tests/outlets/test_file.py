@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 from redrive import Category, Message
-from redrive.adapters.file import FileHandler
-from redrive.core.record import Record
+from redrive.adapters.handlers.file import FileHandler
+from redrive.core.model.record import Record
 from redrive.testing import Harness
 from tests.support.programs import ROOT
 

@@ -5,7 +5,7 @@ import pytest
 
 from redrive import RedriveError, Service
 from redrive.adapters.store.redis import Refusal
-from redrive.core.store import GRANTED, Request, Verb
+from redrive.core.model.store import GRANTED, Request, Verb
 from tests.redis.test_store_contract import store_at
 from tests.support.handlers import Recorder
 from tests.support.kafka import redrive

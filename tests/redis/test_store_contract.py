@@ -9,7 +9,7 @@ import pytest
 from redrive import Config
 from redrive.adapters.store.memory import MemoryStore
 from redrive.adapters.store.redis import RedisStore
-from redrive.core.store import GRANTED, Answer, Request, Standing, Verb
+from redrive.core.model.store import GRANTED, Answer, Request, Standing, Verb
 from tests.support import redis
 from tests.support.waiting import wait_until
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from redrive import Config, Service
+from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import Cluster
 from tests.security.secured import PASSWORD, SecuredBroker, token
 from tests.support.handlers import first_attempts_fail
 from tests.support.kafka import Kafka, redrive

@@ -2,8 +2,8 @@
 
 import json
 
-from redrive.core.ledger import Action, Entry
-from redrive.core.ranges import to_ranges
+from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.ranges import to_ranges
 from tests.simulation.replica import Replica
 
 

@@ -1,6 +1,6 @@
 """The group coordinator: who owns which partition, and how it changes hands."""
 
-from redrive.core.record import PartitionId
+from redrive.core.model.record import PartitionId
 
 
 class Groups:

@@ -5,14 +5,14 @@ from collections import deque
 from random import Random
 
 from redrive import Category
-from redrive.adapters.binding import bind
-from redrive.adapters.handler import Context
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.handler import Context
 from redrive.config.plan import plan_of
-from redrive.core.checkpoint import inherit
 from redrive.core.engine import Engine
-from redrive.core.failure import Fault
-from redrive.core.observer import Observer
+from redrive.core.model.failure import Fault
 from redrive.core.orders import Commit, Pause, Reload
+from redrive.core.queues.observer import Observer
+from redrive.core.stored.checkpoint import inherit
 from tests.guarantees.history import Called, Content
 from tests.simulation.cluster import MemoryScratch
 

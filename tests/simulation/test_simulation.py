@@ -3,12 +3,12 @@ import heapq
 
 import pytest
 
-from redrive.core.claims import Claims
+from redrive.core.buffer.delay_queue import Waiting
+from redrive.core.buffer.progress import Progress
 from redrive.core.engine import Engine
-from redrive.core.forwarder import Forwarder
-from redrive.core.line import Line
-from redrive.core.progress import Progress
-from redrive.core.waiting import Waiting
+from redrive.core.idempotency.claims import Claims
+from redrive.core.queues.key_queues import Line
+from redrive.core.routing.forwarder import Forwarder
 from tests.guarantees.checkers import violations
 from tests.simulation.run import figures
 from tests.simulation.world import World

@@ -8,8 +8,8 @@ from random import Random
 
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import names_of
-from redrive.core.checkpoint import inherit
-from redrive.core.store import Verb
+from redrive.core.model.store import Verb
+from redrive.core.stored.checkpoint import inherit
 from tests.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced
 from tests.simulation.cluster import MemoryCluster
 from tests.simulation.faults import strike

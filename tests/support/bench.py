@@ -3,17 +3,17 @@
 from random import Random
 
 from redrive import Category, Config
-from redrive.adapters.binding import bind
-from redrive.adapters.handler import Context
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.handler import Context
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
-from redrive.core.block import write_block
-from redrive.core.checkpoint import Checkpoint
 from redrive.core.engine import Engine
-from redrive.core.envelope import Envelope
-from redrive.core.failure import Fault
-from redrive.core.observer import Observer
-from redrive.core.record import Origin, PartitionId
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.failure import Fault
+from redrive.core.model.record import Origin, PartitionId
+from redrive.core.queues.observer import Observer
+from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.header_block import write_block
 from redrive.testing.memory import MemoryLog
 
 START = 1_800_000_000.0

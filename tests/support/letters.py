@@ -4,11 +4,11 @@ import json
 import time
 
 from redrive import Category
-from redrive.core.block import write_block
-from redrive.core.envelope import Envelope
-from redrive.core.failure import Fault
-from redrive.core.ladder import Reason
-from redrive.core.record import Origin
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.failure import Fault
+from redrive.core.model.ladder import Reason
+from redrive.core.model.record import Origin
+from redrive.core.stored.header_block import write_block
 
 
 def letter(kafka, number, *, value=..., key=None, headers=(), group=None, handler="default", age=0, **fault):

@@ -4,8 +4,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from redrive.core.plan import Names
-from redrive.runtime.tracing import traced
+from redrive.core.model.plan import Names
+from redrive.runtime.telemetry.tracing import traced
 from tests.outlets.endpoint import Endpoint
 from tests.support.kafka import redrive
 from tests.support.waiting import wait_until

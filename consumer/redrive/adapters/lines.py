@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from redrive.config.document import encoding_of
-from redrive.core.errors import ConfigError
+from redrive.core.model.errors import ConfigError
 
 _GZIP = b"\x1f\x8b"
 

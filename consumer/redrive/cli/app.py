@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from redrive.cli import check, console, demo, dlq, produce, retries, serve, topics
+from redrive.cli import check, console, dlq, produce, retries, serve, topics
+from redrive.cli.demo.command import demo
 
 app = typer.Typer(
     help="Kafka consumers that survive failure: retry topics, dead letters and safe replay.",
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(demo.demo)
+app.command()(demo)
 app.command()(serve.dev)
 app.command()(serve.run)
 app.command()(check.check)

@@ -10,7 +10,7 @@ from redrive.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
-    from redrive.core.plan import Names, Plan, Policy
+    from redrive.core.model.plan import Names, Plan, Policy
 
 
 @command
@@ -38,9 +38,9 @@ def check(
 def _check_code(config: "Config") -> None:
     import time
 
-    from redrive.adapters.binding import bind
-    from redrive.adapters.code import load
-    from redrive.adapters.handler import Context
+    from redrive.adapters.handlers.binding import bind
+    from redrive.adapters.handlers.handler import Context
+    from redrive.adapters.handlers.loading import load
     from redrive.adapters.kafka.clients import Clients
 
     Clients(config).check()
@@ -50,10 +50,10 @@ def _check_code(config: "Config") -> None:
 
 
 def _check_kafka(config: "Config", as_json: bool) -> None:
-    from redrive.adapters.kafka.backlog import refuse_dropped_levels
+    from redrive.adapters.kafka.admin.cluster import Cluster
+    from redrive.adapters.kafka.admin.topics import require_lasting, require_present, survey
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.cluster import Cluster
-    from redrive.adapters.kafka.topics import require_lasting, require_present, survey
+    from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
     from redrive.config.model import names_of
 
     cluster = Cluster(Clients(config))
@@ -82,7 +82,7 @@ def _check_redis(config: "Config", as_json: bool) -> None:
 
 
 def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
-    from redrive.core.units import format_duration as shown
+    from redrive.core.util.units import format_duration as shown
 
     attempts = list(_attempts(policy, plan.names))
     if as_json:

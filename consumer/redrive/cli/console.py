@@ -11,7 +11,7 @@ import typer
 
 from redrive.cli.logs import Logging
 from redrive.cli.options import Common, command
-from redrive.core.errors import RedriveError
+from redrive.core.model.errors import RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config

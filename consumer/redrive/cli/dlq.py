@@ -12,7 +12,7 @@ from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import count, print_json, progress, say
 
 if TYPE_CHECKING:
-    from redrive.dlq.api import DeadLetters
+    from redrive.ops.dlq.api import DeadLetters
 
 app = typer.Typer(help="Look at dead letters, and act on them.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -24,7 +24,7 @@ class Source(Common):
     ] = None
 
     def letters(self) -> "DeadLetters":
-        from redrive.dlq.api import DeadLetters
+        from redrive.ops.dlq.api import DeadLetters
 
         # Another system's DLQ needs no config, but its ledger needs a group to keep the marks under.
         defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}
@@ -143,7 +143,7 @@ def export(
     selecting: SelectingLetters,
 ) -> None:
     """Write dead letters to a file of JSON lines."""
-    from redrive.core.export import encode_line
+    from redrive.core.stored.export import encode_line
 
     if path == Path("-"):
         for letter in source.letters().list(**selecting.filters()):

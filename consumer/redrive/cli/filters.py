@@ -8,11 +8,11 @@ import typer
 
 from redrive.cli.options import pairs
 from redrive.cli.output import count, print_json, progress, say
-from redrive.core.errors import ConfigError
+from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from redrive.dlq.outcome import Confirm, Outcome
-    from redrive.dlq.selection import Filters
+    from redrive.ops.dlq.selection import Filters
+    from redrive.ops.outcome import Confirm, Outcome
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from redrive.core.text import printable, redacted
+from redrive.core.util.text import printable, redacted
 
 
 class Level(StrEnum):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redrive.cli.output import progress, say
-from redrive.core.errors import ConfigError, RedriveError
+from redrive.core.model.errors import ConfigError, RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config

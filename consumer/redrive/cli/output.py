@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from redrive.core.text import printable
+from redrive.core.util.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,7 +9,7 @@ import typer
 
 from redrive.cli.options import Common, command, pairs
 from redrive.cli.output import count, say
-from redrive.core.errors import ConfigError, RedriveError, TransientError
+from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -31,9 +31,9 @@ def produce(
     ] = None,
 ) -> None:
     """Write JSON lines to a topic, as Avro if that is the format."""
+    from redrive.adapters.kafka.admin.cluster import Cluster
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.cluster import Cluster
-    from redrive.adapters.kafka.sender import Sender
+    from redrive.adapters.kafka.produce.sender import Sender
 
     if key is not None and key_field:
         raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
@@ -78,7 +78,7 @@ def _payloads(
     config: "Config", path: Path | None, key_field: str | None, encode: Callable[[Any], bytes] | None
 ) -> Iterator[tuple[str | None, bytes]]:
     from redrive.adapters.lines import name_of, read_lines
-    from redrive.core.selector import as_text, follow
+    from redrive.core.model.selector import as_text, follow
 
     for number, line in read_lines(path):
         place = f"{name_of(path)}: line {number}"

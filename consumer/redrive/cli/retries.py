@@ -9,12 +9,12 @@ import typer
 from redrive.cli.filters import Asking, Selecting
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import console, print_json, print_table, progress, table
-from redrive.core.text import clipped
+from redrive.core.util.text import clipped
 
 if TYPE_CHECKING:
-    from redrive.dlq.retries import Retry
-    from redrive.dlq.site import Site
-    from redrive.dlq.status import LadderStatus
+    from redrive.ops.context import Site
+    from redrive.ops.retries import Retry
+    from redrive.ops.status import LadderStatus
 
 app = typer.Typer(
     help="Look at waiting retries, and act on them.", no_args_is_help=True, rich_markup_mode=None
@@ -31,7 +31,7 @@ class Levels(Common):
     ] = None
 
     def site(self) -> tuple["Site", list[int]]:
-        from redrive.dlq.site import Site
+        from redrive.ops.context import Site
 
         site = Site(self.config(), None, progress)
         return site, site.levels(self.stage or ())
@@ -42,8 +42,8 @@ class Levels(Common):
 def list_(levels: Levels, selecting: Selecting, as_json: AsJson = False) -> None:
     """List the retries that have yet to run."""
     from redrive.cli.views import letter_fields, print_rows
-    from redrive.dlq.retries import waiting
-    from redrive.dlq.selection import Selection
+    from redrive.ops.dlq.selection import Selection
+    from redrive.ops.retries import waiting
 
     site, chosen = levels.site()
     retries = Selection(site.config, selecting.filters()).of(waiting(site, chosen))
@@ -71,10 +71,10 @@ def dead_letter(levels: Levels, asking: Asking, selecting: Selecting) -> None:
 
 
 def _order(action: str, verb: str, done: str, levels: Levels, asking: Asking, selecting: Selecting) -> None:
-    from redrive.core.ledger import Action
-    from redrive.dlq.outcome import Consent
-    from redrive.dlq.retries import order
-    from redrive.dlq.selection import Selection
+    from redrive.core.stored.ledger import Action
+    from redrive.ops.dlq.selection import Selection
+    from redrive.ops.outcome import Consent
+    from redrive.ops.retries import order
 
     site, chosen = levels.site()
     consent = Consent(asking.dry_run, asking.confirm(verb, "retry", "retries"))
@@ -84,8 +84,8 @@ def _order(action: str, verb: str, done: str, levels: Levels, asking: Asking, se
 
 
 def _row(retry: "Retry") -> list[object]:
-    from redrive.core.units import format_time
-    from redrive.dlq.display import bytes_text, error_line
+    from redrive.core.util.units import format_time
+    from redrive.ops.dlq.display import bytes_text, error_line
 
     key, error = clipped(bytes_text(retry._record.key), 40), clipped(error_line(retry), 100)
     return [retry.id, format_time(retry.due), retry.handler, key, retry.attempts, error]
@@ -100,8 +100,8 @@ def status(
     """Draw the ladder: each stage's backlog, and the DLQ."""
     from rich.live import Live
 
-    from redrive.dlq.site import Site
-    from redrive.dlq.status import Lookout
+    from redrive.ops.context import Site
+    from redrive.ops.status import Lookout
 
     lookout, screen = Lookout(Site(common.config(), None, None if watch else progress)), console()
     with Live(console=screen, auto_refresh=False) as live:
@@ -122,7 +122,7 @@ def status(
 
 
 def _status_rows(found: "LadderStatus") -> list[list[object]]:
-    from redrive.core.units import format_relative
+    from redrive.core.util.units import format_relative
 
     rows: list[list[object]] = [
         [

@@ -12,10 +12,10 @@ app = typer.Typer(help="Plan and create a service's topics.", no_args_is_help=Tr
 @command
 def plan(common: Common, as_json: AsJson = False) -> None:
     """List the topics, groups and ACLs that the service needs."""
-    from redrive.adapters.kafka.access import access
+    from redrive.adapters.kafka.admin.access import access
+    from redrive.adapters.kafka.admin.cluster import Cluster
+    from redrive.adapters.kafka.admin.topics import survey
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.cluster import Cluster
-    from redrive.adapters.kafka.topics import survey
 
     config = common.config()
     needs = survey(Cluster(Clients(config)), config)
@@ -49,9 +49,9 @@ def plan(common: Common, as_json: AsJson = False) -> None:
 @command
 def apply(common: Common, as_json: AsJson = False) -> None:
     """Create the topics that are missing. Existing ones are left as they are."""
+    from redrive.adapters.kafka.admin.cluster import Cluster
+    from redrive.adapters.kafka.admin.topics import create_missing, survey
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.cluster import Cluster
-    from redrive.adapters.kafka.topics import create_missing, survey
 
     config = common.config()
     cluster = Cluster(Clients(config))

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from redrive.adapters.formats import to_json
 from redrive.cli.output import print_json, print_table, progress, say
-from redrive.core.dead_letter import DeadLetter
-from redrive.core.ledger import Entry
-from redrive.core.lossless import to_lossless
-from redrive.core.text import clipped, printable
-from redrive.core.units import format_duration, format_time, to_datetime
-from redrive.dlq.display import bytes_text, error_line, payload_text
-from redrive.dlq.outcome import Outcome
-from redrive.dlq.stats import Stats
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.stored.ledger import Entry
+from redrive.core.stored.lossless import to_lossless
+from redrive.core.util.text import clipped, printable
+from redrive.core.util.units import format_duration, format_time, to_datetime
+from redrive.ops.dlq.display import bytes_text, error_line, payload_text
+from redrive.ops.dlq.stats import Stats
+from redrive.ops.outcome import Outcome
 
 T = TypeVar("T")
 _PAGE = 500

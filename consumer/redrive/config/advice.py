@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
-from redrive.core.units import format_duration
+from redrive.core.util.units import format_duration
 
 
 def warnings(config: Config) -> list[str]:

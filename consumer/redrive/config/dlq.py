@@ -2,7 +2,7 @@
 
 from redrive.config.section import Section
 from redrive.config.values import Code, Matches, Period, Rate, TopicName
-from redrive.core.plan import OnExhausted
+from redrive.core.model.plan import OnExhausted
 
 
 class DlqSettings(Section):

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from redrive.config.section import Misplaced, Section
 from redrive.config.values import Period, Selected
-from redrive.core.selector import Selector
+from redrive.core.model.selector import Selector
 
 
 class IdempotencySettings(Section):

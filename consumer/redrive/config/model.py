@@ -16,8 +16,8 @@ from redrive.config.handlers import HandlerSettings, Tuning
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import Misplaced, Section, mistake, mistakes
 from redrive.config.values import Code, Count, Duration, GroupName, Listen, Several, Size, TopicName
-from redrive.core.errors import ConfigError
-from redrive.core.plan import Names, Ordering, ledger_of
+from redrive.core.model.errors import ConfigError
+from redrive.core.model.plan import Names, Ordering, ledger_of
 
 
 class BufferSettings(Section):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config, handlers_of, names_of
-from redrive.core.plan import Batch, DlqRules, Plan, Policy, fallback_name
+from redrive.core.model.plan import Batch, DlqRules, Plan, Policy, fallback_name
 
 
 def plan_of(config: Config) -> Plan:

@@ -6,9 +6,9 @@ from pydantic import Field, model_validator
 
 from redrive.config.section import Misplaced, Section
 from redrive.config.values import Count, Delay, Fraction, Period, TopicName
-from redrive.core.ladder import Ladder, Level
-from redrive.core.plan import BreakerPlan
-from redrive.core.units import format_duration
+from redrive.core.model.ladder import Ladder, Level
+from redrive.core.model.plan import BreakerPlan
+from redrive.core.util.units import format_duration
 
 _MAX_DELAY = 1800.0
 

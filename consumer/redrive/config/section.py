@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from redrive.core.errors import ConfigError
-from redrive.core.text import clipped, printable, redacted
+from redrive.core.model.errors import ConfigError
+from redrive.core.util.text import clipped, printable, redacted
 
 
 class Misplaced(ValueError):

@@ -7,8 +7,8 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from redrive.core.selector import Match, Selector, as_text
-from redrive.core.units import parse_duration, parse_rate, parse_size
+from redrive.core.model.selector import Match, Selector, as_text
+from redrive.core.util.units import parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
 

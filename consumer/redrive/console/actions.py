@@ -9,13 +9,13 @@ from aiohttp import web
 from redrive.config.model import Config
 from redrive.console import forms
 from redrive.console.tasks import Task, Tasks
-from redrive.core.errors import ConfigError
-from redrive.core.ledger import Action
-from redrive.dlq.api import DeadLetters
-from redrive.dlq.outcome import Consent
-from redrive.dlq.retries import order
-from redrive.dlq.selection import Selection
-from redrive.dlq.site import Site
+from redrive.core.model.errors import ConfigError
+from redrive.core.stored.ledger import Action
+from redrive.ops.context import Site
+from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.dlq.selection import Selection
+from redrive.ops.outcome import Consent
+from redrive.ops.retries import order
 
 
 class Actions:

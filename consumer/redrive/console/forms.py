@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from redrive.config.section import mistake
-from redrive.dlq.selection import Filters
+from redrive.ops.dlq.selection import Filters
 
 # Not `filter`: a page must never name code to run.
 FILTERS = ["cause", "handler", "category", "reason", "status", "error", "where", "since", "until"]

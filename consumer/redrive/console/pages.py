@@ -9,12 +9,12 @@ from aiohttp import web
 
 from redrive.config.model import Config
 from redrive.console import forms
+from redrive.console.refresher import Watch
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import State, Task, Tasks
-from redrive.console.watch import Watch
-from redrive.core.errors import RedriveError
-from redrive.dlq.api import DeadLetters
-from redrive.dlq.selection import Selection, parse_id
+from redrive.core.model.errors import RedriveError
+from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.dlq.selection import Selection, parse_id
 
 _PAGE = 25
 _SEARCH_KEEPS = 60.0

@@ -7,14 +7,14 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redrive.console.guard import Guard
-from redrive.console.watch import Watch
-from redrive.core.dead_letter import Status
-from redrive.core.errors import Category
-from redrive.core.fingerprint import cause_of
-from redrive.core.ladder import Reason
-from redrive.core.text import clipped, printable
-from redrive.core.units import format_duration, format_relative, format_time, to_datetime
-from redrive.dlq.display import bytes_text, editable_text, error_line, payload_text
+from redrive.console.refresher import Watch
+from redrive.core.classify.fingerprint import cause_of
+from redrive.core.model.dead_letter import Status
+from redrive.core.model.errors import Category
+from redrive.core.model.ladder import Reason
+from redrive.core.util.text import clipped, printable
+from redrive.core.util.units import format_duration, format_relative, format_time, to_datetime
+from redrive.ops.dlq.display import bytes_text, editable_text, error_line, payload_text
 
 
 class Renderer:

@@ -7,17 +7,17 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from redrive.adapters.event_loop import EventLoop
+from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.kafka.clients import Clients
 from redrive.config.model import Config
 from redrive.config.values import Address
 from redrive.console.actions import Actions
 from redrive.console.guard import COOKIE, Guard
 from redrive.console.pages import Pages
+from redrive.console.refresher import Watch
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks
-from redrive.console.watch import Watch
-from redrive.core.errors import ConfigError, RedriveError
+from redrive.core.model.errors import ConfigError, RedriveError
 
 _LARGEST_REQUEST = 4 << 20  # a payload of 1 MB, percent-encoded
 

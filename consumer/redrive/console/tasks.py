@@ -7,8 +7,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
-from redrive.core.errors import RedriveError
-from redrive.dlq.outcome import Outcome
+from redrive.core.model.errors import RedriveError
+from redrive.ops.outcome import Outcome
 
 _MOST_ACTIVE = 8
 _MOST_KEPT = 50

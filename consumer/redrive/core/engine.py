@@ -9,25 +9,25 @@ from functools import partial
 from itertools import count
 from random import Random
 
-from redrive.core.checkpoint import Checkpoint
-from redrive.core.commands import Commands
-from redrive.core.dispatcher import Dispatcher
-from redrive.core.forwarder import Forwarder
-from redrive.core.hooks import Hooks
-from redrive.core.intake import Intake
-from redrive.core.job import Call, Faults, Forward
-from redrive.core.ledger import Action, Entry
-from redrive.core.observer import Observer
+from redrive.core.buffer.commands import Commands
+from redrive.core.buffer.partition import Partition
+from redrive.core.buffer.spill import Scratch
+from redrive.core.buffer.stage import Stage
+from redrive.core.dispatch.dispatcher import Dispatcher
+from redrive.core.model.hooks import Hooks
+from redrive.core.model.plan import MAIN, Plan
+from redrive.core.model.record import Fetch, PartitionId
+from redrive.core.model.store import Answer, Request
 from redrive.core.orders import Orders, PartitionOrder
-from redrive.core.partition import Partition
-from redrive.core.plan import MAIN, Plan
-from redrive.core.record import Fetch, PartitionId
-from redrive.core.router import Router
-from redrive.core.stage import Stage
-from redrive.core.station import Station
-from redrive.core.store import Answer, Request
-from redrive.core.stow import Scratch
-from redrive.core.timers import Timers
+from redrive.core.queues.job import Call, Faults, Forward
+from redrive.core.queues.observer import Observer
+from redrive.core.queues.ready_queue import Station
+from redrive.core.routing.forwarder import Forwarder
+from redrive.core.routing.intake import Intake
+from redrive.core.routing.router import Router
+from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.timers import Timers
 
 # `main` reads on until every handler has this many jobs queued. More would only cost memory.
 _ENOUGH_QUEUED = 2000

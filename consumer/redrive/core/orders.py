@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from redrive.core.checkpoint import Checkpoint
-from redrive.core.job import Call, Forward
-from redrive.core.record import PartitionId
-from redrive.core.store import Request
+from redrive.core.model.record import PartitionId
+from redrive.core.model.store import Request
+from redrive.core.queues.job import Call, Forward
+from redrive.core.stored.checkpoint import Checkpoint
 
 
 class Pause(Struct, frozen=True):

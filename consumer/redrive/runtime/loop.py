@@ -6,25 +6,25 @@ import time
 from functools import partial
 from random import Random
 
-from redrive.adapters.binding import Bound
-from redrive.adapters.event_loop import EventLoop
-from redrive.adapters.kafka.cluster import Cluster
-from redrive.adapters.kafka.reader import Reader
-from redrive.adapters.kafka.writer import Writer
+from redrive.adapters.handlers.binding import Bound
+from redrive.adapters.handlers.event_loop import EventLoop
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.consume.reader import Reader
+from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
-from redrive.adapters.store.courier import Courier
-from redrive.core.checkpoint import Checkpoint
+from redrive.adapters.store.batcher import Courier
+from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
-from redrive.core.errors import RedriveError
-from redrive.core.job import Call
-from redrive.core.observer import Observer
-from redrive.core.plan import Ordering, Plan
-from redrive.core.record import Fetch, PartitionId
-from redrive.core.stow import Scratch
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.record import Fetch, PartitionId
+from redrive.core.queues.job import Call
+from redrive.core.queues.observer import Observer
+from redrive.core.stored.checkpoint import Checkpoint
+from redrive.runtime.cluster_poller import Watcher
 from redrive.runtime.inbox import Inbox, Threads
-from redrive.runtime.tasks import TaskPool
-from redrive.runtime.threads import ThreadPool
-from redrive.runtime.watcher import Watcher
+from redrive.runtime.task_pool import TaskPool
+from redrive.runtime.thread_pool import ThreadPool
 
 _TICK = 0.05
 _IDLE_TICK = 0.25

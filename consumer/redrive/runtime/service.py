@@ -10,27 +10,27 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Self
 
-from redrive.adapters.binding import bind
-from redrive.adapters.code import failure_of, load
-from redrive.adapters.event_loop import EventLoop
-from redrive.adapters.handler import Context
-from redrive.adapters.kafka.backlog import refuse_dropped_levels
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.event_loop import EventLoop
+from redrive.adapters.handlers.handler import Context
+from redrive.adapters.handlers.loading import failure_of, load
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import create_missing, require_lasting, require_present, survey
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.cluster import Cluster
-from redrive.adapters.kafka.topics import create_missing, require_lasting, require_present, survey
+from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.scratch import ScratchFile
-from redrive.adapters.store.courier import courier_for
+from redrive.adapters.store.batcher import courier_for
 from redrive.config.advice import warnings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.config.section import mistake, suggestion
-from redrive.core.observer import Observers
-from redrive.runtime.journal import Journal
+from redrive.core.queues.observer import Observers
 from redrive.runtime.loop import Loop
-from redrive.runtime.monitoring.monitor import Monitor
-from redrive.runtime.monitoring.server import serving
-from redrive.runtime.tracing import traced
+from redrive.runtime.telemetry.failure_log import Journal
+from redrive.runtime.telemetry.monitor import Monitor
+from redrive.runtime.telemetry.server import serving
+from redrive.runtime.telemetry.tracing import traced
 
 
 class Service:

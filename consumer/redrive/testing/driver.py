@@ -7,13 +7,13 @@ from random import Random
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.checkpoint import Checkpoint
 from redrive.core.engine import Engine
-from redrive.core.hooks import Hooks
-from redrive.core.job import Call, Faults
-from redrive.core.observer import Observer
+from redrive.core.model.hooks import Hooks
+from redrive.core.model.record import PartitionId
 from redrive.core.orders import Pause, Resume
-from redrive.core.record import PartitionId
+from redrive.core.queues.job import Call, Faults
+from redrive.core.queues.observer import Observer
+from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing.memory import MemoryTopics
 
 

@@ -10,17 +10,17 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from redrive.adapters.binding import bind
-from redrive.adapters.event_loop import EventLoop
-from redrive.adapters.handler import Context, Handler
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.event_loop import EventLoop
+from redrive.adapters.handlers.handler import Context, Handler
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.block import Block, write_block
-from redrive.core.dead_letter import DeadLetter
-from redrive.core.job import Call, Faults
-from redrive.core.message import Message
-from redrive.core.units import parse_duration, to_datetime
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.message import Message
+from redrive.core.queues.job import Call, Faults
+from redrive.core.stored.header_block import Block, write_block
+from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
 
 _Text = str | bytes | None

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from redrive.core.record import Fetch, PartitionId, RawHeaders, Record
+from redrive.core.model.record import Fetch, PartitionId, RawHeaders, Record
 
 
 class MemoryLog:

@@ -11,8 +11,8 @@ from redrive.config.handlers import Tuning
 from redrive.config.model import Config, fault_in, path_in
 
 if TYPE_CHECKING:
-    from redrive.adapters.formats.avro_schema import AvroSchema
-    from redrive.adapters.formats.schema_cache import SchemaCache
+    from redrive.adapters.formats.avro.schema import AvroSchema
+    from redrive.adapters.formats.avro.schema_cache import SchemaCache
 
 
 class Formats:
@@ -38,7 +38,7 @@ class Formats:
         return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[tuning.format](annotation)
 
     def _avro(self, tuning: Tuning, annotation: Any) -> Codec:
-        from redrive.adapters.formats.avro import local_codec, registry_codec
+        from redrive.adapters.formats.avro.codec import local_codec, registry_codec
 
         schema = self._schema(tuning.schema_file) if tuning.schema_file else None
         if self._config.schema_registry is not None:
@@ -55,7 +55,7 @@ class Formats:
         return protobuf_codec(annotation)
 
     def _schema(self, name: str) -> "AvroSchema":
-        from redrive.adapters.formats.avro_schema import AvroSchema
+        from redrive.adapters.formats.avro.schema import AvroSchema
 
         path = path_in(self._config, name)
         try:
@@ -67,8 +67,8 @@ class Formats:
         raise fault_in(self._config, "schema", text)
 
     def _schemas(self) -> "SchemaCache":
-        from redrive.adapters.formats.registry import Registry
-        from redrive.adapters.formats.schema_cache import SchemaCache
+        from redrive.adapters.formats.avro.registry import Registry
+        from redrive.adapters.formats.avro.schema_cache import SchemaCache
 
         if self._cache is None:
             try:

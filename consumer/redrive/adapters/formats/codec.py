@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from redrive.adapters.formats.annotations import problem
-from redrive.core.errors import DeserializationError, TransientError
-from redrive.core.record import Record
+from redrive.core.model.errors import DeserializationError, TransientError
+from redrive.core.model.record import Record
 
 Decoder = Callable[[Record], Any]
 

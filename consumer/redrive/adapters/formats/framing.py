@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from redrive.core.record import Record, last_header
+from redrive.core.model.record import Record, last_header
 
 SchemaId = int | UUID
 

@@ -12,8 +12,8 @@ from redrive.adapters.kafka.tokens import TokenSource, placeholder_token, token_
 from redrive.adapters.log import Throttle
 from redrive.config.model import Config, fault_in
 from redrive.config.section import suggestion
-from redrive.core.errors import RedriveError
-from redrive.core.text import printable
+from redrive.core.model.errors import RedriveError
+from redrive.core.util.text import printable
 
 C = TypeVar("C")
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
-from redrive.adapters.kafka.cluster import Cluster, Place, Span, Topic
-from redrive.adapters.kafka.scan import scan
-from redrive.adapters.kafka.sender import Sender
-from redrive.core.ledger import Action, Entry, decode_entry
-from redrive.core.ranges import Ranges
+from redrive.adapters.kafka.admin.cluster import Cluster, Place, Span, Topic
+from redrive.adapters.kafka.consume.scan import scan
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.core.stored.ledger import Action, Entry, decode_entry
+from redrive.core.util.ranges import Ranges
 
 _MOST_RANGES = 10_000  # keeps an entry well under Kafka's size limit
 

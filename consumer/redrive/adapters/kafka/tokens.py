@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from redrive.adapters.code import load
+from redrive.adapters.handlers.loading import load
+from redrive.adapters.handlers.signature import is_async
 from redrive.adapters.log import log
-from redrive.adapters.signature import is_async
 from redrive.config.model import Config, fault_in
-from redrive.core.errors import RedriveError
-from redrive.core.text import clipped, printable, redacted
+from redrive.core.model.errors import RedriveError
+from redrive.core.util.text import clipped, printable, redacted
 
 Token = tuple[Any, ...]
 """The token and its expiry in epoch seconds; then, optionally, a principal and a dict of extensions."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.config.idempotency import IdempotencySettings
-from redrive.core.store import GRANTED, Answer, Request, Standing, Verb
+from redrive.core.model.store import GRANTED, Answer, Request, Standing, Verb
 
 
 @dataclass

@@ -16,9 +16,9 @@ from redis import exceptions as errors
 from redrive.adapters.store.connection import Address
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.model import Config, fault_in
-from redrive.core.errors import RedriveError
-from redrive.core.store import GRANTED, Answer, Request, Standing, Verb
-from redrive.core.text import redacted
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.store import GRANTED, Answer, Request, Standing, Verb
+from redrive.core.util.text import redacted
 
 _SCRIPT = files(__package__).joinpath("serve.lua").read_text()
 _PLAIN = {b"": GRANTED, b"d": Answer(Standing.DONE), b"t": Answer(Standing.TAKEN)}

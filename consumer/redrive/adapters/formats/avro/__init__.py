@@ -1,0 +1,1 @@
+"""Avro, with a local schema file or a schema registry."""

@@ -1,0 +1,1 @@
+"""Loads and calls handlers: the user's functions, and the built-in HTTP and file handlers."""

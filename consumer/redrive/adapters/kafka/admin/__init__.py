@@ -1,0 +1,1 @@
+"""Inspects and manages the cluster: its topics, offsets, groups and ACLs."""

@@ -1,0 +1,1 @@
+"""Reads from Kafka, as a member of a consumer group or from outside it."""

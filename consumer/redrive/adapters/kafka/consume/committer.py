@@ -1,0 +1,72 @@
+"""Commits checkpoints for one consumer."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.log import Throttle
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
+
+_RETRY_AFTER = 1.0
+_FINAL_TRIES = 3
+
+
+class Committer:
+    def __init__(self, group: str, throttle: Throttle) -> None:
+        self._group = group
+        self._throttle = throttle
+        self._latest: dict[Place, Checkpoint] = {}
+        self._unsent: set[Place] = set()
+        self._limit = METADATA_LIMIT
+        self._not_before = 0.0
+
+    def offer(self, place: Place, checkpoint: Checkpoint) -> None:
+        self._latest[place] = checkpoint
+        self._unsent.add(place)
+
+    def forget(self, place: Place) -> None:
+        self._latest.pop(place, None)
+        self._unsent.discard(place)
+
+    def send(self, consumer: Consumer) -> None:
+        """Without waiting: the answer comes to `answered`."""
+        if self._unsent and time.monotonic() >= self._not_before:
+            offsets, self._unsent = self._offsets(self._unsent), set()
+            consumer.commit(offsets=offsets, asynchronous=True)
+
+    def send_final(self, consumer: Consumer, places: Iterable[Place]) -> None:
+        wanted = [place for place in places if place in self._latest]
+        for _ in range(_FINAL_TRIES if wanted else 0):
+            try:
+                error = _first_error(consumer.commit(offsets=self._offsets(wanted), asynchronous=False))
+            except KafkaException as failure:
+                error = failure.args[0]
+            if error is None:
+                return
+            self._failed(error)
+
+    def answered(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
+        if error := error or _first_error(offsets):
+            self._failed(error)
+            self._unsent |= {(offset.topic, offset.partition) for offset in offsets} & self._latest.keys()
+            self._not_before = time.monotonic() + _RETRY_AFTER
+
+    def _failed(self, error: KafkaError) -> None:
+        if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
+            self._limit //= 4
+        # The next owner starts from an older commit. That repeats work, and loses none.
+        level = logging.DEBUG if error.code() == KafkaError.REBALANCE_IN_PROGRESS else logging.WARNING
+        self._throttle.log(level, "A commit failed", error.name(), group=self._group, cause=error.str())
+
+    def _offsets(self, places: Iterable[Place]) -> list[TopicPartition]:
+        return [
+            TopicPartition(*place, self._latest[place].offset, self._latest[place].encode(self._limit))
+            for place in places
+        ]
+
+
+def _first_error(offsets: list[TopicPartition] | None) -> KafkaError | None:
+    return next((offset.error for offset in offsets or () if offset.error), None)

@@ -1,0 +1,121 @@
+"""One stage's Kafka consumer. One thread runs it, and others may call the rest of its public methods."""
+
+import logging
+import threading
+from collections import defaultdict
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicPartition
+
+from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.consume.assignment import Assignment, Cursor, Listener
+from redrive.adapters.kafka.consume.committer import Committer
+from redrive.adapters.kafka.consume.records import to_record
+from redrive.adapters.kafka.errors import Denied, explain
+from redrive.adapters.log import Throttle
+from redrive.core.model.plan import MAIN, Names
+from redrive.core.model.record import Fetch, Record
+from redrive.core.orders import PartitionOrder
+
+_BATCH = 1000
+_LEVEL_BATCH = 250  # in memory, a retry's headers weigh several times their bytes
+_POLL = 0.1
+
+
+class Reader:
+    def __init__(
+        self, level: int, names: Names, cluster: Cluster, listener: Listener, throttle: Throttle
+    ) -> None:
+        self.level = level
+        self.wanted = threading.Event()
+        """Cleared after each read. While it stays clear, the reader only keeps its membership alive."""
+        self._stage, self._topics, self._group = (
+            names.stages[level],
+            names.topics(level),
+            names.stage_group(level),
+        )
+        self._listener = listener
+        self._throttle = throttle
+        committer = Committer(self._group, throttle)
+        fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
+        if cluster.embedded:
+            fixed["fetch_wait_max_ms"] = 20  # it holds every empty fetch for all of this time
+        self._consumer = cluster.clients.consumer(self._group, committer.answered, **fixed)
+        self._assignment = Assignment(level, names, cluster, self._consumer, committer, listener, throttle)
+
+    def order(self, order: PartitionOrder) -> None:
+        self._assignment.orders.put(order)
+
+    def stop(self) -> None:
+        self._assignment.stopping = True
+        self.wanted.set()
+
+    def abort(self) -> None:
+        self._assignment.aborted = True
+        self.stop()
+
+    def notice(self, logs: dict[str, str]) -> None:
+        self._assignment.latest_logs = logs
+
+    def run(self) -> None:
+        self._assignment.subscribe(self._topics)
+        try:
+            while not self._assignment.stopping:
+                self._assignment.tend()
+                self._read()
+        finally:
+            self._assignment.close()
+            self._consumer.close()
+
+    def _read(self) -> None:
+        if self.wanted.wait(_POLL):
+            # `consume` waits out its timeout unless it is filled, so only a single record is waited for.
+            most = _BATCH if self.level == MAIN else _LEVEL_BATCH
+            messages = self._consumer.consume(most, 0) or self._consumer.consume(1, _POLL)
+        else:
+            messages = self._consumer.consume(1, 0)
+        by_place = defaultdict(list)
+        for message in messages:
+            by_place[message.topic(), message.partition()].append(message)
+        if messages:
+            self.wanted.clear()
+        for place, batch in by_place.items():
+            self._deliver(place, batch)  # type: ignore[arg-type]
+
+    def _deliver(self, place: Place, messages: list[Any]) -> None:
+        records: list[Record] = []
+        offsets = []
+        for message in messages:
+            error = message.error()
+            if error is None:
+                records.append(to_record(message, *place))
+                offsets.append(records[-1].offset)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                offsets.append(message.offset())
+            else:
+                self._on_error(error)
+        if offsets and (cursor := self._assignment.cursor_for(place, offsets)):
+            end = max(offsets[-1], records[-1].offset + 1 if records else 0)
+            self._advance(cursor, offsets[0], end, records)
+
+    def _advance(self, cursor: Cursor, first: int, end: int, records: list[Record]) -> None:
+        id, start, cursor.position = cursor.id, cursor.position, end
+        if first > start:
+            # Compaction and markers leave gaps too, but only deletion moves the start of the log.
+            log_start, _ = self._consumer.get_watermark_offsets(
+                TopicPartition(id.topic, id.number), cached=True
+            )
+            if log_start > start:
+                self._listener.gap(id, min(log_start, first) - start)
+        self._listener.fetched(Fetch(id, start, end, records))
+
+    def _on_error(self, error: KafkaError) -> None:
+        action = f"read {', '.join(self._topics)} as the stage {self._stage}"
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            action = f"join the group {self._group}"
+        problem = explain(error, action)
+        if isinstance(problem, Denied) or error.fatal() or error.code() == KafkaError._FATAL:
+            raise problem
+        self._throttle.log(
+            logging.WARNING, "A read failed", error.name(), stage=self._stage, cause=error.str()
+        )

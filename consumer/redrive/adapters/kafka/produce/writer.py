@@ -1,0 +1,95 @@
+"""Writes forwards, and reports the broker's answer to each."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.errors import explain
+from redrive.core.model.errors import RedriveError
+from redrive.core.queues.job import Forward
+
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+
+
+class Writer:
+    """`acknowledged` and `refused` are called from any thread."""
+
+    def __init__(
+        self,
+        clients: Clients,
+        spawn: Callable[[str, Callable[[], None]], threading.Thread],
+        acknowledged: Callable[[Forward], None],
+        refused: Callable[[Forward, str, bool], None],
+    ) -> None:
+        self._clients = clients
+        self._spawn = spawn
+        self._acknowledged = acknowledged
+        self._refused = refused
+        self._closed = False
+        self._threads: list[threading.Thread] = []
+        self._batching = self._start()
+        self._careful: Producer | None = None
+
+    def send(self, forward: Forward) -> None:
+        record = forward.job.record
+        try:
+            self._producer(forward).produce(
+                forward.topic,
+                record.value,
+                record.key,
+                headers=forward.headers,  # type: ignore[arg-type]
+                on_delivery=partial(self._answered, forward),
+            )
+        except BufferError:
+            self._refused(forward, "the producer's queue is full", False)
+        except KafkaException as failure:
+            _raise_if_fatal(failure.args[0])
+            self._answered(forward, failure.args[0])
+
+    def close(self) -> None:
+        self._closed = True
+        for thread in self._threads:
+            thread.join(1)
+
+    def _producer(self, forward: Forward) -> Producer:
+        if not forward.refusals:
+            return self._batching
+        # The broker refuses a batch as a whole, so a second try goes alone, packed as tightly as can be.
+        if self._careful is None:
+            self._careful = self._start(batch_num_messages=1, compression_type="zstd", compression_level=9)
+        return self._careful
+
+    def _start(self, **settings: Any) -> Producer:
+        producer = self._clients.producer(**settings)
+        self._threads.append(self._spawn("writer", partial(self._serve, producer)))
+        return producer
+
+    def _serve(self, producer: Producer) -> None:
+        while not self._closed:
+            try:
+                producer.poll(0.2)
+            except KafkaException as failure:
+                _raise_if_fatal(failure.args[0])
+                raise
+        # What is still queued was given up with its partition, and would be a second copy.
+        producer.purge(blocking=False)
+
+    def _answered(self, forward: Forward, error: KafkaError | None, _message: object = None) -> None:
+        if error is None:
+            self._acknowledged(forward)
+        elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            self._refused(forward, str(explain(error, f"write to {forward.topic}")), False)
+        else:
+            self._refused(forward, error.str(), error.code() in _TOO_LARGE)
+
+
+def _raise_if_fatal(error: KafkaError) -> None:
+    if error.fatal() or error.code() == KafkaError._FATAL:
+        # Kafka gives no producer id to a user who may write to no topic at all.
+        denied = "authorization failed" in error.str().lower()
+        cure = "Grant the ACLs that `redrive topics plan` lists" if denied else "A restart builds a new one"
+        raise RedriveError(f"The Kafka producer has failed for good: {error.str()}. {cure}.")

@@ -1,0 +1,1 @@
+"""`redrive demo`: a sample service on an embedded broker."""

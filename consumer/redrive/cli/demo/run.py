@@ -1,0 +1,153 @@
+"""The demo: runs the sample service, and shows what each topic holds."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.adapters.log import logger
+from redrive.cli.console import local_console, stop_signal
+from redrive.cli.demo import sample_service
+from redrive.cli.output import console, print_table, table
+from redrive.config.model import Config, names_of
+from redrive.core.model.errors import RedriveError
+from redrive.core.util.units import format_duration
+from redrive.ops.dlq.api import DeadLetters
+from redrive.runtime.service import Service
+
+_TOPIC = "vendor-events"
+_DELAYS = ["200ms", "400ms", "800ms", "1200ms"]
+_PATIENCE = 25.0
+
+
+def tell(*, with_console: bool) -> None:
+    erp, events = sample_service.Erp(), list(sample_service.events())
+    config = Config(
+        group="vendor-service",
+        topics=[_TOPIC],
+        handler=erp.handle,
+        retry_levels=[{"delay": delay} for delay in _DELAYS],
+        breaker={"threshold": 3, "reset_timeout": "400ms"},
+        idempotency={"key": "value.id"},
+    )
+    print(f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n")
+    with embedded_broker([_TOPIC]) as address, Service(config := on_embedded(config, address)):
+        board = _Board(config)
+        logger.addHandler(board)
+        logger.setLevel(logging.INFO)
+        sender = Sender(board.cluster.clients)
+        for key, value in events:
+            sender.send(_TOPIC, key, value)
+        sender.flush()
+        board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
+        letters = DeadLetters(config)
+        _print_fates(erp, letters)
+        logger.setLevel(logging.CRITICAL)
+        erp.mend()
+        if with_console:
+            _keep_running(config, sender)
+        else:
+            _replay(letters)
+    print("\nNothing was lost. Try your own handler: redrive dev module:function")
+
+
+def _replay(letters: DeadLetters) -> None:
+    print("\nThe bug is fixed and the ERP is back, so:\n")
+    print("  redrive dlq replay --reason exhausted --wait\n", flush=True)
+    outcome = letters.replay(reason="exhausted", wait=True)
+    print(f"{outcome.done} replayed: {outcome.succeeded} succeeded, {outcome.came_back} came back.")
+    print(f"{letters.stats().pending} dead letters are left for a person to look at.")
+
+
+def _keep_running(config: Config, sender: Sender) -> None:
+    stop = stop_signal()
+    with local_console(config) as url:
+        print(f"\nThe bug is fixed and the ERP is back. Replay the dead letters at {url}")
+        print("Events keep coming until you press Ctrl-C.", flush=True)
+        for key, value in sample_service.more_events():
+            sender.send(_TOPIC, key, value)
+            sender.flush()
+            if stop.wait(0.3):
+                return
+
+
+class _Board(logging.Handler):
+    """Reads the topics' sizes from the broker, and the breakers' states from the log."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._breakers: dict[str, str] = {}
+        self.cluster = Cluster(Clients(config))
+        self.names = names_of(config)
+        self._topics = self.cluster.topics([_TOPIC, *self.names.own_topics(_TOPIC)])
+        levels = config.ladder().levels
+        waits = [f"{each.max_attempts} × {format_duration(each.delay)} ±{each.jitter:.0%}" for each in levels]
+        self._rows = dict(
+            zip([_TOPIC, *self.names.own_topics(_TOPIC)], ["first try", *waits, "dead letters"], strict=True)
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage().lower()) in ("breaker open", "breaker closed"):
+            topic = f"{_TOPIC}-{getattr(record, 'fields', {})['stage']}"
+            if self._breakers.get(topic) != text and not console().is_terminal:
+                print(f"       {topic}: {text}\n", end="")
+            self._breakers[topic] = text
+
+    def watch(self, until: Callable[[int], bool]) -> None:
+        """Until `until`, given the number of dead letters."""
+        screen, started, shown = console(), time.monotonic(), Counter[str]()
+        with Live(console=screen, auto_refresh=False) as live:
+            while True:
+                counts, elapsed = self._counts(), time.monotonic() - started
+                if screen.is_terminal:
+                    live.update(self._table(counts), refresh=True)
+                for topic in () if screen.is_terminal else counts - shown:
+                    print(f"{elapsed:4.1f}s  {topic} holds {counts[topic]}", flush=True)
+                shown = counts
+                if until(counts[self.names.dlq(_TOPIC)]):
+                    return
+                if elapsed > _PATIENCE:
+                    raise RedriveError("The demo did not finish in time. Is this machine very busy?")
+                time.sleep(0.1 if screen.is_terminal else 0.5)
+
+    def _counts(self) -> Counter[str]:
+        counts = Counter(dict.fromkeys(self._rows, 0))
+        for (topic, _), span in self.cluster.spans(
+            p for each in self._topics.values() for p in each.places
+        ).items():
+            counts[topic] += span.end
+        return counts
+
+    def _table(self, counts: Counter[str]) -> Table:
+        colours = {_TOPIC: "green", self.names.dlq(_TOPIC): "red"}
+        rows = [
+            [
+                topic,
+                role,
+                counts[topic],
+                Text("■" * -(-counts[topic] // 3), style=colours.get(topic, "yellow")),
+                self._breakers.get(topic, ""),
+            ]
+            for topic, role in self._rows.items()
+        ]
+        return table(["topic", "", ">records", "", ""], rows)
+
+
+def _print_fates(erp: sample_service.Erp, letters: DeadLetters) -> None:
+    calls = Counter(erp.calls)
+    dead = {(each.message.key or b"").decode(): f"dead letter: {each.category}" for each in letters.list()}
+    rows = []
+    for kind in sample_service.KINDS:
+        skipped = kind.events - erp.posted.count(kind.vendor)
+        outcome = dead.get(kind.vendor) or (f"handled, {skipped} duplicate skipped" if skipped else "handled")
+        rows.append([kind.events, kind.trouble, -(-calls[kind.vendor] // kind.events), outcome])
+    print()
+    print_table([">events", "trouble", ">calls each", "outcome"], rows)

@@ -1,0 +1,73 @@
+"""Keeps what the pages show up to date, in the background, while somebody is looking."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from redrive.config.model import Config
+from redrive.core.model.errors import RedriveError
+from redrive.ops.context import Site
+from redrive.ops.dlq.index import Index
+from redrive.ops.dlq.live_counts import Census
+from redrive.ops.status import Lookout, StageStatus
+
+_EVERY = 1.5
+_RESTS_AFTER = 60.0
+
+
+class Watch:
+    def __init__(self, config: Config) -> None:
+        self.site = Site(config, None, self._report)
+        self.stages: list[StageStatus] = []
+        self.flows: dict[str, float] = {}
+        """Records a second into each stage."""
+        self.index: Index | None = None
+        self.has_dlq = True
+        self.progress = 0, 0
+        self._problems: dict[object, str] = {}
+        self._census = Census(self.site, only_pending=False)
+        self._lookout = Lookout(self.site)
+        self._stages_at = self._seen_at = time.monotonic()
+        self._stopped = threading.Event()
+
+    @property
+    def problem(self) -> str | None:
+        return next(iter(self._problems.copy().values()), None)
+
+    def seen(self) -> None:
+        self._seen_at = time.monotonic()
+
+    def start(self) -> None:
+        for update in (self._update_stages, self._update_index):
+            threading.Thread(target=self._repeat, args=[update], name="redrive-console", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _repeat(self, update: Callable[[], None]) -> None:
+        while not self._stopped.is_set():
+            started = time.monotonic()
+            if started < self._seen_at + _RESTS_AFTER:
+                try:
+                    update()
+                    self._problems.pop(update, None)
+                except RedriveError as error:
+                    self._problems[update] = str(error)
+            # A long look is followed by a rest, so that pages get their share of the processor.
+            self._stopped.wait(max(_EVERY, min(time.monotonic() - started, 5)))
+
+    def _update_stages(self) -> None:
+        stages, now = self._lookout.stages(), time.monotonic()
+        self.flows = {
+            new.stage: max(new.written - old.written, 0) / (now - self._stages_at)
+            for new, old in zip(stages, self.stages, strict=False)
+        }
+        self.stages, self._stages_at = stages, now
+
+    def _update_index(self) -> None:
+        self.has_dlq = bool(self.site.cluster.topics(self.site.dlqs))
+        if self.has_dlq and (self._census.update() or self.index is None or self._problems):
+            self.index = Index(self.site, self._census)
+
+    def _report(self, _what: str, done: int, total: int) -> None:
+        self.progress = done, total

@@ -1,0 +1,1 @@
+"""Holds the records that a stage has read from its partitions, and tracks which are finished."""

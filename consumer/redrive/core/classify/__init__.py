@@ -1,0 +1,1 @@
+"""Sorts errors into categories, and groups similar errors into causes."""

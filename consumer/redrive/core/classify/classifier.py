@@ -1,0 +1,76 @@
+"""Decides the category of an error."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from redrive.core.classify.known_errors import default_category, requested_wait
+from redrive.core.model.errors import CategorizedError, Category, TransientError
+from redrive.core.model.failure import Fault, describe
+from redrive.core.model.ladder import Ladder
+from redrive.core.model.message import Message
+
+Hook = Callable[[BaseException, Message[Any]], Category | None]
+
+_MOST_RETRYABLE_FIRST = [Category.TRANSIENT, Category.POISON, Category.BUSINESS, Category.DESERIALIZATION]
+_MOST_CAUSES = 20  # a chain of causes can be a circle
+
+
+@dataclass(frozen=True)
+class Classifier:
+    listed: Mapping[type, Category] = field(default_factory=dict)
+    default: Category = Category.TRANSIENT
+    hook: Hook | None = None
+    details: bool = True
+
+    def fault(self, error: BaseException, message: Message[Any], ladder: Ladder, now: float) -> Fault:
+        category, retry_after = Category.TRANSIENT, None
+        try:
+            category = self.category(error, message)
+            retry_after = _retry_after(error, now)
+        except Exception as broken:
+            # A faulty hook must neither hide the error nor cost the message its retries.
+            error.add_note(f"Classifying this error failed with {broken!r}")
+        # Only a dead letter keeps a stack trace, and making one costs more than all the rest of a retry.
+        last = ladder.window is not None or ladder.step(category, message.attempt) is None
+        return describe(error, category, retry_after, details=self.details, traced=last)
+
+    def category(self, error: BaseException, message: Message[Any]) -> Category:
+        for link in _causes(error):
+            if category := self._recognise(link, message):
+                return category
+        return self.default
+
+    def _recognise(self, error: BaseException, message: Message[Any]) -> Category | None:
+        if self.hook and (chosen := self.hook(error, message)):
+            return Category(chosen)
+        if isinstance(error, CategorizedError):
+            return error.category
+        for cls in type(error).__mro__:
+            if cls in self.listed:
+                return self.listed[cls]
+        if isinstance(error, BaseExceptionGroup):
+            members = (self.category(member, message) for member in error.exceptions)
+            return min(members, key=_MOST_RETRYABLE_FIRST.index)
+        return default_category(error)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(_MOST_CAUSES):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def _retry_after(error: BaseException, now: float) -> float | None:
+    for link in _causes(error):
+        if isinstance(link, BaseExceptionGroup):
+            wait = max(_retry_after(member, now) or 0 for member in link.exceptions)
+        elif isinstance(link, TransientError):
+            wait = float(link.retry_after or 0)
+        else:
+            wait = requested_wait(link, now) or 0
+        if wait > 0:
+            return wait
+    return None

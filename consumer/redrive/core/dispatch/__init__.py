@@ -1,0 +1,1 @@
+"""Decides which handler calls start, and processes their results."""

@@ -1,0 +1,1 @@
+"""Keeps a message from running twice, and isolates messages that crash the process."""

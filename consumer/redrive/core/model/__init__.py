@@ -1,0 +1,1 @@
+"""The plain values that the rest of Redrive passes around."""

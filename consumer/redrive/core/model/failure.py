@@ -1,0 +1,72 @@
+"""A failed attempt, reduced to bounded and printable text."""
+
+import traceback
+from datetime import datetime
+
+from msgspec import Struct
+
+from redrive.core.model.errors import Category
+from redrive.core.util.text import clipped, clipped_middle, printable, redacted
+from redrive.core.util.units import to_datetime
+
+# With the history's limit, these keep the header block under 16 KB.
+TYPE_LIMIT = 200
+MESSAGE_LIMIT = 1024
+STACKTRACE_LIMIT = 8192
+
+
+class Failure(Struct, frozen=True):
+    """One failed attempt."""
+
+    at: datetime
+    category: Category
+    error_type: str
+    message: str
+
+
+class Fault(Struct, frozen=True):
+    """A failure as it happens, with the parts that later attempts do not see."""
+
+    category: Category
+    error_type: str
+    message: str = ""
+    stacktrace: str = ""
+    retry_after: float | None = None
+
+    def at(self, now: float) -> Failure:
+        return Failure(to_datetime(int(now * 1000)), self.category, self.error_type, self.message)
+
+
+def describe(
+    error: BaseException, category: Category, retry_after: float | None, *, details: bool, traced: bool = True
+) -> Fault:
+    error_type = clipped(printable(class_name(type(error))), TYPE_LIMIT)
+    if not details:
+        return Fault(category, error_type, retry_after=retry_after)
+    stacktrace = _stacktrace(error) if traced else ""
+    return Fault(category, error_type, _text(error, MESSAGE_LIMIT), stacktrace, retry_after)
+
+
+def class_name(cls: type) -> str:
+    if cls.__module__ == "builtins" or cls.__module__.startswith("redrive."):
+        return cls.__qualname__
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _text(error: BaseException, limit: int) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = "(the error's text cannot be read)"
+    return _excerpt(text, limit)
+
+
+def _stacktrace(error: BaseException) -> str:
+    # Each piece is cut alone, so that a huge error text cannot crowd out the frames.
+    pieces = [_excerpt(piece, 2 * MESSAGE_LIMIT) for piece in traceback.format_exception(error)]
+    return clipped_middle("\n".join(piece.rstrip("\n") for piece in pieces), STACKTRACE_LIMIT)
+
+
+def _excerpt(text: str, limit: int) -> str:
+    # Redacted before the final cut: half a URL would not be recognised, and would show half a password.
+    return clipped(printable(redacted(text[: 2 * limit]), keep="\n\t"), limit)

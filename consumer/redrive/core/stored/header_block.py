@@ -1,0 +1,141 @@
+"""The header block: an envelope written as text headers, after the producer's own."""
+
+from operator import itemgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.errors import Category
+from redrive.core.model.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, TYPE_LIMIT, Failure
+from redrive.core.model.ladder import Reason
+from redrive.core.model.record import Header, Origin, RawHeaders, Record
+from redrive.core.stored.history import decode_history, encode_history
+from redrive.core.util.units import to_datetime, to_milliseconds
+
+VERSION = "1"
+_NAME = itemgetter(0)
+_NAME_LIMIT = 255
+# No delay is this long, so a later due time is damage, and must not make a record wait for ever.
+_FURTHEST_DUE = 366 * 86_400_000
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(dict[str, bytes | None]).decode
+
+
+def write_block(envelope: Envelope) -> list[Header]:
+    origin, last = envelope.origin, envelope.failures[-1]
+    fields = {
+        "redrive-version": VERSION,
+        "redrive-group": envelope.group,
+        "redrive-handler": envelope.handler,
+        "redrive-origin-topic": origin.topic,
+        "redrive-origin-partition": origin.partition,
+        "redrive-origin-offset": origin.offset,
+        "redrive-origin-timestamp": origin.timestamp,
+        "redrive-attempts": envelope.attempts,
+        "redrive-replays": envelope.replays,
+        "redrive-first-failed": envelope.first_failed,
+        "redrive-last-failed": to_milliseconds(last.at),
+        "redrive-category": last.category,
+        "redrive-error-type": last.error_type,
+        "redrive-error-message": last.message,
+        "redrive-history": encode_history(envelope.failures).decode(),
+        "redrive-due": envelope.due,
+        "redrive-replayed-at": envelope.replayed_at,
+        "redrive-reason": envelope.reason,
+        "redrive-stacktrace": envelope.stacktrace if envelope.reason else None,
+    }
+    return [(name, str(value).encode()) for name, value in fields.items() if value is not None]
+
+
+class Block:
+    """The block of a record on one of Redrive's topics. Reading never fails: see `damage`."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self.producers_headers, self._fields = (
+            (record.headers, _unpack(record.block)) if record.block else _split(record.headers)
+        )
+        self.present = bool(self._fields)
+        self.group = self._text("redrive-group", _NAME_LIMIT)
+        due = self._number("redrive-due") or 0
+        self.due = due if due <= record.timestamp + _FURTHEST_DUE else 0
+        """0 if missing or damaged.
+
+        Checkpoints rest on every reader finding the same time here, so it must never depend on the
+        config, the clock, the version or any other header.
+        """
+
+    @property
+    def version(self) -> str:
+        return self._text("redrive-version", _NAME_LIMIT)
+
+    def stripped(self) -> Record:
+        """A copy of the record with the producer's headers alone."""
+        return replace(self._record, headers=self.producers_headers)
+
+    def pack(self) -> None:
+        """Move the block from the record's headers, which weigh five times their bytes, to `block`."""
+        self._record.headers, self._record.block = self.producers_headers, _pack(self._fields)
+
+    def damage(self) -> str | None:
+        """The first header that a retry cannot do without, and lacks."""
+        needed = {
+            "redrive-version": self._number("redrive-version"),
+            "redrive-group": self.group or None,
+            "redrive-handler": self._fields.get("redrive-handler") or None,
+            "redrive-origin-*": self._origin(),
+            "redrive-attempts": self._number("redrive-attempts"),
+            "redrive-due": self.due or None,
+        }
+        return next((name for name, value in needed.items() if value is None), None)
+
+    def envelope(self) -> Envelope:
+        """As much of the envelope as can be read."""
+        last = self._last_failure()
+        return Envelope(
+            group=self.group,
+            handler=self._text("redrive-handler", _NAME_LIMIT),
+            origin=self._origin() or self._record.place,
+            attempts=self._number("redrive-attempts") or 0,
+            replays=self._number("redrive-replays") or 0,
+            first_failed=self._number("redrive-first-failed") or to_milliseconds(last.at),
+            failures=decode_history(self._fields.get("redrive-history"), last) if self.present else (),
+            due=self.due or None,
+            replayed_at=self._number("redrive-replayed-at"),
+            reason=_REASONS.get(self._fields.get("redrive-reason")),
+            stacktrace=self._text("redrive-stacktrace", STACKTRACE_LIMIT),
+        )
+
+    def _last_failure(self) -> Failure:
+        return Failure(
+            to_datetime(self._number("redrive-last-failed") or self._record.timestamp),
+            _CATEGORIES.get(self._fields.get("redrive-category"), Category.TRANSIENT),
+            self._text("redrive-error-type", TYPE_LIMIT),
+            self._text("redrive-error-message", MESSAGE_LIMIT),
+        )
+
+    def _origin(self) -> Origin | None:
+        topic = self._text("redrive-origin-topic", _NAME_LIMIT)
+        partition, offset = self._number("redrive-origin-partition"), self._number("redrive-origin-offset")
+        if not topic or partition is None or offset is None:
+            return None
+        timestamp = self._number("redrive-origin-timestamp")
+        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)  # Kafka's "none"
+
+    def _text(self, name: str, limit: int) -> str:
+        return (self._fields.get(name) or b"")[:limit].decode(errors="ignore")
+
+    def _number(self, name: str) -> int | None:
+        digits = self._fields.get(name)
+        return int(digits) if digits and len(digits) <= 19 and digits.isdigit() else None
+
+
+def _split(headers: RawHeaders) -> tuple[RawHeaders, dict[str, bytes | None]]:
+    names = list(map(_NAME, reversed(headers)))
+    start = len(names) - 1 - names.index("redrive-version") if "redrive-version" in names else len(names)
+    return headers[:start], dict(headers[start:])
+
+
+_CATEGORIES: dict[bytes | None, Category] = {category.encode(): category for category in Category}
+_REASONS: dict[bytes | None, Reason] = {reason.encode(): reason for reason in Reason}

@@ -1,0 +1,63 @@
+"""The `redrive-history` header: a bounded JSON list of the failures before the last.
+
+An entry leaves out the fields that equal the next failure's, so ten failures of one kind cost ten times.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from redrive.core.model.errors import Category
+from redrive.core.model.failure import TYPE_LIMIT, Failure
+from redrive.core.util.text import clipped
+from redrive.core.util.units import to_datetime, to_milliseconds
+
+_MOST_ENTRIES = 20
+_MESSAGE_LIMIT = 200
+_LIMIT = 4096
+
+
+class _Entry(Struct, omit_defaults=True):
+    at: int
+    category: Category | None = None
+    error_type: str | None = None
+    message: str | None = None
+
+
+_decoder = msgspec.json.Decoder(list[_Entry])
+
+
+def encode_history(failures: Sequence[Failure]) -> bytes:
+    """What does not fit is cut from the middle: the first failure and the latest tell the most."""
+    if len(failures) < 2:
+        return b"[]"
+    kept = list(failures)
+    del kept[1:-_MOST_ENTRIES]
+    while len(data := msgspec.json.encode(list(map(_entry, kept, kept[1:])))) > _LIMIT:
+        del kept[1]
+    return data
+
+
+def decode_history(data: bytes | None, last: Failure) -> tuple[Failure, ...]:
+    """All failures, oldest first. History decides nothing, so a damaged one is left out."""
+    try:
+        entries = _decoder.decode(data or b"[]")
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        entries = []
+    failures = [last]
+    for entry in reversed(entries[-_MOST_ENTRIES:]):
+        after = failures[-1]
+        error_type = after.error_type if entry.error_type is None else entry.error_type
+        message = after.message if entry.message is None else entry.message
+        failures.append(Failure(to_datetime(entry.at), entry.category or after.category, error_type, message))
+    return tuple(reversed(failures))
+
+
+def _entry(failure: Failure, after: Failure) -> _Entry:
+    return _Entry(
+        to_milliseconds(failure.at),
+        None if failure.category is after.category else failure.category,
+        None if failure.error_type == after.error_type else clipped(failure.error_type, TYPE_LIMIT),
+        None if failure.message == after.message else clipped(failure.message, _MESSAGE_LIMIT),
+    )

@@ -1,0 +1,88 @@
+"""What every command needs: the service's names, its cluster, its formats and its ledgers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import cached_property
+from typing import TypeVar
+
+from redrive.adapters.formats import Codec, Formats
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import create_missing, ledger_need, require_lasting, require_present
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.config.model import Config, handlers_of, names_of
+from redrive.config.section import mistake, suggestion
+from redrive.core.model.plan import ledger_of
+
+T = TypeVar("T")
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is under way, how much of it is done, and how much there is, or 0 if that is unknown."""
+
+_REPORT_EVERY = 1000
+
+
+class Site:
+    def __init__(self, config: Config, dlq_topic: str | None, progress: Progress | None) -> None:
+        self.config = config
+        self.names = names_of(config)
+        self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
+        self.named_dlq = dlq_topic is not None
+        self.progress: Progress = progress or (lambda *_: None)
+        declared = handlers_of(config)
+        self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
+        """The present name for each name and alias."""
+        self._formats = Formats(config)
+        self._settings = declared
+        self._codecs: dict[str, Codec] = {}
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return Cluster(Clients(self.config))
+
+    def quietly(self) -> "Site":
+        """The same, reporting no progress."""
+        quiet = copy(self)
+        quiet.cluster, quiet.progress = self.cluster, lambda *_: None
+        return quiet
+
+    def codec(self, handler: str) -> Codec:
+        name = self.handlers.get(handler, "")
+        if name not in self._codecs:
+            self._codecs[name] = self._formats.codec(self._settings.get(name, self.config))
+        return self._codecs[name]
+
+    def format(self, handler: str) -> str:
+        return self._settings.get(self.handlers.get(handler, ""), self.config).format
+
+    def levels(self, stages: Sequence[str]) -> list[int]:
+        """Those that have these topic suffixes, or all if none is named."""
+        suffixes = self.names.suffixes
+        for name in set(stages) - set(suffixes):
+            raise mistake("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
+        return [level for level, name in enumerate(suffixes, 1) if name in (stages or suffixes)]
+
+    def ledger_reader(self) -> LedgerReader:
+        return LedgerReader(self.cluster, self.names.group, map(ledger_of, self.dlqs))
+
+    def ledger_writer(self) -> LedgerWriter:
+        """Raises, before anything has been changed, if a ledger could not keep what is written."""
+        topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
+        settings = self.cluster.settings(topics)
+        needs = [
+            ledger_need(dlq, topics[dlq].replicas, settings[dlq], settings.get(ledger_of(dlq)))
+            for dlq in self.dlqs
+            if dlq in topics
+        ]
+        require_lasting(needs)
+        if not self.config.create_topics:
+            require_present(needs)
+        create_missing(self.cluster, needs)
+        return LedgerWriter(Sender(self.cluster.clients), self.names.group)
+
+    def reporting(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
+        for done, item in enumerate(items):
+            if not done % _REPORT_EVERY:
+                self.progress(what, done, total)
+            yield item

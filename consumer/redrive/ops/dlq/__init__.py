@@ -1,0 +1,1 @@
+"""Lists, counts, exports and purges dead letters."""

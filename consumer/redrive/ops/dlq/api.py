@@ -1,0 +1,162 @@
+"""`DeadLetters`: every `redrive dlq` command as a method."""
+
+import builtins
+import os
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Unpack
+
+from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.config.model import Config
+from redrive.config.section import mistake
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import ledger_of
+from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.ranges import includes, to_ranges
+from redrive.ops.context import Progress, Site
+from redrive.ops.dlq.export_files import read_export, write_export
+from redrive.ops.dlq.purge import find_cuts
+from redrive.ops.dlq.selection import Filters, Selection
+from redrive.ops.dlq.snapshot import Shelf
+from redrive.ops.dlq.stats import Stats
+from redrive.ops.outcome import Confirm, Consent, Outcome
+from redrive.ops.replay.replay_records import Destination, Packer
+from redrive.ops.replay.run import ReplayOptions, replay
+from redrive.ops.replay.spool import Parcel, spooling
+
+
+class DeadLetters:
+    """A service's dead letters. Nothing here imports its handlers, or holds its records in memory.
+
+    `dlq_topic` names another topic to read, which may be another system's. Methods that change records
+    show `confirm` their preview first, and go on only if it returns true and `dry_run` is not set.
+    """
+
+    def __init__(
+        self, config: Config, *, dlq_topic: str | None = None, progress: Progress | None = None
+    ) -> None:
+        self._site = Site(config, dlq_topic, progress)
+
+    def stats(self, **filters: Unpack[Filters]) -> Stats:
+        return Stats._of(self.list(**filters))
+
+    def list(self, **filters: Unpack[Filters]) -> Iterator[DeadLetter]:
+        """The pending dead letters, unless `status` says otherwise; each partition's in order."""
+        selection = Selection(self._site.config, filters)
+        return Shelf(self._site).selected(selection)
+
+    def show(self, id: str) -> DeadLetter:
+        for letter in self.list(ids=id, status="all"):
+            return letter
+        raise RedriveError(
+            f"{id} is not a dead letter of the group {self._site.names.group}. Check the id, and -g."
+        )
+
+    def _actions(self, letter: DeadLetter) -> "builtins.list[Entry]":
+        """What has been done to it, and by whom."""
+        record = letter._record
+        log = self._site.cluster.topics([record.topic])[record.topic].id
+        place = record.topic, log, record.partition
+        entries = (
+            each
+            for each in self._site.ledger_reader().read()
+            if (each.topic, each.log, each.partition) == place
+        )
+        return [each for each in entries if includes(each.offsets, record.offset)]
+
+    def replay(
+        self,
+        *,
+        rate: float | str | None = None,
+        batch_size: int = 500,
+        to_level: int | None = None,
+        to_handler: str | None = None,
+        to_topic: str | None = None,
+        max_replays: int = 3,
+        transform: str | Callable[[DeadLetter], Any] | None = None,
+        wait: bool = False,
+        replay_group: str | None = None,
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        **filters: Unpack[Filters],
+    ) -> Outcome:
+        """Give dead letters a fresh ladder, due now. `rate` is per second, or like "30/m"."""
+        site = self._site
+        if wait and to_topic:
+            raise mistake(
+                "", "wait", "cannot follow records into another topic. Leave out --wait or --to-topic."
+            )
+        options = ReplayOptions.checked(site.names, rate, batch_size, replay_group, wait)
+        packer = Packer(
+            site, Destination(to_level, to_handler, to_topic), max_replays, transform, time.time()
+        )
+        return replay(site, Selection(site.config, filters), packer, options, Consent(dry_run, confirm))
+
+    def discard(
+        self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
+    ) -> Outcome:
+        """Mark dead letters as dealt with. They stay in the log, and can still be replayed."""
+        site, outcome = self._site, Outcome()
+        selection, shelf = Selection(site.config, filters), Shelf(site)
+        offsets = defaultdict[Place, "array[int]"](lambda: array("q"))
+        for letter in shelf.selected(selection):
+            outcome.preview._add(letter)
+            offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
+        if Consent(dry_run, confirm).given(outcome):
+            ledger = site.ledger_writer()
+            for (topic, number), chosen in offsets.items():
+                ledger.write(ledger_of(topic), Action.DISCARD, shelf.topics[topic], number, to_ranges(chosen))
+                outcome.done += len(chosen)
+        return outcome
+
+    def purge(
+        self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
+    ) -> Outcome:
+        """Delete from the log what the filters select, pending or not. With none: what is not pending."""
+        site, outcome = self._site, Outcome()
+        selection, shelf = Selection(site.config, filters, "all"), Shelf(site)
+        if not selection.narrowed:
+            selection.statuses.remove(Status.PENDING)
+        cuts = find_cuts(shelf, selection, outcome)
+        if Consent(dry_run, confirm).given(outcome):
+            ledger = site.ledger_writer()
+            shelf.require_unchanged()
+            for (topic, number), cut in cuts.items():
+                site.cluster.delete_below((topic, number), cut)
+                deleted = [(shelf.spans[topic, number].first, cut)]
+                ledger.write(ledger_of(topic), Action.PURGE, shelf.topics[topic], number, deleted)
+            outcome.done = outcome.selected
+        return outcome
+
+    def export(self, path: str | os.PathLike[str], **filters: Unpack[Filters]) -> int:
+        """Write JSON lines to a new file, gzipped if its name ends in `.gz`. Returns how many."""
+        return write_export(Path(path), self.list(**filters))
+
+    def import_(
+        self, path: str | os.PathLike[str] | None, *, dry_run: bool = False, confirm: Confirm | None = None
+    ) -> Outcome:
+        """Add an export file's records to the DLQ, as pending. `None` reads standard input."""
+        site, outcome, names = self._site, Outcome(), self._site.names
+        with spooling() as spool:
+            for letter in site.reporting(
+                "Checking the file", read_export(Path(path) if path else None, site), 0
+            ):
+                record, origin = letter._stored, letter._envelope.origin
+                topic = (
+                    site.dlqs[0] if site.named_dlq else names.dlq(names.source(origin.topic, record.topic))
+                )
+                outcome.preview._add(letter)
+                spool.add((topic, 0), origin, Parcel(0, topic, record.key, record.value, record.headers))
+            spool.require_topics(site.cluster)
+            if Consent(dry_run, confirm).given(outcome):
+                sender = Sender(site.cluster.clients)
+                for parcel in site.reporting("Importing", spool.as_added(), outcome.selected):
+                    sender.send(*parcel[1:])
+                sender.flush()
+                outcome.done = sender.acknowledged
+        return outcome

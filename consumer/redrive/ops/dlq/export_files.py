@@ -1,0 +1,59 @@
+"""Export files: written whole or not at all, and checked whole before any line is imported."""
+
+import gzip
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from redrive.adapters.lines import name_of, read_lines
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.errors import ConfigError, RedriveError
+from redrive.core.stored.export import decode_line, encode_line
+from redrive.core.stored.header_block import Block
+from redrive.ops.context import Site
+
+
+def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
+    if path.exists():
+        raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
+    written = 0
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+            compressed = (
+                gzip.GzipFile(fileobj=draft, mode="wb", filename="", compresslevel=6)
+                if path.suffix == ".gz"
+                else None
+            )
+            for letter in letters:
+                (compressed or draft).write(encode_line(letter._stored).encode() + b"\n")
+                written += 1
+            if compressed:
+                compressed.close()
+            draft.flush()
+            os.fsync(draft.fileno())  # a purge may follow
+            Path(draft.name).replace(path)
+            Path(draft.name).touch()  # for the context manager to delete
+    except OSError as error:
+        raise RedriveError(
+            f"Cannot write {path}: {error.strerror}. Check the path and the free space."
+        ) from error
+    return written
+
+
+def read_export(path: Path | None, site: Site) -> Iterator[DeadLetter]:
+    for number, line in read_lines(path):
+        place = f"{name_of(path)}: line {number}"
+        try:
+            record = decode_line(line)
+        except ValueError as error:
+            cure = "Mend or remove the line. Nothing was imported."
+            raise ConfigError(f"{place}: is not an exported dead letter: {error}. {cure}") from None
+        block = Block(record)
+        if block.group != site.names.group:
+            owner = f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
+            raise ConfigError(
+                f"{place}: {owner}, so {site.names.group} would never see it. Nothing was imported."
+            )
+        envelope = block.envelope()
+        yield DeadLetter(record, envelope, site.codec(envelope.handler).plain)

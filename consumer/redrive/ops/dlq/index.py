@@ -1,0 +1,85 @@
+"""All dead letters at one moment, arranged for quick answers: by cause, over time, and page by page."""
+
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass
+from datetime import datetime
+
+from redrive.adapters.kafka.consume.scan import pick
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.util.units import to_datetime
+from redrive.ops.context import Site
+from redrive.ops.dlq.live_counts import Census, Row
+from redrive.ops.dlq.selection import Selection
+from redrive.ops.dlq.stats import CauseStats
+
+_SLOTS = 48
+_SLOT_SECONDS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
+
+
+@dataclass(frozen=True)
+class Slot:
+    start: datetime
+    pending: int
+    settled: int
+
+    @property
+    def total(self) -> int:
+        return self.pending + self.settled
+
+
+class Index:
+    def __init__(self, site: Site, census: Census) -> None:
+        assert census.shelf is not None
+        self._site = site
+        self._shelf = census.shelf
+        self._rows = sorted(census.rows(), key=lambda row: (row.failed_at, row.offset), reverse=True)
+        self.statuses = Counter(row.status for row in self._rows)
+        self._kinds = census.kinds
+        self.patterns = dict(kind.cause for kind in census.kinds)
+        self.handlers = sorted({kind.handler for kind in census.kinds})
+        self.causes = self._causes(census)
+        self._seconds = Counter(
+            (row.failed_at // 5000 * 5, row.status is Status.PENDING) for row in self._rows
+        )
+
+    def timeline(self, now: float) -> tuple[int, list[Slot]]:
+        """The narrowest slots that reach back to the oldest dead letter, and their width in seconds."""
+        reach = now - self._rows[-1].failed_at / 1000 if self._rows else 0
+        width = next((each for each in _SLOT_SECONDS if each * (_SLOTS - 1) >= reach), _SLOT_SECONDS[-1])
+        last, counts = int(now // width), Counter[tuple[int, bool]]()
+        for (second, pending), count in self._seconds.items():
+            counts[min(second // width, last), pending] += count
+        numbers = range(last - _SLOTS + 1, last + 1)
+        return width, [
+            Slot(to_datetime(n * width * 1000), counts[n, True], counts[n, False]) for n in numbers
+        ]
+
+    def select(self, selection: Selection, among: Container[tuple[str, int, int]] | None) -> list[Row]:
+        """Newest first. Filters on a letter's content are beyond the index: give their result as `among`."""
+        kinds = set(filter(selection.allows, self._kinds))
+        since, until, statuses = selection.since, selection.until, selection.statuses
+        rows = [
+            row
+            for row in self._rows
+            if row.status in statuses and since <= row.failed_at < until and row.kind in kinds
+        ]
+        return rows if among is None else [row for row in rows if (*row.place, row.offset) in among]
+
+    def letters(self, rows: list[Row]) -> list[DeadLetter]:
+        wanted = [(*row.place, row.offset) for row in rows]
+        found = pick(self._site.cluster.clients, self._site.names.group, wanted)
+        return [letter for place in wanted if place in found and (letter := self._shelf.letter(found[place]))]
+
+    def _causes(self, census: Census) -> list[CauseStats]:
+        times: dict[str, list[int]] = {}
+        for row in self._rows:
+            if row.status is Status.PENDING:
+                times.setdefault(row.kind.cause.id, []).append(row.failed_at)
+        causes = [
+            CauseStats(
+                id, self.patterns[id], census.samples[id], to_datetime(at[-1]), to_datetime(at[0]), len(at)
+            )
+            for id, at in times.items()
+        ]
+        return sorted(causes, key=lambda each: -each.count)

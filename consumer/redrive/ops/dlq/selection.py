@@ -1,0 +1,186 @@
+"""The one set of filters."""
+
+import fnmatch
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from itertools import islice
+from typing import Any, NamedTuple, TypedDict, TypeVar, cast
+
+from redrive.adapters.handlers.loading import load
+from redrive.adapters.kafka.admin.cluster import Place, Span
+from redrive.config.model import Config
+from redrive.config.section import mistake, suggestion
+from redrive.config.values import match
+from redrive.core.classify.fingerprint import Cause, cause_of
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.errors import Category, DeserializationError, RedriveError
+from redrive.core.model.ladder import Reason
+from redrive.core.util.units import parse_duration, to_milliseconds
+
+L = TypeVar("L", bound=DeadLetter)
+Moment = str | datetime | timedelta
+_Test = Callable[[DeadLetter], object]
+
+
+class Filters(TypedDict, total=False):
+    """All that are given must hold. Where several values are given for one, any may."""
+
+    ids: str | Iterable[str] | None
+    handler: str | Iterable[str] | None
+    category: str | Iterable[str] | None
+    reason: str | Iterable[str] | None
+    error: str | None
+    cause: str | Iterable[str] | None
+    since: Moment | None
+    until: Moment | None
+    older_than: Moment | None
+    where: Mapping[str, Any] | None
+    filter: str | Callable[[DeadLetter], object] | None
+    limit: int | None
+    status: str | Iterable[str] | None
+
+
+class Kind(NamedTuple):
+    """What many dead letters have in common."""
+
+    cause: Cause
+    handler: str
+    category: str
+    reason: str
+
+    @classmethod
+    def of(cls, letter: DeadLetter) -> "Kind":
+        return cls(
+            cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
+        )
+
+
+class Selection:
+    def __init__(self, config: Config, filters: Filters, default_status: str = "pending") -> None:
+        for name in filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
+        self.narrowed = any(value is not None for name, value in filters.items() if name != "limit")
+        self.limit = filters.get("limit")
+        if self.limit is not None and self.limit < 0:
+            raise mistake("", "limit", "is negative. Write 0 or more.")
+        # An empty list selects nothing: a script whose search found no ids must not replay everything.
+        self.ids = None if filters.get("ids") is None else set(map(parse_id, _several(filters.get("ids"))))
+        statuses = _several(default_status if filters.get("status") is None else filters.get("status"))
+        self.statuses = set(Status) if "all" in statuses else _members(Status, "status", statuses)
+        self._labels = dict(_labels(filters))
+        moments = {name: _moment(name, filters.get(name)) for name in ("since", "until", "older_than")}
+        self.since = moments.pop("since") or 0
+        self.until = min((each for each in moments.values() if each is not None), default=math.inf)
+        self._tests = list(_content_tests(config, filters))
+        if self.since or self.until < math.inf:
+            self._tests.insert(0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until)
+        if self._labels:
+            self._tests.insert(0, lambda letter: self.allows(Kind.of(letter)))
+
+    def allows(self, kind: Kind) -> bool:
+        labels = kind._asdict() | {"cause": kind.cause.id}
+        return all(labels[name] in allowed for name, allowed in self._labels.items())
+
+    def holds(self, letter: DeadLetter) -> bool:
+        record = letter._record
+        if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
+            return False
+        return letter.status in self.statuses and all(test(letter) for test in self._tests)
+
+    def of(self, letters: Iterable[L]) -> Iterator[L]:
+        return islice(filter(self.holds, letters), self.limit)
+
+    def narrow(self, spans: Mapping[Place, Span]) -> dict[Place, Span]:
+        """Only the parts that can hold the ids. Raises for an id that no span holds."""
+        if self.ids is None:
+            return dict(spans)
+        narrowed: dict[Place, Span] = {}
+        for topic, partition, offset in sorted(self.ids):
+            span = spans.get((topic, partition))
+            if span is None or not span.first <= offset < span.end:
+                raise RedriveError(f"There is no record {topic}:{partition}:{offset}. Check the id, and -t.")
+            narrowed[topic, partition] = Span(narrowed.get((topic, partition), (offset,))[0], offset + 1)
+        return narrowed
+
+
+def parse_id(text: str) -> tuple[str, int, int]:
+    found = re.fullmatch(r"([^:]+):([0-9]{1,9}):([0-9]{1,19})", text.strip())
+    if not found:
+        raise mistake("", "id", f'"{text}" is not an id. Write TOPIC:PARTITION:OFFSET, as `list` shows it.')
+    return found[1], int(found[2]), int(found[3])
+
+
+def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
+    known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
+    for name in Kind._fields:
+        if (given := cast(Any, filters.get(name))) is not None:
+            yield name, _members(known[name], name, _several(given)) if name in known else _several(given)
+
+
+def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
+    if (error := filters.get("error")) is not None:
+        if not error.strip():
+            raise mistake("", "error", "is empty, and would select everything. Give a text, or leave it out.")
+        # Brackets are common in error texts, so only * and ? are special.
+        pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
+        yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")
+    if (where := filters.get("where")) is not None:
+        try:
+            wanted = match(dict(where))
+        except ValueError as error:
+            raise mistake("", "where", str(error)) from None
+
+        def matches(letter: DeadLetter) -> bool:
+            try:
+                return wanted.holds(letter._record, letter._envelope.origin.topic, letter._decode)
+            except DeserializationError:
+                return False
+
+        yield matches
+    if (given := filters.get("filter")) is not None:
+        yield guarded("filter", load(config, "filter", given))
+
+
+def guarded(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadLetter], Any]:
+    """The user's function, failing with the id of the record that it failed on."""
+
+    def call(letter: DeadLetter) -> Any:
+        try:
+            return function(letter)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise RedriveError(f"The {name} failed on {letter.id} ({cause}). Nothing was changed.") from error
+
+    return call
+
+
+def _moment(name: str, given: Any) -> int | None:
+    """A duration counts back from now. A date without a zone is in UTC, as all that Redrive prints."""
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str):
+            is_date = re.match(r"\s*\d{4}-\d", given)
+            given = (
+                datetime.fromisoformat(given.strip()) if is_date else timedelta(seconds=parse_duration(given))
+            )
+        if isinstance(given, timedelta):
+            given = datetime.now(UTC) - given
+    except (ValueError, OverflowError):
+        raise mistake(
+            "", name, f'"{given}" is not a time. Write it like 2h, 2026-01-31 or 2026-01-31T14:00Z.'
+        ) from None
+    return to_milliseconds(given if given.tzinfo else given.replace(tzinfo=UTC))
+
+
+def _several(given: str | Iterable[str] | None) -> set[str]:
+    return {given} if isinstance(given, str) else set(given or ())
+
+
+def _members(kind: type[StrEnum], name: str, given: set[str]) -> set[Any]:
+    for text in given - set(kind):
+        raise mistake("", name, f'"{text}" is not a {name}. {suggestion(text, kind)}')
+    return set(map(kind, given))

@@ -1,0 +1,72 @@
+"""Counts of dead letters, in memory that does not grow with their number."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from redrive.core.classify.fingerprint import Cause, cause_of
+from redrive.core.model.dead_letter import DeadLetter, Status
+
+MOST_CAUSES = 1000
+OTHER = Cause("other", "(other errors)")
+
+
+@dataclass
+class CauseStats:
+    """Errors that differ only in ids and numbers."""
+
+    cause: str
+    pattern: str
+    sample: str
+    oldest: datetime
+    newest: datetime
+    count: int = 0
+
+
+@dataclass
+class Stats:
+    """Of the selected records; `pending` counts those of them that are."""
+
+    selected: int = 0
+    pending: int = 0
+    by_handler: Counter[str] = field(default_factory=Counter)
+    by_category: Counter[str] = field(default_factory=Counter)
+    by_reason: Counter[str] = field(default_factory=Counter)
+    _causes: dict[str, CauseStats] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def _of(cls, letters: Iterable[DeadLetter]) -> "Stats":
+        stats = cls()
+        for letter in letters:
+            stats._add(letter)
+        return stats
+
+    @property
+    def by_error(self) -> list[CauseStats]:
+        """The commonest first."""
+        return sorted(self._causes.values(), key=lambda each: -each.count)
+
+    @property
+    def oldest(self) -> datetime | None:
+        return min((each.oldest for each in self._causes.values()), default=None)
+
+    @property
+    def newest(self) -> datetime | None:
+        return max((each.newest for each in self._causes.values()), default=None)
+
+    def _add(self, letter: DeadLetter) -> None:
+        failure = letter._envelope.failures[-1]
+        self.selected += 1
+        self.pending += letter.status is Status.PENDING
+        self.by_handler[letter.handler] += 1
+        self.by_category[failure.category.value] += 1
+        self.by_reason[letter.reason.value] += 1
+        cause = cause_of(failure.error_type, failure.message)
+        if cause.id not in self._causes and len(self._causes) >= MOST_CAUSES:
+            cause = OTHER
+        if cause.id not in self._causes:
+            self._causes[cause.id] = CauseStats(*cause, failure.message, failure.at, failure.at)
+        counted = self._causes[cause.id]
+        counted.count += 1
+        counted.oldest, counted.newest = min(counted.oldest, failure.at), max(counted.newest, failure.at)

@@ -1,0 +1,102 @@
+"""Decides where each replayed dead letter goes, and with which bytes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from redrive.adapters.handlers.loading import load
+from redrive.config.section import mistake, suggestion
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import ledger_of
+from redrive.core.stored.header_block import Block, write_block
+from redrive.ops.context import Site
+from redrive.ops.dlq.selection import guarded
+from redrive.ops.replay.spool import Parcel
+
+
+@dataclass(frozen=True)
+class Destination:
+    level: int | None = None
+    handler: str | None = None
+    topic: str | None = None
+
+
+class Packer:
+    def __init__(
+        self,
+        site: Site,
+        to: Destination,
+        max_replays: int,
+        transform: str | Callable[[DeadLetter], Any] | None,
+        now: float,
+    ) -> None:
+        _check(site, to)
+        self._site = site
+        self._to = to
+        self._max_replays = max_replays
+        self._now = now
+        self.replayed_at = int(now * 1000)
+        self._transform = load(site.config, "transform", transform)
+        self._encoded = guarded("transform", self._transformed)
+
+    def obstacle(self, letter: DeadLetter) -> str | None:
+        """Why the letter is held back, if it is."""
+        if letter._envelope.replays >= self._max_replays:
+            return f"already replayed {self._max_replays} times or more; raise --max-replays to go beyond"
+        if self._to.topic:
+            return None
+        if self._site.named_dlq and not Block(letter._stored).present:
+            return "written by another system; give --to-topic"
+        if self._handler(letter) is None:
+            return "of a handler that the config does not have; give --to-handler, or add an alias"
+        return None
+
+    def pack(self, letter: DeadLetter) -> Parcel:
+        record, names = letter._record, self._site.names
+        value = self._encoded(letter) if self._transform else record.value
+        if self._to.topic:
+            return Parcel(record.offset, self._to.topic, record.key, value, record.headers)
+        envelope = replace(letter._envelope, handler=self._handler(letter) or "").replayed(self._now)
+        topic = names.topic(self._to.level or 1, names.source(envelope.origin.topic, record.topic))
+        return Parcel(record.offset, topic, record.key, value, [*record.headers, *write_block(envelope)])
+
+    def _handler(self, letter: DeadLetter) -> str | None:
+        known, wanted = self._site.handlers, self._to.handler or letter.handler
+        if not known:
+            return wanted or "default"  # the config was given by flags, and names no handler
+        if not wanted and len(set(known.values())) == 1:
+            return next(iter(known.values()))
+        return known.get(wanted)
+
+    def _transformed(self, letter: DeadLetter) -> bytes | None:
+        value = self._transform(letter)
+        if value is None and letter._record.value is not None:
+            raise RedriveError("it returned None, which would be a tombstone; return the new payload")
+        return self._site.codec(self._to.handler or letter.handler).encode(
+            value, letter._envelope.origin.topic
+        )
+
+
+def _check(site: Site, to: Destination) -> None:
+    names, levels = site.names, len(site.names.suffixes)
+    if to.topic:
+        own = {topic for source in names.sources for topic in names.own_topics(source)} | set(site.dlqs)
+        if to.level or to.handler:
+            raise mistake(
+                "", "to-topic", "sends plain records, which have no level or handler. Give only one."
+            )
+        if to.topic in own | set(map(ledger_of, own)):
+            raise mistake(
+                "", "to-topic", f"{to.topic} is a retry or dead-letter topic. Use --to-level instead."
+            )
+    elif not 1 <= (1 if to.level is None else to.level) <= levels:
+        raise mistake(
+            "", "to-level", f"the ladder has {levels} levels. Choose one of them, or give --to-topic."
+        )
+    if to.handler and site.handlers and to.handler not in site.handlers:
+        raise mistake(
+            "", "to-handler", f'"{to.handler}" is not a handler. {suggestion(to.handler, site.handlers)}'
+        )

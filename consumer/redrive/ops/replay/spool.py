@@ -1,0 +1,65 @@
+"""Records that are about to be written, kept on disk so that all can be checked before any is sent."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+import msgspec
+
+from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.record import Origin, RawHeaders
+
+
+class Parcel(NamedTuple):
+    offset: int
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: RawHeaders
+
+
+_decoder = msgspec.msgpack.Decoder(Parcel)
+
+
+class Spool:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._topics: set[str] = set()
+        database.execute("PRAGMA journal_mode = OFF")
+        database.execute("CREATE TABLE parcels (place, origin_topic, origin_partition, origin_offset, data)")
+
+    def add(self, place: Place, origin: Origin, parcel: Parcel) -> None:
+        row = str(place), origin.topic, origin.partition, float(origin.offset), msgspec.msgpack.encode(parcel)
+        self._database.execute("INSERT INTO parcels VALUES (?, ?, ?, ?, ?)", row)
+        self._topics.add(parcel.topic)
+
+    def require_topics(self, cluster: Cluster) -> None:
+        if missing := self._topics - cluster.topics(self._topics).keys():
+            cure = "Check the name; `redrive topics apply` creates the service's own topics."
+            raise RedriveError(f"{', '.join(sorted(missing))} does not exist. {cure}")
+
+    def as_added(self) -> Iterator[Parcel]:
+        return self._parcels("SELECT data FROM parcels ORDER BY rowid")
+
+    def in_origin_order(self, place: Place) -> Iterator[Parcel]:
+        """Jitter lets a key's messages reach the DLQ in any order. Their origins still tell the true one."""
+        order = "origin_topic, origin_partition, origin_offset"
+        self._database.execute(f"CREATE INDEX IF NOT EXISTS by_origin ON parcels (place, {order})")
+        return self._parcels(f"SELECT data FROM parcels WHERE place = ? ORDER BY {order}, rowid", str(place))
+
+    def _parcels(self, query: str, *values: str) -> Iterator[Parcel]:
+        return (_decoder.decode(data) for (data,) in self._database.execute(query, values))
+
+
+@contextmanager
+def spooling() -> Iterator[Spool]:
+    """SQLite deletes a nameless database even if the process is killed."""
+    try:
+        with closing(sqlite3.connect("")) as database:
+            yield Spool(database)
+    except sqlite3.Error as error:
+        raise RedriveError(
+            f"Cannot use a scratch file ({error}). Point TMPDIR at more room, or use --limit."
+        ) from error

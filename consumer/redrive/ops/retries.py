@@ -1,0 +1,58 @@
+"""Retries that wait on the ladder, seen from outside the stages."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from datetime import datetime
+
+from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.consume.backlog import unfinished
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.plan import ledger_of
+from redrive.core.stored.ledger import Action
+from redrive.core.util.ranges import to_ranges
+from redrive.core.util.units import to_datetime
+from redrive.ops.context import Site
+from redrive.ops.dlq.selection import Selection
+from redrive.ops.outcome import Consent, Outcome
+
+
+class Retry(DeadLetter):
+    """A failed message that has a due time instead of a reason."""
+
+    __slots__ = ("stage",)
+    stage: str
+
+    @property
+    def due(self) -> datetime:
+        return to_datetime(self._envelope.due or 0)
+
+
+def waiting(site: Site, levels: Iterable[int]) -> Iterator[Retry]:
+    """Level by level, upwards: a retry that climbs meanwhile may be seen twice, and is never missed."""
+    names = site.names
+    for level in levels:
+        topics = site.cluster.topics(names.topics(level)).values()
+        with closing(unfinished(site.cluster, names.stage_group(level), topics)) as found:
+            for _, block in site.reporting(f"Reading {names.stages[level]}", found, 0):
+                if block.group == names.group:
+                    envelope = block.envelope()
+                    retry = Retry(block.stripped(), envelope, site.codec(envelope.handler).plain)
+                    retry.stage = names.stages[level]
+                    yield retry
+
+
+def order(site: Site, action: Action, levels: list[int], selection: Selection, consent: Consent) -> Outcome:
+    outcome, offsets = Outcome(), defaultdict[Place, "array[int]"](lambda: array("q"))
+    topics = site.cluster.topics(topic for level in levels for topic in site.names.topics(level))
+    for retry in selection.of(waiting(site, levels)):
+        outcome.preview._add(retry)
+        offsets[retry._record.topic, retry._record.partition].append(retry._record.offset)
+    if consent.given(outcome):
+        ledger = site.ledger_writer()
+        for (topic, number), chosen in offsets.items():
+            dlq = site.names.dlq(site.names.source("", topic))
+            ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
+            outcome.done += len(chosen)
+    return outcome

@@ -1,0 +1,81 @@
+"""Logs what happens to failed messages: their origin and error, never their payload."""
+
+import logging
+from typing import Any
+
+from redrive.adapters.log import Throttle, log
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.plan import OnExhausted, Plan
+from redrive.core.model.record import PartitionId, last_header
+from redrive.core.queues.job import Forward, Job
+from redrive.core.queues.observer import Observer
+from redrive.core.util.units import to_datetime
+
+
+class Journal(Observer):
+    def __init__(self, plan: Plan, throttle: Throttle) -> None:
+        self._stages = plan.names.stages
+        self._drops_in_full = plan.dlq.on_exhausted is OnExhausted.LOG
+        self._throttle = throttle
+
+    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
+        failure = envelope.failures[-1]
+        severity, text = (
+            (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
+        )
+        if self._throttle.admits(
+            severity, text, f"{self._stages[job.partition.id.level]}: {failure.error_type}"
+        ):
+            log(
+                severity,
+                text,
+                **self._fields(job, envelope),
+                category=failure.category,
+                error_type=failure.error_type,
+                error=failure.message,
+                reason=envelope.reason,
+                due=envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds"),
+            )
+
+    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
+        if rule == "on_exhausted" and self._drops_in_full:
+            # Never summarised: this line is all that is left of the record.
+            failure = envelope.failures[-1]
+            error = {"error_type": failure.error_type, "error": failure.message}
+            log(logging.WARNING, "Dropped", **self._fields(job, envelope), **error)
+        else:
+            self._throttle.log(logging.INFO, "Dropped", rule, **self._fields(job, envelope), rule=rule)
+
+    def rule_failed(self, job: Job, envelope: Envelope, error: BaseException) -> None:
+        text = "A DLQ rule could not decide, so the record is saved"
+        self._throttle.log(
+            logging.WARNING, text, **self._fields(job, envelope), error_type=type(error).__name__
+        )
+
+    def refused(self, forward: Forward, cause: str) -> None:
+        text = "A forward was refused; the record stays unfinished and is tried again"
+        if self._throttle.admits(logging.ERROR, text, forward.topic):
+            fields = self._fields(forward.job, forward.envelope)
+            log(logging.ERROR, text, **fields, to=forward.topic, cause=cause, bytes=forward.job.record.size)
+
+    def breaker_changed(self, handler: str, level: int, state: str) -> None:
+        severity, text = (
+            (logging.INFO, "Breaker closed") if state == "closed" else (logging.WARNING, "Breaker open")
+        )
+        self._throttle.log(severity, text, level, stage=self._stages[level], handler=handler)
+
+    def gap(self, partition: PartitionId, offsets: int) -> None:
+        text = "Records were deleted before they were finished. Raise the topic's retention"
+        log(logging.ERROR, text, topic=partition.topic, partition=partition.number, offsets=offsets)
+
+    def _fields(self, job: Job, envelope: Envelope) -> dict[str, Any]:
+        fields = {
+            "stage": self._stages[job.partition.id.level],
+            "handler": envelope.handler,
+            "origin": str(envelope.origin),
+            "attempt": envelope.attempts,
+        }
+        for name in ("correlation-id", "causation-id"):
+            if value := last_header(job.record.headers, name):
+                fields[name.replace("-", "_")] = value[:200].decode(errors="backslashreplace")
+        return fields

@@ -1,0 +1,75 @@
+"""Serves /metrics, /livez and /readyz, on threads that no handler can block."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from redrive.adapters.log import log
+from redrive.config.values import Address
+from redrive.core.model.errors import RedriveError
+from redrive.runtime.telemetry.monitor import Monitor
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, address: Address, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        super().__init__(address, _Requests)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        logging.getLogger("redrive").debug("A request for metrics or a probe failed", exc_info=True)
+
+
+class _Requests(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        status, body = self._answer(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Probes come every few seconds, and would drown the log."""
+
+    def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
+        monitor = self.server.monitor
+        if probe := {"/livez": monitor.live, "/readyz": monitor.ready}.get(path):
+            return (HTTPStatus.OK, b"ok\n") if probe() else (HTTPStatus.SERVICE_UNAVAILABLE, b"no\n")
+        if path != "/metrics":
+            return HTTPStatus.NOT_FOUND, b"Try /metrics, /livez or /readyz.\n"
+        try:
+            return HTTPStatus.OK, monitor.metrics()
+        except TimeoutError:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"The engine does not answer.\n"
+
+
+@contextmanager
+def serving(address: Address, monitor: Monitor) -> Iterator[None]:
+    try:
+        server = _Server(address, monitor)
+    except OSError as error:
+        raise RedriveError(
+            f"Cannot listen on {address}: {error.strerror}. Choose another `listen`."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.25], name="redrive-http", daemon=True).start()
+        log(
+            logging.INFO,
+            "Serving metrics and probes",
+            address=str(address._replace(port=server.server_address[1])),
+        )
+        try:
+            yield
+        finally:
+            server.shutdown()

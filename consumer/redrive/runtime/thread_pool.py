@@ -1,0 +1,77 @@
+"""Runs a `def` handler's calls on threads."""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from time import perf_counter
+
+from redrive.adapters.handlers.handler import Handler
+from redrive.core.queues.job import Call, Faults
+
+Report = Callable[[Call, Faults, float], None]
+
+# After calls this short, handing work between threads is most of the cost.
+QUICK = 0.001
+
+
+class ThreadPool:
+    def __init__(
+        self,
+        handler: Handler,
+        report: Report,
+        report_late: Callable[[Call, Faults], None],
+        idle: Callable[[], None],
+        spawn: Callable[[str, Callable[[], None]], threading.Thread],
+    ) -> None:
+        self._handler = handler
+        self._report = report
+        self._report_late = report_late
+        self._idle = idle
+        self._spawn = spawn
+        self._queue: SimpleQueue[Call | None] = SimpleQueue()
+        # Whoever pops a call from here reports it: its thread, or its timeout.
+        self._started: dict[Call, float] = {}
+        self._overdue: set[Call] = set()
+        self._threads = 0
+
+    def hanging(self, tolerated: int) -> str | None:
+        """What to say if more threads than that are still in calls that have timed out."""
+        return (
+            "A thread cannot be stopped: give its I/O a timeout." if len(self._overdue) > tolerated else None
+        )
+
+    def submit(self, calls: list[Call], running: int) -> None:
+        while self._threads < running:
+            self._threads += 1
+            self._spawn("handler", self._work)
+        for call in calls:
+            self._queue.put(call)
+
+    def expire(self) -> None:
+        now = perf_counter()
+        for call, started in self._started.copy().items():
+            if now - started < self._handler.timeout:
+                continue
+            self._overdue.add(call)
+            if self._started.pop(call, None) is None:
+                self._overdue.discard(call)
+            else:
+                self._threads -= 1
+                self._report(call, self._handler.timed_out(call), now - started)
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._queue.put(None)
+
+    def _work(self) -> None:
+        get, empty, run, started = self._queue.get, self._queue.empty, self._handler.run, self._started
+        while (call := get()) is not None:
+            started[call] = began = perf_counter()
+            faults = run(call)
+            if started.pop(call, None) is None:
+                self._overdue.discard(call)
+                self._report_late(call, faults)
+                return  # another thread has taken this one's place
+            self._report(call, faults, seconds := perf_counter() - began)
+            if seconds < QUICK and empty():
+                self._idle()
