@@ -8,14 +8,14 @@ demo: .venv/installed
 
 # Most tests wait for Kafka, so more workers than cores still pay. Three brokers need the machine to themselves.
 test: lint
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/chaos
-	$(BIN)/pytest tests/chaos
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/system/chaos
+	$(BIN)/pytest tests/system/chaos
 
 soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'
-	$(BIN)/python -m tests.simulation 0 20000
-	$(BIN)/python -m tests.fuzz
-	$(BIN)/python -m tests.chaos
+	$(BIN)/python -m tests.system.simulation 0 20000
+	$(BIN)/python -m tests.system.fuzz
+	$(BIN)/python -m tests.system.chaos
 
 bench: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'

@@ -1,0 +1,27 @@
+from contextlib import ExitStack
+
+import pytest
+
+from redrive.config.values import Address
+from redrive.console.server import serving
+from tests.integration.console.browser import browser
+
+
+@pytest.fixture
+def console(kafka):
+    """Starts a console for the test's service, and gives its URL."""
+    with ExitStack() as stack:
+        yield lambda config=None, **options: stack.enter_context(
+            serving(config or kafka.config(), Address("127.0.0.1", 0), **options)
+        )
+
+
+@pytest.fixture
+def page():
+    with browser() as chromium:
+        page, complaints = chromium.new_page(), []
+        page.on("pageerror", lambda error: complaints.append(error.message))
+        page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
+        page.set_default_timeout(60_000)
+        yield page
+    assert not complaints

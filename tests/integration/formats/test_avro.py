@@ -1,0 +1,160 @@
+import json
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import pydantic
+import pytest
+
+from redrive import Category, ConfigError, Message
+from redrive.adapters.formats import to_json
+from redrive.testing import Harness
+from tests.integration.formats.schemas import (
+    AN_ORDER,
+    AN_ORDER_AS_JSON,
+    COUNT,
+    DAY,
+    MONEY,
+    ORDER,
+    array,
+    framed,
+    record,
+)
+
+HUGE = b"\x80\x80\x80\x80\x80\x40"  # 2^40
+
+
+@dataclass
+class Order:
+    id: UUID
+    at: datetime
+    due: date | None
+    total: Decimal
+    seal: bytes
+    tags: list[str]
+
+
+def accept(message):
+    message.value  # noqa: B018
+
+
+def avro(handler=accept, **settings):
+    return Harness(handler, {"format": "avro", **settings})
+
+
+@pytest.mark.parametrize("cls", [Order, pydantic.create_model("Model", **Order.__annotations__)])
+def test_logical_types_reach_the_annotated_class(avsc, cls):
+    def handle(message: Message[cls]): ...
+
+    harness = avro(handle, schema=avsc(ORDER))
+    for value in (AN_ORDER, cls(**AN_ORDER), AN_ORDER_AS_JSON):
+        harness.send(value)
+    assert [call.value for call in harness.calls] == [cls(**AN_ORDER)] * 3
+
+
+def test_logical_types_and_bytes_can_be_written_as_json():
+    assert json.loads(to_json(AN_ORDER)) == AN_ORDER_AS_JSON
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (ORDER, b"\xff\x00\xfe"),
+        (ORDER, b""),
+        (ORDER, b"\x00\x00\x01"),
+        (COUNT, b"\x02\x02"),
+        (["null", "int"], b"\x01\x02"),
+        ({"type": "string", "logicalType": "uuid"}, b"\x0csecret"),
+    ],
+)
+def test_bad_bytes_are_dead_lettered_at_once_and_not_quoted(avsc, schema, value):
+    harness = avro(schema=avsc(schema))
+    harness.send(value)
+    (letter,) = harness.dead_letters
+    assert letter.category is Category.DESERIALIZATION
+    assert "secret" not in repr(letter._envelope)
+
+
+UNDER_A_CAP = """
+import resource, sys
+from redrive.testing import Harness
+harness = Harness(lambda message: message.value, {"format": "avro", "schema": sys.argv[1]})
+harness.send(b"\\0")
+resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
+harness.send(sys.stdin.buffer.read())
+harness.send(b"\\0")
+print(len(harness.calls), *[letter.category for letter in harness.dead_letters])
+"""
+BOMBS = {
+    "string": ("string", HUGE + b"x"),
+    "nulls": (array("null"), HUGE + b"\0"),
+    "nested nulls": (array(array("null")), b"\xa0\x9c\x01" + b"\xa0\x9c\x01\0" * 10_000 + b"\0"),
+    "doubles": (array("double"), HUGE + b"\0"),
+    "depth": (record("Link", next=["null", "Link"]), b"\x02" * 500_000 + b"\0"),
+    "decimal": (MONEY, b"\x80\x89\x7a" + b"\x7f" * 1_000_000),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_a_claim_of_great_size_is_refused_under_a_memory_cap(avsc, bomb):
+    schema, value = BOMBS[bomb]
+    command = [sys.executable, "-c", UNDER_A_CAP, avsc(schema)]
+    done = subprocess.run(command, input=value, capture_output=True, timeout=240)
+    assert done.stdout == b"2 deserialization\n", done.stderr
+
+
+def test_a_field_that_the_writer_lacked_gets_its_own_typed_default(avsc, registry):
+    def handle(message):
+        message.value["tags"].append("seen")
+
+    reader = record("Count", n="long", due=(DAY, 1), seal=("bytes", "\u00ff"), tags=(array("string"), []))
+    harness = avro(handle, schema=avsc(reader), schema_registry={"url": registry.url})
+    older = framed(registry.add("events-value", COUNT), b"\x02")
+    harness.send(older)
+    harness.send(older)
+    harness.drain()
+    expected = {"n": 1, "due": date(1970, 1, 2), "seal": b"\xff", "tags": ["seen"]}
+    assert [call.value for call in harness.calls] == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ({}, "$.n is missing"),
+        ({"n": "1"}, "type int"),
+        ({"n": 2**31}, "range"),
+        ({"n": 1, "m": 1}, "$.m is not"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_not_written(avsc, value, complaint):
+    with pytest.raises(ValueError, match=re.escape(complaint)):
+        avro(schema=avsc(COUNT)).send(value)
+
+
+@pytest.mark.parametrize("text", ["{", '{"type": "record"}', '"Missing"', "7"])
+def test_a_bad_schema_file_is_a_config_error(avsc, text):
+    path = avsc(None)
+    Path(path).write_text(text)
+    with pytest.raises(ConfigError, match="is not an Avro schema"):
+        avro(schema=path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({}, "avro needs a schema"),
+        ({"schema": "absent.avsc"}, "cannot read"),
+        ({"schema_registry": {"url": "user:secret@127.0.0.1"}}, "starts with http"),
+        ({"schema_registry": {"url": "http://127.0.0.1", "colour": "red"}}, "colour"),
+        ({"schema_registry": {"url": "http://127.0.0.1", "timeout": "soon"}}, "must be a number"),
+    ],
+)
+def test_mistakes_in_the_settings_are_found_at_the_start(settings, complaint):
+    with pytest.raises(ConfigError, match=complaint) as caught:
+        avro(**settings)
+    assert "secret" not in str(caught.value)

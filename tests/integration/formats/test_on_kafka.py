@@ -1,0 +1,137 @@
+import json
+import subprocess
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import SerializationContext
+from google.protobuf.type_pb2 import Field, Type
+
+from redrive import Message, Service
+from tests.integration.formats.schemas import (
+    AN_ORDER,
+    AN_ORDER_AS_JSON,
+    COUNT,
+    DAY,
+    MONEY,
+    ORDER,
+    array,
+    framed,
+    record,
+)
+from tests.support.kafka import redrive
+from tests.support.programs import jars, program
+from tests.support.waiting import wait_until
+
+PLACES_OF_THE_ID = [{}, {"schema.id.serializer": header_schema_id_serializer}]
+
+
+def serialized(kafka, serializer, value):
+    context = SerializationContext(kafka.topic, "value", [])
+    return {"value": serializer(value, context), "headers": context.headers}
+
+
+def handled(kafka, records, cls=dict, **settings):
+    seen = []
+
+    def handle(message: Message[cls]):
+        seen.append(message.value)
+
+    kafka.create()
+    kafka.send_all(records)
+    with Service(kafka.config(handle, **settings)):
+        kafka.wait_for_commit()
+    return seen
+
+
+def test_confluents_avro_is_read_with_the_id_in_the_prefix_or_the_header(kafka, registry):
+    registry.credentials = "user:secret"
+    access = {"url": registry.url, "basic.auth.user.info": "user:secret"}
+    client = SchemaRegistryClient(access)
+    writers = [AvroSerializer(client, json.dumps(ORDER), conf=conf) for conf in PLACES_OF_THE_ID]
+    records = [serialized(kafka, writer, AN_ORDER) for writer in writers]
+    assert records[1]["headers"]
+    assert handled(kafka, records, format="avro", schema_registry=access) == [AN_ORDER] * 2
+
+
+@pytest.mark.parametrize("value", [Type(name="first in its file"), Field(name="second", number=2)])
+def test_confluents_protobuf_is_read_framed_or_plain(kafka, registry, value):
+    client = SchemaRegistryClient({"url": registry.url})
+    writers = [ProtobufSerializer(type(value), client, conf) for conf in PLACES_OF_THE_ID]
+    records = [
+        *(serialized(kafka, writer, value) for writer in writers),
+        {"value": value.SerializeToString()},
+    ]
+    assert handled(kafka, records, type(value), format="protobuf") == [value] * 3
+
+
+def test_javas_avro_is_read_from_an_older_and_a_newer_schema(kafka, registry, avsc):
+    older = record("Sale", n="int", total=MONEY)
+    reader = record("Sale", n="long", total=MONEY, due=(["null", DAY], None))
+    newer = record("Sale", n="long", tags=array("string"), total=MONEY, due=["null", DAY])
+    values = [
+        {"n": -1, "total": "\u0007\u00c6"},
+        {"n": 2**40, "tags": ["é", "b"], "total": "\u00ff", "due": {"int": 1}},
+    ]
+    java = [program("java"), "-cp", jars("avro", "org.apache.avro:avro:1.12.0")]
+    java += [
+        Path(__file__).with_name("WriteAvro.java"),
+        *map(json.dumps, [older, values[0], newer, values[1]]),
+    ]
+    lines = subprocess.run(java, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    records = [
+        {"value": framed(registry.add("sales-value", schema), bytes.fromhex(line))}
+        for schema, line in zip([older, newer], lines, strict=True)
+    ]
+    assert handled(
+        kafka, records, format="avro", schema=avsc(reader), schema_registry={"url": registry.url}
+    ) == [
+        {"n": -1, "total": Decimal("19.90"), "due": None},
+        {"n": 2**40, "total": Decimal("-0.01"), "due": date(1970, 1, 2)},
+    ]
+
+
+def test_records_wait_out_a_registry_outage_and_only_the_unreadable_are_dead_lettered(kafka, registry):
+    seen, number = [], registry.add("counts-value", COUNT)
+    bad = [framed(99, b"\x02"), b"\xff\x00\xfe", b"", b"\x00\x00\x01"]
+    kafka.create()
+    kafka.send(framed(number, b"\x02"), *bad, framed(number, b"\x04"), key=b"k")
+    config = kafka.config(
+        lambda message: seen.append((message.value["n"], message.attempt)),
+        format="avro",
+        schema_registry={"url": registry.url},
+    )
+    registry.outage = (503, {})
+    with Service(config):
+        wait_until(lambda: registry.answered.count(503) >= 2)
+        registry.outage = (401, {"error_code": 401})
+        wait_until(lambda: registry.answered.count(401) >= 2)
+        assert seen == []
+        registry.outage = None
+        kafka.wait_for_commit()
+    assert seen == [(1, 1), (2, 1)]
+    assert sorted(each.value for each in kafka.read(kafka.dlq, 4)) == sorted(bad)
+    assert kafka.count(kafka.fast) == 0
+
+
+def test_produce_writes_avro_that_confluents_deserializer_reads(kafka, registry, avsc, tmp_path):
+    avsc(ORDER, "order")
+    config = tmp_path / "service.yaml"
+    settings = kafka.settings(format="avro", schema="order.avsc", schema_registry={"url": registry.url})
+    config.write_text(json.dumps(settings))
+    kafka.create()
+
+    refused = redrive("produce", kafka.topic, "--config", config, stdin='{"id": 1}')
+    assert "line 1: does not fit the schema ($.id" in refused.stderr
+    assert registry.subjects == {}
+
+    done = redrive("produce", kafka.topic, "--config", config, stdin=json.dumps(AN_ORDER_AS_JSON))
+    assert done.returncode == 0, done.stderr
+    (written,) = kafka.read(kafka.topic, 1)
+    read = AvroDeserializer(SchemaRegistryClient({"url": registry.url}))
+    assert read(written.value, SerializationContext(kafka.topic, "value")) == AN_ORDER
+    assert list(registry.subjects) == [f"{kafka.topic}-value"]

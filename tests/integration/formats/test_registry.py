@@ -1,0 +1,101 @@
+import pytest
+
+from redrive import Config, DeserializationError, TransientError
+from redrive.adapters.formats import Formats, schema_cache
+from redrive.core.model.record import Record
+from redrive.testing import Harness
+from tests.integration.formats.schemas import COUNT, framed, record
+from tests.support.waiting import wait_until
+
+
+def reading(registry, **settings):
+    config = Config(group="g", topics=["t"], format="avro", schema_registry={"url": registry.url}, **settings)
+    formats = Formats(config)
+    return formats, formats.codec(config)
+
+
+def holding(value):
+    return Record("t", 0, 0, 0, None, value)
+
+
+def test_asking_whether_a_record_is_ready_does_not_wait_for_the_registry(registry):
+    one = holding(framed(registry.add("t-value", COUNT), b"\x02"))
+    _, codec = reading(registry)
+    registry.responsive.clear()
+    assert not any(codec.ready(one) for _ in range(100))
+    registry.responsive.set()
+    wait_until(lambda: codec.ready(one))
+    assert codec.decode(one) == {"n": 1}
+    assert registry.answered == [200]
+
+
+@pytest.mark.parametrize("value", [b"\xff\x00\xfe", b"", b"\x00\x00\x01", b"\x00\xff\xff\xff\xff\x02"])
+def test_a_record_that_names_no_schema_is_refused_without_a_request(registry, value):
+    _, codec = reading(registry)
+    assert codec.ready(holding(value))
+    with pytest.raises(DeserializationError, match="names no schema"):
+        codec.decode(holding(value))
+    assert registry.answered == []
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [(503, {}), (401, {}), (404, b"<html>"), (404, {"error_code": 404}), (200, b"<html>"), (200, {})],
+)
+def test_only_the_registrys_own_no_condemns_a_record(registry, outage):
+    one = holding(framed(registry.add("t-value", COUNT), b"\x02"))
+    formats, codec = reading(registry)
+    registry.outage = outage
+    with pytest.raises(TransientError):
+        codec.decode(one)
+    assert formats.registry_up is False
+    registry.outage = None
+    assert codec.decode(one) == {"n": 1}
+    assert formats.registry_up is True
+
+
+def test_garbage_that_looks_like_a_guid_does_not_wait_for_a_registry_that_has_none(registry):
+    garbage, (_, codec) = holding(b"\x01" * 20), reading(registry)
+    registry.looks_up = set()
+    with pytest.raises(TransientError):
+        codec.decode(garbage)
+    registry.looks_up = {"ids"}
+    with pytest.raises(DeserializationError, match="has no schema"):
+        codec.decode(garbage)
+
+
+def test_an_unknown_id_is_remembered_for_a_while(registry, monkeypatch):
+    one = holding(framed(1, b"\x02"))
+    _, codec = reading(registry)
+    for _ in range(3):
+        with pytest.raises(DeserializationError, match="no schema 1"):
+            codec.decode(one)
+    assert registry.answered == [404]
+    registry.add("t-value", COUNT)
+    monkeypatch.setattr(schema_cache, "_REFUSAL_SECONDS", 0)
+    wait_until(lambda: codec.ready(one))
+    assert codec.decode(one) == {"n": 1}
+
+
+def test_references_are_followed_through_several_levels(registry, avsc):
+    registry.add("shop.Count", COUNT)
+    registry.add("shop.Line", record("Line", count="Count"), ["shop.Count"])
+    basket = record("Basket", line="Line", spare=["null", "Count"])
+    one = holding(framed(registry.add("t-value", basket, ["shop.Line", "shop.Count"]), b"\x02\x02\x04"))
+    assert reading(registry)[1].decode(one) == {"line": {"count": {"n": 1}}, "spare": {"n": 2}}
+    reader = avsc(record("Basket", spare=["null", COUNT]))
+    assert reading(registry, schema=reader)[1].decode(one) == {"spare": {"n": 2}}
+
+
+def test_a_schema_that_the_reader_cannot_resolve_is_a_deserialization_failure(registry, avsc):
+    one = holding(framed(registry.add("t-value", COUNT), b"\x02"))
+    with pytest.raises(DeserializationError, match="does not fit the reader"):
+        reading(registry, schema=avsc(record("Count", m="int")))[1].decode(one)
+
+
+def test_the_harness_writes_with_the_subjects_latest_schema(registry):
+    registry.add("events-value", COUNT)
+    registry.add("events-value", record("Count", n="int", unit=("string", "kg")))
+    harness = Harness(lambda message: None, {"format": "avro", "schema_registry": {"url": registry.url}})
+    harness.send({"n": 1})
+    assert harness.calls[0].value == {"n": 1, "unit": "kg"}

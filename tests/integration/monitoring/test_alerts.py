@@ -1,0 +1,138 @@
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.integration.monitoring.rules import alerts, config, promtool, render, rule_file
+from tests.support.programs import ROOT
+
+
+def rising(per_minute):
+    return f"0+{per_minute}x70"
+
+
+def steady(value):
+    return f"{value}+0x70"
+
+
+# alert: (metric, labels, a series that fires, one that does not)
+CASES = {
+    "Level1Retries": ("retries_total", 'level="1"', rising(101), rising(99)),
+    "Level2Retries": ("retries_total", 'level="2"', rising(51), rising(49)),
+    "Level3Retries": ("retries_total", 'level="3"', rising(11), rising(9)),
+    "Level4Retries": ("retries_total", 'level="4"', rising(6), rising(4)),
+    "RetryStorm": ("retries_total", 'level="5"', rising(601), rising(599)),
+    "RetriesExhausted": ("dead_letters_total", 'reason="exhausted"', rising(61), rising(59)),
+    "DeadLetters": ("dead_letters_total", 'reason="not-retryable"', "0+0x30 11+0x39", "0+0x30 9+0x39"),
+    "DlqPending": ("dlq_pending_records", 'topic="orders-dlq"', steady(1001), steady(1000)),
+    "DlqPendingCritical": ("dlq_pending_records", 'topic="orders-dlq"', steady(10_001), steady(10_000)),
+    "BreakerOpen": ("breaker_state", 'stage="retry-slow"', "1 2 " * 35, "0+0x63 1 1 0"),
+    "RetriesOverdue": ("overdue_records", 'stage="retry-fast"', steady(1), "0+0x61 9 9 9 9"),
+    "ForwardsRefused": ("forwards_refused_total", 'topic="orders-dlq"', rising(1), "0+0x60 3+0x9"),
+    "RedisDown": ("redis_up", "", steady(0), "1+0x64 0"),
+    "RegistryDown": ("registry_up", "", steady(0), "1+0x64 0"),
+    "StageAbsent": ("stage_running", 'stage="retry-slow"', steady(0), steady(1)),
+    "ServiceAbsent": ("stage_running", 'stage="main"', "1+0x50 stale", steady(1)),
+    "NearRetention": ("retention_used_ratio", 'stage="dlq"', steady(0.81), steady(0.8)),
+    "RecordsSkipped": ("skipped_offsets_total", 'topic="orders"', "0+0x30 1+0x39", steady(7)),
+}
+
+
+def series(metric, labels, values, group="billing", pod="a"):
+    return {"series": f'redrive_{metric}{{group="{group}",pod="{pod}",{labels}}}', "values": values}
+
+
+@pytest.fixture(scope="module")
+def rules():
+    return rule_file("billing")
+
+
+@pytest.fixture
+def expect(rules, tmp_path):
+    """Asserts how many of an alert fire, 65 minutes into the given series."""
+
+    def run(count, alert, *inputs, rules=rules):
+        query = (
+            f'count(ALERTS{{alertname="Redrive{alert}",alertstate="firing",group="billing"}}) or vector(0)'
+        )
+        check = {"expr": query, "eval_time": "65m", "exp_samples": [{"labels": "{}", "value": count}]}
+        test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+        (tmp_path / "rules.yml").write_text(json.dumps(rules))
+        (tmp_path / "test.yml").write_text(json.dumps({"rule_files": ["rules.yml"], "tests": [test]}))
+        promtool("test", "rules", tmp_path / "test.yml")
+
+    return run
+
+
+def test_every_alert_has_a_case(rules):
+    assert set(alerts(rules)) == {f"Redrive{name}" for name in CASES}
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_an_alert_fires_above_its_threshold(expect, alert):
+    metric, labels, firing, _ = CASES[alert]
+    expect(1, alert, series(metric, labels, firing))
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_an_alert_is_quiet_below_its_threshold_whatever_other_groups_do(expect, alert):
+    metric, labels, firing, quiet = CASES[alert]
+    expect(0, alert, series(metric, labels, quiet), series(metric, labels, firing, group="other"))
+
+
+def test_every_selector_is_scoped_to_the_group(rules):
+    for rule in alerts(rules).values():
+        assert not re.search(r'redrive_\w+\b(?!\{group="billing")', rule["expr"]), rule["expr"]
+
+
+def test_the_rates_of_replicas_add_up(expect):
+    expect(1, "Level1Retries", *(series("retries_total", 'level="1"', rising(60), pod=pod) for pod in "ab"))
+
+
+def test_records_that_were_skipped_before_a_replicas_first_scrape_count(expect):
+    expect(1, "RecordsSkipped", series("skipped_offsets_total", 'topic="orders"', "_x40 7+0x30"))
+
+
+def test_a_dlq_that_two_replicas_report_counts_once(expect):
+    expect(0, "DlqPending", *(series("dlq_pending_records", 'topic="d"', steady(600), pod=p) for p in "ab"))
+
+
+def test_a_stage_that_another_deployment_runs_is_not_absent(expect):
+    expect(0, "StageAbsent", *(series("stage_running", 'stage="main"', steady(n), pod=n) for n in (0, 1)))
+
+
+def test_thresholds_come_from_the_values(expect):
+    rules = rule_file("billing", thresholds={"retriesPerMinute": [0.5], "pendingCritical": 5_000_000})
+    assert "RedriveLevel2Retries" not in alerts(rules)
+    expect(1, "Level1Retries", series("retries_total", 'level="1"', rising(1)), rules=rules)
+    expect(0, "DlqPendingCritical", series("dlq_pending_records", "", steady(4_999_999)), rules=rules)
+
+
+def test_every_alert_links_to_a_heading_of_the_runbook():
+    headings = re.findall(r"^## (.+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    links = {f"/wiki/runbook#{heading.lower().replace(' ', '-')}" for heading in headings}
+    for rule in alerts(rule_file("billing", runbookUrl="/wiki/runbook")).values():
+        assert rule["annotations"]["runbook_url"] in links
+
+
+def test_the_manual_lists_every_alert(rules):
+    assert set(re.findall(r"`(Redrive\w+)`", (ROOT / "docs/monitoring.md").read_text())) == set(alerts(rules))
+
+
+def test_a_group_that_comes_from_a_variable_must_be_named(rules):
+    with pytest.raises(AssertionError, match=r"prometheusRule\.group"):
+        rule_file("${GROUP}")
+    assert rule_file("${GROUP}", group="billing") == rules
+
+
+def test_the_rule_carries_the_labels_that_its_prometheus_selects():
+    settings = {"enabled": True, "labels": {"release": "monitoring"}}
+    rendered = render("prometheusrule", config=config("billing"), prometheusRule=settings)
+    assert rendered["metadata"]["labels"]["release"] == "monitoring"
+
+
+def test_compose_loads_the_charts_default_rules():
+    group = yaml.safe_load((ROOT / "examples/procurement/redrive.yaml").read_text())["group"]
+    assert yaml.safe_load((ROOT / "compose/alerts.yml").read_text()) == rule_file(group)
+    promtool("check", "config", ROOT / "compose/prometheus.yml")

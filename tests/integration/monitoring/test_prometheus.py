@@ -1,0 +1,70 @@
+import re
+
+from tests.integration.monitoring.rules import alerts, dashboard, rule_file
+from tests.integration.monitoring.scraping import Watched, prometheus
+from tests.support.kafka import redrive
+from tests.support.waiting import wait_until
+
+# 5 succeed at once, 3 on level 1, 2 on level 2, 1 never, and 4 only when replayed.
+SCRIPTS = [{}] * 5 + [{"fail": 1}] * 3 + [{"fail": 4}] * 2 + [{"fail": 99}] + [{"reject": True}] * 4
+HAPPENED = {
+    'messages_total{outcome="success"}': 12,
+    'messages_total{outcome="success",stage="retry-medium"}': 2,
+    'messages_total{outcome="retry"}': 21,
+    'messages_total{outcome="dead_letter"}': 5,
+    'messages_total{outcome="duplicate"}': 1,
+    "duplicates_total": 1,
+    'errors_total{category="transient",error_type=~".*ConnectionError"}': 22,
+    'errors_total{category="business"}': 4,
+    'retries_total{level="1"}': 12,
+    'retries_total{level="2"}': 5,
+    'retries_total{level="3"}': 2,
+    'retries_total{level="4"}': 2,
+    'dead_letters_total{reason="exhausted"}': 1,
+    'dead_letters_total{reason!="exhausted"}': 4,
+    'replayed_total{outcome="success"}': 2,
+    "handler_seconds_count": 38,
+    "attempts_until_success_count": 12,
+    "attempts_until_success_sum": 5 + 3 * 2 + 2 * 5 + 2,
+    "retry_lateness_seconds_count": 21 + 2,  # a replay comes in through level 1
+    "dlq_pending_records": 3,
+    "lag_records": 0,
+    "redis_up": 1,
+}
+
+
+def queries(group):
+    yield from (rule["expr"] for rule in alerts(rule_file(group)).values())
+    for panel in dashboard()["panels"]:
+        for target in panel.get("targets", []):
+            yield target["expr"].replace("$group", group).replace("$__rate_interval", "1m")
+
+
+def test_prometheus_sees_what_happened_and_can_answer_every_query(kafka, replicas, redis, tmp_path):
+    kafka.create()
+    # The registry is configured so that its gauge exists. JSON payloads never make it ask.
+    registry = {"url": redis.url.replace("redis:", "http:")}
+    idempotency = {"redis_url": redis.url, "key": "value.id"}
+    service = Watched(replicas, kafka.settings(idempotency=idempotency, schema_registry=registry))
+    with prometheus(tmp_path, service.address) as query:
+        kafka.send(*({"id": id, **script} for id, script in enumerate(SCRIPTS)))
+        service.wait_for(5, "dead_letters_total")
+        kafka.send({"id": 0})
+        config = service.process.log.with_suffix(".yaml")
+        replay = redrive("dlq", "replay", "-c", config, "--category", "business", "--limit", 2, "--yes")
+        assert replay.returncode == 0, replay.stderr
+
+        def wrong():
+            seen = {name: query(f"sum(redrive_{name})") for name in HAPPENED}
+            return {name: values for name, values in seen.items() if values != [HAPPENED[name]]}
+
+        wait_until(lambda: not wrong(), 40, wrong)
+        assert len(replicas.ids("call")) == HAPPENED["handler_seconds_count"]
+        for expression in queries(kafka.group):
+            query(expression)
+            selectors = re.findall(r"redrive_\w+\{.*?\}", expression)
+            assert len(selectors) == expression.count("redrive_") > 0
+            grouping = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", expression)))
+            labelled = "".join(f',{label}!=""' for label in grouping)
+            for selector in selectors:
+                assert query(f"{selector[:-1]}{labelled}}}"), f"No series for {expression}"

@@ -1,0 +1,91 @@
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from redrive import RedriveError, Service
+from redrive.adapters.store.redis import Refusal
+from redrive.core.model.store import GRANTED, Request, Verb
+from tests.integration.redis.test_store_contract import store_at
+from tests.support.handlers import Recorder
+from tests.support.kafka import redrive
+from tests.support.redis import RedisServer, behind_sentinel, cluster
+from tests.support.waiting import free_port, wait_until
+
+
+def test_a_done_mark_takes_under_160_bytes_however_long_the_id(redis):
+    store, client = store_at(redis.url, group="vendor-service"), redis.client()
+    store.probe()
+    before = client.info()["used_memory"]
+    for batch in range(50):
+        store.serve([Request(Verb.MARK, f"{batch}-{number}" * 50, "a") for number in range(1000)])
+    assert (client.info()["used_memory"] - before) / 50_000 < 160
+
+
+def test_the_stored_format_is_pinned(redis):
+    store, client = store_at(redis.url, group="vendor-service"), redis.client()
+    name, key = "default\0vendor-events\0id\0order-1", b"redrive:1:{L}vendor-service:bPnJ04DsLnDqf8a"
+    client.set(key, "dead|1|1|2|1|0,7,3,1800000000000,2,1800000030000")
+    (answer,) = store.serve([Request(Verb.CLAIM, name, "a")])
+    assert (answer.lost, answer.lost_alone, answer.note) == (3, 2, "0,7,3,1800000000000,2,1800000030000")
+    store.serve([Request(Verb.MARK, name, "a")])
+    assert client.get(key) == b"1"
+
+
+def test_the_service_follows_sentinel_to_a_new_primary(kafka, tmp_path):
+    handler = Recorder()
+    kafka.create()
+    with behind_sentinel(tmp_path) as (url, (primary, replica)):
+        with Service(kafka.config(handler, idempotency={"redis_url": url, "key": "value.id"})):
+            kafka.send({"id": 1})
+            wait_until(lambda: [replica.client().get(key) for key in replica.client().scan_iter()] == [b"1"])
+            primary.kill()
+            kafka.send({"id": 1}, {"id": 2})
+            kafka.wait_for_commit()
+        assert handler.values == [{"id": 1}, {"id": 2}]
+
+
+def test_a_service_skips_duplicates_with_a_cluster(kafka, tmp_path):
+    handler = Recorder()
+    kafka.create()
+    kafka.send(*[{"id": number} for number in range(300)] * 2)
+    with cluster(tmp_path) as (url, nodes):
+        with Service(kafka.config(handler, idempotency={"redis_url": url, "key": "value.id"})):
+            kafka.wait_for_commit()
+        assert all(node.client().dbsize() for node in nodes)
+    assert sorted(value["id"] for value in handler.values) == list(range(300))
+
+
+def test_a_wrong_password_stops_the_start_and_is_not_shown(kafka, tmp_path):
+    kafka.create()
+    with RedisServer(tmp_path, "requirepass right") as server:
+        settings = {"redis_url": f"redis://:hunter2@127.0.0.1:{server.port}"}
+        with pytest.raises(RedriveError, match="Check the login") as raised:
+            Service(kafka.config(print, idempotency=settings)).run()
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("commands", ["+eval +get +set +del +time", "+eval +get +set +del"])
+def test_the_manuals_acl_is_enough_and_less_is_a_refusal(tmp_path, commands):
+    with RedisServer(tmp_path, f"user redrive on >pw ~redrive:* {commands}") as server:
+        store = store_at(f"redis://redrive:pw@127.0.0.1:{server.port}")
+        with nullcontext() if "+time" in commands else pytest.raises(Refusal, match="its ACL"):
+            assert store.serve([Request(Verb.CLAIM, "name", "a")]) == [GRANTED]
+
+
+def test_a_wrong_password_for_sentinel_is_a_refusal(tmp_path):
+    with behind_sentinel(tmp_path) as (url, _), pytest.raises(Refusal, match="Check the login"):
+        store_at(f"{url}-wrong").probe()
+
+
+def test_check_reaches_redis_and_warns_of_eviction(kafka, tmp_path):
+    def check(url):
+        (tmp_path / "redrive.yaml").write_text(json.dumps(kafka.settings(idempotency={"redis_url": url})))
+        return redrive("check", cwd=tmp_path)
+
+    kafka.create()
+    with RedisServer(tmp_path, "maxmemory 10mb", "maxmemory-policy volatile-lru") as server:
+        reached, missed = check(server.url), check(f"redis://127.0.0.1:{free_port()}")
+    assert (reached.returncode, missed.returncode) == (0, 1)
+    assert "evicts done marks (volatile-lru)" in reached.stderr
+    assert "Cannot use Redis at 127.0.0.1" in missed.stderr

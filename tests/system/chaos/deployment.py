@@ -1,0 +1,208 @@
+"""Three brokers, Redis and three replicas, which reach the servers only through Toxiproxy."""
+
+import math
+import re
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from confluent_kafka import KafkaException
+
+from tests.support.broker import Broker
+from tests.support.kafka import Kafka
+from tests.support.redis import RedisServer
+from tests.support.replicas import Replicas
+from tests.support.waiting import free_port, wait_until
+from tests.system.chaos.toxiproxy import Toxiproxy
+
+SESSION = 5
+# On a busy host a short session can lapse by itself, and that is not a clean restart.
+PATIENT_SESSION = 60
+PARTITIONS = 6
+LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
+REFUSAL = re.compile("Cannot (reach|list|describe|read) ")
+# Every request costs three brokers and a proxy processor time, which the replicas need.
+FEWER_REQUESTS = {"producer": {"linger.ms": 100}, "heartbeat.interval.ms": 500}
+SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx384m"]
+
+
+@contextmanager
+def running(directory):
+    with ExitStack() as stack:
+        proxies = stack.enter_context(Toxiproxy(directory))
+        redis = stack.enter_context(RedisServer(directory, 'save ""'))
+        brokers, addresses = _cluster(directory, proxies)
+        for broker in brokers:
+            stack.callback(broker.kill)
+        start_together(brokers)
+        deployment = Deployment(brokers, addresses, redis, proxies, stack.enter_context(Replicas(directory)))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(deployment.start, range(3)))
+        deployment.wait_for_members()
+        yield deployment
+
+
+def start_together(brokers):
+    """None of them serves until a majority is up."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Broker.start, brokers))
+
+
+def _cluster(directory, proxies):
+    """The brokers and their proxies' addresses. `Broker.address` bypasses the proxy, for peers and tests."""
+    brokers = [Broker(directory / f"broker-{node}", java_options=SMALL_JVM) for node in range(3)]
+    controllers, addresses = [f"127.0.0.1:{free_port()}" for _ in brokers], []
+    for node, broker in enumerate(brokers):
+        port = free_port()
+        addresses.append(proxies.add(f"broker-{node}", port))
+        direct = f"DIRECT://{broker.address},CONTROLLER://{controllers[node]}"
+        broker.settings |= {
+            "node.id": node,
+            "controller.quorum.voters": ",".join(f"{n}@{each}" for n, each in enumerate(controllers)),
+            "listeners": f"{direct},PROXIED://127.0.0.1:{port}",
+            "advertised.listeners": f"{direct},PROXIED://{addresses[node]}",
+            "listener.security.protocol.map": "DIRECT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "inter.broker.listener.name": "DIRECT",
+            "default.replication.factor": 3,
+            "offsets.topic.replication.factor": 3,
+            "min.insync.replicas": 2,
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": SESSION * 1000,
+        }
+    return brokers, addresses
+
+
+class Deployment:
+    def __init__(self, brokers, addresses, redis, proxies, replicas):
+        self.brokers, self.redis, self.proxies, self.replicas = brokers, redis, proxies, replicas
+        self.kafka = Kafka(",".join(each.address for each in brokers), **{"reconnect.backoff.max.ms": 1000})
+        self.slots = {}
+        self.troubled = False
+        self.refused_starts = 0
+        wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == 3)
+        self.kafka.create(partitions=PARTITIONS, replicas=3)
+        topic, group = self.kafka.topic, self.kafka.group
+        self.stages = {topic: group} | {f"{topic}-{level}": f"{group}-{level}" for level in LEVELS}
+        self.session = PATIENT_SESSION
+        self._bootstrap = ",".join(addresses)
+        self._redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
+        self._starting = threading.Lock()
+
+    def _settings(self, port):
+        return self.kafka.settings(
+            listen=f"127.0.0.1:{port}",
+            handler="tests.system.chaos.handler:handle",
+            format="bytes",
+            concurrency=32,
+            kafka={
+                "bootstrap.servers": self._bootstrap,
+                "session.timeout.ms": self.session * 1000,
+                **FEWER_REQUESTS,
+            },
+            retry_levels=[{"delay": delay} for delay in ["300ms", "500ms", "500ms", "500ms"]],
+            # The last levels see only doomed records, so their breakers open often.
+            breaker={"reset_timeout": "200ms"},
+            idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
+        )
+
+    def start(self, slot):
+        wait_until(lambda: self._started(slot), 180, self._logs)
+
+    def _started(self, slot):
+        with self._starting:
+            replica = self.slots[slot] = self.replicas.start(self._settings(free_port()))
+        wait_until(lambda: replica.logged('"Started"') or replica.poll() is not None, 120, self._logs)
+        # Without an answer from Kafka a service refuses to start, and its supervisor tries again.
+        if self.troubled and not replica.logged('"Started"') and REFUSAL.match(_last_line(replica)):
+            self.refused_starts += 1
+            return False
+        return self.alive(slot)
+
+    def alive(self, slot):
+        replica = self.slots[slot]
+        assert replica.poll() is None, f"A replica ended with {replica.returncode}:\n{_tail(replica)}"
+        return replica
+
+    def restart(self, slot):
+        self.alive(slot).stop()
+        self.start(slot)
+
+    def shorten_sessions(self):
+        self.session = SESSION
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.restart, range(3)))
+        self.wait_for_members()
+
+    def leader(self):
+        """The broker that leads the source topic's first partition."""
+        return self.brokers[wait_until(lambda: self._partitions()[0].leader + 1) - 1]
+
+    def wait_for_members(self):
+        """By the logs: an admin client that has described groups can abort when a broker dies."""
+        share = dict.fromkeys(self.stages, PARTITIONS // 3)
+
+        def balanced():
+            time.sleep(0.2)
+            return all(_owned(self.alive(slot)) == share for slot in self.slots)
+
+        wait_until(balanced, 120, self._logs)
+
+    def wait_for_brokers(self):
+        wait_until(lambda: all(len(each.isrs) == 3 for each in self._partitions().values()), 120)
+
+    def wait_for_commits(self):
+        """A busy host may take long over a backlog, so only one that stops shrinking is a hang."""
+        least = math.inf
+
+        def shrunk():
+            nonlocal least
+            time.sleep(0.5)  # asking without a pause would slow the brokers down
+            before, least = least, min(least, self._lag())
+            return least < before
+
+        while least:
+            wait_until(shrunk, 120, lambda: f"The lag stays at {least}.\n{self._logs()}")
+
+    def _partitions(self):
+        def found():
+            try:
+                topic = self.kafka.topics().get(self.kafka.topic)
+            except KafkaException:
+                return None
+            return topic and topic.partitions
+
+        return wait_until(found, 120)
+
+    def _lag(self):
+        """Stages are asked in the ladder's order, and commits before ends, so no forward slips between."""
+        for slot in self.slots:
+            self.alive(slot)
+        lag = 0
+        try:
+            for topic, group in self.stages.items():
+                commits = {each.partition: each.offset for each in self.kafka.commits(group, topic)}
+                lag += sum(end - commits.get(number, 0) for number, end in self.kafka.ends(topic).items())
+        except KafkaException:
+            return math.inf
+        return lag
+
+    def _logs(self):
+        return "\n".join(f"{replica.log}:\n{_tail(replica)}" for replica in self.slots.values())
+
+
+def _owned(replica):
+    """How many partitions of each topic."""
+    owned = set()
+    for verb, places in re.findall(r'"Partitions (\w+).*"partitions": "(.*?)"', replica.log.read_text()):
+        (owned.update if verb == "assigned" else owned.difference_update)(places.split(","))
+    return Counter(place.partition(":")[0] for place in owned)
+
+
+def _last_line(replica):
+    return _tail(replica).splitlines()[-1]
+
+
+def _tail(replica):
+    return replica.log.read_text()[-2000:]

@@ -1,0 +1,60 @@
+"""A round: clean rolling restarts, then faults, each under load and judged once everything is committed."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from random import Random
+
+from tests.support.waiting import wait_until
+from tests.system.chaos.faults import Faults
+from tests.system.chaos.load import Load
+from tests.system.chaos.recording import recorded
+from tests.system.guarantees.checkers import violations
+from tests.system.guarantees.history import History
+
+SECONDS_BETWEEN_FAULTS = 3
+
+
+@dataclass
+class Verdict:
+    """On everything since the round began."""
+
+    history: History
+    dead_letters: Counter
+    violations: dict
+
+
+class Round:
+    def __init__(self, deployment, *, seed):
+        self._deployment = deployment
+        self._rng = Random(seed)
+        self._load = Load(deployment.kafka, Random(seed))
+
+    def restart_cleanly(self):
+        with self._load.flowing():
+            for slot in range(3):
+                self._deployment.restart(slot)
+                self._deployment.wait_for_members()
+        return self.judge(clean=True)
+
+    def suffer(self, schedule, *, records=0):
+        """The load goes on until the last fault has healed and `records` more have been sent."""
+        self._deployment.troubled = True
+        faults, struck = Faults(self._deployment), []
+        seconds, wanted = SECONDS_BETWEEN_FAULTS * len(schedule), self._load.sent + records
+        with self._load.flowing(records, seconds), ThreadPoolExecutor(len(schedule)) as pool:
+            for fault in schedule:
+                time.sleep(SECONDS_BETWEEN_FAULTS * self._rng.uniform(0.5, 1.5))
+                for each in filter(lambda each: each.done(), struck):
+                    each.result()
+                struck.append(pool.submit(fault, faults, Random(self._rng.random())))
+            for each in struck:
+                each.result()
+            wait_until(lambda: self._load.sent >= wanted, seconds + 60)
+
+    def judge(self, *, clean=False):
+        self._deployment.wait_for_commits()
+        history, dead_letters = recorded(self._deployment)
+        assert len(history.produced) >= self._load.sent, "Kafka itself lost some of the load"
+        return Verdict(history, dead_letters, violations(history, clean=clean))

@@ -1,0 +1,136 @@
+"""Each guarantee, once. A checker yields a line for every violation in a history."""
+
+from collections import Counter, defaultdict
+
+from tests.system.guarantees.history import NEVER
+
+
+def lost(history):
+    """Every record ends in a success, the DLQ or a drop, and no commit runs ahead of that."""
+    ends = _ends(history)
+    for record in history.produced.values():
+        for handler in record.handlers:
+            if not record.compacted and ends[record.id, handler] == NEVER:
+                yield f"{record.id} never ended for {handler}"
+    moved_on = defaultdict(list)
+    for forward in history.forwards:
+        moved_on[forward.id, forward.handler].append(forward)
+    for commit in history.commits:
+        for id, handler, attempts in commit.covers:
+            onward = (each.at for each in moved_on[id, handler] if each.attempts > attempts)
+            if min([ends[id, handler], *onward]) > commit.at:
+                yield f"{id} was committed for {handler} at {commit.at}, unfinished after {attempts} attempts"
+
+
+def early(history):
+    """No retry runs before its due time."""
+    dues, failed = defaultdict(lambda: NEVER), defaultdict(lambda: NEVER)
+    for forward in history.forwards:
+        if forward.due is not None:
+            next_call = forward.id, forward.handler, forward.replays, forward.attempts + 1
+            dues[next_call] = min(dues[next_call], -NEVER if forward.hurried else forward.due)
+    for call in history.calls:
+        next_call = call.id, call.handler, call.replays, call.attempt + 1
+        failed[next_call] = min(failed[next_call], call.clock)
+    for call in history.calls:
+        this = call.id, call.handler, call.replays, call.attempt
+        if call.attempt > 1 and not call.fallback:
+            due = dues[this] if this in dues else failed[this] + history.least_waits.get(call.attempt, 0)
+            if call.clock < due:
+                yield f"attempt {call.attempt} of {call.id} ran at {call.clock}, and was due at {due}"
+
+
+def late(history):
+    """No engine sleeps past the time of a retry that it holds."""
+    for partition, due, wakes in history.overslept:
+        yield f"{partition} had a retry due at {due}, and its engine slept until {wakes}"
+
+
+def altered(history):
+    """Key, value and the producer's headers are the same everywhere."""
+    for event in (*history.calls, *history.forwards):
+        if event.content != history.produced[event.id].content:
+            yield f"{event.id} became {event.content}"
+
+
+def out_of_order(history):
+    """A first attempt waits for that of the message before it; under strict order, for its end."""
+    if history.ordering == "none":
+        return
+    turns, batches, before = _ends(history), defaultdict(set), _predecessors(history)
+    for call in history.calls if history.ordering != "strict" else ():
+        turns[call.id, call.handler] = min(turns[call.id, call.handler], call.ended)
+    for call in history.calls:
+        earlier = before.get((call.id, call.handler))
+        if call.attempt == 1 and not call.replays and earlier is not None:
+            together = history.ordering != "strict" and (earlier, call.handler) in batches[call.batch]
+            if turns[earlier, call.handler] > call.at and not together:
+                yield f"{call.id} overtook {earlier} for {call.handler} at {call.at}"
+        if call.batch is not None:
+            batches[call.batch].add((call.id, call.handler))
+
+
+def run_though_marked(history):
+    """A message that is marked done never runs again."""
+    for call in history.calls:
+        since, until = history.marks.get((history.produced[call.id].identity, call.handler), (NEVER, NEVER))
+        if since < call.at < until and not call.fallback:
+            yield f"{call.id} ran for {call.handler} at {call.at}, and was marked done at {since}"
+
+
+def unbounded(history):
+    """Headers and buffers stay within their limits."""
+    for forward in history.forwards:
+        if forward.block_size > 16_384:
+            yield f"{forward.id} has a header block of {forward.block_size} bytes"
+    if history.buffer[0] > history.buffer[1]:
+        yield f"a partition held {history.buffer[0]} records"
+
+
+def repeats(history):
+    """Attempts that were made again. A crash allows them; a clean stop or rebalance does not."""
+    made = Counter(
+        (each.id, each.handler, each.replays, each.attempt, each.fallback) for each in history.calls
+    )
+    for (id, handler, _, attempt, _), count in made.items():
+        yield from [f"attempt {attempt} of {id} was repeated for {handler}"] * (count - 1)
+
+
+ALWAYS = [lost, early, late, altered, out_of_order, run_though_marked, unbounded]
+
+
+def violations(history, *, clean=False):
+    """By checker, for those that found any."""
+    found = {checker.__name__: list(checker(history)) for checker in [*ALWAYS, *[repeats] * clean]}
+    return {name: lines for name, lines in found.items() if lines}
+
+
+def _ends(history):
+    """When each message first came to an end for each handler. A duplicate's success counts."""
+    ends, done = defaultdict(lambda: NEVER, history.drops), defaultdict(lambda: NEVER)
+    for call in history.calls:
+        if call.succeeded:
+            ends[call.id, call.handler] = min(ends[call.id, call.handler], call.ended)
+            identity = history.produced[call.id].identity, call.handler
+            if identity[0] is not None and not call.fallback:
+                done[identity] = min(done[identity], call.ended)
+    for forward in history.forwards:
+        if forward.due is None:
+            ends[forward.id, forward.handler] = min(ends[forward.id, forward.handler], forward.at)
+    for record in history.produced.values():
+        for handler in record.handlers:
+            ends[record.id, handler] = min(ends[record.id, handler], done[record.identity, handler])
+    return ends
+
+
+def _predecessors(history):
+    last, before = {}, {}
+    for record in sorted(history.produced.values(), key=lambda each: each.offset):
+        by_key = history.ordering != "partition"
+        for handler in () if by_key and record.content.key is None else record.handlers:
+            lane = record.partition, handler, by_key and record.content.key
+            if lane in last:
+                before[record.id, handler] = last[lane]
+            if not record.compacted:
+                last[lane] = record.id
+    return before

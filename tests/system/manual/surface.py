@@ -1,0 +1,105 @@
+"""Every public name, one a line. `python -m tests.system.manual.surface` prints them."""
+
+import dataclasses
+import enum
+import inspect
+import re
+import typing
+
+import typer.main
+import yaml
+
+import redrive
+import redrive.testing
+from redrive.cli.app import app
+from redrive.config.section import Section
+from redrive.ops.dlq.selection import Filters
+from redrive.ops.dlq.stats import CauseStats, Stats
+from redrive.ops.outcome import Outcome
+from tests.support.programs import ROOT
+
+
+def python():
+    exported = [getattr(module, name) for module in (redrive, redrive.testing) for name in module.__all__]
+    for cls in [*exported, Outcome, Stats, CauseStats]:
+        yield cls.__name__
+        if issubclass(cls, enum.Enum):
+            yield from (f"{cls.__name__}.{member.name} = {member.value}" for member in cls)
+            continue
+        fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+        for name in dict.fromkeys([*fields, *vars(cls)]):
+            member = getattr(cls, name, None)
+            built_by_users = name == "__init__" and cls in exported and cls is not redrive.DeadLetter
+            if built_by_users or not name.startswith(("_", "model_")):
+                yield f"{cls.__name__}.{name}{_parameters(member) if inspect.isroutine(member) else ''}"
+    yield from (
+        f"Harness.{name}" for name in vars(redrive.testing.Harness(print)) if not name.startswith("_")
+    )
+    yield from (f"filter {name}" for name in Filters.__annotations__)
+
+
+def _parameters(function):
+    signature, empty = inspect.signature(function), inspect.Parameter.empty
+    bare = [each.replace(annotation=empty) for each in signature.parameters.values()]
+    return signature.replace(parameters=bare, return_annotation=empty)
+
+
+def commands(command=None, path="redrive"):
+    """Each command, with its flags."""
+    command = command or typer.main.get_command(app)
+    yield path, sorted(flag for each in command.params for flag in each.opts if flag.startswith("-"))
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from commands(subcommand, f"{path} {name}")
+
+
+def config_keys(section=redrive.Config, prefix=""):
+    for name, field in section.keys().items():
+        yield prefix + name
+        if name not in ("handler", "fallback"):
+            for inner in _sections(field.annotation):
+                yield from config_keys(inner, f"{prefix}{name}.")
+
+
+def _sections(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _sections(argument)
+
+
+def metrics():
+    """As the manual lists them. The tests of monitoring hold that list to what a service serves."""
+    return sorted(set(re.findall(r"`(redrive_\w+)`", (ROOT / "docs/monitoring.md").read_text())))
+
+
+def chart_values(values=None, prefix=""):
+    if values is None:
+        values = yaml.safe_load((ROOT / "helm/redrive/values.yaml").read_text())
+    for name, value in values.items():
+        yield prefix + name
+        if isinstance(value, dict) and not name.endswith(("ecurityContext", "Probe", "resources")):
+            yield from chart_values(value, f"{prefix}{name}.")
+
+
+def routes():
+    for label, module in {
+        "monitoring": "runtime/telemetry/server.py",
+        "console": "console/server.py",
+    }.items():
+        source = (ROOT / "consumer/redrive" / module).read_text()
+        yield from (f"{label} {each}" for each in sorted(set(re.findall(r'"(/[\w{}/-]*)"', source))))
+
+
+def surface():
+    return [
+        *(f"python {line}" for line in python()),
+        *(" ".join([path, *flags]) for path, flags in commands()),
+        *(f"config {key}" for key in config_keys()),
+        *(f"metric {name}" for name in metrics()),
+        *(f"chart {key}" for key in chart_values()),
+        *(f"route {line}" for line in routes()),
+    ]
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")

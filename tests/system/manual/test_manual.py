@@ -1,0 +1,99 @@
+import re
+import sys
+import types
+
+import pytest
+import yaml
+
+import redrive
+from redrive import Config
+from redrive.testing import Harness
+from tests.support.programs import ROOT
+from tests.system.manual.surface import commands, config_keys, surface
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = "\n".join(PAGES.values())
+
+
+def examples(language):
+    return [
+        pytest.param(code, id=f"{path.stem}-{number}")
+        for path, text in PAGES.items()
+        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+    ]
+
+
+def test_the_public_surface_is_pinned():
+    assert surface() == (ROOT / "tests/golden/surface.txt").read_text().splitlines()
+    assert len(redrive.__all__) + len(redrive.testing.__all__) < 20
+
+
+def test_the_reference_has_every_config_key():
+    reference = PAGES[ROOT / "docs/configuration.md"]
+    keys = {key.removeprefix("handlers.").removeprefix("retry_levels.") for key in config_keys()}
+    assert [key for key in sorted(keys) if not re.search(rf"`{key}[`.]", reference)] == []
+
+
+def test_the_manual_has_every_command_and_flag():
+    reference = PAGES[ROOT / "docs/command-line.md"]
+    assert [path for path, _ in commands() if not re.search(rf"[` ]{path.split()[-1]}\b", reference)] == []
+    assert {
+        flag for _, flags in commands() for flag in flags if not re.search(rf"[` ]{flag}\b", MANUAL)
+    } == set()
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for path, text in PAGES.items():
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            file = (path.parent / target).resolve() if target else path
+            assert file.exists(), f"{path.name} links to {target}"
+            headings = re.findall(r"^#+ (.*)", PAGES.get(file, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert not heading or heading in anchors, f"{path.name} links to {target}#{heading}"
+    assert [
+        path.name for path in list(PAGES)[1:] if f"(docs/{path.name})" not in PAGES[ROOT / "README.md"]
+    ] == []
+
+
+@pytest.mark.parametrize("text", examples("yaml"))
+def test_a_config_in_the_manual_is_valid(text):
+    settings = yaml.safe_load(re.sub(r"\$\{[^}]*\}", "http://given", text))
+    settings = settings.get("config", settings)
+    if settings.keys() & Config.keys().keys():
+        assert Config(**{"group": "g", "topics": "t"} | settings).group
+    else:
+        assert settings.keys() & {
+            "instances",
+            *yaml.safe_load((ROOT / "helm/redrive/values.yaml").read_text()),
+        }
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in PAGES if "```python" in PAGES[path]], ids=lambda path: path.stem
+)
+def test_a_pages_examples_run(path, kafka, tmp_path, monkeypatch):
+    kafka.create()
+    kafka.create(kafka.dlq)
+    (tmp_path / "redrive.yaml").write_text(yaml.safe_dump(kafka.settings()))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "orders_pb2", types.SimpleNamespace(Order=object))
+    service = (ROOT / "examples/procurement/procurement.py").read_text().splitlines()
+    for code in re.findall(r"```python\n(.*?)```", PAGES[path], re.DOTALL):
+        if set(code.splitlines()) <= set(service):
+            continue  # an excerpt of the example service, which has tests of its own
+        name = found[1] if (found := re.match(r"# (\w+)\.py", code)) else "example"
+        monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+        exec(code, vars(module))
+        defined = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+        for test in (value for name, value in defined.items() if name.startswith("test_")):
+            test()
+        assert defined
+
+
+def test_the_readmes_handler_does_what_it_says():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1], names)
+    harness = Harness(names["handle"])
+    harness.send({"amount": 5})
+    harness.send({"amount": -5})
+    assert [letter.error_message for letter in harness.dead_letters] == ["negative amount"]

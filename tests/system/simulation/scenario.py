@@ -1,0 +1,120 @@
+"""What a seed decides before the run: the config, the records and the kinds of fault."""
+
+import json
+from dataclasses import dataclass
+
+from redrive import Config
+from tests.system.guarantees.history import Content
+
+FAULTS = [
+    "crash",
+    "zombie",
+    "refused writes",
+    "lost acknowledgements",
+    "late acknowledgements",
+    "lost commits",
+    "store outage",
+    "store loss",
+    "clock jump",
+    "compaction",
+    "new config",
+    "operator",
+    "scratch full",
+    "scratch loss",
+]
+
+
+@dataclass
+class Scenario:
+    settings: dict
+    faults: set
+    partitions: int
+    replicas: int
+    records: int
+    keys: int
+
+    @classmethod
+    def draw(cls, rng):
+        """A third of the runs have clean restarts and rebalances only, and must repeat nothing."""
+        clean = rng.random() < 0.33
+        store = rng.random() < 0.5
+        handlers = {"a": {"call": print}}
+        if rng.random() < 0.4 and not clean:
+            handlers["b"] = {"call": print, "when": {"value.odd": "1"}}
+        if rng.random() < 0.3:
+            handlers["a"]["fallback"] = print
+        settings = {
+            "handlers": handlers,
+            "ordering": rng.choice(["key", "key", "strict", "partition", "none"]),
+            "retry_levels": [
+                {
+                    "delay": "300ms",
+                    "max_attempts": 2,
+                    "jitter_percent": 0.5,
+                    "circuit_breaker": rng.random() < 0.3,
+                },
+                {
+                    "delay": "4s",
+                    "max_attempts": 2,
+                    "jitter_percent": 0.9,
+                    "circuit_breaker": rng.random() < 0.3,
+                },
+            ],
+            "breaker": {
+                "threshold": rng.choice([1, 3]),
+                "reset_timeout": "500ms",
+                "main": rng.random() < 0.2,
+            },
+            "dlq": {
+                "never_save": {"header.drop": "1"},
+                "rate_limit": None if clean else rng.choice([None, "5/s"]),
+            },
+            "idempotency": {"key": "value.identity", "lease": "2s"} if store else None,
+        }
+        faults = set() if clean else set(rng.sample(FAULTS, rng.randint(1, 6)))
+        scenario = cls(
+            settings,
+            faults,
+            rng.randint(1, 3),
+            rng.randint(1, 3),
+            rng.randint(10, 90),
+            rng.choice([1, 4, 30]),
+        )
+        scenario.retune(rng)
+        return scenario
+
+    @property
+    def repeats_nothing(self):
+        # Without a store, a strictly ordered message starts its attempts again after a handover.
+        return not self.faults and (
+            self.settings["ordering"] != "strict" or bool(self.settings["idempotency"])
+        )
+
+    def retune(self, rng):
+        """The settings that may differ from one start to the next."""
+        tiny = self.faults and rng.random() < 0.5
+        self.settings |= {
+            "concurrency": rng.choice([1, 2, 16]),
+            "batch": rng.choice([None, None, {"size": rng.randint(1, 6), "wait": "20ms"}]),
+            "rate_limit": rng.choice([None, None, None, "40/s"]),
+            "buffer": {"records": rng.randint(1, 12) if tiny else 1000},
+            "backoff_multiple": rng.choice([1, 2]),
+        }
+
+    def config(self):
+        return Config(group="g", topics="t", **self.settings)
+
+    def record(self, id, rng):
+        """The script of a message, and the record that carries it."""
+        script = {
+            "id": id,
+            "odd": id % 2,
+            "identity": rng.randint(0, id) if rng.random() < 0.15 else id,
+            "fail": rng.choice([0, 0, 0, 1, 2, 3, 9]),
+            "reject": rng.random() < 0.08,
+        }
+        key = None if rng.random() < 0.15 else b"%d" % rng.randrange(self.keys)
+        headers = rng.choice(
+            [(), (("a", b"1"), ("a", None)), (("drop", b"1"),), (("redrive-version", b"1"),)]
+        )
+        return script, Content(key, json.dumps(script).encode(), headers)

@@ -1,0 +1,87 @@
+import dataclasses
+import heapq
+
+import pytest
+
+from redrive.core.buffer.delay_queue import Waiting
+from redrive.core.buffer.progress import Progress
+from redrive.core.engine import Engine
+from redrive.core.idempotency.claims import Claims
+from redrive.core.queues.key_queues import Line
+from redrive.core.routing.forwarder import Forwarder
+from tests.system.guarantees.checkers import violations
+from tests.system.simulation.run import figures
+from tests.system.simulation.world import World
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
+    assert figures(seed)["calls"] > 0
+
+
+def test_a_seed_always_gives_the_same_run():
+    def story():
+        return [(call.id, call.attempt, call.at) for call in World(7).run().calls]
+
+    assert story() == story()
+
+
+def commit_before_the_forward_is_acknowledged(patch):
+    send, finish = Forwarder.send, Progress.finish
+    patch(Forwarder, "send", lambda self, job, *rest: (job.settle(), send(self, job, *rest)))
+    patch(Progress, "finish", lambda self, record: record.offset in self.unfinished and finish(self, record))
+
+
+def raise_an_inherited_due_by(patch):
+    checkpoint = Progress.checkpoint
+
+    def raised(self):
+        found = checkpoint(self)
+        return (
+            found if self.caught_up else dataclasses.replace(found, due_by=max(found.due_by, self._top_due))
+        )
+
+    patch(Progress, "checkpoint", raised)
+
+
+def treat_a_claim_as_done(patch):
+    patch(Claims, "_refused", lambda self, job, *_: (self._leases.drop(job), job.settle()))
+
+
+def release_a_key_early(patch):
+    advance = Line.advance
+
+    def careless(self, wanted):
+        advance(self, wanted)
+        for job in [job for job in self._ready if job.line is self]:
+            self.leave(job)
+
+    patch(Line, "advance", careless)
+
+
+def run_a_retry_early(patch):
+    def hasty(self, record):
+        heapq.heappush(self._heap, (record.due - 5, record.offset, record))
+
+    patch(Waiting, "add", hasty)
+
+
+def keep_a_later_alarm(patch):
+    admit = Engine._admit
+    patch(Engine, "_admit", lambda self, partition: partition in self._alarms or admit(self, partition))
+
+
+@pytest.mark.parametrize(
+    ("bug", "checker"),
+    [
+        (commit_before_the_forward_is_acknowledged, "lost"),
+        (raise_an_inherited_due_by, "lost"),
+        (treat_a_claim_as_done, "lost"),
+        (release_a_key_early, "out_of_order"),
+        (run_a_retry_early, "early"),
+        (keep_a_later_alarm, "late"),
+    ],
+)
+def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
+    bug(monkeypatch.setattr)
+    assert any(checker in violations(World(seed).run()) for seed in range(600))

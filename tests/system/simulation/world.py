@@ -1,0 +1,181 @@
+"""A deterministic run of several replicas under faults, from one seed."""
+
+import heapq
+import json
+import zlib
+from itertools import count
+from random import Random
+
+from redrive.adapters.store.memory import MemoryStore
+from redrive.config.model import names_of
+from redrive.core.model.store import Verb
+from redrive.core.stored.checkpoint import inherit
+from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced
+from tests.system.simulation.cluster import MemoryCluster
+from tests.system.simulation.faults import strike
+from tests.system.simulation.groups import Groups
+from tests.system.simulation.replica import Replica
+from tests.system.simulation.scenario import Scenario
+
+EPOCH = 1_800_000_000
+TROUBLE = 8.0
+PATIENCE = 900.0
+
+
+class World:
+    def __init__(self, seed):
+        self.rng = rng = Random(seed)
+        self.scenario = scenario = Scenario.draw(rng)
+        self.now = self.skew = self.latest_clock = self.store_back = 0.0
+        self.faults_struck = 0
+        self._events, self._sequence = [], count()
+        config = scenario.config()
+        self.names, self.commands, self.written = names_of(config), [], {}
+        self.history = History(scenario.settings["ordering"], least_waits={2: 0.15, 3: 0.15, 4: 0.3, 5: 0.3})
+        if "clock jump" in scenario.faults:
+            self.history.least_waits = {}  # they count from a reading of the clock that was then undone
+        self.cluster = MemoryCluster()
+        for topic in ("t", *self.names.own_topics("t")):
+            self.cluster.create(topic, scenario.partitions)
+        self.lose_store()
+        self.groups = Groups(self)
+        self.replicas = [Replica(self, config) for _ in range(scenario.replicas)]
+
+    def run(self):
+        """Raises if, once the faults have stopped, the work does not finish."""
+        self.groups.fill()
+        for id, time in enumerate(sorted(self.rng.uniform(0, 4) for _ in range(self.scenario.records))):
+            self.after(time, self._produce, id)
+        for _ in range(self.rng.randint(1, 14)):
+            self.after(self.rng.uniform(0, TROUBLE), strike, self)
+        checked = TROUBLE + 4
+        while self.now < checked or not self._finished(checked := self.now + 1):
+            assert self.now < PATIENCE, "The work did not finish after the faults had stopped."
+            time, _, action, arguments = heapq.heappop(self._events)
+            self.now = max(time, self.now + 1e-7)
+            action(*arguments)
+        return self.history
+
+    def clock(self):
+        if self.happens("clock jump", 0.02):
+            self.skew -= 0.01  # also between two readings within one step of the engine
+        self.latest_clock = max(self.latest_clock, EPOCH + self.now + self.skew)
+        return EPOCH + self.now + self.skew
+
+    def after(self, delay, action, *arguments):
+        heapq.heappush(self._events, (self.now + delay, next(self._sequence), action, arguments))
+
+    def latency(self):
+        return self.rng.random() * self.rng.choice([0.001, 0.05])
+
+    def happens(self, fault, chance):
+        return fault in self.scenario.faults and self.now < TROUBLE and self.rng.random() < chance
+
+    def write(self, replica, forward):
+        """A write may land after its process has died, and may land though it is reported as failed."""
+        record, headers = forward.job.record, forward.headers
+        delay = self.latency() + 3 * self.happens("late acknowledgements", 0.2)
+        refused = self.happens("refused writes", 0.3)
+
+        def land():
+            if replica.alive or self.rng.random() < 0.5:
+                self._land(forward.topic, record, headers)
+
+        if not refused:
+            self.after(delay * self.rng.random(), land)
+        if refused or self.happens("lost acknowledgements", 0.2):
+            replica.after(delay + 1e-5, replica.engine.refused, forward, "refused", self.rng.random() < 0.3)
+        else:
+            replica.after(delay + 1e-5, replica.engine.forwarded, forward)
+
+    def commit(self, replica, order):
+        id, checkpoint = order.partition, order.checkpoint
+        if self.happens("lost commits", 0.4):
+            # The real committer sends it again, unless a newer one has come.
+            partition = replica.engine.stages[id.level].partitions.get(id)
+            return partition and setattr(partition, "committed", None)
+        metadata = checkpoint.encode(
+            self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
+        )
+        if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
+            stored = inherit(checkpoint.offset, metadata, log="", first=0, end=2**62)
+            self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))
+        return None
+
+    def serve(self, requests):
+        for request in requests:
+            if request.verb is Verb.MARK:
+                handler, _, _, identity = request.name.split("\0")
+                marked = self.history.marks.get((int(identity), handler))
+                if self._marks_hold and not (marked and marked[1] == NEVER):
+                    self.history.marks[int(identity), handler] = self.now, NEVER
+        return self.store.serve(requests) if requests else []
+
+    def lose_store(self):
+        settings = self.scenario.config().idempotency
+        self.store = settings and MemoryStore(settings, lambda: self.now)
+        # Claims granted before a loss may still be run, and so may those of an owner whose clock went back.
+        self._marks_hold = self.now == 0 and not self.scenario.faults & {"clock jump", "zombie"}
+        self.history.marks = {
+            name: (since, min(until, self.now)) for name, (since, until) in self.history.marks.items()
+        }
+
+    def note_buffer(self, held):
+        self.history.buffer = max(self.history.buffer[0], held), 1000
+
+    def _produce(self, id):
+        script, content = self.scenario.record(id, self.rng)
+        place = "t", self._partition(content.key)
+        offset = self._append(place, content)
+        handlers = tuple(name for name in self.scenario.settings["handlers"] if name == "a" or script["odd"])
+        identity = script["identity"] if self.store else None
+        self.history.produced[id] = Produced(id, place[1], offset, content, handlers, identity)
+
+    def _land(self, topic, record, headers):
+        place = topic, self._partition(record.key)
+        offset = self._append(place, Content(record.key, record.value, headers))
+        start = max(index for index, (name, _) in enumerate(headers) if name == "redrive-version")
+        block = {name.removeprefix("redrive-"): value.decode() for name, value in headers[start:]}
+        self.written[place, offset] = forwarded = Forwarded(
+            json.loads(record.value)["id"],
+            block["handler"],
+            int(block["attempts"]),
+            Content(record.key, record.value, tuple(headers[:start])),
+            self.now,
+            due=int(block["due"]) / 1000 if "due" in block else None,
+            block_size=sum(len(name) + len(value) for name, value in headers[start:]),
+        )
+        self.history.forwards.append(forwarded)
+
+    def _append(self, place, content):
+        offset = self.cluster.append(place, *content, self.clock())
+        if self.happens("compaction", 0.2):
+            self.cluster.append_marker(place)
+        for replica in self.replicas:
+            for id in [id for id in replica.positions if id[1:] == place]:
+                replica.poll(id)
+        return offset
+
+    def _partition(self, key):
+        count = self.scenario.partitions
+        return self.rng.randrange(count) if key is None else zlib.crc32(key) % count
+
+    def _covered(self, id, checkpoint):
+        """What a checkpoint says is finished, worked out without the code that it checks."""
+        open_keys, void = set(), False
+        records = self.cluster.logs[id[1:]].records
+        for offset in range(max(checkpoint.offset, checkpoint.end)):
+            record, retry = records.get(offset), self.written.get((id[1:], offset))
+            if offset in checkpoint.open:
+                void |= checkpoint.keyed and record is None
+                open_keys |= {record.key} - {None} if record and checkpoint.keyed else set()
+            elif record and (offset < checkpoint.offset or not (void or record.key in open_keys)):
+                if retry and (offset < checkpoint.offset or round(retry.due * 1000) <= checkpoint.due_by):
+                    yield retry.id, retry.handler, retry.attempts
+                elif not retry:
+                    produced = self.history.produced[json.loads(record.value)["id"]]
+                    yield from ((produced.id, handler, 0) for handler in produced.handlers)
+
+    def _finished(self, _next_check):
+        ends = ((id, self.cluster.logs[id[1:]].end) for id in self.groups.ids)
+        return all(self.cluster.committed(id.level, id[1:])[0] == end for id, end in ends)
