@@ -36,7 +36,7 @@ __all__ = [
     "TransientError",
 ]
 
-_HOMES = {
+_MODULES = {
     "Config": "config.model",
     "DeadLetter": "core.model.dead_letter",
     "DeadLetters": "ops.dlq.api",
@@ -50,7 +50,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'redrive' has no attribute {name!r}")
-        return getattr(import_module(f"redrive.{_HOMES.get(name, 'core.model.errors')}"), name)
+        return getattr(import_module(f"redrive.{_MODULES.get(name, 'core.model.errors')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -29,7 +29,7 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
     return [(name, value) for name, value in headers.items() if value is not ...]
 
 
-class Bench:
+class EngineDriver:
     def __init__(self, scratch=None, **settings):
         self.now = START
         config = Config(

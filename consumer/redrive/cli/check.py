@@ -51,22 +51,22 @@ def _check_code(config: "Config") -> None:
 
 def _check_kafka(config: "Config", as_json: bool) -> None:
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import require_lasting, require_present, survey
+    from redrive.adapters.kafka.admin.topics import require_lasting, require_present, topic_specs
     from redrive.adapters.kafka.clients import Clients
     from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
     from redrive.config.model import names_of
 
     cluster = Cluster(Clients(config))
-    needs = survey(cluster, config)
-    for need in needs:
-        for risk in need.risks():
+    specs = topic_specs(cluster, config)
+    for spec in specs:
+        for risk in spec.risks():
             _warn(risk, as_json)
-    require_lasting(needs)
+    require_lasting(specs)
     refuse_dropped_levels(cluster, names_of(config))
     if not config.create_topics:
-        require_present(needs)
-    missing = sum(not need.exists for need in needs)
-    to_create = f" `redrive run` will create {missing} of its {len(needs)} topics." if missing else ""
+        require_present(specs)
+    missing = sum(not spec.exists for spec in specs)
+    to_create = f" `redrive run` will create {missing} of its {len(specs)} topics." if missing else ""
     say(f"Kafka answers at {cluster.clients.address}.{to_create}")
 
 

@@ -32,7 +32,7 @@ def console(
     ] = None,
 ) -> None:
     """Serve the web console."""
-    from redrive.config.section import mistake
+    from redrive.config.section import config_error
     from redrive.config.values import Address
     from redrive.console.server import serving
 
@@ -40,7 +40,7 @@ def console(
     try:
         address = Address.parse(listen)
     except ValueError as error:
-        raise mistake("", "--listen", str(error)) from None
+        raise config_error("", "--listen", str(error)) from None
     token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
     with serving(common.config(), address, token=token, hosts=allow_host or (), read_only=read_only) as url:
         stop = stop_signal()

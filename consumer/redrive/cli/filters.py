@@ -77,14 +77,14 @@ class Asking:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview.")] = False
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as one JSON object.")] = False
 
-    def confirm(self, verb: str, noun: str = "dead letter", plural: str = "") -> "Confirm":
+    def confirm(self, operation: str, noun: str = "dead letter", plural: str = "") -> "Confirm":
         """Shows the preview on stderr, and asks unless told not to."""
 
         def confirm(outcome: "Outcome") -> bool:
             from redrive.cli.views import print_preview
 
             progress.end()
-            print_preview(outcome, f"{verb}: {count(outcome.selected, noun, plural)}")
+            print_preview(outcome, f"{operation}: {count(outcome.selected, noun, plural)}")
             if self.yes or self.dry_run or not outcome.selected:
                 return True
             say("Go on? [y/N]")

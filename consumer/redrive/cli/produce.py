@@ -62,10 +62,10 @@ def produce(
 def _encoder(config: "Config", topic: str) -> Callable[[Any], bytes] | None:
     """None where a line is written as it is."""
     from redrive.adapters.formats import Formats
-    from redrive.config.model import fault_in
+    from redrive.config.model import setting_error
 
     if config.format == "protobuf":
-        raise fault_in(
+        raise setting_error(
             config, "format", "`produce` cannot write protobuf. Use a producer that has the class."
         )
     if config.format != "avro":

@@ -12,7 +12,7 @@ from redrive.cli.output import console, print_json, print_table, progress, table
 from redrive.core.util.text import clipped
 
 if TYPE_CHECKING:
-    from redrive.ops.context import Site
+    from redrive.ops.context import OpsContext
     from redrive.ops.retries import Retry
     from redrive.ops.status import LadderStatus
 
@@ -30,11 +30,11 @@ class Levels(Common):
         list[str] | None, typer.Option(metavar="NAME", help="A level's topic suffix. [default: all]")
     ] = None
 
-    def site(self) -> tuple["Site", list[int]]:
-        from redrive.ops.context import Site
+    def context(self) -> tuple["OpsContext", list[int]]:
+        from redrive.ops.context import OpsContext
 
-        site = Site(self.config(), None, progress)
-        return site, site.levels(self.stage or ())
+        context = OpsContext(self.config(), None, progress)
+        return context, context.levels(self.stage or ())
 
 
 @app.command("list")
@@ -45,8 +45,8 @@ def list_(levels: Levels, selecting: Selecting, as_json: AsJson = False) -> None
     from redrive.ops.dlq.selection import Selection
     from redrive.ops.retries import waiting
 
-    site, chosen = levels.site()
-    retries = Selection(site.config, selecting.filters()).of(waiting(site, chosen))
+    context, chosen = levels.context()
+    retries = Selection(context.config, selecting.filters()).of(waiting(context, chosen))
     if not as_json:
         print_rows(["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries wait.")
         return
@@ -70,16 +70,18 @@ def dead_letter(levels: Levels, asking: Asking, selecting: Selecting) -> None:
     _order("dead-letter", "To dead-letter", "ordered to the DLQ", levels, asking, selecting)
 
 
-def _order(action: str, verb: str, done: str, levels: Levels, asking: Asking, selecting: Selecting) -> None:
+def _order(
+    action: str, operation: str, done: str, levels: Levels, asking: Asking, selecting: Selecting
+) -> None:
     from redrive.core.stored.ledger import Action
     from redrive.ops.dlq.selection import Selection
     from redrive.ops.outcome import Consent
     from redrive.ops.retries import order
 
-    site, chosen = levels.site()
-    consent = Consent(asking.dry_run, asking.confirm(verb, "retry", "retries"))
+    context, chosen = levels.context()
+    consent = Consent(asking.dry_run, asking.confirm(operation, "retry", "retries"))
     asking.report(
-        order(site, Action(action), chosen, Selection(site.config, selecting.filters()), consent), done
+        order(context, Action(action), chosen, Selection(context.config, selecting.filters()), consent), done
     )
 
 
@@ -100,13 +102,16 @@ def status(
     """Draw the ladder: each stage's backlog, and the DLQ."""
     from rich.live import Live
 
-    from redrive.ops.context import Site
-    from redrive.ops.status import Lookout
+    from redrive.ops.context import OpsContext
+    from redrive.ops.status import StatusReader
 
-    lookout, screen = Lookout(Site(common.config(), None, None if watch else progress)), console()
+    status_reader, screen = (
+        StatusReader(OpsContext(common.config(), None, None if watch else progress)),
+        console(),
+    )
     with Live(console=screen, auto_refresh=False) as live:
         while True:
-            found = lookout.look()
+            found = status_reader.look()
             progress.end()
             if as_json:
                 for stage in found.stages:

@@ -14,34 +14,34 @@ def plan(common: Common, as_json: AsJson = False) -> None:
     """List the topics, groups and ACLs that the service needs."""
     from redrive.adapters.kafka.admin.access import access
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import survey
+    from redrive.adapters.kafka.admin.topics import topic_specs
     from redrive.adapters.kafka.clients import Clients
 
     config = common.config()
-    needs = survey(Cluster(Clients(config)), config)
+    specs = topic_specs(Cluster(Clients(config)), config)
     if as_json:
-        for need in needs:
-            shape = {"partitions": need.partitions, "replicas": need.replicas, "settings": need.settings}
-            print_json({"topic": need.name, "exists": need.exists, **shape, "risks": list(need.risks())})
+        for spec in specs:
+            shape = {"partitions": spec.partitions, "replicas": spec.replicas, "settings": spec.settings}
+            print_json({"topic": spec.name, "exists": spec.exists, **shape, "risks": list(spec.risks())})
         for grant in access(config):
             print_json({"resource": grant.resource, "name": grant.name, "operations": grant.operations})
         return
     rows = [
         [
-            need.name,
-            "exists" if need.exists else "missing",
-            need.partitions,
-            need.replicas,
-            " ".join(f"{name}={value}" for name, value in need.settings.items()),
+            spec.name,
+            "exists" if spec.exists else "missing",
+            spec.partitions,
+            spec.replicas,
+            " ".join(f"{name}={value}" for name, value in spec.settings.items()),
         ]
-        for need in needs
+        for spec in specs
     ]
     print_table(["topic", "state", ">partitions", ">replicas", "settings"], rows)
     print()
     print_table(
         ["ACL on", "name", "allow"], [[*grant[:2], ", ".join(grant.operations)] for grant in access(config)]
     )
-    for risk in (risk for need in needs for risk in need.risks()):
+    for risk in (risk for spec in specs for risk in spec.risks()):
         say(f"warning: {risk}")
 
 
@@ -50,17 +50,17 @@ def plan(common: Common, as_json: AsJson = False) -> None:
 def apply(common: Common, as_json: AsJson = False) -> None:
     """Create the topics that are missing. Existing ones are left as they are."""
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import create_missing, survey
+    from redrive.adapters.kafka.admin.topics import create_missing, topic_specs
     from redrive.adapters.kafka.clients import Clients
 
     config = common.config()
     cluster = Cluster(Clients(config))
-    needs = survey(cluster, config)
-    create_missing(cluster, needs)
-    for need in needs:
+    specs = topic_specs(cluster, config)
+    create_missing(cluster, specs)
+    for spec in specs:
         if as_json:
-            print_json({"topic": need.name, "created": not need.exists})
+            print_json({"topic": spec.name, "created": not spec.exists})
         else:
-            print(f"{'exists ' if need.exists else 'created'}  {need.name}")
-        for risk in need.risks():
+            print(f"{'exists ' if spec.exists else 'created'}  {spec.name}")
+        for risk in spec.risks():
             say(f"warning: {risk}")

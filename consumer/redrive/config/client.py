@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from redrive.config.section import Misplaced
+from redrive.config.section import InvalidSetting
 from redrive.config.values import code
 
 SIDES = ("consumer", "producer")
@@ -92,26 +92,26 @@ def _callback(key: str, value: object) -> object:
         return code(value)
     except ValueError:
         # Without the value, which may be the token itself.
-        raise Misplaced(
+        raise InvalidSetting(
             key, "does not name a function. Write module:function, like app.auth:token."
         ) from None
 
 
 def _checked(key: str, name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise Misplaced(key, "cannot be a function. Only oauth_cb takes one.")
+        raise InvalidSetting(key, "cannot be a function. Only oauth_cb takes one.")
     if name in _JAVA_ONLY:
-        raise Misplaced(
+        raise InvalidSetting(
             key, f"is a property of the Java client, and Redrive uses librdkafka. {_JAVA_ONLY[name]}"
         )
     # librdkafka takes a topic's properties under these prefixes too.
     bare = name.removeprefix("default.topic.config.").removeprefix("topic.")
     if bare in _FIXED and value.lower() not in _FIXED[bare][0]:
-        raise Misplaced(key, f"cannot be changed: {_FIXED[bare][1]}. Remove it.")
+        raise InvalidSetting(key, f"cannot be changed: {_FIXED[bare][1]}. Remove it.")
     if bare != "auto.offset.reset":
         return value
     if value.lower() not in _RESETS or bare != name:
-        raise Misplaced(key, f'"{value}" will not do. Set auto.offset.reset to earliest or latest.')
+        raise InvalidSetting(key, f'"{value}" will not do. Set auto.offset.reset to earliest or latest.')
     return _RESETS[value.lower()]
 
 

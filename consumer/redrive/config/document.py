@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from redrive.config.section import mistake
+from redrive.config.section import config_error
 
 _LIMIT = 1 << 20
 _DEEPEST = 30
@@ -36,18 +36,18 @@ def read_document(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             data = file.read(_LIMIT + 1)
         if len(data) > _LIMIT:
-            raise mistake(str(path), "", "is larger than 1 MB. Is this the config file?")
+            raise config_error(str(path), "", "is larger than 1 MB. Is this the config file?")
         text = data.decode(encoding_of(data))
         document = _Reader(path).read(text)
     except OSError as error:
-        raise mistake(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
+        raise config_error(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise mistake(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
+        raise config_error(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
     except yaml.YAMLError as error:
-        raise mistake(str(path), *(_hard_space(text) or _syntax(error))) from None
+        raise config_error(str(path), *(_hard_space(text) or _syntax(error))) from None
     if not isinstance(document, dict):
-        raise mistake(str(path), "", "holds no settings. Write lines like `group: my-service`.")
+        raise config_error(str(path), "", "holds no settings. Write lines like `group: my-service`.")
     # As in Compose files, `x-` keys are a place to keep anchors.
     return {key: value for key, value in document.items() if not key.startswith("x-")}
 
@@ -86,7 +86,7 @@ class _Reader:
         documents = [self._value(node, "", 0) for node in yaml.compose_all(text, _LOADER)]
         documents = [document for document in documents if document is not None]
         if len(documents) > 1:
-            raise mistake(
+            raise config_error(
                 str(self._path), "", "holds several YAML documents. Give each service its own file."
             )
         return documents[0] if documents else None
@@ -95,9 +95,11 @@ class _Reader:
         self._check_depth(depth, key)
         self._budget -= 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 2)
         if self._budget < 0:
-            raise mistake(str(self._path), "", "expands beyond 1 MB. Use fewer aliases.")
+            raise config_error(str(self._path), "", "expands beyond 1 MB. Use fewer aliases.")
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
-            raise mistake(str(self._path), key, f"has the tag {node.tag}. Use ${{VAR}} or ${{file:PATH}}.")
+            raise config_error(
+                str(self._path), key, f"has the tag {node.tag}. Use ${{VAR}} or ${{file:PATH}}."
+            )
         if isinstance(node, yaml.MappingNode):
             return self._map(node, key, depth + 1)
         if isinstance(node, yaml.SequenceNode):
@@ -112,7 +114,9 @@ class _Reader:
             path = f"{key}.{name}" if key else name
             if name in own:
                 line = name_node.start_mark.line + 1
-                raise mistake(str(self._path), path, f"is given again on line {line}. Keep one of the two.")
+                raise config_error(
+                    str(self._path), path, f"is given again on line {line}. Keep one of the two."
+                )
             value = self._value(value_node, path, depth)
             bases = value if isinstance(value, list) else [value]
             if name == "<<" and all(isinstance(base, dict) for base in bases):
@@ -124,7 +128,7 @@ class _Reader:
 
     def _check_depth(self, depth: int, key: str) -> None:
         if depth > _DEEPEST:
-            raise mistake(str(self._path), key[:60], "nests too deeply. Does an alias hold itself?")
+            raise config_error(str(self._path), key[:60], "nests too deeply. Does an alias hold itself?")
 
 
 def interpolate(value: Any, path: Path, key: str = "") -> Any:
@@ -145,8 +149,8 @@ def _look_up(reference: str, path: Path, key: str) -> str:
             data = secret.read_bytes()
             return data.decode(encoding_of(data)).rstrip("\r\n")
         except (OSError, ValueError):
-            raise mistake(str(path), key, f"{secret} cannot be read as text. Check the path.") from None
+            raise config_error(str(path), key, f"{secret} cannot be read as text. Check the path.") from None
     name, has_default, default = reference.partition(":-")
     if not has_default and name not in os.environ:
-        raise mistake(str(path), key, f"{name} is not set. Set it, or write ${{{name}:-default}}.")
+        raise config_error(str(path), key, f"{name} is not set. Set it, or write ${{{name}:-default}}.")
     return os.environ.get(name) or default

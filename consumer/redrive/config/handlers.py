@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, model_validator
 
 from redrive.config.retries import RetrySettings
-from redrive.config.section import Misplaced, Section
+from redrive.config.section import InvalidSetting, Section
 from redrive.config.values import (
     Code,
     Count,
@@ -38,7 +38,7 @@ class BatchSettings(Section):
     wait: Duration = 0.05
 
 
-class Tuning(RetrySettings):
+class SharedSettings(RetrySettings):
     """What a service sets for all its handlers, and each of them may override."""
 
     format: Literal["json", "avro", "protobuf", "text", "bytes"] = "json"
@@ -52,7 +52,7 @@ class Tuning(RetrySettings):
     errors: ErrorSettings = ErrorSettings()
 
 
-class Outlet(Section):
+class Target(Section):
     """Where messages go: a function, a URL or a file."""
 
     call: Code | None = None
@@ -60,9 +60,9 @@ class Outlet(Section):
     file: Path | None = None
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     timeout: Period = 300
-    fallback: "Outlet | None" = None
+    fallback: "Target | None" = None
 
-    def chain(self) -> Iterator["Outlet"]:
+    def chain(self) -> Iterator["Target"]:
         yield self
         if self.fallback:
             yield from self.fallback.chain()
@@ -77,25 +77,26 @@ class Outlet(Section):
         if sum(kind is not None for kind in (self.call, self.url, self.file)) != 1:
             raise ValueError("needs exactly one of call, url and file. Write it like call: app.main:handle.")
         if self.url is not None and not _is_http(self.url):
-            raise Misplaced("url", "is not an HTTP URL. Write it like http://HOST:PORT/PATH.")
+            raise InvalidSetting("url", "is not an HTTP URL. Write it like http://HOST:PORT/PATH.")
         if self.headers and not self.url:
-            raise Misplaced("headers", "are sent only to a url. Remove them.")
+            raise InvalidSetting("headers", "are sent only to a url. Remove them.")
         for name, value in self.headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
-                raise Misplaced(
+                raise InvalidSetting(
                     f"headers.{name}", "is not an HTTP header. Keep its name and value on one line."
                 )
         return self
 
 
-class HandlerSettings(Outlet, Tuning):
+class HandlerSettings(Target, SharedSettings):
     when: Matches = ()
     aliases: Several[TopicName] = Field(default_factory=list)
 
-    def over(self, service: Tuning) -> Self:
+    def over(self, service: SharedSettings) -> Self:
         """With the service's settings wherever the handler has none."""
         inherited = {
-            name: getattr(service, name) for name in service.model_fields_set & set(Tuning.model_fields)
+            name: getattr(service, name)
+            for name in service.model_fields_set & set(SharedSettings.model_fields)
         }
         own = {
             name: _over(getattr(self, name), getattr(service, name, None)) for name in self.model_fields_set
@@ -109,12 +110,12 @@ class HandlerSettings(Outlet, Tuning):
             return
         cure = "The levels' topics are the service's: change the top-level retry_levels."
         if len(self.retry_levels) > len(suffixes):
-            raise Misplaced(
+            raise InvalidSetting(
                 f"{key}.retry_levels", f"has more levels than the service's {len(suffixes)}. {cure}"
             )
         for index, level in enumerate(self.retry_levels):
             if level.topic_suffix not in (None, suffixes[index]):
-                raise Misplaced(f"{key}.retry_levels[{index}].topic_suffix", f"cannot differ. {cure}")
+                raise InvalidSetting(f"{key}.retry_levels[{index}].topic_suffix", f"cannot differ. {cure}")
 
 
 def _over(own: Any, base: Any) -> Any:

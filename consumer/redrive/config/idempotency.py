@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from redrive.config.section import Misplaced, Section
+from redrive.config.section import InvalidSetting, Section
 from redrive.config.values import Period, Selected
 from redrive.core.model.selector import Selector
 
@@ -22,9 +22,9 @@ class IdempotencySettings(Section):
         if self.redis_url is not None and not re.match(
             r"(rediss?(\+sentinel|\+cluster)?|unix)://.", self.redis_url
         ):
-            raise Misplaced("redis_url", "is not a Redis URL. Write it like redis://HOST:6379/0.")
+            raise InvalidSetting("redis_url", "is not a Redis URL. Write it like redis://HOST:6379/0.")
         if self.key.part == "topic":
-            raise Misplaced("key", "would make every message a duplicate of the first. Select an id.")
+            raise InvalidSetting("key", "would make every message a duplicate of the first. Select an id.")
         if self.lease < 1:
-            raise Misplaced("lease", "is too short to renew in time. Write at least 1s.")
+            raise InvalidSetting("lease", "is too short to renew in time. Write at least 1s.")
         return self

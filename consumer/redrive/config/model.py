@@ -12,9 +12,9 @@ from redrive.config import overrides
 from redrive.config.client import Kafka, KafkaSettings
 from redrive.config.dlq import DlqSettings
 from redrive.config.document import interpolate, read_document
-from redrive.config.handlers import HandlerSettings, Tuning
+from redrive.config.handlers import HandlerSettings, SharedSettings
 from redrive.config.idempotency import IdempotencySettings
-from redrive.config.section import Misplaced, Section, mistake, mistakes
+from redrive.config.section import InvalidSetting, Section, config_error, validation_error
 from redrive.config.values import Code, Count, Duration, GroupName, Listen, Several, Size, TopicName
 from redrive.core.model.errors import ConfigError
 from redrive.core.model.plan import Names, Ordering, ledger_of
@@ -26,7 +26,7 @@ class BufferSettings(Section):
     scratch: Size = 2 << 30
 
 
-class Config(Tuning):
+class Config(SharedSettings):
     """A service's settings: `Config.load(path)`, or the file's keys as keyword arguments."""
 
     group: GroupName
@@ -52,7 +52,7 @@ class Config(Tuning):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise mistakes(error, {}, "") from None
+            raise validation_error(error, {}, "") from None
 
     # Pydantic would otherwise route `model_validate` through `__init__`, which does not know the file.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -68,30 +68,32 @@ class Config(Tuning):
         names = names_of(self)
         for stage, count in Counter([*names.stages, "dlq-replay"]).items():
             if count > 1:
-                raise Misplaced(
+                raise InvalidSetting(
                     "retry_levels", f'the name "{stage}" is taken. Give each level its own topic_suffix.'
                 )
         own = [topic for level in range(1, len(names.stages)) for topic in names.topics(level)] + names.dlqs()
         for topic, count in Counter([*own, *map(ledger_of, names.dlqs())]).items():
             if topic in self.topics:
                 cure = "Remove it: failures would circle for ever."
-                raise Misplaced("topics", f'"{topic}" is one of this service\'s own topics. {cure}')
+                raise InvalidSetting("topics", f'"{topic}" is one of this service\'s own topics. {cure}')
             if count > 1:
-                raise Misplaced("retry_levels", f'"{topic}" would serve twice. Change a suffix.')
+                raise InvalidSetting("retry_levels", f'"{topic}" would serve twice. Change a suffix.')
             if len(topic) > 249:
-                raise Misplaced("topics", f'"{topic}" is too long. Set retry_topic_prefix and dlq.topic.')
+                raise InvalidSetting(
+                    "topics", f'"{topic}" is too long. Set retry_topic_prefix and dlq.topic.'
+                )
         return self
 
     @model_validator(mode="after")
     def _handlers_coherent(self) -> Self:
         if self.handler and self.handlers:
-            raise Misplaced("handler", "is given beside handlers. Keep one of the two.")
+            raise InvalidSetting("handler", "is given beside handlers. Keep one of the two.")
         handlers = handlers_of(self)
         for name, count in Counter(
             [*handlers, *(alias for h in handlers.values() for alias in h.aliases)]
         ).items():
             if count > 1:
-                raise Misplaced(
+                raise InvalidSetting(
                     "handlers", f'"{name}" is the name or alias of two handlers. Keep it for one.'
                 )
         for name, own in _declared(self).items():
@@ -103,14 +105,14 @@ class Config(Tuning):
         # The service's max_retries is no mistake on a handler's shorter ladder.
         merged.model_copy(update={"max_retries": own.max_retries}).check_ladder(self.dlq.retention, f"{key}.")
         if merged.batch and merged.url:
-            raise Misplaced(
+            raise InvalidSetting(
                 f"{key}.batch", "is not for a url, which gets one message a request. Write batch: null."
             )
         rules = (*merged.when, *self.dlq.always_save, *self.dlq.never_save)
         selectors = [selector for match in rules for selector, _ in match.globs]
         for selector in (*selectors, *([self.idempotency.key] if self.idempotency else ())):
             if selector.part == "value" and merged.format in ("text", "bytes"):
-                raise Misplaced(
+                raise InvalidSetting(
                     "format", f"{merged.format} has no fields for {selector}. Select a header or the key."
                 )
 
@@ -131,7 +133,7 @@ def assemble(
         config = Config.model_validate(document)
     except ValidationError as error:
         sources = {".".join(change.path): change.source for change in changes}
-        raise mistakes(error, sources, str(path or "")) from None
+        raise validation_error(error, sources, str(path or "")) from None
     config._path = path
     return config
 
@@ -165,6 +167,6 @@ def path_in(config: Config, path: str) -> Path:
     return (config._path.parent if config._path else Path()) / path
 
 
-def fault_in(config: Config, key: str, text: str) -> ConfigError:
+def setting_error(config: Config, key: str, text: str) -> ConfigError:
     """A mistake that shows only when the setting is used."""
-    return mistake(str(config._path or ""), key, text)
+    return config_error(str(config._path or ""), key, text)

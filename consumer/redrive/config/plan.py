@@ -40,4 +40,4 @@ def _policy(name: str, settings: HandlerSettings) -> Policy:
 def _fallbacks(name: str, settings: HandlerSettings) -> Iterator[Policy]:
     never_again = settings.model_copy(update={"max_retries": 0}).ladder()
     for depth in range(1, len(list(settings.chain()))):
-        yield Policy(fallback_name(name, depth), never_again, settings.concurrency, stands_in_for=name)
+        yield Policy(fallback_name(name, depth), never_again, settings.concurrency, fallback_for=name)

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from redrive.config.section import Misplaced, Section
+from redrive.config.section import InvalidSetting, Section
 from redrive.config.values import Count, Delay, Fraction, Period, TopicName
 from redrive.core.model.ladder import Ladder, Level
 from redrive.core.model.plan import BreakerPlan
@@ -98,7 +98,7 @@ class RetrySettings(Section):
         for index, settings in enumerate(self.retry_levels):
             if settings.level not in (None, index + 1):
                 cure = "The list is the whole ladder: number its levels 1, 2, 3 and so on."
-                raise Misplaced(
+                raise InvalidSetting(
                     f"retry_levels[{index}].level", f"is {settings.level}, not {index + 1}. {cure}"
                 )
         return self
@@ -107,9 +107,11 @@ class RetrySettings(Section):
         ladder = self.ladder()
         if (self.max_retries or 0) > ladder.max_retries:
             cure = "Lower it, or raise a level's max_attempts."
-            raise Misplaced(
+            raise InvalidSetting(
                 f"{prefix}max_retries", f"is above the {ladder.max_retries} that the levels give. {cure}"
             )
         if ladder.longest_wait() >= retention:
             longest = format_duration(ladder.longest_wait())
-            raise Misplaced("dlq.retention", f"would delete a retry that waits {longest}. Make it longer.")
+            raise InvalidSetting(
+                "dlq.retention", f"would delete a retry that waits {longest}. Make it longer."
+            )

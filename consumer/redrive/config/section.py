@@ -10,7 +10,7 @@ from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import clipped, printable, redacted
 
 
-class Misplaced(ValueError):
+class InvalidSetting(ValueError):
     """A mistake in one key of the section that is being checked."""
 
     def __init__(self, key: str, text: str) -> None:
@@ -33,7 +33,7 @@ class Section(BaseModel):
         fields = cls.keys()
         for key in data:
             if key not in fields:
-                raise Misplaced(str(key), f"is not a setting. {suggestion(str(key), fields)}")
+                raise InvalidSetting(str(key), f"is not a setting. {suggestion(str(key), fields)}")
         # A key with nothing after it is a key left out, unless null means something there.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
@@ -44,16 +44,18 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
 
 
-def mistake(source: str, key: str, text: str) -> ConfigError:
+def config_error(source: str, key: str, text: str) -> ConfigError:
     return ConfigError(_line(source, key, text))
 
 
-def mistakes(error: ValidationError, source_of: Mapping[str, str], default_source: str) -> ConfigError:
+def validation_error(
+    error: ValidationError, source_of: Mapping[str, str], default_source: str
+) -> ConfigError:
     """One line for each mistake, naming the flag, variable or file that it came from."""
     lines = []
     for found in error.errors(include_url=False)[:10]:
         cause = found.get("ctx", {}).get("error")
-        path = [*found["loc"], cause.key] if isinstance(cause, Misplaced) else found["loc"]
+        path = [*found["loc"], cause.key] if isinstance(cause, InvalidSetting) else found["loc"]
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
         sources = [where for start, where in source_of.items() if _within(key, start)]
         lines.append(

@@ -11,7 +11,7 @@ from redrive.console import forms
 from redrive.console.tasks import Task, Tasks
 from redrive.core.model.errors import ConfigError
 from redrive.core.stored.ledger import Action
-from redrive.ops.context import Site
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.api import DeadLetters
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.outcome import Consent
@@ -48,9 +48,11 @@ class Actions:
         stage = str((await request.post()).get("stage", ""))
 
         def work(task: Task) -> object:
-            site = Site(self._config, None, task.report)
+            context = OpsContext(self._config, None, task.report)
             consent = Consent(confirm=task.confirm)
-            return order(site, Action.RUN_NOW, site.levels([stage]), Selection(self._config, {}), consent)
+            return order(
+                context, Action.RUN_NOW, context.levels([stage]), Selection(self._config, {}), consent
+            )
 
         return self._start("Run now", forms.command("retries run-now", {"stage": stage}), work)
 

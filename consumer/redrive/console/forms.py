@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, cast
 
-from redrive.config.section import mistake
+from redrive.config.section import config_error
 from redrive.ops.dlq.selection import Filters
 
 # Not `filter`: a page must never name code to run.
@@ -20,7 +20,7 @@ def filters(fields: Mapping[str, str], ids: list[str] | None = None) -> Filters:
     if "where" in fields:
         selector, equals, glob = fields["where"].partition("=")
         if not equals:
-            raise mistake("", "where", "has no glob. Write it like key=a* or value.vendor.id=7.")
+            raise config_error("", "where", "has no glob. Write it like key=a* or value.vendor.id=7.")
         chosen["where"] = {selector.strip(): glob}
     return cast(Filters, chosen)
 

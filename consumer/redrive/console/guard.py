@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from aiohttp import web
 
-from redrive.config.section import mistake
+from redrive.config.section import config_error
 from redrive.config.values import Address
 
 COOKIE = "redrive_session"
@@ -26,9 +26,11 @@ _HEADERS = {
 class Guard:
     def __init__(self, address: Address, token: str | None, hosts: Iterable[str], *, read_only: bool) -> None:
         if token is None and not _is_loopback(address.host):
-            raise mistake("", "--listen", f"{address} is open to other machines. Set REDRIVE_CONSOLE_TOKEN.")
+            raise config_error(
+                "", "--listen", f"{address} is open to other machines. Set REDRIVE_CONSOLE_TOKEN."
+            )
         if token is not None and len(token) < _SHORTEST_TOKEN:
-            raise mistake(
+            raise config_error(
                 "", "REDRIVE_CONSOLE_TOKEN", f"is too short. Use {_SHORTEST_TOKEN} characters or more."
             )
         self.read_only = read_only
@@ -77,8 +79,8 @@ class Guard:
 
 
 def _is_cross_site(request: web.Request) -> bool:
-    if site := request.headers.get("Sec-Fetch-Site"):
-        return site != "same-origin"
+    if context := request.headers.get("Sec-Fetch-Site"):
+        return context != "same-origin"
     origin = request.headers.get("Origin")
     return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from redrive.config.model import Config
 from redrive.console import forms
-from redrive.console.refresher import Watch
+from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import State, Task, Tasks
 from redrive.core.model.errors import RedriveError
@@ -21,22 +21,22 @@ _SEARCH_KEEPS = 60.0
 
 
 class Pages:
-    def __init__(self, config: Config, watch: Watch, tasks: Tasks, render: Renderer) -> None:
+    def __init__(self, config: Config, refresher: Refresher, tasks: Tasks, render: Renderer) -> None:
         self._config = config
-        self._watch = watch
+        self._refresher = refresher
         self._tasks = tasks
         self._render = render
         self._letters = DeadLetters(config)
         self._searches: dict[str, tuple[float, Task]] = {}
 
     async def overview(self, _request: web.Request) -> web.Response:
-        index = self._watch.index
+        index = self._refresher.index
         tasks = [task for task in self._tasks.by_id.values() if task.active and task.action != "Search"]
         width, slots = index.timeline(time.time()) if index else (0, [])
         return self._render("overview", index=index, tasks=tasks, width=width, slots=slots)
 
     async def letters(self, request: web.Request) -> web.Response:
-        fields, index = forms.given(request.query), self._watch.index
+        fields, index = forms.given(request.query), self._refresher.index
         selection, search = Selection(self._config, forms.filters(fields)), self._search(fields)
         shown = {"index": index, "fields": fields, "query": urlencode(fields), "search": search}
         if index is None or (search and search.state is not State.DONE):
@@ -44,7 +44,7 @@ class Pages:
         rows = await asyncio.to_thread(index.select, selection, search.result if search else None)
         pages, wanted = max(-(-len(rows) // _PAGE), 1), request.query.get("page", "")
         page = min(max(int(wanted), 1), pages) if wanted.isdecimal() and len(wanted) < 10 else 1
-        on_page = [] if self._watch.problem else rows[(page - 1) * _PAGE : page * _PAGE]
+        on_page = [] if self._refresher.problem else rows[(page - 1) * _PAGE : page * _PAGE]
         letters = await asyncio.to_thread(index.letters, on_page)
         command = forms.command("dlq list", fields)
         return self._render(
@@ -55,7 +55,7 @@ class Pages:
         letter = await asyncio.to_thread(self._letters.show, request.match_info["id"])
         actions = await asyncio.to_thread(self._letters._actions, letter)
         message = await asyncio.to_thread(lambda: letter.message)  # it may ask the schema registry
-        is_json = self._watch.site.format(letter.handler) == "json"
+        is_json = self._refresher.context.format(letter.handler) == "json"
         return self._render("letter", letter=letter, message=message, actions=actions, is_json=is_json)
 
     async def task(self, request: web.Request) -> web.Response:

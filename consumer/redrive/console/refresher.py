@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
-from redrive.ops.context import Site
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.index import Index
-from redrive.ops.dlq.live_counts import Census
-from redrive.ops.status import Lookout, StageStatus
+from redrive.ops.dlq.live_counts import LiveCounts
+from redrive.ops.status import StageStatus, StatusReader
 
 _EVERY = 1.5
 _RESTS_AFTER = 60.0
 
 
-class Watch:
+class Refresher:
     def __init__(self, config: Config) -> None:
-        self.site = Site(config, None, self._report)
+        self.context = OpsContext(config, None, self._report)
         self.stages: list[StageStatus] = []
         self.flows: dict[str, float] = {}
         """Records a second into each stage."""
@@ -25,8 +25,8 @@ class Watch:
         self.has_dlq = True
         self.progress = 0, 0
         self._problems: dict[object, str] = {}
-        self._census = Census(self.site, only_pending=False)
-        self._lookout = Lookout(self.site)
+        self._live_counts = LiveCounts(self.context, only_pending=False)
+        self._status_reader = StatusReader(self.context)
         self._stages_at = self._seen_at = time.monotonic()
         self._stopped = threading.Event()
 
@@ -57,7 +57,7 @@ class Watch:
             self._stopped.wait(max(_EVERY, min(time.monotonic() - started, 5)))
 
     def _update_stages(self) -> None:
-        stages, now = self._lookout.stages(), time.monotonic()
+        stages, now = self._status_reader.stages(), time.monotonic()
         self.flows = {
             new.stage: max(new.written - old.written, 0) / (now - self._stages_at)
             for new, old in zip(stages, self.stages, strict=False)
@@ -65,9 +65,9 @@ class Watch:
         self.stages, self._stages_at = stages, now
 
     def _update_index(self) -> None:
-        self.has_dlq = bool(self.site.cluster.topics(self.site.dlqs))
-        if self.has_dlq and (self._census.update() or self.index is None or self._problems):
-            self.index = Index(self.site, self._census)
+        self.has_dlq = bool(self.context.cluster.topics(self.context.dlqs))
+        if self.has_dlq and (self._live_counts.update() or self.index is None or self._problems):
+            self.index = Index(self.context, self._live_counts)
 
     def _report(self, _what: str, done: int, total: int) -> None:
         self.progress = done, total

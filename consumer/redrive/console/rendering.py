@@ -7,7 +7,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redrive.console.guard import Guard
-from redrive.console.refresher import Watch
+from redrive.console.refresher import Refresher
 from redrive.core.classify.fingerprint import cause_of
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.errors import Category
@@ -18,8 +18,8 @@ from redrive.ops.dlq.display import bytes_text, editable_text, error_line, paylo
 
 
 class Renderer:
-    def __init__(self, watch: Watch, guard: Guard) -> None:
-        self._watch = watch
+    def __init__(self, refresher: Refresher, guard: Guard) -> None:
+        self._refresher = refresher
         self._environment = Environment(
             loader=PackageLoader(__package__),
             autoescape=True,
@@ -29,7 +29,9 @@ class Renderer:
             # Escaping leaves control characters alone, and some of those reorder the text around them.
             finalize=lambda value: printable(value, keep="\n\t") if type(value) is str else value,
         )
-        self._environment.globals.update(watch=watch, guard=guard, names=watch.site.names, cause_of=cause_of)
+        self._environment.globals.update(
+            refresher=refresher, guard=guard, names=refresher.context.names, cause_of=cause_of
+        )
         self._environment.globals.update(Category=Category, Reason=Reason, Status=Status)
         self._environment.filters.update(
             number="{:,.0f}".format,
@@ -45,6 +47,6 @@ class Renderer:
         )
 
     def __call__(self, page: str, status: int = 200, /, **values: Any) -> web.Response:
-        self._watch.seen()
+        self._refresher.seen()
         text = self._environment.get_template(f"{page}.html").render(values)
         return web.Response(text=text, status=status, content_type="text/html")

@@ -14,7 +14,7 @@ from redrive.config.values import Address
 from redrive.console.actions import Actions
 from redrive.console.guard import COOKIE, Guard
 from redrive.console.pages import Pages
-from redrive.console.refresher import Watch
+from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks
 from redrive.core.model.errors import ConfigError, RedriveError
@@ -34,10 +34,12 @@ def serving(
     """Serves in the background, and yields its URL."""
     guard = Guard(address, token, hosts, read_only=read_only)
     Clients(config).require_address()
-    watch, tasks = Watch(config), Tasks()
+    refresher, tasks = Refresher(config), Tasks()
 
     async def start() -> web.AppRunner:
-        runner = web.AppRunner(_application(config, guard, watch, tasks), access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(
+            _application(config, guard, refresher, tasks), access_log=None, shutdown_timeout=1
+        )
         await runner.setup()
         try:
             await web.TCPSite(runner, *address).start()
@@ -49,18 +51,18 @@ def serving(
 
     with closing(EventLoop()) as events:
         runner = events.wait_for(start())
-        watch.start()
+        refresher.start()
         try:
             yield f"http://{address._replace(port=runner.addresses[0][1])}"
         finally:
-            watch.stop()
+            refresher.stop()
             events.wait_for(runner.cleanup())
             tasks.stop()
 
 
-def _application(config: Config, guard: Guard, watch: Watch, tasks: Tasks) -> web.Application:
-    render = Renderer(watch, guard)
-    pages, actions = Pages(config, watch, tasks, render), Actions(config, tasks)
+def _application(config: Config, guard: Guard, refresher: Refresher, tasks: Tasks) -> web.Application:
+    render = Renderer(refresher, guard)
+    pages, actions = Pages(config, refresher, tasks, render), Actions(config, tasks)
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -21,7 +21,7 @@ from redrive.core.model.store import Answer, Request
 from redrive.core.orders import Orders, PartitionOrder
 from redrive.core.queues.job import Call, Faults, Forward
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
+from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake
 from redrive.core.routing.router import Router
@@ -47,7 +47,7 @@ class Engine:
     ) -> None:
         levels = range(len(plan.names.stages))
         stations = {
-            each.name: [Station(each, level, plan.ordering) for level in levels]
+            each.name: [ReadyQueue(each, level, plan.ordering) for level in levels]
             for each in plan.with_fallbacks
         }
         self._clock = clock
@@ -66,7 +66,9 @@ class Engine:
         self._mains = [stations[policy.name][MAIN] for policy in plan.policies]
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
-        self.stages[id.level].assign(id, inherited, self._commands.of(id.topic, inherited.log, id.number))
+        self.stages[id.level].assign(
+            id, inherited, self._commands.of(id.topic, inherited.topic_id, id.number)
+        )
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest."""
@@ -157,7 +159,7 @@ class Engine:
             if action is Action.DEAD_LETTER:
                 self._intake.recall(desk.stations[partition.id.level], partition)
             elif breaker := desk.breakers.get(partition.id.level):
-                breaker.hasten()
+                breaker.probe_now()
         self._admit(partition)
 
     def _admit(self, partition: Partition) -> None:

@@ -8,11 +8,11 @@ from redrive.core.queues.job import Call, Forward
 from redrive.core.stored.checkpoint import Checkpoint
 
 
-class Pause(Struct, frozen=True):
+class StopFetching(Struct, frozen=True):
     partition: PartitionId
 
 
-class Resume(Struct, frozen=True):
+class StartFetching(Struct, frozen=True):
     """Fetch again, from `offset`."""
 
     partition: PartitionId
@@ -33,7 +33,7 @@ class Commit(Struct, frozen=True):
     final: bool = False
 
 
-PartitionOrder = Pause | Resume | Reload | Commit
+PartitionOrder = StopFetching | StartFetching | Reload | Commit
 
 
 class Orders(Struct):

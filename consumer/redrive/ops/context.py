@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from redrive.adapters.formats import Codec, Formats
 from redrive.adapters.kafka.admin.cluster import Cluster
-from redrive.adapters.kafka.admin.topics import create_missing, ledger_need, require_lasting, require_present
+from redrive.adapters.kafka.admin.topics import create_missing, ledger_spec, require_lasting, require_present
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config, handlers_of, names_of
-from redrive.config.section import mistake, suggestion
+from redrive.config.section import config_error, suggestion
 from redrive.core.model.plan import ledger_of
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ Progress = Callable[[str, int, int], None]
 _REPORT_EVERY = 1000
 
 
-class Site:
+class OpsContext:
     def __init__(self, config: Config, dlq_topic: str | None, progress: Progress | None) -> None:
         self.config = config
         self.names = names_of(config)
@@ -41,7 +41,7 @@ class Site:
     def cluster(self) -> Cluster:
         return Cluster(Clients(self.config))
 
-    def quietly(self) -> "Site":
+    def quietly(self) -> "OpsContext":
         """The same, reporting no progress."""
         quiet = copy(self)
         quiet.cluster, quiet.progress = self.cluster, lambda *_: None
@@ -60,7 +60,7 @@ class Site:
         """Those that have these topic suffixes, or all if none is named."""
         suffixes = self.names.suffixes
         for name in set(stages) - set(suffixes):
-            raise mistake("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
+            raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
         return [level for level, name in enumerate(suffixes, 1) if name in (stages or suffixes)]
 
     def ledger_reader(self) -> LedgerReader:
@@ -70,15 +70,15 @@ class Site:
         """Raises, before anything has been changed, if a ledger could not keep what is written."""
         topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
         settings = self.cluster.settings(topics)
-        needs = [
-            ledger_need(dlq, topics[dlq].replicas, settings[dlq], settings.get(ledger_of(dlq)))
+        specs = [
+            ledger_spec(dlq, topics[dlq].replicas, settings[dlq], settings.get(ledger_of(dlq)))
             for dlq in self.dlqs
             if dlq in topics
         ]
-        require_lasting(needs)
+        require_lasting(specs)
         if not self.config.create_topics:
-            require_present(needs)
-        create_missing(self.cluster, needs)
+            require_present(specs)
+        create_missing(self.cluster, specs)
         return LedgerWriter(Sender(self.cluster.clients), self.names.group)
 
     def reporting(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
 
-from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.backlog import unfinished
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.units import to_datetime
-from redrive.ops.context import Site
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.outcome import Consent, Outcome
 
@@ -29,30 +29,32 @@ class Retry(DeadLetter):
         return to_datetime(self._envelope.due or 0)
 
 
-def waiting(site: Site, levels: Iterable[int]) -> Iterator[Retry]:
+def waiting(context: OpsContext, levels: Iterable[int]) -> Iterator[Retry]:
     """Level by level, upwards: a retry that climbs meanwhile may be seen twice, and is never missed."""
-    names = site.names
+    names = context.names
     for level in levels:
-        topics = site.cluster.topics(names.topics(level)).values()
-        with closing(unfinished(site.cluster, names.stage_group(level), topics)) as found:
-            for _, block in site.reporting(f"Reading {names.stages[level]}", found, 0):
+        topics = context.cluster.topics(names.topics(level)).values()
+        with closing(unfinished(context.cluster, names.stage_group(level), topics)) as found:
+            for _, block in context.reporting(f"Reading {names.stages[level]}", found, 0):
                 if block.group == names.group:
                     envelope = block.envelope()
-                    retry = Retry(block.stripped(), envelope, site.codec(envelope.handler).plain)
+                    retry = Retry(block.stripped(), envelope, context.codec(envelope.handler).plain)
                     retry.stage = names.stages[level]
                     yield retry
 
 
-def order(site: Site, action: Action, levels: list[int], selection: Selection, consent: Consent) -> Outcome:
-    outcome, offsets = Outcome(), defaultdict[Place, "array[int]"](lambda: array("q"))
-    topics = site.cluster.topics(topic for level in levels for topic in site.names.topics(level))
-    for retry in selection.of(waiting(site, levels)):
+def order(
+    context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
+) -> Outcome:
+    outcome, offsets = Outcome(), defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+    topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
+    for retry in selection.of(waiting(context, levels)):
         outcome.preview._add(retry)
         offsets[retry._record.topic, retry._record.partition].append(retry._record.offset)
     if consent.given(outcome):
-        ledger = site.ledger_writer()
+        ledger = context.ledger_writer()
         for (topic, number), chosen in offsets.items():
-            dlq = site.names.dlq(site.names.source("", topic))
+            dlq = context.names.dlq(context.names.source("", topic))
             ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
             outcome.done += len(chosen)
     return outcome

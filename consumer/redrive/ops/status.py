@@ -10,8 +10,8 @@ from redrive.core.buffer.partition import OVERDUE_AFTER
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.util.units import format_duration, to_datetime
-from redrive.ops.context import Site
-from redrive.ops.dlq.live_counts import Census
+from redrive.ops.context import OpsContext
+from redrive.ops.dlq.live_counts import LiveCounts
 
 
 @dataclass
@@ -35,29 +35,29 @@ class LadderStatus:
     oldest: datetime | None
 
 
-class Lookout:
-    def __init__(self, site: Site, census: Census | None = None) -> None:
-        self._site = site
-        self._census = census or Census(site)
+class StatusReader:
+    def __init__(self, context: OpsContext, live_counts: LiveCounts | None = None) -> None:
+        self._context = context
+        self._live_counts = live_counts or LiveCounts(context)
 
     def look(self) -> LadderStatus:
         stages = self.stages()
-        if self._site.cluster.topics(self._site.dlqs):
-            self._census.update()
-        pending, oldest = self._census.pending()
+        if self._context.cluster.topics(self._context.dlqs):
+            self._live_counts.update()
+        pending, oldest = self._live_counts.pending()
         return LadderStatus(stages, pending, None if oldest is None else to_datetime(oldest))
 
     def stages(self) -> list[StageStatus]:
-        names = self._site.names
-        if missing := set(names.sources) - self._site.cluster.topics(names.sources).keys():
+        names = self._context.names
+        if missing := set(names.sources) - self._context.cluster.topics(names.sources).keys():
             raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")
         return [self._stage(level) for level in range(len(names.stages))]
 
     def _stage(self, level: int) -> StageStatus:
-        cluster, names = self._site.cluster, self._site.names
+        cluster, names = self._context.cluster, self._context.names
         group, topics = names.stage_group(level), cluster.topics(names.topics(level)).values()
-        starts = find_starts(cluster, group, (place for topic in topics for place in topic.places)).values()
-        written = sum(start.span.end for start in starts)
+        starts = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs)).values()
+        written = sum(start.offset_range.end for start in starts)
         lag = written - sum(start.checkpoint.offset for start in starts)
         status = StageStatus(names.stages[level], self._schedule(level), cluster.members(group), written, lag)
         if level != MAIN:
@@ -74,7 +74,7 @@ class Lookout:
     def _schedule(self, level: int) -> str:
         if level == MAIN:
             return "first try"
-        plan = self._site.config.ladder().levels[level - 1]
+        plan = self._context.config.ladder().levels[level - 1]
         return f"{plan.max_attempts} × {format_duration(plan.delay)}" + (
             f" ±{plan.jitter:.0%}" if plan.jitter else ""
         )

@@ -18,7 +18,7 @@ _EVERY = 2.0
 _LOOKS_PER_RELEASE = 5
 
 
-class Watcher:
+class ClusterPoller:
     def __init__(
         self,
         cluster: Cluster,
@@ -45,9 +45,9 @@ class Watcher:
 
     def look(self) -> None:
         try:
-            logs = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
+            topic_ids = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
             for reader in self._readers:
-                reader.notice(logs)
+                reader.update_topic_ids(topic_ids)
             for entry in self._ledger.read():
                 if entry.action.is_command:
                     self._commanded(entry)

@@ -12,7 +12,7 @@ from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.consume.reader import Reader
 from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
-from redrive.adapters.store.batcher import Courier
+from redrive.adapters.store.batcher import StoreBatcher
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.errors import RedriveError
@@ -21,7 +21,7 @@ from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.queues.job import Call
 from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.runtime.cluster_poller import Watcher
+from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox, Threads
 from redrive.runtime.task_pool import TaskPool
 from redrive.runtime.thread_pool import ThreadPool
@@ -30,7 +30,7 @@ _TICK = 0.05
 _IDLE_TICK = 0.25
 _COMMIT_EVERY = 1.0
 # After the drain, for the last commit and to leave the groups.
-_FAREWELL = 2.0
+_LEAVE_TIMEOUT = 2.0
 
 
 class Loop:
@@ -40,7 +40,7 @@ class Loop:
         levels: list[int],
         bound: Bound,
         *,
-        courier: Courier | None,
+        batcher: StoreBatcher | None,
         cluster: Cluster,
         events: EventLoop,
         observer: Observer,
@@ -56,7 +56,7 @@ class Loop:
         self.threads = Threads(self.stop)
         self._observer = observer
         self._throttle = throttle
-        self._courier = courier
+        self._batcher = batcher
         self._strict = plan.ordering is Ordering.STRICT
         self._drain = drain
         self._drained_by = math.inf
@@ -73,7 +73,7 @@ class Loop:
             for name, handler in bound.handlers.items()
         }
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
-        self._watcher = Watcher(
+        self._poller = ClusterPoller(
             cluster, plan.names, list(self.readers.values()), inbox.relay(engine.commanded), throttle
         )
         self._writer = Writer(
@@ -88,21 +88,24 @@ class Loop:
         return self._drained_by < math.inf
 
     def run(self) -> None:
-        self._watcher.look()  # before any retry can run that an operator has given up on
+        self._poller.look()  # before any retry can run that an operator has given up on
         threads = [self.threads.spawn("reader", reader.run) for reader in self.readers.values()]
-        self.threads.spawn("watcher", self._watcher.run)
-        if self._courier:
-            self.threads.spawn("store", partial(self._courier.run, self.inbox.relay(self.engine.answered)))
+        self.threads.spawn("watcher", self._poller.run)
+        if self._batcher:
+            self.threads.spawn("store", partial(self._batcher.run, self.inbox.relay(self.engine.answered)))
         try:
             while not self.draining:
                 self._wait_and_turn()
-            while any(thread.is_alive() for thread in threads) and time.time() < self._drained_by + _FAREWELL:
+            while (
+                any(thread.is_alive() for thread in threads)
+                and time.time() < self._drained_by + _LEAVE_TIMEOUT
+            ):
                 self._wait_and_turn()
         finally:
             self._turning.acquire()  # for good, so that no worker takes another turn
-            if self._courier:
-                self._courier.close(self.engine.close())
-            self._watcher.stop()
+            if self._batcher:
+                self._batcher.close(self.engine.close())
+            self._poller.stop()
             for reader in self.readers.values():
                 reader.abort()
             for pool in self._pools.values():
@@ -154,8 +157,8 @@ class Loop:
         orders = engine.step()
         if orders.calls:
             self._submit(orders.calls)
-        if orders.requests and self._courier:
-            self._courier.send(orders.requests)
+        if orders.requests and self._batcher:
+            self._batcher.send(orders.requests)
         for forward in orders.forwards:
             self._writer.send(forward)
         for order in orders.partitions:

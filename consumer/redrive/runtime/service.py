@@ -15,19 +15,19 @@ from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.handlers.handler import Context
 from redrive.adapters.handlers.loading import failure_of, load
 from redrive.adapters.kafka.admin.cluster import Cluster
-from redrive.adapters.kafka.admin.topics import create_missing, require_lasting, require_present, survey
+from redrive.adapters.kafka.admin.topics import create_missing, require_lasting, require_present, topic_specs
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.scratch import ScratchFile
-from redrive.adapters.store.batcher import courier_for
+from redrive.adapters.store.batcher import batcher_for
 from redrive.config.advice import warnings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.config.section import mistake, suggestion
+from redrive.config.section import config_error, suggestion
 from redrive.core.queues.observer import Observers
 from redrive.runtime.loop import Loop
-from redrive.runtime.telemetry.failure_log import Journal
+from redrive.runtime.telemetry.failure_log import FailureLog
 from redrive.runtime.telemetry.monitor import Monitor
 from redrive.runtime.telemetry.server import serving
 from redrive.runtime.telemetry.tracing import traced
@@ -46,7 +46,7 @@ class Service:
         chosen = list(stages) or known
         for stage in chosen:
             if stage not in known:
-                raise mistake("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
+                raise config_error("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
         self._levels = sorted({known.index(stage) for stage in chosen})
         self._loop: Loop | None = None
         self._stopped = False
@@ -91,7 +91,7 @@ class Service:
         config, throttle = self._config, Throttle()
         with ExitStack() as stack:
             monitor = self._monitor(stack)
-            journal = Journal(self._plan, throttle)
+            failure_log = FailureLog(self._plan, throttle)
             events = stack.enter_context(closing(EventLoop()))
             context = Context(time.time, events.wait_for)
             bound = bind(config, context)
@@ -99,7 +99,7 @@ class Service:
                 stack.callback(events.finish, close)
             lifespan = load(config, "lifespan", config.lifespan)
             cluster = stack.enter_context(closing(Cluster(Clients(config, throttle))))
-            courier = courier_for(config, throttle, embedded=cluster.embedded)
+            batcher = batcher_for(config, throttle, embedded=cluster.embedded)
             self._prepare_topics(cluster)
             try:
                 context.state = stack.enter_context(events.holding(lifespan or nullcontext, ended=self.stop))
@@ -110,16 +110,16 @@ class Service:
                 self._plan,
                 self._levels,
                 bound,
-                courier=courier,
+                batcher=batcher,
                 cluster=cluster,
                 events=events,
-                observer=Observers(journal, monitor.counters) if monitor else journal,
+                observer=Observers(failure_log, monitor.counters) if monitor else failure_log,
                 throttle=throttle,
                 scratch=stack.enter_context(closing(ScratchFile(config.buffer.scratch, throttle))),
                 drain=config.shutdown_timeout,
             )
             if monitor:
-                stack.enter_context(monitor.watching(loop, cluster, courier, bound.formats, throttle))
+                stack.enter_context(monitor.watching(loop, cluster, batcher, bound.formats, throttle))
             if self._stopped:
                 loop.stop()
             stages = ",".join(self._plan.names.stages[level] for level in self._levels)
@@ -142,14 +142,14 @@ class Service:
         return monitor
 
     def _prepare_topics(self, cluster: Cluster) -> None:
-        needs = survey(cluster, self._config)
-        require_lasting(needs)
+        specs = topic_specs(cluster, self._config)
+        require_lasting(specs)
         refuse_dropped_levels(cluster, self._plan.names)
         if not self._config.create_topics:
-            require_present(needs)
-        if created := create_missing(cluster, needs):
+            require_present(specs)
+        if created := create_missing(cluster, specs):
             log(logging.INFO, "Topics created", topics=",".join(created))
-        for warning in (*warnings(self._config), *(risk for need in needs for risk in need.risks())):
+        for warning in (*warnings(self._config), *(risk for spec in specs for risk in spec.risks())):
             log(logging.WARNING, warning)
 
     @contextmanager

@@ -10,7 +10,7 @@ from redrive.config.plan import plan_of
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.record import PartitionId
-from redrive.core.orders import Pause, Resume
+from redrive.core.orders import StartFetching, StopFetching
 from redrive.core.queues.job import Call, Faults
 from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import Checkpoint
@@ -59,9 +59,9 @@ class Driver:
     def _step(self) -> bool:
         orders = self._engine.step()
         for order in orders.partitions:
-            if isinstance(order, Pause):
+            if isinstance(order, StopFetching):
                 del self._positions[order.partition]
-            elif isinstance(order, Resume):
+            elif isinstance(order, StartFetching):
                 self._positions[order.partition] = order.offset
         if self._store and orders.requests:
             self._engine.answered(orders.requests, self._store.serve(orders.requests))

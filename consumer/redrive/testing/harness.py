@@ -19,7 +19,7 @@ from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
 from redrive.core.queues.job import Call, Faults
-from redrive.core.stored.header_block import Block, write_block
+from redrive.core.stored.header_block import HeaderBlock, write_block
 from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
 
@@ -64,7 +64,7 @@ class Harness:
         letters = []
         for topic in self._plan.names.dlqs():
             for record in self._driver.topics[topic].records.values():
-                block = Block(record)
+                block = HeaderBlock(record)
                 envelope = block.envelope()
                 letters.append(DeadLetter(block.stripped(), envelope, self._codecs[envelope.handler].plain))
         return letters

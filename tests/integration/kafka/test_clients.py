@@ -36,8 +36,8 @@ def open_clients(monkeypatch):
 def test_an_outage_leaves_no_clients_behind(own_broker, open_clients, monkeypatch):
     kafka = Kafka(own_broker.address)
     kafka.create()
-    cluster, places = Cluster(Clients(kafka.config())), [(kafka.topic, 0)]
-    questions = [lambda: cluster.spans(places), lambda: cluster.commits(kafka.group, places)]
+    cluster, refs = Cluster(Clients(kafka.config())), [(kafka.topic, 0)]
+    questions = [lambda: cluster.offset_ranges(refs), lambda: cluster.commits(kafka.group, refs)]
     for ask in questions * 2:
         ask()
     assert open_clients() == 2

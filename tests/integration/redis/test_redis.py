@@ -5,7 +5,7 @@ import pytest
 
 from redrive import RedriveError, Service
 from redrive.adapters.store.redis import Refusal
-from redrive.core.model.store import GRANTED, Request, Verb
+from redrive.core.model.store import GRANTED, Operation, Request
 from tests.integration.redis.test_store_contract import store_at
 from tests.support.handlers import Recorder
 from tests.support.kafka import redrive
@@ -18,7 +18,7 @@ def test_a_done_mark_takes_under_160_bytes_however_long_the_id(redis):
     store.probe()
     before = client.info()["used_memory"]
     for batch in range(50):
-        store.serve([Request(Verb.MARK, f"{batch}-{number}" * 50, "a") for number in range(1000)])
+        store.serve([Request(Operation.MARK, f"{batch}-{number}" * 50, "a") for number in range(1000)])
     assert (client.info()["used_memory"] - before) / 50_000 < 160
 
 
@@ -26,9 +26,9 @@ def test_the_stored_format_is_pinned(redis):
     store, client = store_at(redis.url, group="vendor-service"), redis.client()
     name, key = "default\0vendor-events\0id\0order-1", b"redrive:1:{L}vendor-service:bPnJ04DsLnDqf8a"
     client.set(key, "dead|1|1|2|1|0,7,3,1800000000000,2,1800000030000")
-    (answer,) = store.serve([Request(Verb.CLAIM, name, "a")])
+    (answer,) = store.serve([Request(Operation.CLAIM, name, "a")])
     assert (answer.lost, answer.lost_alone, answer.note) == (3, 2, "0,7,3,1800000000000,2,1800000030000")
-    store.serve([Request(Verb.MARK, name, "a")])
+    store.serve([Request(Operation.MARK, name, "a")])
     assert client.get(key) == b"1"
 
 
@@ -70,7 +70,7 @@ def test_the_manuals_acl_is_enough_and_less_is_a_refusal(tmp_path, commands):
     with RedisServer(tmp_path, f"user redrive on >pw ~redrive:* {commands}") as server:
         store = store_at(f"redis://redrive:pw@127.0.0.1:{server.port}")
         with nullcontext() if "+time" in commands else pytest.raises(Refusal, match="its ACL"):
-            assert store.serve([Request(Verb.CLAIM, "name", "a")]) == [GRANTED]
+            assert store.serve([Request(Operation.CLAIM, "name", "a")]) == [GRANTED]
 
 
 def test_a_wrong_password_for_sentinel_is_a_refusal(tmp_path):

@@ -15,6 +15,7 @@ from tests.support.programs import ROOT
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_until
 
+SECURED = "tests.integration.security.secured"
 SCRAM = "SCRAM-SHA-512"
 
 
@@ -23,7 +24,7 @@ def fails_until_replayed(message):
         raise ConnectionError("down")
 
 
-class Site:
+class OpsContext:
     """A service with a topic and a group of its own. `kafka` looks at them as the administrator."""
 
     def __init__(self, broker, directory):
@@ -136,7 +137,7 @@ def test_a_secured_broker_serves_who_has_the_right_and_the_others_learn_why_not(
             ("PLAIN", wrong, [refused, "sasl.password"]),
             (
                 "OAUTHBEARER",
-                {"oauth_cb": "tests.integration.security.secured:token_for_nobody"},
+                {"oauth_cb": f"{SECURED}:token_for_nobody"},
                 [refused, "token"],
             ),
             (SCRAM, {"ssl.ca.location": str(broker.client.cert)}, ["is not trusted", "ssl.ca.location"]),
@@ -151,6 +152,6 @@ def test_a_secured_broker_serves_who_has_the_right_and_the_others_learn_why_not(
             *(partial(a_record_is_retried_after_a_login_by, way) for way in ("PLAIN", "SSL")),
             *(partial(a_missing_read_acl_stops_the_service_and_is_named, on) for on in ("topic", "group")),
         ]
-        runs = [pool.submit(each, Site(broker, tmp_path / str(n))) for n, each in enumerate(scenarios)]
+        runs = [pool.submit(each, OpsContext(broker, tmp_path / str(n))) for n, each in enumerate(scenarios)]
         if errors := [error for run in runs if (error := run.exception())]:
             raise ExceptionGroup("Scenarios have failed", errors)

@@ -1,4 +1,7 @@
-"""The soak: python -m tests.system.chaos [RECORDS FAULTS SEED]. The seed fixes the load and faults, not timing."""
+"""The soak: python -m tests.system.chaos [RECORDS FAULTS SEED].
+
+The seed fixes the load and faults, not timing.
+"""
 
 import shutil
 import sys

@@ -1,4 +1,7 @@
-"""python -m tests.system.fuzz [SECONDS_EACH [TARGET]]: fuzzes each parser with atheris, from the `soak` extra."""
+"""Fuzzes each parser with atheris, from the `soak` extra.
+
+Run it with: python -m tests.system.fuzz [SECONDS_EACH [TARGET]]
+"""
 
 import re
 import subprocess

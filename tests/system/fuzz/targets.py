@@ -13,7 +13,7 @@ from redrive.core.model.selector import Selector
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
 from redrive.core.stored.export import decode_line, encode_line
 from redrive.core.stored.foreign_headers import read_foreign
-from redrive.core.stored.header_block import Block, write_block
+from redrive.core.stored.header_block import HeaderBlock, write_block
 from redrive.core.stored.ledger import decode_entry
 from redrive.core.util.units import parse_duration, parse_rate, parse_size
 from tests.support.programs import ROOT
@@ -27,14 +27,14 @@ def header_block(data):
     """Headers are `name=value`, or a bare name for null, with a zero byte between them."""
     parts = (each.partition(b"=") for each in data.split(b"\0"))
     headers = [(name.decode(errors="replace"), value if sign else None) for name, sign, value in parts]
-    block = Block(_record(headers))
+    block = HeaderBlock(_record(headers))
     assert 0 <= block.due <= NOW + 366 * 86_400_000
     assert block.damage() or (block.due and block.group)
-    assert headers[: len(block.producers_headers)] == block.producers_headers
-    noted = block.envelope().noting(Fault(Category.POISON, "E").at(NOW / 1000), NOW / 1000)
-    _reads_back(noted.dead(Reason.UNROUTABLE), block.producers_headers)
+    assert headers[: len(block.producer_headers)] == block.producer_headers
+    updated_note = block.envelope().with_failure(Fault(Category.POISON, "E").at(NOW / 1000), NOW / 1000)
+    _reads_back(updated_note.dead(Reason.UNROUTABLE), block.producer_headers)
     if not block.damage():
-        _reads_back(block.envelope().dead(Reason.EXHAUSTED), block.producers_headers)
+        _reads_back(block.envelope().dead(Reason.EXHAUSTED), block.producer_headers)
     _, own = read_foreign(_record(headers), "g")
     assert set(own) <= set(headers)
 
@@ -42,18 +42,18 @@ def header_block(data):
 def _reads_back(envelope, own):
     written = write_block(envelope)
     assert sum(len(name) + len(value) for name, value in written) < 16_384
-    block = Block(_record([*own, *written]))
+    block = HeaderBlock(_record([*own, *written]))
     read = block.envelope()
-    assert (block.producers_headers, read.failures[-1]) == (own, envelope.failures[-1])
+    assert (block.producer_headers, read.failures[-1]) == (own, envelope.failures[-1])
     # The earlier failures may be cut to fit.
     assert replace(read, failures=()) == replace(envelope, failures=())
 
 
 def checkpoint(data):
     read = _inherit(_text(data))
-    if read == Checkpoint(0, log=LOG):  # the commit was for a topic that has been created again
+    if read == Checkpoint(0, topic_id=LOG):  # the commit was for a topic that has been created again
         return
-    assert (read.offset, read.log) == (OFFSET, LOG)
+    assert (read.offset, read.topic_id) == (OFFSET, LOG)
     assert read.end <= END
     assert list(read.open) == sorted(read.open)
     assert all(offset >= OFFSET for offset in read.open)
@@ -62,7 +62,7 @@ def checkpoint(data):
 
 
 def _inherit(metadata):
-    return inherit(OFFSET, metadata, log=LOG, first=0, end=END)
+    return inherit(OFFSET, metadata, topic_id=LOG, first=0, end=END)
 
 
 def ledger(data):

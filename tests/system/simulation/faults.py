@@ -7,96 +7,100 @@ from redrive.core.util.ranges import to_ranges
 from tests.system.simulation.replica import Replica
 
 
-def strike(world):
-    kinds = ["restart", "rebalance", *sorted(world.scenario.faults & STRIKES.keys())]
+def inject_fault(simulation):
+    kinds = ["restart", "rebalance", *sorted(simulation.scenario.faults & INJECTORS.keys())]
     running = [
-        each for each in world.replicas if each.alive and not each.stopping and each.frozen_until <= world.now
+        each
+        for each in simulation.replicas
+        if each.alive and not each.stopping and each.frozen_until <= simulation.now
     ]
     if running:
-        world.faults_struck += 1
-        STRIKES[world.rng.choice(kinds)](world, world.rng.choice(running))
+        simulation.faults_injected += 1
+        INJECTORS[simulation.rng.choice(kinds)](simulation, simulation.rng.choice(running))
 
 
-def restart(world, replica):
+def restart(simulation, replica):
     replica.stopping = True
     replica.engine.stop()
-    for id in world.groups.owned_by(replica):
-        world.groups.move(id)
+    for id in simulation.groups.owned_by(replica):
+        simulation.groups.move(id)
     if not replica.positions:
         replica.close()
-    world.after(world.rng.random(), _start, world)
+    simulation.after(simulation.rng.random(), _start, simulation)
 
 
-def rebalance(world, _replica):
-    for id in world.groups.ids:
-        if world.rng.random() < 0.5:
-            world.groups.move(id)
+def rebalance(simulation, _replica):
+    for id in simulation.groups.ids:
+        if simulation.rng.random() < 0.5:
+            simulation.groups.move(id)
 
 
-def crash(world, replica):
+def crash(simulation, replica):
     replica.alive = False
-    world.after(world.rng.random(), world.groups.expel, replica)
-    world.after(world.rng.random(), _start, world)
+    simulation.after(simulation.rng.random(), simulation.groups.expel, replica)
+    simulation.after(simulation.rng.random(), _start, simulation)
 
 
-def zombie(world, replica):
-    replica.frozen_until = world.now + world.rng.uniform(1, 4)
-    world.after(0.9, world.groups.expel, replica)
-    replica.after(0, world.groups.fill)
+def zombie(simulation, replica):
+    replica.frozen_until = simulation.now + simulation.rng.uniform(1, 4)
+    simulation.after(0.9, simulation.groups.expel, replica)
+    replica.after(0, simulation.groups.fill)
 
 
-def new_config(world, replica):
-    world.scenario.retune(world.rng)
-    restart(world, replica)
+def new_config(simulation, replica):
+    simulation.scenario.retune(simulation.rng)
+    restart(simulation, replica)
 
 
-def store_outage(world, _replica):
-    world.store_back = world.now + world.rng.uniform(0, 3)
+def store_outage(simulation, _replica):
+    simulation.store_back = simulation.now + simulation.rng.uniform(0, 3)
 
 
-def clock_jump(world, _replica):
-    world.skew += world.rng.uniform(-5, 5)
+def clock_jump(simulation, _replica):
+    simulation.skew += simulation.rng.uniform(-5, 5)
 
 
-def compaction(world, _replica):
-    for number in range(world.scenario.partitions):
-        records = world.cluster.logs["t", number].records
+def compaction(simulation, _replica):
+    for number in range(simulation.scenario.partitions):
+        records = simulation.cluster.logs["t", number].records
         latest = {record.key: offset for offset, record in records.items()}
         for offset, record in list(records.items()):
-            if record.key is not None and latest[record.key] != offset and world.rng.random() < 0.5:
-                world.history.produced[json.loads(records.pop(offset).value)["id"]].compacted = True
+            if record.key is not None and latest[record.key] != offset and simulation.rng.random() < 0.5:
+                simulation.history.produced[json.loads(records.pop(offset).value)["id"]].compacted = True
 
 
-def operator(world, _replica):
-    id = world.rng.choice([id for id in world.groups.ids if id.level])
-    offsets = [offset for offset in world.cluster.logs[id[1:]].records if world.rng.random() < 0.5]
+def operator(simulation, _replica):
+    id = simulation.rng.choice([id for id in simulation.groups.ids if id.level])
+    offsets = [offset for offset in simulation.cluster.logs[id[1:]].records if simulation.rng.random() < 0.5]
     for offset in offsets:
-        world.written[id[1:], offset].hurried = True
-    action = world.rng.choice([Action.RUN_NOW, Action.DEAD_LETTER])
-    place = {"topic": id.topic, "log": "", "partition": id.number}
-    world.commands.append(Entry(action=action, group="g", by="", at=0, offsets=to_ranges(offsets), **place))
-    for replica in world.replicas:
-        replica.after(world.latency(), replica.engine.commanded, world.commands[-1])
+        simulation.written[id[1:], offset].hurried = True
+    action = simulation.rng.choice([Action.RUN_NOW, Action.DEAD_LETTER])
+    place = {"topic": id.topic, "topic_id": "", "partition": id.number}
+    simulation.commands.append(
+        Entry(action=action, group="g", by="", at=0, offsets=to_ranges(offsets), **place)
+    )
+    for replica in simulation.replicas:
+        replica.after(simulation.latency(), replica.engine.commanded, simulation.commands[-1])
 
 
-def _start(world):
-    world.replicas = [
-        *(each for each in world.replicas if each.alive),
-        Replica(world, world.scenario.config()),
+def _start(simulation):
+    simulation.replicas = [
+        *(each for each in simulation.replicas if each.alive),
+        Replica(simulation, simulation.scenario.config()),
     ]
-    world.groups.fill()
+    simulation.groups.fill()
 
 
-STRIKES = {
+INJECTORS = {
     "restart": restart,
     "rebalance": rebalance,
     "crash": crash,
     "zombie": zombie,
     "new config": new_config,
     "store outage": store_outage,
-    "store loss": lambda world, _replica: world.lose_store(),
+    "store loss": lambda simulation, _replica: simulation.lose_store(),
     "clock jump": clock_jump,
     "compaction": compaction,
     "operator": operator,
-    "scratch loss": lambda _world, replica: replica.scratch.close(),
+    "scratch loss": lambda _simulation, replica: replica.scratch.close(),
 }

@@ -4,9 +4,9 @@ from redrive.core.model.record import PartitionId
 
 
 class Groups:
-    def __init__(self, world):
-        self._world = world
-        names, count = world.names, world.scenario.partitions
+    def __init__(self, simulation):
+        self._simulation = simulation
+        names, count = simulation.names, simulation.scenario.partitions
         levels = range(len(names.stages))
         self.ids = [
             PartitionId(level, names.topic(level, "t"), number) for level in levels for number in range(count)
@@ -25,19 +25,19 @@ class Groups:
         """Its session has run out. If it is only frozen, it finds out some time after it wakes."""
         for id in self.owned_by(replica):
             self._free(replica, id)
-            replica.after(self._world.rng.random(), self._tell_lost, replica, id)
+            replica.after(self._simulation.rng.random(), self._tell_lost, replica, id)
 
     def fill(self):
-        world = self._world
+        simulation = self._simulation
         for id in self.ids:
-            able = [each for each in world.replicas if self._can_take(each, id)]
+            able = [each for each in simulation.replicas if self._can_take(each, id)]
             if id not in self._owners and able:
-                self._owners[id] = owner = world.rng.choice(able)
-                world.cluster.join(id.level, id[1:], owner)
+                self._owners[id] = owner = simulation.rng.choice(able)
+                simulation.cluster.join(id.level, id[1:], owner)
                 owner.assign(id)
 
     def _can_take(self, replica, id):
-        awake = replica.frozen_until <= self._world.now
+        awake = replica.frozen_until <= self._simulation.now
         return (
             replica.alive
             and awake
@@ -56,7 +56,7 @@ class Groups:
     def _free(self, replica, id):
         if self._owners.get(id) is replica:
             del self._owners[id]
-            self._world.cluster.join(id.level, id[1:], None)
+            self._simulation.cluster.join(id.level, id[1:], None)
         if replica.stopping and replica.alive and not replica.positions:
             replica.close()
         self.fill()

@@ -10,7 +10,7 @@ from redrive.adapters.handlers.handler import Context
 from redrive.config.plan import plan_of
 from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
-from redrive.core.orders import Commit, Pause, Reload
+from redrive.core.orders import Commit, Reload, StopFetching
 from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
@@ -21,22 +21,22 @@ DRAIN = 5.0
 
 
 class Replica(Observer):
-    def __init__(self, world, config):
-        self.world, self.rng = world, world.rng
+    def __init__(self, simulation, config):
+        self.simulation, self.rng = simulation, simulation.rng
         self.alive, self.stopping, self.frozen_until = True, False, 0
         self.positions, self.paused, self.leaving = {}, set(), {}
-        self.scratch = MemoryScratch(full=lambda: world.happens("scratch full", 0.4))
+        self.scratch = MemoryScratch(full=lambda: simulation.happens("scratch full", 0.4))
         hooks = bind(config, Context(None, None)).hooks
         self.engine = Engine(
             plan_of(config),
             hooks,
-            clock=world.clock,
+            clock=simulation.clock,
             rng=Random(self.rng.random()),
             observer=self,
             scratch=self.scratch,
         )
         self._requests, self._serving, self._alarm, self._polling = deque(), False, None, set()
-        for entry in world.commands:
+        for entry in simulation.commands:
             self.engine.commanded(entry)
         self._tick()
 
@@ -44,39 +44,41 @@ class Replica(Observer):
         """Later, unless the process is dead by then; and not while it is frozen."""
 
         def run():
-            if self.alive and self.world.now < self.frozen_until:
-                self.after(self.frozen_until - self.world.now, action, *arguments)
+            if self.alive and self.simulation.now < self.frozen_until:
+                self.after(self.frozen_until - self.simulation.now, action, *arguments)
             elif self.alive:
                 action(*arguments)
                 self._step()
 
-        self.world.after(delay, run)
+        self.simulation.after(delay, run)
 
     def assign(self, id):
-        log = self.world.cluster.logs[id[1:]]
-        inherited = inherit(*self.world.cluster.committed(id.level, id[1:]), log="", first=0, end=log.end)
+        log = self.simulation.cluster.logs[id[1:]]
+        inherited = inherit(
+            *self.simulation.cluster.committed(id.level, id[1:]), topic_id="", first=0, end=log.end
+        )
         self.positions[id] = inherited.offset
         self.engine.assigned(id, inherited)
         self.poll(id)
 
     def revoke(self, id, then, within=DRAIN):
         self.leaving[id] = then
-        self.engine.revoked([id], self.world.clock() + within)
+        self.engine.revoked([id], self.simulation.clock() + within)
 
     def close(self):
         self._requests.append(self.engine.close())
         while self._requests:
-            self.world.serve(self._requests.popleft())
+            self.simulation.serve(self._requests.popleft())
         self.alive = False
 
     def poll(self, id):
         if id in self.positions and id not in self._polling:
             self._polling.add(id)
-            self.after(self.world.latency(), self._fetch, id)
+            self.after(self.simulation.latency(), self._fetch, id)
 
     def dropped(self, job, envelope, rule):
-        self.world.history.drops.setdefault(
-            (json.loads(job.record.value)["id"], envelope.handler), self.world.now
+        self.simulation.history.drops.setdefault(
+            (json.loads(job.record.value)["id"], envelope.handler), self.simulation.now
         )
 
     def _tick(self):
@@ -85,13 +87,13 @@ class Replica(Observer):
 
     def _fetch(self, id):
         self._polling.discard(id)
-        log = self.world.cluster.logs[id[1:]]
+        log = self.simulation.cluster.logs[id[1:]]
         if id in self.positions and id not in self.paused and self.positions[id] < log.end:
             fetch = log.fetch(id.level, self.positions[id], self.rng.choice([1, 3, 50]))
             self.positions[id] = fetch.end
             self.engine.fetched(fetch)
             if partition := self.engine.stages[id.level].partitions.get(id):
-                self.world.note_buffer(len(partition.progress.unfinished))
+                self.simulation.note_buffer(len(partition.progress.unfinished))
             self.poll(id)
 
     def _step(self):
@@ -99,85 +101,88 @@ class Replica(Observer):
         for call in orders.calls:
             self._start(call)
         for forward in orders.forwards:
-            self.world.write(self, forward)
+            self.simulation.write(self, forward)
         if orders.requests:
             self._requests.append(orders.requests)
             self._ask()
         for order in orders.partitions:
             self._obey(order)
         self._note_oversleeping()
-        wait = max(self.engine.next_step - self.world.clock(), 0) + 1e-6
-        if wait < 1 and not (self._alarm and self.world.now < self._alarm <= self.world.now + wait):
-            self._alarm = self.world.now + wait
+        wait = max(self.engine.next_step - self.simulation.clock(), 0) + 1e-6
+        if wait < 1 and not (self._alarm and self.simulation.now < self._alarm <= self.simulation.now + wait):
+            self._alarm = self.simulation.now + wait
             self.after(wait, lambda: None)
 
     def _note_oversleeping(self):
-        if "clock jump" in self.world.scenario.faults:
+        if "clock jump" in self.simulation.scenario.faults:
             return  # a time that was set before a jump may be any distance off
-        now, wakes = self.world.clock(), self.engine.next_step
+        now, wakes = self.simulation.clock(), self.engine.next_step
         for stage in self.engine.stages[1:]:
             for id, partition in stage.partitions.items():
                 at_work = partition.progress.caught_up and not partition.leaving
                 if at_work and (due := partition.waiting.next_time(now)) < wakes:
-                    self.world.history.overslept.append((id, due, wakes))
+                    self.simulation.history.overslept.append((id, due, wakes))
 
     def _obey(self, order):
         id = order.partition
-        if isinstance(order, Pause):
+        if isinstance(order, StopFetching):
             self.paused.add(id)
         elif isinstance(order, Reload):
-            self.world.groups.move(id)
+            self.simulation.groups.move(id)
         elif not isinstance(order, Commit):
             self.paused.discard(id)
             self.positions[id] = order.offset
             self.poll(id)
         else:
-            self.world.commit(self, order)
+            self.simulation.commit(self, order)
             if order.final:
                 del self.positions[id]
                 self.paused.discard(id)
-                self.world.after(0, lambda: self.leaving.pop(id)())
+                self.simulation.after(0, lambda: self.leaving.pop(id)())
 
     def _start(self, call):
-        policy, world, events, faults = call.station.policy, self.world, [], []
+        policy, simulation, events, faults = call.station.policy, self.simulation, [], []
         for job in call.jobs:
             script, record = json.loads(job.record.value), job.record
             attempt = job.envelope.attempts + 1 if job.envelope else 1
             content = Content(record.key, record.value, tuple(record.headers))
-            handler, fallback = policy.stands_in_for or policy.name, bool(policy.stands_in_for)
+            handler, fallback = policy.fallback_for or policy.name, bool(policy.fallback_for)
             event = Called(
                 script["id"],
                 handler,
                 attempt,
                 content,
                 self,
-                world.now,
-                world.latest_clock,
+                simulation.now,
+                simulation.latest_clock,
                 fallback=fallback,
             )
             event.batch = call if policy.batch else None
             events.append(event)
             failing = script["odd"] if fallback else attempt <= script["fail"]
             faults.append(DOWN if failing else REJECTED if script["reject"] and not fallback else None)
-        world.history.calls += events
+        simulation.history.calls += events
         self.after(self.rng.choice([0, 0.01, 0.4]) * self.rng.random(), self._end, call, events, faults)
 
     def _end(self, call, events, faults):
         for event, fault in zip(events, faults, strict=True):
-            event.ended, event.succeeded = self.world.now, fault is None
+            event.ended, event.succeeded = self.simulation.now, fault is None
         self.engine.called(call, faults if any(faults) else None)
 
     def _ask(self):
         if self._requests and not self._serving:
             self._serving = True
-            self.after(max(self.world.store_back - self.world.now, 0) + self.world.latency(), self._serve)
+            self.after(
+                max(self.simulation.store_back - self.simulation.now, 0) + self.simulation.latency(),
+                self._serve,
+            )
 
     def _serve(self):
         requests = self._requests.popleft()
-        answers = self.world.serve(requests)
-        if self.world.happens("store outage", 0.05):
-            answers = self.world.serve(requests)  # the reply was lost, and the client asked again
-        self.after(self.world.latency(), self._answered, requests, answers)
+        answers = self.simulation.serve(requests)
+        if self.simulation.happens("store outage", 0.05):
+            answers = self.simulation.serve(requests)  # the reply was lost, and the client asked again
+        self.after(self.simulation.latency(), self._answered, requests, answers)
 
     def _answered(self, requests, answers):
         self._serving = False

@@ -1,25 +1,27 @@
 from collections import Counter
 
 from tests.system.guarantees.checkers import repeats, violations
-from tests.system.simulation.world import World
+from tests.system.simulation.simulation import Simulation
 
 
 def figures(seed):
     """Runs a seed, and raises with how to run it again if it breaks a guarantee."""
-    world = World(seed)
+    simulation = Simulation(seed)
     try:
-        history = world.run()
-        found = violations(history, clean=world.scenario.repeats_nothing)
+        history = simulation.run()
+        found = violations(history, clean=simulation.scenario.repeats_nothing)
         assert not found, {name: lines[:3] for name, lines in found.items()}
     except Exception as error:
-        error.add_note(f"{world.scenario}\nRun it again: .venv/bin/python -m tests.system.simulation {seed}")
+        error.add_note(
+            f"{simulation.scenario}\nRun it again: .venv/bin/python -m tests.system.simulation {seed}"
+        )
         raise
     return Counter(
         {
             "records": len(history.produced),
             "calls": len(history.calls),
-            "restarts, rebalances and faults": world.faults_struck,
-            "clean runs, with 0 repeats": world.scenario.repeats_nothing,
+            "restarts, rebalances and faults": simulation.faults_injected,
+            "clean runs, with 0 repeats": simulation.scenario.repeats_nothing,
             "repeats in the other runs": len(list(repeats(history))),
         }
     )

@@ -3,15 +3,15 @@ import heapq
 
 import pytest
 
-from redrive.core.buffer.delay_queue import Waiting
+from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.progress import Progress
 from redrive.core.engine import Engine
 from redrive.core.idempotency.claims import Claims
-from redrive.core.queues.key_queues import Line
+from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
 from tests.system.guarantees.checkers import violations
 from tests.system.simulation.run import figures
-from tests.system.simulation.world import World
+from tests.system.simulation.simulation import Simulation
 
 
 @pytest.mark.parametrize("seed", range(300))
@@ -21,7 +21,7 @@ def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
 
 def test_a_seed_always_gives_the_same_run():
     def story():
-        return [(call.id, call.attempt, call.at) for call in World(7).run().calls]
+        return [(call.id, call.attempt, call.at) for call in Simulation(7).run().calls]
 
     assert story() == story()
 
@@ -49,21 +49,21 @@ def treat_a_claim_as_done(patch):
 
 
 def release_a_key_early(patch):
-    advance = Line.advance
+    advance = KeyQueues.advance
 
     def careless(self, wanted):
         advance(self, wanted)
         for job in [job for job in self._ready if job.line is self]:
             self.leave(job)
 
-    patch(Line, "advance", careless)
+    patch(KeyQueues, "advance", careless)
 
 
 def run_a_retry_early(patch):
     def hasty(self, record):
         heapq.heappush(self._heap, (record.due - 5, record.offset, record))
 
-    patch(Waiting, "add", hasty)
+    patch(DelayQueue, "add", hasty)
 
 
 def keep_a_later_alarm(patch):
@@ -84,4 +84,4 @@ def keep_a_later_alarm(patch):
 )
 def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
     bug(monkeypatch.setattr)
-    assert any(checker in violations(World(seed).run()) for seed in range(600))
+    assert any(checker in violations(Simulation(seed).run()) for seed in range(600))

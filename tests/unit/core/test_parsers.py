@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Selector
-from redrive.core.routing.retry_note import Climb, climb_in, noted
+from redrive.core.routing.retry_note import RetryState, retry_state_in, updated_note
 from redrive.core.util.units import format_duration, parse_duration, parse_rate, parse_size
 
 SECONDS = {"ms": 0.001, "s": 1, "seconds": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -14,7 +14,7 @@ counts = st.integers(1, 10**6)
 spaces = st.sampled_from(["", " "])
 units = st.sampled_from(list(SECONDS))
 steps = st.text(st.characters(exclude_characters="."), min_size=1) | st.integers(0, 3)
-climbs = st.builds(Climb, st.integers(0, 1), st.integers(0, 3), counts, counts, counts, counts)
+climbs = st.builds(RetryState, st.integers(0, 1), st.integers(0, 3), counts, counts, counts, counts)
 
 
 def select(text, value=None, key=None, headers=()):
@@ -95,18 +95,18 @@ def test_a_rate_needs_a_count_and_a_period_above_zero(text):
 def test_the_strict_note_keeps_the_latest_climb_of_the_last_five_records(written):
     note, latest = "", {}
     for climb in written:
-        note = noted(note, record_of(climb), climb)
+        note = updated_note(note, record_of(climb), climb)
         latest.pop(climb[:2], None)
         latest[climb[:2]] = climb
-    read = [climb_in(note, record_of(climb)) for climb in latest.values()]
+    read = [retry_state_in(note, record_of(climb)) for climb in latest.values()]
     assert read == [None] * (len(latest) - 5) + list(latest.values())[-5:]
     for climb in written:
-        note = noted(note, record_of(climb), None)
+        note = updated_note(note, record_of(climb), None)
     assert note == ""
 
 
 @given(st.text() | st.text("019,;- "), climbs)
 def test_a_damaged_strict_note_still_takes_a_climb_and_gives_it_up(note, climb):
     record = record_of(climb)
-    assert climb_in(noted(note, record, climb), record) == climb
-    assert climb_in(noted(note, record, None), record) is None
+    assert retry_state_in(updated_note(note, record, climb), record) == climb
+    assert retry_state_in(updated_note(note, record, None), record) is None

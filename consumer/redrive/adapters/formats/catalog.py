@@ -7,8 +7,8 @@ from redrive.adapters.formats.codec import Codec
 from redrive.adapters.formats.json import json_codec
 from redrive.adapters.formats.protobuf import protobuf_codec
 from redrive.adapters.formats.raw import bytes_codec, text_codec
-from redrive.config.handlers import Tuning
-from redrive.config.model import Config, fault_in, path_in
+from redrive.config.handlers import SharedSettings
+from redrive.config.model import Config, path_in, setting_error
 
 if TYPE_CHECKING:
     from redrive.adapters.formats.avro.schema import AvroSchema
@@ -29,29 +29,29 @@ class Formats:
             return None
         return self._cache is None or self._cache.registry.up
 
-    def codec(self, tuning: Tuning, annotation: Any = Any) -> Codec:
+    def codec(self, settings: SharedSettings, annotation: Any = Any) -> Codec:
         """Raises TypeError for an annotation that the format cannot give."""
-        if tuning.format == "avro":
-            return self._avro(tuning, annotation)
-        if tuning.format == "protobuf":
+        if settings.format == "avro":
+            return self._avro(settings, annotation)
+        if settings.format == "protobuf":
             return self._protobuf(annotation)
-        return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[tuning.format](annotation)
+        return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[settings.format](annotation)
 
-    def _avro(self, tuning: Tuning, annotation: Any) -> Codec:
+    def _avro(self, settings: SharedSettings, annotation: Any) -> Codec:
         from redrive.adapters.formats.avro.codec import local_codec, registry_codec
 
-        schema = self._schema(tuning.schema_file) if tuning.schema_file else None
+        schema = self._schema(settings.schema_file) if settings.schema_file else None
         if self._config.schema_registry is not None:
             return registry_codec(self._schemas(), schema, annotation)
         if schema is None:
             cure = "Set schema to an .avsc file, or schema_registry.url."
-            raise fault_in(self._config, "format", f"avro needs a schema. {cure}")
+            raise setting_error(self._config, "format", f"avro needs a schema. {cure}")
         return local_codec(schema, annotation)
 
     def _protobuf(self, annotation: Any) -> Codec:
         if annotation not in (Any, object) and not (find_spec("google") and find_spec("google.protobuf")):
             cure = "Install it: pip install 'redrive[protobuf]'."
-            raise fault_in(self._config, "format", f"protobuf needs an extra. {cure}")
+            raise setting_error(self._config, "format", f"protobuf needs an extra. {cure}")
         return protobuf_codec(annotation)
 
     def _schema(self, name: str) -> "AvroSchema":
@@ -64,7 +64,7 @@ class Formats:
             text = f"cannot read {path} ({error.strerror}). Check the path."
         except ValueError as error:
             text = f"{path} is not an Avro schema ({error}). Correct the file."
-        raise fault_in(self._config, "schema", text)
+        raise setting_error(self._config, "schema", text)
 
     def _schemas(self) -> "SchemaCache":
         from redrive.adapters.formats.avro.registry import Registry
@@ -75,5 +75,5 @@ class Formats:
                 self._cache = SchemaCache(Registry(self._config.schema_registry or {}))
             except (ValueError, TypeError, OSError) as error:
                 text = f"{str(error).rstrip('.')}. Use the settings of Confluent's Python client."
-                raise fault_in(self._config, "schema_registry", text) from None
+                raise setting_error(self._config, "schema_registry", text) from None
         return self._cache

@@ -9,8 +9,8 @@ from redrive.adapters.handlers.file import FileHandler
 from redrive.adapters.handlers.handler import BatchHandler, Context, Handler
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import is_async, schema_of
-from redrive.config.handlers import ErrorSettings, HandlerSettings, Outlet
-from redrive.config.model import Config, fault_in, handlers_of, key_of
+from redrive.config.handlers import ErrorSettings, HandlerSettings, Target
+from redrive.config.model import Config, handlers_of, key_of, setting_error
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.errors import Category
 from redrive.core.model.hooks import Hooks
@@ -33,36 +33,36 @@ class Bound:
 
 def bind(config: Config, context: Context) -> Bound:
     if not handlers_of(config):
-        raise fault_in(config, "handler", "is required. Add handler: module:function.")
+        raise setting_error(config, "handler", "is required. Add handler: module:function.")
     bound = Bound(Formats(config), load(config, "dlq.save_if", config.dlq.save_if))
     for name, settings in handlers_of(config).items():
-        for depth, outlet in enumerate(settings.chain()):
+        for depth, target in enumerate(settings.chain()):
             key = key_of(config, name) + ".fallback" * depth
             batched = settings.batch is not None and not depth
-            function = _function(config, key, outlet, settings, context)
-            codec = _codec(config, key, bound.formats, settings, function if outlet.call else None, batched)
+            function = _function(config, key, target, settings, context)
+            codec = _codec(config, key, bound.formats, settings, function if target.call else None, batched)
             bound.codecs.setdefault(name, codec)
             bound.handlers[fallback_name(name, depth)] = (BatchHandler if batched else Handler)(
                 function,
                 is_async(function),
                 codec.decode,
                 _classifier(config, settings.errors),
-                _timeout(outlet, settings),
+                _timeout(target, settings),
                 context,
             )
     return bound
 
 
-def _function(config: Config, key: str, outlet: Outlet, settings: HandlerSettings, context: Context) -> Any:
-    if outlet.file:
-        return FileHandler(outlet.file.absolute())
-    if outlet.url:
+def _function(config: Config, key: str, target: Target, settings: HandlerSettings, context: Context) -> Any:
+    if target.file:
+        return FileHandler(target.file.absolute())
+    if target.url:
         from redrive.adapters.handlers.http import HttpHandler  # aiohttp is slow to import
 
-        handler = HttpHandler(outlet.url, outlet.headers, settings.format)
+        handler = HttpHandler(target.url, target.headers, settings.format)
         context.closers.append(handler.close)
         return handler
-    return load(config, key, outlet.call)
+    return load(config, key, target.call)
 
 
 def _codec(
@@ -71,17 +71,17 @@ def _codec(
     try:
         schema = schema_of(function, batched=batched) if function is not None else Any
     except TypeError as error:
-        raise fault_in(config, key, str(error)) from None
+        raise setting_error(config, key, str(error)) from None
     try:
         return formats.codec(settings, schema)
     except (TypeError, NameError) as error:
         text = f"{settings.format} cannot be read as {schema} ({error}). Change the format or the annotation."
-        raise fault_in(config, "format", text) from None
+        raise setting_error(config, "format", text) from None
 
 
-def _timeout(outlet: Outlet, settings: HandlerSettings) -> float:
-    given = [each.timeout for each in (outlet, settings) if "timeout" in each.model_fields_set]
-    return given[0] if given else _HTTP_TIMEOUT if outlet.url else settings.timeout
+def _timeout(target: Target, settings: HandlerSettings) -> float:
+    given = [each.timeout for each in (target, settings) if "timeout" in each.model_fields_set]
+    return given[0] if given else _HTTP_TIMEOUT if target.url else settings.timeout
 
 
 def _classifier(config: Config, errors: ErrorSettings) -> Classifier:
@@ -91,8 +91,10 @@ def _classifier(config: Config, errors: ErrorSettings) -> Classifier:
             key = f"errors.{category}[{index}]"
             cls = load(config, key, name)
             if not (isinstance(cls, type) and issubclass(cls, BaseException)):
-                raise fault_in(config, key, f'"{name}" is not an exception class. Name one.')
+                raise setting_error(config, key, f'"{name}" is not an exception class. Name one.')
             if listed.setdefault(cls, category) is not category:
-                raise fault_in(config, key, f'"{name}" is listed as {listed[cls]} too. Keep one of the two.')
+                raise setting_error(
+                    config, key, f'"{name}" is listed as {listed[cls]} too. Keep one of the two.'
+                )
     hook = load(config, "errors.classify", errors.classify)
     return Classifier(listed, Category(errors.default), hook, errors.details)

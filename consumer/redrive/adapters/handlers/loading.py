@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from redrive.config.model import Config, fault_in
+from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.text import redacted
 
@@ -23,11 +23,13 @@ def load(config: Config, key: str, target: object) -> Any:
         found = pkgutil.resolve_name(target if "." in target or ":" in target else f"builtins:{target}")
     except Exception as error:
         cure = _where(error) or f"Check the name: modules are imported from {Path.cwd()}."
-        raise fault_in(
+        raise setting_error(
             config, key, f'"{target}" cannot be loaded ({type(error).__name__}: {error}). {cure}'
         ) from error
     if not callable(found):
-        raise fault_in(config, key, f'"{target}" is a {type(found).__name__}. Name a function or a class.')
+        raise setting_error(
+            config, key, f'"{target}" is a {type(found).__name__}. Name a function or a class.'
+        )
     return found
 
 

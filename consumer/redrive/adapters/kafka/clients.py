@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from redrive.adapters.kafka.tokens import TokenSource, placeholder_token, token_source
 from redrive.adapters.log import Throttle
-from redrive.config.model import Config, fault_in
+from redrive.config.model import Config, setting_error
 from redrive.config.section import suggestion
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.text import printable
@@ -77,7 +77,7 @@ class Clients:
     def require_address(self) -> None:
         if not self.address:
             cure = "Add it, give -b HOST:PORT, or set REDRIVE_BOOTSTRAP_SERVERS."
-            raise fault_in(self._config, "kafka.bootstrap.servers", f"is required. {cure}")
+            raise setting_error(self._config, "kafka.bootstrap.servers", f"is required. {cure}")
 
     def admin(self) -> AdminClient:
         self.require_address()
@@ -120,8 +120,8 @@ class Clients:
             cause = str(error)
         if unknown := re.search(r'No such configuration property: "(.*)"', cause):
             cure = suggestion(unknown[1], _COMMON_PROPERTIES.split()).replace("Choose from", "Common ones:")
-            raise fault_in(self._config, f"kafka.{unknown[1]}", f"is not a librdkafka property. {cure}")
-        raise fault_in(self._config, "kafka", f"{cause}. See librdkafka's CONFIGURATION.md.")
+            raise setting_error(self._config, f"kafka.{unknown[1]}", f"is not a librdkafka property. {cure}")
+        raise setting_error(self._config, "kafka", f"{cause}. See librdkafka's CONFIGURATION.md.")
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:

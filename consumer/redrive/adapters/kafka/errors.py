@@ -49,7 +49,7 @@ def explain(error: KafkaError, action: str) -> RedriveError:
     return RedriveError(f"Cannot {action}: {error.str()}")
 
 
-def patiently(ask: Callable[[], "Future[Any]"], passing: set[int]) -> "Future[Any]":
+def retry_while(ask: Callable[[], "Future[Any]"], passing: set[int]) -> "Future[Any]":
     """Asks again while the answer is one of the `passing` errors, which the admin client does not."""
     deadline = time.monotonic() + TIMEOUT
     while True:
@@ -73,7 +73,7 @@ def result(future: "Future[Any]", action: str, harmless: int | None = None) -> A
         raise explain(failure.args[0], action) from failure
 
 
-def silence(clients: Clients, cause: str) -> str:
+def unreachable_message(clients: Clients, cause: str) -> str:
     cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
     protocol = clients.consumer_settings.get("security.protocol", "plaintext").lower()
     # The client reports no error when a broker hangs up on it.

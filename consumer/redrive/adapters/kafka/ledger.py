@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place, Span, Topic
+from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.core.stored.ledger import Action, Entry, decode_entry
@@ -20,25 +20,27 @@ class LedgerReader:
         self._cluster = cluster
         self._group = group
         self._ledgers = list(ledgers)
-        self._positions: dict[tuple[str, Place], int] = {}
+        self._positions: dict[tuple[str, PartitionRef], int] = {}
 
     def read(self) -> Iterator[Entry]:
         """The group's entries that this reader has yet to give. A ledger that does not exist has none."""
         topics = self._cluster.topics(self._ledgers)
-        spans = self._cluster.spans(
-            (place for topic in topics.values() for place in topic.places), committed=True
+        offset_ranges = self._cluster.offset_ranges(
+            (ref for topic in topics.values() for ref in topic.refs), committed=True
         )
-        logs = {place: (topics[place[0]].id, place) for place in spans}
+        topic_ids = {ref: (topics[ref[0]].id, ref) for ref in offset_ranges}
         unread = {
-            place: Span(max(span.first, self._positions.get(logs[place], 0)), span.end)
-            for place, span in spans.items()
+            ref: OffsetRange(
+                max(offset_range.first, self._positions.get(topic_ids[ref], 0)), offset_range.end
+            )
+            for ref, offset_range in offset_ranges.items()
         }
         with closing(scan(self._cluster.clients, self._group, unread)) as records:
             for record in records:
                 entry = decode_entry(record.value)
                 if entry and entry.group == self._group:
                     yield entry
-        self._positions = {logs[place]: span.end for place, span in spans.items()}
+        self._positions = {topic_ids[ref]: offset_range.end for ref, offset_range in offset_ranges.items()}
 
 
 class LedgerWriter:
@@ -56,7 +58,7 @@ class LedgerWriter:
                 by=self._by,
                 at=int(time.time() * 1000),
                 topic=topic.name,
-                log=topic.id,
+                topic_id=topic.id,
                 partition=partition,
                 offsets=list(offsets[start : start + _MOST_RANGES]),
             )

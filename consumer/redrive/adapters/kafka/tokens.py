@@ -8,7 +8,7 @@ from typing import Any
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import is_async
 from redrive.adapters.log import log
-from redrive.config.model import Config, fault_in
+from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.text import clipped, printable, redacted
 
@@ -62,10 +62,12 @@ def token_source(config: Config, settings: Mapping[str, Any]) -> TokenSource | N
         return None
     if not uses_tokens(settings):
         cure = "Set security.protocol: sasl_ssl and sasl.mechanism: OAUTHBEARER."
-        raise fault_in(config, "kafka.oauth_cb", f"would never be called. {cure}")
+        raise setting_error(config, "kafka.oauth_cb", f"would never be called. {cure}")
     function = load(config, "kafka.oauth_cb", settings["oauth_cb"])
     if is_async(function):
-        raise fault_in(config, "kafka.oauth_cb", "is async, and is called on a thread. Write a plain def.")
+        raise setting_error(
+            config, "kafka.oauth_cb", "is async, and is called on a thread. Write a plain def."
+        )
     return TokenSource(function)
 
 

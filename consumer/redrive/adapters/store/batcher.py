@@ -17,7 +17,7 @@ _RETRY_AFTER = 0.25
 _CLOSING = 1.0
 
 
-class Courier:
+class StoreBatcher:
     def __init__(self, store: RedisStore | MemoryStore, throttle: Throttle, *, proceed: bool) -> None:
         self.up = True
         self._store = store
@@ -87,7 +87,7 @@ class Courier:
             log(logging.INFO, "Redis is back", address=self._store.address)
 
 
-def courier_for(config: Config, throttle: Throttle, *, embedded: bool) -> Courier | None:
+def batcher_for(config: Config, throttle: Throttle, *, embedded: bool) -> StoreBatcher | None:
     """Raises if Redis refuses the service. One that is only away is waited for."""
     settings = config.idempotency
     if settings is None:
@@ -100,4 +100,4 @@ def courier_for(config: Config, throttle: Throttle, *, embedded: bool) -> Courie
         raise
     except Outage as outage:
         log(logging.ERROR, "Redis is away", cause=str(outage))
-    return Courier(store, throttle, proceed=settings.on_outage == "proceed")
+    return StoreBatcher(store, throttle, proceed=settings.on_outage == "proceed")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.config.idempotency import IdempotencySettings
-from redrive.core.model.store import GRANTED, Answer, Request, Standing, Verb
+from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Request
 
 
 @dataclass
@@ -34,14 +34,14 @@ class MemoryStore:
 
     def _serve(self, request: Request, now: float) -> Answer:
         name, entry = request.name, self._entries.get(request.name)
-        if request.verb is Verb.MARK:
+        if request.operation is Operation.MARK:
             self._done_until[name] = now + self._settings.ttl
             self._entries.pop(name, None)
-        elif request.verb in (Verb.CLAIM, Verb.ISOLATE):
+        elif request.operation in (Operation.CLAIM, Operation.ISOLATE):
             done = self._done_until.get(name, 0) > now
-            return Answer(Standing.DONE) if done else self._claim(request, now)
+            return Answer(ClaimState.DONE) if done else self._claim(request, now)
         elif entry and entry.owner == request.token:
-            if request.verb is Verb.RELEASE:
+            if request.operation is Operation.RELEASE:
                 self._entries[name] = _Entry(note=request.note)
             else:
                 entry.owner, entry.isolated = "", False
@@ -51,10 +51,10 @@ class MemoryStore:
         entry = self._entries.setdefault(request.name, _Entry())
         if entry.owner not in ("", request.token):
             if entry.until > now:
-                return Answer(Standing.TAKEN)
+                return Answer(ClaimState.TAKEN)
             entry.lost += 1
             entry.lost_alone += entry.isolated
             entry.isolated = False
         entry.owner, entry.until = request.token, now + self._settings.lease
-        entry.isolated |= request.verb is Verb.ISOLATE
-        return Answer(Standing.GRANTED, entry.lost, entry.lost_alone, entry.note)
+        entry.isolated |= request.operation is Operation.ISOLATE
+        return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone, entry.note)

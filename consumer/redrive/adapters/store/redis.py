@@ -15,13 +15,13 @@ from redis import exceptions as errors
 
 from redrive.adapters.store.connection import Address
 from redrive.config.idempotency import IdempotencySettings
-from redrive.config.model import Config, fault_in
+from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.store import GRANTED, Answer, Request, Standing, Verb
+from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Request
 from redrive.core.util.text import redacted
 
 _SCRIPT = files(__package__).joinpath("serve.lua").read_text()
-_PLAIN = {b"": GRANTED, b"d": Answer(Standing.DONE), b"t": Answer(Standing.TAKEN)}
+_PLAIN = {b"": GRANTED, b"d": Answer(ClaimState.DONE), b"t": Answer(ClaimState.TAKEN)}
 _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.MovedError)
 # An ACL's denial inside a script, and a Sentinel's of a login, have no class of their own.
 _REFUSED = re.compile("ACL failure|user executing the script|AuthenticationError")
@@ -38,7 +38,9 @@ class Refusal(Outage):
 class RedisStore:
     def __init__(self, config: Config, settings: IdempotencySettings) -> None:
         if not settings.redis_url:
-            raise fault_in(config, "idempotency.redis_url", "is required. Write it like redis://HOST:6379/0.")
+            raise setting_error(
+                config, "idempotency.redis_url", "is required. Write it like redis://HOST:6379/0."
+            )
         try:
             self._address = Address(settings.redis_url)
         except ValueError:
@@ -46,7 +48,7 @@ class RedisStore:
             cure = (
                 "Write redis://HOST:6379/0, redis+sentinel://HOST:26379/SERVICE or redis+cluster://HOST:6379."
             )
-            raise fault_in(config, "idempotency.redis_url", f"cannot be read. {cure}") from None
+            raise setting_error(config, "idempotency.redis_url", f"cannot be read. {cure}") from None
         self.address = self._address.shown
         self._config = config
         self._group = config.group.encode()
@@ -63,7 +65,7 @@ class RedisStore:
 
     def serve(self, requests: list[Request]) -> list[Answer]:
         keys = [self.key(request.name) for request in requests]
-        words = [request.verb + f" {request.token} {request.note}\n" for request in requests]
+        words = [request.operation + f" {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
             if isinstance(client, RedisCluster):
                 lines = self._serve_by_slot(client, keys, words)
@@ -73,7 +75,7 @@ class RedisStore:
 
     def probe(self) -> None:
         """Raises unless the store can be written to."""
-        self.serve([Request(Verb.CLAIM, "", "probe"), Request(Verb.RELEASE, "", "probe")])
+        self.serve([Request(Operation.CLAIM, "", "probe"), Request(Operation.RELEASE, "", "probe")])
 
     def risks(self) -> Iterator[str]:
         memory: dict[str, Any] = {}
@@ -119,11 +121,11 @@ class RedisStore:
         try:
             return self._address.client()
         except TypeError as error:
-            raise fault_in(
+            raise setting_error(
                 self._config, "idempotency.redis_url", f"has an unknown option ({error})."
             ) from None
 
 
 def _granted(line: bytes) -> Answer:
     _, lost, lost_alone, note = line.decode(errors="replace").split(" ", 3)
-    return Answer(Standing.GRANTED, int(lost), int(lost_alone), note)
+    return Answer(ClaimState.GRANTED, int(lost), int(lost_alone), note)

@@ -120,10 +120,10 @@ class _Board(logging.Handler):
 
     def _counts(self) -> Counter[str]:
         counts = Counter(dict.fromkeys(self._rows, 0))
-        for (topic, _), span in self.cluster.spans(
-            p for each in self._topics.values() for p in each.places
+        for (topic, _), offset_range in self.cluster.offset_ranges(
+            p for each in self._topics.values() for p in each.refs
         ).items():
-            counts[topic] += span.end
+            counts[topic] += offset_range.end
         return counts
 
     def _table(self, counts: Counter[str]) -> Table:

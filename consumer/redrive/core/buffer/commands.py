@@ -12,11 +12,11 @@ class Commands:
 
     def add(self, entry: Entry) -> None:
         if entry.offsets:
-            self.of(entry.topic, entry.log, entry.partition).append(entry)
+            self.of(entry.topic, entry.topic_id, entry.partition).append(entry)
 
-    def of(self, topic: str, log: str, partition: int) -> list[Entry]:
+    def of(self, topic: str, topic_id: str, partition: int) -> list[Entry]:
         """The list itself, which follows later commands."""
-        return self._entries.setdefault((topic, log, partition), [])
+        return self._entries.setdefault((topic, topic_id, partition), [])
 
 
 def forget_below(entries: list[Entry], offset: int) -> None:

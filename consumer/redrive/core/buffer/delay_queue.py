@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from redrive.core.buffer.progress import Away, Progress
-from redrive.core.buffer.spill import Stow
+from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import Record
 
 _STOW_BEYOND = 3.0
@@ -16,8 +16,8 @@ _GOLDEN_RATIO = 0.618
 _NO_ROOM_PAUSE = 0.02
 
 
-class Waiting:
-    def __init__(self, progress: Progress, stow: Stow) -> None:
+class DelayQueue:
+    def __init__(self, progress: Progress, stow: Spill) -> None:
         self._away = progress.away
         self._stow = stow
         self._arrived: list[Record] = []

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable
 
-from redrive.core.buffer.delay_queue import Waiting
+from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.progress import Progress
-from redrive.core.buffer.spill import Stow
+from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import PartitionId, Record
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
@@ -16,11 +16,11 @@ OVERDUE_AFTER = 5.0
 
 
 class Partition:
-    def __init__(self, id: PartitionId, progress: Progress, stow: Stow, commands: list[Entry]) -> None:
+    def __init__(self, id: PartitionId, progress: Progress, stow: Spill, commands: list[Entry]) -> None:
         self.id = id
         self.progress = progress
         self.stow = stow
-        self.waiting = Waiting(progress, stow)
+        self.waiting = DelayQueue(progress, stow)
         self.due: deque[Record] = deque()
         self.commands = commands
         """Operators' commands that may name its unfinished records."""

@@ -33,7 +33,7 @@ class Progress:
         self.away: dict[int, Away] = {}
         """By their slot in the scratch file."""
         self.bytes = 0
-        self.log = inherited.log
+        self.topic_id = inherited.topic_id
         self._keyed = keyed
         self._inherited = inherited
         self._inheritance = _Inheritance(inherited)
@@ -107,9 +107,9 @@ class Progress:
         )
         tops = self._tops_from(offset)
         if not tops:
-            return Checkpoint(offset, log=self.log)
+            return Checkpoint(offset, topic_id=self.topic_id)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        whole = Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.log)
+        whole = Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.topic_id)
         return whole.cut(whole.open[_MOST_OPEN]) if len(whole.open) > _MOST_OPEN else whole
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:

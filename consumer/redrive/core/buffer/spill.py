@@ -8,11 +8,11 @@ import msgspec
 from redrive.core.buffer.progress import Progress
 from redrive.core.model.record import Record
 
-Stowed = tuple[Record, str | None]
+Spilled = tuple[Record, str | None]
 """A record, and its identity if that is known."""
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Stowed]).decode
+_decode = msgspec.msgpack.Decoder(list[Spilled]).decode
 
 
 class Scratch(Protocol):
@@ -25,7 +25,7 @@ class Scratch(Protocol):
     def drop(self, slots: list[int]) -> None: ...
 
 
-class Stow:
+class Spill:
     """One partition's slots. Whoever stows a record must keep it open in the checkpoint."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Stow:
     def held_in(self, slot: int) -> int:
         return self._counts.get(slot, 0)
 
-    def put(self, additions: Mapping[int, list[Stowed]]) -> bool:
+    def put(self, additions: Mapping[int, list[Spilled]]) -> bool:
         if not (self._scratch and additions) or self._spoiled:
             return False
         if not self._scratch.put({slot: b"".join(map(_encode, added)) for slot, added in additions.items()}):
@@ -54,7 +54,7 @@ class Stow:
                 self._progress.evict(record)
         return True
 
-    def take(self, slot: int) -> list[Stowed] | None:
+    def take(self, slot: int) -> list[Spilled] | None:
         """In offset order. `None` if they are lost, in which case the partition will be read again."""
         count = self._counts.pop(slot, 0)
         if not (count and self._scratch):

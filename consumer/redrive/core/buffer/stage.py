@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from redrive.core.buffer.commands import forget_below
 from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.progress import Progress
-from redrive.core.buffer.spill import Scratch, Stow
+from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId, Record
-from redrive.core.orders import Commit, PartitionOrder, Pause, Reload, Resume
+from redrive.core.orders import Commit, PartitionOrder, Reload, StartFetching, StopFetching
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.header_block import Block
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Entry
 
 # A pause throws away what the client has prefetched, so a partition is not resumed for every free place.
@@ -51,7 +51,7 @@ class Stage:
     def assign(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry]) -> None:
         keyed = self.level == MAIN and self._plan.ordering is not Ordering.NONE
         progress = Progress(inherited, keyed=keyed)
-        stow = Stow(self._scratch, self._slots, progress, lost=lambda: self._orders.append(Reload(id)))
+        stow = Spill(self._scratch, self._slots, progress, lost=lambda: self._orders.append(Reload(id)))
         self.partitions[id] = Partition(id, progress, stow, commands)
 
     def has_room(self, partition: Partition, fraction: float = 1.0) -> bool:
@@ -106,7 +106,7 @@ class Stage:
                 self._orders.append(Commit(partition.id, checkpoint))
 
     def _receive_retry(self, partition: Partition, record: Record) -> None:
-        block = Block(record)
+        block = HeaderBlock(record)
         if block.group not in ("", self._plan.names.group):
             return
         record.due = block.due
@@ -130,7 +130,7 @@ class Stage:
     def _pause(self, partition: Partition) -> None:
         partition.paused = True
         self._paused.append(partition)
-        self._orders.append(Pause(partition.id))
+        self._orders.append(StopFetching(partition.id))
 
     def _resume(self) -> None:
         for partition in list(self._paused):
@@ -139,7 +139,7 @@ class Stage:
             elif self.has_room(partition, _RESUME_BELOW):
                 self._paused.remove(partition)
                 partition.paused = False
-                self._orders.append(Resume(partition.id, partition.progress.position))
+                self._orders.append(StartFetching(partition.id, partition.progress.position))
 
     def _hand_over(self, now: float) -> None:
         for partition, deadline in list(self._deadlines.items()):

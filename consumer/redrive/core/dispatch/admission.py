@@ -9,13 +9,13 @@ from redrive.core.idempotency.claims import Claims
 from redrive.core.model.plan import MAIN, Policy
 from redrive.core.queues.job import Call, Faults
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
-from redrive.core.util.rate_limiter import Limiter
+from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.util.rate_limiter import RateLimiter
 
 
-class Desk:
+class Admission:
     def __init__(
-        self, policy: Policy, stations: list[Station], claims: Claims | None, observer: Observer
+        self, policy: Policy, stations: list[ReadyQueue], claims: Claims | None, observer: Observer
     ) -> None:
         self.policy = policy
         self.stations = stations
@@ -24,7 +24,7 @@ class Desk:
         self.next_step = math.inf
         self._claims = claims
         self._observer = observer
-        self._limiter = Limiter(policy.rate_limit) if policy.rate_limit else None
+        self._limiter = RateLimiter(policy.rate_limit) if policy.rate_limit else None
         self._retrying = 0
         self._levels = deque(stations[1:])
         self._tripped: set[Breaker] = set()
@@ -51,7 +51,7 @@ class Desk:
                 self._observer.breaker_changed(self.policy.name, call.station.level, breaker.state)
         if self._tripped and not (faults and all(faults)):
             for other in self._tripped - {breaker}:
-                other.hasten()
+                other.probe_now()
 
     def cancel(self, call: Call, now: float) -> None:
         """A call that was started is not to be made after all."""
@@ -64,7 +64,7 @@ class Desk:
         if call.station.level != MAIN:
             self._retrying -= 1
 
-    def _take(self, station: Station, most: int, now: float) -> list[Call]:
+    def _take(self, station: ReadyQueue, most: int, now: float) -> list[Call]:
         breaker, limiter = self.breakers.get(station.level), self._limiter
         room = breaker.room(now) if breaker else sys.maxsize
         most = min(
@@ -82,7 +82,7 @@ class Desk:
                     self.next_step = min(self.next_step, time)
         return calls
 
-    def _started(self, station: Station, calls: list[Call], breaker: Breaker | None) -> None:
+    def _started(self, station: ReadyQueue, calls: list[Call], breaker: Breaker | None) -> None:
         self.running += len(calls)
         if self._limiter:
             self._limiter.spend(sum(len(call.jobs) for call in calls))

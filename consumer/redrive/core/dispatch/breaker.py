@@ -53,7 +53,7 @@ class Breaker:
             self._circuit.open()
             self._changed(probe_at=now)
 
-    def hasten(self) -> None:
+    def probe_now(self) -> None:
         """There is word that the handler works again."""
         if self.state == pybreaker.STATE_OPEN:
             self.probe_at = 0

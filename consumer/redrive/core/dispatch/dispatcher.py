@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from random import Random
 
-from redrive.core.dispatch.admission import Desk
+from redrive.core.dispatch.admission import Admission
 from redrive.core.idempotency.claims import Claims
-from redrive.core.idempotency.isolation import Quarantine
+from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.plan import Plan
-from redrive.core.model.store import Answer, Request, Verb
+from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.queues.job import Call, Faults
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
-from redrive.core.routing.retry_note import noted
+from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
 
@@ -22,7 +22,7 @@ class Dispatcher:
     def __init__(
         self,
         plan: Plan,
-        stations: Mapping[str, list[Station]],
+        stations: Mapping[str, list[ReadyQueue]],
         router: Router,
         timers: Timers,
         observer: Observer,
@@ -34,11 +34,11 @@ class Dispatcher:
         # Without a store no claim is ever asked for, and these three have nothing to do.
         self.leases = Leases(plan.lease or math.inf, owner=f"{rng.getrandbits(64):016x}")
         self._claims = Claims(self.leases, router, timers, observer, clock)
-        self._quarantine = Quarantine(self.leases, self._claims, self._cancel)
+        self._quarantine = Isolation(self.leases, self._claims, self._cancel)
         self._claiming = plan.lease is not None
         claims = self._claims if self._claiming else None
         self.desks = {
-            each.name: Desk(each, stations[each.name], None if each.stands_in_for else claims, observer)
+            each.name: Admission(each, stations[each.name], None if each.fallback_for else claims, observer)
             for each in plan.with_fallbacks
         }
         self._open = list(self.desks.values())
@@ -50,7 +50,7 @@ class Dispatcher:
 
     def stop(self) -> None:
         """From now on only fallbacks start, as they complete an attempt that has been made."""
-        self._open = [desk for desk in self._open if desk.policy.stands_in_for]
+        self._open = [desk for desk in self._open if desk.policy.fallback_for]
 
     def start(self, now: float) -> list[Call]:
         calls: list[Call] = []
@@ -62,7 +62,7 @@ class Dispatcher:
             if self._claiming and any(call.suspect for call in calls):
                 calls = self._quarantine.screen(calls, self._running(), now)
         for call in calls:
-            if not call.station.policy.stands_in_for:  # whose jobs were counted when they were queued
+            if not call.station.policy.fallback_for:  # whose jobs were counted when they were queued
                 for job in call.jobs:
                     job.partition.busy += 1
         return calls
@@ -75,18 +75,20 @@ class Dispatcher:
             if not (faults and (fault := faults[index])):
                 job.settle()
                 # A fallback's success leaves no mark: the message has yet to reach its handler.
-                if job.claim and not policy.stands_in_for:
-                    self.leases.end(job, Verb.MARK)
+                if job.claim and not policy.fallback_for:
+                    self.leases.end(job, Operation.MARK)
             elif job.partition.gone:
-                self.leases.end(job, Verb.GIVE_BACK)  # its new owner runs it again
+                self.leases.end(job, Operation.GIVE_BACK)  # its new owner runs it again
             else:
                 climb = self._router.failed(job, policy, fault, now)
                 if job.claim:
-                    self.leases.end(job, Verb.RELEASE, noted(job.claim.answer.note, job.record, climb))
+                    self.leases.end(
+                        job, Operation.RELEASE, updated_note(job.claim.answer.note, job.record, climb)
+                    )
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         for index, job in enumerate(call.jobs):
-            if job.claim and not (faults and faults[index]) and not call.station.policy.stands_in_for:
+            if job.claim and not (faults and faults[index]) and not call.station.policy.fallback_for:
                 self.leases.mark(job.claim)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
@@ -100,7 +102,7 @@ class Dispatcher:
     def withdraw(self) -> None:
         """Forget the jobs of partitions that are leaving."""
         for desk in self.desks.values():
-            for station in () if desk.policy.stands_in_for else desk.stations:
+            for station in () if desk.policy.fallback_for else desk.stations:
                 station.withdraw()
                 self._claims.withdraw(station)
 

@@ -7,10 +7,10 @@ from redrive.core.idempotency.leases import Leases
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
-from redrive.core.model.store import GRANTED, Answer, Standing, Verb
+from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
 from redrive.core.queues.job import Call, Job
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
+from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.queues.wait_in_place import park
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
@@ -55,9 +55,9 @@ class Claims:
         self._timers = timers
         self._observer = observer
         self._clock = clock
-        self._queues: dict[Station, _Queue] = defaultdict(_Queue)
+        self._queues: dict[ReadyQueue, _Queue] = defaultdict(_Queue)
 
-    def take(self, station: Station, most: int, room: int, now: float) -> list[Call]:
+    def take(self, station: ReadyQueue, most: int, room: int, now: float) -> list[Call]:
         """Up to `most` calls that hold their claims. Asks for those that follow, up to `room`."""
         queue, calls = self._queues[station], list[Call]()
         while station.claimed and len(calls) < most:
@@ -111,45 +111,45 @@ class Claims:
         call.jobs = kept
         return bool(kept)
 
-    def withdraw(self, station: Station) -> None:
+    def withdraw(self, station: ReadyQueue) -> None:
         """Give back the claims of partitions that are leaving."""
         for call in station.claimed:
             for job in call.jobs:
                 if job.partition.leaving:
-                    self._leases.end(job, Verb.GIVE_BACK)
+                    self._leases.end(job, Operation.GIVE_BACK)
             call.jobs = [job for job in call.jobs if not job.partition.leaving]
         station.claimed = deque(call for call in station.claimed if call.jobs)
 
     def _ask(self, call: Call, now: float) -> None:
         self._queues[call.station].asking += 1
-        self._leases.ask(call, Verb.CLAIM, now)
+        self._leases.ask(call, Operation.CLAIM, now)
 
     def _send_back(self, job: Job) -> None:
         """To wait in its lane for a turn of its own."""
         job.following = False
-        self._leases.end(job, Verb.GIVE_BACK)
+        self._leases.end(job, Operation.GIVE_BACK)
 
     def _may_run(self, job: Job, call: Call) -> bool:
         assert job.claim is not None
         answer = job.claim.answer
-        if answer.standing is not Standing.GRANTED:
+        if answer.state is not ClaimState.GRANTED:
             self._refused(job, call.station, answer)
         elif job.partition.leaving:
-            self._leases.end(job, Verb.GIVE_BACK)
+            self._leases.end(job, Operation.GIVE_BACK)
         elif answer.lost_alone >= CONDEMN_AFTER:
-            self._leases.end(job, Verb.RELEASE)  # so that a replay starts with a clean record
+            self._leases.end(job, Operation.RELEASE)  # so that a replay starts with a clean record
             self._router.condemn(job, call.station.policy.name, Reason.CRASHED, _CRASHED, self._clock())
         elif answer.note and self._router.resume(job, call.station, answer.note):
-            self._leases.end(job, Verb.GIVE_BACK)
+            self._leases.end(job, Operation.GIVE_BACK)
         else:
             call.suspect |= answer.lost >= SUSPECT_AFTER
             return True
         return False
 
-    def _refused(self, job: Job, station: Station, answer: Answer) -> None:
+    def _refused(self, job: Job, station: ReadyQueue, answer: Answer) -> None:
         assert job.claim is not None
         self._leases.drop(job)
-        if answer.standing is Standing.DONE:
+        if answer.state is ClaimState.DONE:
             self._observer.duplicate(job, station.policy.name)
             job.settle()
         elif job.line and not job.line.is_first(job):

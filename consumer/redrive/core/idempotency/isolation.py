@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
-from redrive.core.model.store import Request, Verb
+from redrive.core.model.store import Operation, Request
 from redrive.core.queues.job import Call
 
 
-class Quarantine:
+class Isolation:
     def __init__(self, leases: Leases, claims: Claims, cancel: Callable[[Call], None]) -> None:
         self._leases = leases
         self._claims = claims
@@ -30,7 +30,7 @@ class Quarantine:
         if self.alone is None and self._suspects and running == len(self._suspects):
             # The store serves requests in order, so every earlier success is marked before this is answered.
             self.alone = self._suspects.popleft()
-            self._leases.ask(self.alone, Verb.ISOLATE, now)
+            self._leases.ask(self.alone, Operation.ISOLATE, now)
         if self.alone and self._cleared:
             self._cleared = False
             if self._claims.sift(self.alone):
@@ -47,6 +47,6 @@ class Quarantine:
     def served(self, requests: list[Request]) -> None:
         """The suspect stays alone until the store knows its outcome, or the next crash would count as its."""
         claim = self.alone and self.alone.jobs[0].claim
-        ending = (Verb.MARK, Verb.RELEASE, Verb.GIVE_BACK)
-        if claim and any(each.token == claim.token and each.verb in ending for each in requests):
+        ending = (Operation.MARK, Operation.RELEASE, Operation.GIVE_BACK)
+        if claim and any(each.token == claim.token and each.operation in ending for each in requests):
             self.alone = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from redrive.core.model.message import origin_identity
-from redrive.core.model.store import Answer, Request, Standing, Verb
+from redrive.core.model.store import Answer, ClaimState, Operation, Request
 from redrive.core.queues.job import Call, Claim, Job
 
 
@@ -22,14 +22,14 @@ class Leases:
     def renew_at(self) -> float:
         return self._renew_at if self._held else math.inf
 
-    def ask(self, call: Call, verb: Verb, now: float) -> None:
+    def ask(self, call: Call, operation: Operation, now: float) -> None:
         """`answered` gives the call back when every one of its jobs has an answer."""
         call.unanswered = len(call.jobs)
         for job in call.jobs:
             if job.claim is None:
                 job.claim = Claim(_name(job, call.station.policy.name), next(self._tokens))
             self._held[job.claim] = None
-            self._ask(job.claim, verb, call, now)
+            self._ask(job.claim, operation, call, now)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> Iterator[Call]:
         for request, answer in zip(requests, answers, strict=True):
@@ -37,19 +37,19 @@ class Leases:
                 claim, call, at = asked
                 claim.answer = answer
                 claim.unanswered -= 1
-                claim.valid_until = at + self._lease if answer.standing is Standing.GRANTED else 0
+                claim.valid_until = at + self._lease if answer.state is ClaimState.GRANTED else 0
                 if call:
                     call.unanswered -= 1
                     if not call.unanswered:
                         yield call
 
-    def end(self, job: Job, verb: Verb, note: str = "") -> None:
+    def end(self, job: Job, operation: Operation, note: str = "") -> None:
         if claim := job.claim:
             self._held.pop(claim, None)
-            self._outgoing.append(Request(verb, claim.name, claim.token, note))
+            self._outgoing.append(Request(operation, claim.name, claim.token, note))
 
     def mark(self, claim: Claim) -> None:
-        self._outgoing.append(Request(Verb.MARK, claim.name, claim.token))
+        self._outgoing.append(Request(Operation.MARK, claim.name, claim.token))
 
     def drop(self, job: Job) -> None:
         """The claim was not granted, so there is nothing to tell the store."""
@@ -57,7 +57,7 @@ class Leases:
             self._held.pop(job.claim, None)
 
     def give_back_all(self) -> None:
-        self._outgoing += [Request(Verb.GIVE_BACK, claim.name, claim.token) for claim in self._held]
+        self._outgoing += [Request(Operation.GIVE_BACK, claim.name, claim.token) for claim in self._held]
         self._held.clear()
 
     def take(self, now: float) -> list[Request]:
@@ -71,10 +71,10 @@ class Leases:
         self._renew_at = now + self._lease / 3
         for claim in self._held:
             if not claim.unanswered:  # or an outage would pile up renewals
-                self._ask(claim, Verb.CLAIM, None, now)
+                self._ask(claim, Operation.CLAIM, None, now)
 
-    def _ask(self, claim: Claim, verb: Verb, call: Call | None, now: float) -> None:
-        request = Request(verb, claim.name, claim.token)
+    def _ask(self, claim: Claim, operation: Operation, call: Call | None, now: float) -> None:
+        request = Request(operation, claim.name, claim.token)
         claim.unanswered += 1
         self._asked[request] = claim, call, now
         self._outgoing.append(request)

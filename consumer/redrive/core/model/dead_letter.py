@@ -42,7 +42,7 @@ class DeadLetter:
     @property
     def id(self) -> str:
         """`DLQ-TOPIC:PARTITION:OFFSET`"""
-        return str(self._record.place)
+        return str(self._record.location)
 
     @property
     def message(self) -> Message[Any]:

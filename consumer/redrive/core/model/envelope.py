@@ -32,7 +32,7 @@ class Envelope(Struct, frozen=True, gc=False):
             failures=(*self.failures, failure),
         )
 
-    def noting(self, failure: Failure, now: float) -> "Envelope":
+    def with_failure(self, failure: Failure, now: float) -> "Envelope":
         """With a failure that was no handler call, and so uses no attempt."""
         return replace(self.failed(failure, now), attempts=self.attempts)
 
@@ -49,7 +49,7 @@ class Envelope(Struct, frozen=True, gc=False):
             self, attempts=0, replays=self.replays + 1, due=at, replayed_at=at, reason=None, stacktrace=""
         )
 
-    def lightened(self) -> "Envelope":
+    def minimized(self) -> "Envelope":
         """With as little as will still route it, for a record near its topic's size limit."""
         last = [replace(failure, message=clipped(failure.message, 100)) for failure in self.failures[-1:]]
         return replace(self, failures=tuple(last), stacktrace="")

@@ -96,7 +96,7 @@ class Policy:
     when: tuple[Match, ...] = ()
     aliases: tuple[str, ...] = ()
     fallbacks: tuple["Policy", ...] = ()
-    stands_in_for: str | None = None
+    fallback_for: str | None = None
     """Of a fallback: its handler."""
 
 

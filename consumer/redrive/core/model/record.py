@@ -45,7 +45,7 @@ class Record(Struct, gc=False, array_like=True):
         self.size = size
 
     @property
-    def place(self) -> Origin:
+    def location(self) -> Origin:
         return Origin(self.topic, self.partition, self.offset, self.timestamp)
 
 

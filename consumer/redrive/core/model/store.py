@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Verb(StrEnum):
+class Operation(StrEnum):
     CLAIM = "c"
     """Take the claim, or renew the lease of one's own."""
     ISOLATE = "i"
@@ -21,20 +21,20 @@ class Verb(StrEnum):
 class Request(Struct, eq=False, gc=False):
     """Doing one twice is the same as doing it once."""
 
-    verb: Verb
+    operation: Operation
     name: str
     token: str
     note: str = ""
 
 
-class Standing(StrEnum):
+class ClaimState(StrEnum):
     GRANTED = "g"
     TAKEN = "t"
     DONE = "d"
 
 
 class Answer(Struct, frozen=True, gc=False):
-    standing: Standing = Standing.GRANTED
+    state: ClaimState = ClaimState.GRANTED
     lost: int = 0
     """Earlier claims whose lease ran out with no outcome."""
     lost_alone: int = 0

@@ -15,8 +15,8 @@ from redrive.core.model.store import GRANTED, Answer
 from redrive.core.stored.header_block import write_block
 
 if TYPE_CHECKING:
-    from redrive.core.queues.key_queues import Line
-    from redrive.core.queues.ready_queue import Station
+    from redrive.core.queues.key_queues import KeyQueues
+    from redrive.core.queues.ready_queue import ReadyQueue
 
 
 class Claim(Struct, eq=False):
@@ -37,7 +37,7 @@ class Job(Struct, eq=False):
     partition: Partition
     record: Record
     """With the producer's headers alone."""
-    line: Line | None = None
+    line: KeyQueues | None = None
     envelope: Envelope | None = None
     identity: str | None = None
     """What the idempotency key selects: empty if nothing, `None` if there is no store."""
@@ -61,7 +61,7 @@ class Job(Struct, eq=False):
 class Call(Struct, eq=False):
     """One call of a handler."""
 
-    station: Station
+    station: ReadyQueue
     jobs: list[Job]
     epoch: int = 0
     """That of the breaker which admitted it."""

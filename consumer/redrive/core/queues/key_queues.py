@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.spill import Stowed
+from redrive.core.buffer.spill import Spilled
 from redrive.core.model.plan import MAIN, Ordering
 from redrive.core.queues.job import Job
 
@@ -14,7 +14,7 @@ MOST_HELD = 1000
 _MOST_BEHIND = 50
 
 
-class Line:
+class KeyQueues:
     """One handler's due jobs from one partition.
 
     A job joins its lane only when a call is wanted. Jobs therefore start in offset order, and the open
@@ -114,7 +114,7 @@ class Line:
         tail: list[Job] = []
         while len(lane) > 1 and not lane[-1].behind:
             tail.append(lane.pop())
-        stow, anchors, additions = self.partition.stow, [lane[-1]], dict[int, list[Stowed]]()
+        stow, anchors, additions = self.partition.stow, [lane[-1]], dict[int, list[Spilled]]()
         slots = [lane[-1].behind or stow.new_slot()]
         for job in reversed(tail):
             added = additions.get(slots[-1], [])

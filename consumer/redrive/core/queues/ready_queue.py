@@ -7,14 +7,14 @@ from collections.abc import Callable
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.plan import Batch, Ordering, Policy
 from redrive.core.queues.job import Call, Job
-from redrive.core.queues.key_queues import Line, extract
+from redrive.core.queues.key_queues import KeyQueues, extract
 
 
-class Station:
+class ReadyQueue:
     def __init__(self, policy: Policy, level: int, ordering: Ordering) -> None:
         self.policy = policy
         self.level = level
-        self.rota: deque[Line] = deque()
+        self.rota: deque[KeyQueues] = deque()
         """The lines that have fresh jobs."""
         self.ready: deque[Job] = deque()
         """Jobs whose turn has come."""
@@ -23,18 +23,18 @@ class Station:
         self.batch_due = math.inf
         """When the ready jobs go as a batch, full or not."""
         self.batch_size = policy.batch.size if policy.batch else 1
-        self._lines: dict[Partition, Line] = {}
+        self._lines: dict[Partition, KeyQueues] = {}
         self._ordering = ordering
 
     @property
     def queued(self) -> int:
         return len(self.ready) + sum(len(line.fresh) for line in self.rota)
 
-    def line(self, partition: Partition) -> Line:
+    def line(self, partition: Partition) -> KeyQueues:
         """The line for a partition's next jobs."""
         line = self._lines.get(partition)
         if line is None:
-            line = self._lines[partition] = Line(partition, self._ordering, self.ready)
+            line = self._lines[partition] = KeyQueues(partition, self._ordering, self.ready)
         if line not in self.rota:
             self.rota.append(line)
         return line

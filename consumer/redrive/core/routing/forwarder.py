@@ -5,7 +5,7 @@ from collections import deque
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.queues.job import Forward, Job
-from redrive.core.util.rate_limiter import Limiter
+from redrive.core.util.rate_limiter import RateLimiter
 from redrive.core.util.timers import Timers
 
 _FIRST_PAUSE = 0.1
@@ -14,7 +14,7 @@ _LONGEST_PAUSE = 10.0
 
 class Forwarder:
     def __init__(self, timers: Timers, dlq_rate_limit: float | None) -> None:
-        self._limiter = Limiter(dlq_rate_limit) if dlq_rate_limit else None
+        self._limiter = RateLimiter(dlq_rate_limit) if dlq_rate_limit else None
         self._limited: deque[Forward] = deque()
         self._timers = timers
         self._outgoing: list[Forward] = []
@@ -49,7 +49,7 @@ class Forwarder:
         partition.busy -= 1
         # The first try shares a batch, whose size may be another record's fault. Later ones go alone.
         if too_large and forward.refusals:
-            forward.envelope = forward.envelope.lightened()
+            forward.envelope = forward.envelope.minimized()
         pause = min(_FIRST_PAUSE * 2 ** min(forward.refusals, 10), _LONGEST_PAUSE)
         forward.refusals += 1
         if not partition.leaving:

@@ -11,18 +11,18 @@ from redrive.core.model.ladder import Reason
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.queues.job import Job
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
+from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.dlq_rules import dropping_rule
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.util.text import clipped, clipped_middle
 
 
-class Endings:
+class GiveUp:
     def __init__(
         self,
         plan: Plan,
         hooks: Hooks,
-        stations: Mapping[str, list[Station]],
+        stations: Mapping[str, list[ReadyQueue]],
         forwarder: Forwarder,
         observer: Observer,
     ) -> None:

@@ -13,11 +13,11 @@ from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Selector
 from redrive.core.queues.job import Job
-from redrive.core.queues.key_queues import Line
+from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
+from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.router import Router
-from redrive.core.stored.header_block import VERSION, Block
+from redrive.core.stored.header_block import VERSION, HeaderBlock
 from redrive.core.stored.ledger import Action
 from redrive.core.util.text import printable
 from redrive.core.util.timers import Timers
@@ -41,7 +41,7 @@ class Intake:
         self,
         plan: Plan,
         hooks: Hooks,
-        stations: Mapping[str, list[Station]],
+        stations: Mapping[str, list[ReadyQueue]],
         router: Router,
         timers: Timers,
         observer: Observer,
@@ -76,12 +76,12 @@ class Intake:
             else:
                 self._admit_retry(partition, record)
 
-    def recall(self, station: Station, partition: Partition) -> None:
+    def recall(self, station: ReadyQueue, partition: Partition) -> None:
         """Dead-letter the jobs that an operator has named, and that queue behind a breaker or a limit."""
         for job in station.extract(partition, _is_condemned):
             self._router.give_up_on_order(job)
 
-    def _admit_new(self, partition: Partition, record: Record, lines: list[tuple[Policy, Line]]) -> None:
+    def _admit_new(self, partition: Partition, record: Record, lines: list[tuple[Policy, KeyQueues]]) -> None:
         chosen = [(policy, line) for policy, line in lines if not policy.when or self._wants(policy, record)]
         if not chosen:
             self._observer.unmatched(record)
@@ -100,7 +100,7 @@ class Intake:
             line.fresh.append(job)
 
     def _admit_retry(self, partition: Partition, record: Record) -> None:
-        block = Block(record)
+        block = HeaderBlock(record)
         envelope = block.envelope()
         policy = self._by_name.get(envelope.handler)
         handler = policy.name if policy else envelope.handler

@@ -11,7 +11,7 @@ from redrive.core.model.record import Record
 _MOST_ENTRIES = 5
 
 
-class Climb(NamedTuple):
+class RetryState(NamedTuple):
     partition: int
     offset: int
     attempts: int
@@ -20,11 +20,11 @@ class Climb(NamedTuple):
     due: int
 
 
-def climb_in(note: str, record: Record) -> Climb | None:
+def retry_state_in(note: str, record: Record) -> RetryState | None:
     return _read(note).get((record.partition, record.offset))
 
 
-def noted(note: str, record: Record, climb: Climb | None) -> str:
+def updated_note(note: str, record: Record, climb: RetryState | None) -> str:
     """The note with this record's entry replaced, or removed."""
     if not note and not climb:
         return ""
@@ -34,10 +34,10 @@ def noted(note: str, record: Record, climb: Climb | None) -> str:
     return ";".join(",".join(map(str, each)) for each in kept)
 
 
-def _read(note: str) -> dict[tuple[int, int], Climb]:
+def _read(note: str) -> dict[tuple[int, int], RetryState]:
     climbs = {}
     for entry in note.split(";"):
         with suppress(TypeError, ValueError):
-            climb = Climb(*map(int, entry.split(",")))
+            climb = RetryState(*map(int, entry.split(",")))
             climbs[climb.partition, climb.offset] = climb
     return climbs

@@ -12,11 +12,11 @@ from redrive.core.model.ladder import Reason, Retry, route
 from redrive.core.model.plan import MAIN, Ordering, Plan, Policy
 from redrive.core.queues.job import Job
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
+from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.queues.wait_in_place import park
 from redrive.core.routing.forwarder import Forwarder
-from redrive.core.routing.give_up import Endings
-from redrive.core.routing.retry_note import Climb, climb_in
+from redrive.core.routing.give_up import GiveUp
+from redrive.core.routing.retry_note import RetryState, retry_state_in
 from redrive.core.util.timers import Timers
 
 
@@ -25,7 +25,7 @@ class Router:
         self,
         plan: Plan,
         hooks: Hooks,
-        stations: Mapping[str, list[Station]],
+        stations: Mapping[str, list[ReadyQueue]],
         forwarder: Forwarder,
         timers: Timers,
         observer: Observer,
@@ -35,14 +35,14 @@ class Router:
         self._strict = plan.ordering is Ordering.STRICT
         self._stations = stations
         self._forwarder = forwarder
-        self._endings = Endings(plan, hooks, stations, forwarder, observer)
+        self._endings = GiveUp(plan, hooks, stations, forwarder, observer)
         self._timers = timers
         self._observer = observer
         self._rng = rng
 
-    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> Climb | None:
+    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> RetryState | None:
         """Returns how far the job has come, if it retries in place."""
-        if policy.stands_in_for:
+        if policy.fallback_for:
             self._endings.fallback_failed(job, policy, fault)
             return None
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)
@@ -62,14 +62,16 @@ class Router:
         if self._strict and job.partition.id.level == MAIN:
             self._retry_in_place(job, envelope, decision)
             place = job.record.partition, job.record.offset
-            return Climb(*place, envelope.attempts, envelope.first_failed, decision.level, decision.due)
+            return RetryState(*place, envelope.attempts, envelope.first_failed, decision.level, decision.due)
         source = self._names.source(envelope.origin.topic, job.record.topic)
         self._forwarder.send(job, self._names.topic(decision.level, source), envelope)
         return None
 
     def condemn(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
         """Dead-letter a job without a call, whatever the DLQ rules say."""
-        self._endings.dead_letter(job, self._envelope(job, handler).noting(fault.at(now), now).dead(reason))
+        self._endings.dead_letter(
+            job, self._envelope(job, handler).with_failure(fault.at(now), now).dead(reason)
+        )
 
     def give_up_on_order(self, job: Job) -> None:
         """The dead letter keeps the retry's own last failure."""
@@ -81,9 +83,9 @@ class Router:
         if job.line and not self._strict:
             job.line.leave(job)
 
-    def resume(self, job: Job, station: Station, note: str) -> bool:
+    def resume(self, job: Job, station: ReadyQueue, note: str) -> bool:
         """Take up the retries in place that another owner began, if the note is about this job."""
-        climb = climb_in(note, job.record)
+        climb = retry_state_in(note, job.record)
         if not self._strict or job.envelope or not climb:
             return False
         fresh = self._envelope(job, station.policy.name)
@@ -96,4 +98,4 @@ class Router:
         park(job, self._stations[envelope.handler][retry.level], retry.due / 1000, self._timers)
 
     def _envelope(self, job: Job, handler: str) -> Envelope:
-        return job.envelope or Envelope(self._names.group, handler, job.record.place)
+        return job.envelope or Envelope(self._names.group, handler, job.record.location)

@@ -25,7 +25,7 @@ class Checkpoint:
     due_by: int = 0
     open: tuple[int, ...] = ()
     keyed: bool = False
-    log: str = ""
+    topic_id: str = ""
 
     def cut(self, end: int) -> "Checkpoint":
         """Claims nothing from `end` on, which can only repeat work."""
@@ -34,7 +34,7 @@ class Checkpoint:
     def moved_to(self, first: int) -> "Checkpoint":
         """For a log whose records below `first` are gone, and with them the keys that they stood for."""
         if self.keyed or first >= self.end:
-            return Checkpoint(first, log=self.log)
+            return Checkpoint(first, topic_id=self.topic_id)
         return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
 
     def encode(self, limit: int = METADATA_LIMIT) -> str:
@@ -47,13 +47,13 @@ class Checkpoint:
     def _encode(self) -> str:
         gaps = (offset - before for before, offset in zip((self.offset, *self.open), self.open, strict=False))
         packed = base64.b85encode(zlib.compress(_varints(gaps))).decode() if self.open else ""
-        stored = _Stored(1, self.log, self.offset, self.end, self.due_by, self.keyed, packed)
+        stored = _Stored(1, self.topic_id, self.offset, self.end, self.due_by, self.keyed, packed)
         return msgspec.json.encode(stored).decode()
 
 
 class _Stored(msgspec.Struct):
     redrive: int
-    log: str
+    topic_id: str = msgspec.field(name="log")
     offset: int
     end: int
     due_by: int
@@ -61,14 +61,14 @@ class _Stored(msgspec.Struct):
     open: str
 
 
-def inherit(offset: int, metadata: str | None, *, log: str, first: int, end: int) -> Checkpoint:
+def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end: int) -> Checkpoint:
     """Where to start, given a group's commit and a log that holds the offsets from `first` up to `end`."""
     stored = _decode(metadata or "")
-    recreated = stored is not None and stored.offset == offset and stored.log != log
+    recreated = stored is not None and stored.offset == offset and stored.topic_id != topic_id
     if recreated or offset > end:
-        return Checkpoint(first, log=log)
+        return Checkpoint(first, topic_id=topic_id)
     if stored is None or stored.offset != offset or stored.end > end:
-        return Checkpoint(offset, log=log)
+        return Checkpoint(offset, topic_id=topic_id)
     return stored
 
 
@@ -81,7 +81,7 @@ def _decode(metadata: str) -> Checkpoint | None:
     if stored.redrive != 1:
         return None
     offsets = tuple(accumulate(gaps, initial=stored.offset))[1:]
-    return Checkpoint(stored.offset, stored.end, stored.due_by, offsets, stored.keyed, stored.log)
+    return Checkpoint(stored.offset, stored.end, stored.due_by, offsets, stored.keyed, stored.topic_id)
 
 
 def _varints(numbers: Iterable[int]) -> bytes:

@@ -21,7 +21,7 @@ def encode_line(record: Record) -> str:
     """The record whole, with its header block. Only ASCII, so that no editor or terminal alters it."""
     line = {
         "redrive": 1,
-        "id": str(record.place),
+        "id": str(record.location),
         "timestamp": record.timestamp,
         "key": to_lossless(record.key),
         "value": to_lossless(record.value),

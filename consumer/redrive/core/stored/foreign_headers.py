@@ -66,16 +66,20 @@ _DIALECTS = [
     ),
 ]
 _UNKNOWN = _Dialect("unknown", "", (), "", "", _decimal)
-_TELLTALES = {name: each for each in _DIALECTS for name in (f"{each.origin}topic", *each.error_types)}
-_THEIRS = ("kafka_dlt-", "kafka_original-", "kafka_exception-", "retry_topic-", _CONNECT, _STREAMS)
+_DIALECT_BY_HEADER = {name: each for each in _DIALECTS for name in (f"{each.origin}topic", *each.error_types)}
+_FOREIGN_PREFIXES = ("kafka_dlt-", "kafka_original-", "kafka_exception-", "retry_topic-", _CONNECT, _STREAMS)
 
 
 def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
     """What the record says of its failure, and its producer's headers. The system stands as the handler."""
     # A record may have failed in several systems, and the last to write is the one that gave up on it.
-    dialect = next((_TELLTALES[name] for name, _ in reversed(record.headers) if name in _TELLTALES), None)
-    own = [header for header in record.headers if not header[0].startswith(_THEIRS)]
-    theirs = [header for header in record.headers if header[0].startswith(_THEIRS)] if dialect else []
+    dialect = next(
+        (_DIALECT_BY_HEADER[name] for name, _ in reversed(record.headers) if name in _DIALECT_BY_HEADER), None
+    )
+    own = [header for header in record.headers if not header[0].startswith(_FOREIGN_PREFIXES)]
+    theirs = (
+        [header for header in record.headers if header[0].startswith(_FOREIGN_PREFIXES)] if dialect else []
+    )
     dialect = dialect or _UNKNOWN
     # Where a header repeats, the first tells of the origin and the last of the latest failure.
     first, last = dict(reversed(theirs)), dict(theirs)
@@ -110,5 +114,5 @@ def _origin(dialect: _Dialect, headers: dict[str, bytes | None], record: Record)
         dialect.number(headers.get(dialect.origin + name)) for name in ("partition", "offset", "timestamp")
     )
     if not topic or partition is None or offset is None:
-        return record.place
+        return record.location
     return Origin(topic, partition, offset, record.timestamp if timestamp is None else timestamp)

@@ -48,12 +48,12 @@ def write_block(envelope: Envelope) -> list[Header]:
     return [(name, str(value).encode()) for name, value in fields.items() if value is not None]
 
 
-class Block:
+class HeaderBlock:
     """The block of a record on one of Redrive's topics. Reading never fails: see `damage`."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self.producers_headers, self._fields = (
+        self.producer_headers, self._fields = (
             (record.headers, _unpack(record.block)) if record.block else _split(record.headers)
         )
         self.present = bool(self._fields)
@@ -72,11 +72,11 @@ class Block:
 
     def stripped(self) -> Record:
         """A copy of the record with the producer's headers alone."""
-        return replace(self._record, headers=self.producers_headers)
+        return replace(self._record, headers=self.producer_headers)
 
     def pack(self) -> None:
         """Move the block from the record's headers, which weigh five times their bytes, to `block`."""
-        self._record.headers, self._record.block = self.producers_headers, _pack(self._fields)
+        self._record.headers, self._record.block = self.producer_headers, _pack(self._fields)
 
     def damage(self) -> str | None:
         """The first header that a retry cannot do without, and lacks."""
@@ -96,7 +96,7 @@ class Block:
         return Envelope(
             group=self.group,
             handler=self._text("redrive-handler", _NAME_LIMIT),
-            origin=self._origin() or self._record.place,
+            origin=self._origin() or self._record.location,
             attempts=self._number("redrive-attempts") or 0,
             replays=self._number("redrive-replays") or 0,
             first_failed=self._number("redrive-first-failed") or to_milliseconds(last.at),

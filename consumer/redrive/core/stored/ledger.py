@@ -33,7 +33,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     by: str
     at: int
     topic: str
-    log: str
+    topic_id: str = msgspec.field(name="log")
     """The topic's id: a topic that is created again uses the same offsets for other records."""
     partition: int
     offsets: list[tuple[_Offset, _Offset]]

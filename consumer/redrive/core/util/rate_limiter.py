@@ -6,7 +6,7 @@ import math
 _SLACK = 0.05
 
 
-class Limiter:
+class RateLimiter:
     def __init__(self, per_second: float) -> None:
         self._interval = 1 / per_second
         self.free_at = -math.inf

@@ -9,25 +9,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
-from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config
-from redrive.config.section import mistake
+from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.ranges import includes, to_ranges
-from redrive.ops.context import Progress, Site
+from redrive.ops.context import OpsContext, Progress
 from redrive.ops.dlq.export_files import read_export, write_export
 from redrive.ops.dlq.purge import find_cuts
 from redrive.ops.dlq.selection import Filters, Selection
-from redrive.ops.dlq.snapshot import Shelf
+from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.dlq.stats import Stats
 from redrive.ops.outcome import Confirm, Consent, Outcome
-from redrive.ops.replay.replay_records import Destination, Packer
+from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.run import ReplayOptions, replay
-from redrive.ops.replay.spool import Parcel, spooling
+from redrive.ops.replay.spool import SpooledRecord, spooling
 
 
 class DeadLetters:
@@ -40,32 +40,32 @@ class DeadLetters:
     def __init__(
         self, config: Config, *, dlq_topic: str | None = None, progress: Progress | None = None
     ) -> None:
-        self._site = Site(config, dlq_topic, progress)
+        self._context = OpsContext(config, dlq_topic, progress)
 
     def stats(self, **filters: Unpack[Filters]) -> Stats:
         return Stats._of(self.list(**filters))
 
     def list(self, **filters: Unpack[Filters]) -> Iterator[DeadLetter]:
         """The pending dead letters, unless `status` says otherwise; each partition's in order."""
-        selection = Selection(self._site.config, filters)
-        return Shelf(self._site).selected(selection)
+        selection = Selection(self._context.config, filters)
+        return DlqSnapshot(self._context).selected(selection)
 
     def show(self, id: str) -> DeadLetter:
         for letter in self.list(ids=id, status="all"):
             return letter
         raise RedriveError(
-            f"{id} is not a dead letter of the group {self._site.names.group}. Check the id, and -g."
+            f"{id} is not a dead letter of the group {self._context.names.group}. Check the id, and -g."
         )
 
     def _actions(self, letter: DeadLetter) -> "builtins.list[Entry]":
         """What has been done to it, and by whom."""
         record = letter._record
-        log = self._site.cluster.topics([record.topic])[record.topic].id
-        place = record.topic, log, record.partition
+        log = self._context.cluster.topics([record.topic])[record.topic].id
+        ref = record.topic, log, record.partition
         entries = (
             each
-            for each in self._site.ledger_reader().read()
-            if (each.topic, each.log, each.partition) == place
+            for each in self._context.ledger_reader().read()
+            if (each.topic, each.topic_id, each.partition) == ref
         )
         return [each for each in entries if includes(each.offsets, record.offset)]
 
@@ -86,31 +86,35 @@ class DeadLetters:
         **filters: Unpack[Filters],
     ) -> Outcome:
         """Give dead letters a fresh ladder, due now. `rate` is per second, or like "30/m"."""
-        site = self._site
+        context = self._context
         if wait and to_topic:
-            raise mistake(
+            raise config_error(
                 "", "wait", "cannot follow records into another topic. Leave out --wait or --to-topic."
             )
-        options = ReplayOptions.checked(site.names, rate, batch_size, replay_group, wait)
-        packer = Packer(
-            site, Destination(to_level, to_handler, to_topic), max_replays, transform, time.time()
+        options = ReplayOptions.checked(context.names, rate, batch_size, replay_group, wait)
+        builder = ReplayRecordBuilder(
+            context, Destination(to_level, to_handler, to_topic), max_replays, transform, time.time()
         )
-        return replay(site, Selection(site.config, filters), packer, options, Consent(dry_run, confirm))
+        return replay(
+            context, Selection(context.config, filters), builder, options, Consent(dry_run, confirm)
+        )
 
     def discard(
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
         """Mark dead letters as dealt with. They stay in the log, and can still be replayed."""
-        site, outcome = self._site, Outcome()
-        selection, shelf = Selection(site.config, filters), Shelf(site)
-        offsets = defaultdict[Place, "array[int]"](lambda: array("q"))
-        for letter in shelf.selected(selection):
+        context, outcome = self._context, Outcome()
+        selection, snapshot = Selection(context.config, filters), DlqSnapshot(context)
+        offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+        for letter in snapshot.selected(selection):
             outcome.preview._add(letter)
             offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
         if Consent(dry_run, confirm).given(outcome):
-            ledger = site.ledger_writer()
+            ledger = context.ledger_writer()
             for (topic, number), chosen in offsets.items():
-                ledger.write(ledger_of(topic), Action.DISCARD, shelf.topics[topic], number, to_ranges(chosen))
+                ledger.write(
+                    ledger_of(topic), Action.DISCARD, snapshot.topics[topic], number, to_ranges(chosen)
+                )
                 outcome.done += len(chosen)
         return outcome
 
@@ -118,18 +122,18 @@ class DeadLetters:
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
         """Delete from the log what the filters select, pending or not. With none: what is not pending."""
-        site, outcome = self._site, Outcome()
-        selection, shelf = Selection(site.config, filters, "all"), Shelf(site)
+        context, outcome = self._context, Outcome()
+        selection, snapshot = Selection(context.config, filters, "all"), DlqSnapshot(context)
         if not selection.narrowed:
             selection.statuses.remove(Status.PENDING)
-        cuts = find_cuts(shelf, selection, outcome)
+        cuts = find_cuts(snapshot, selection, outcome)
         if Consent(dry_run, confirm).given(outcome):
-            ledger = site.ledger_writer()
-            shelf.require_unchanged()
+            ledger = context.ledger_writer()
+            snapshot.require_unchanged()
             for (topic, number), cut in cuts.items():
-                site.cluster.delete_below((topic, number), cut)
-                deleted = [(shelf.spans[topic, number].first, cut)]
-                ledger.write(ledger_of(topic), Action.PURGE, shelf.topics[topic], number, deleted)
+                context.cluster.delete_below((topic, number), cut)
+                deleted = [(snapshot.offset_ranges[topic, number].first, cut)]
+                ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
             outcome.done = outcome.selected
         return outcome
 
@@ -141,22 +145,26 @@ class DeadLetters:
         self, path: str | os.PathLike[str] | None, *, dry_run: bool = False, confirm: Confirm | None = None
     ) -> Outcome:
         """Add an export file's records to the DLQ, as pending. `None` reads standard input."""
-        site, outcome, names = self._site, Outcome(), self._site.names
+        context, outcome, names = self._context, Outcome(), self._context.names
         with spooling() as spool:
-            for letter in site.reporting(
-                "Checking the file", read_export(Path(path) if path else None, site), 0
+            for letter in context.reporting(
+                "Checking the file", read_export(Path(path) if path else None, context), 0
             ):
                 record, origin = letter._stored, letter._envelope.origin
                 topic = (
-                    site.dlqs[0] if site.named_dlq else names.dlq(names.source(origin.topic, record.topic))
+                    context.dlqs[0]
+                    if context.named_dlq
+                    else names.dlq(names.source(origin.topic, record.topic))
                 )
                 outcome.preview._add(letter)
-                spool.add((topic, 0), origin, Parcel(0, topic, record.key, record.value, record.headers))
-            spool.require_topics(site.cluster)
+                spool.add(
+                    (topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers)
+                )
+            spool.require_topics(context.cluster)
             if Consent(dry_run, confirm).given(outcome):
-                sender = Sender(site.cluster.clients)
-                for parcel in site.reporting("Importing", spool.as_added(), outcome.selected):
-                    sender.send(*parcel[1:])
+                sender = Sender(context.cluster.clients)
+                for spooled in context.reporting("Importing", spool.as_added(), outcome.selected):
+                    sender.send(*spooled[1:])
                 sender.flush()
                 outcome.done = sender.acknowledged
         return outcome

@@ -10,8 +10,8 @@ from redrive.adapters.lines import name_of, read_lines
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.stored.export import decode_line, encode_line
-from redrive.core.stored.header_block import Block
-from redrive.ops.context import Site
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.ops.context import OpsContext
 
 
 def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
@@ -41,19 +41,19 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
     return written
 
 
-def read_export(path: Path | None, site: Site) -> Iterator[DeadLetter]:
+def read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
     for number, line in read_lines(path):
-        place = f"{name_of(path)}: line {number}"
+        ref = f"{name_of(path)}: line {number}"
         try:
             record = decode_line(line)
         except ValueError as error:
             cure = "Mend or remove the line. Nothing was imported."
-            raise ConfigError(f"{place}: is not an exported dead letter: {error}. {cure}") from None
-        block = Block(record)
-        if block.group != site.names.group:
+            raise ConfigError(f"{ref}: is not an exported dead letter: {error}. {cure}") from None
+        block = HeaderBlock(record)
+        if block.group != context.names.group:
             owner = f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
             raise ConfigError(
-                f"{place}: {owner}, so {site.names.group} would never see it. Nothing was imported."
+                f"{ref}: {owner}, so {context.names.group} would never see it. Nothing was imported."
             )
         envelope = block.envelope()
-        yield DeadLetter(record, envelope, site.codec(envelope.handler).plain)
+        yield DeadLetter(record, envelope, context.codec(envelope.handler).plain)

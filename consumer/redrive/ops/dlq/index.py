@@ -8,8 +8,8 @@ from datetime import datetime
 from redrive.adapters.kafka.consume.scan import pick
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.util.units import to_datetime
-from redrive.ops.context import Site
-from redrive.ops.dlq.live_counts import Census, Row
+from redrive.ops.context import OpsContext
+from redrive.ops.dlq.live_counts import LiveCounts, Row
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.dlq.stats import CauseStats
 
@@ -29,16 +29,16 @@ class Slot:
 
 
 class Index:
-    def __init__(self, site: Site, census: Census) -> None:
-        assert census.shelf is not None
-        self._site = site
-        self._shelf = census.shelf
-        self._rows = sorted(census.rows(), key=lambda row: (row.failed_at, row.offset), reverse=True)
+    def __init__(self, context: OpsContext, live_counts: LiveCounts) -> None:
+        assert live_counts.snapshot is not None
+        self._context = context
+        self._snapshot = live_counts.snapshot
+        self._rows = sorted(live_counts.rows(), key=lambda row: (row.failed_at, row.offset), reverse=True)
         self.statuses = Counter(row.status for row in self._rows)
-        self._kinds = census.kinds
-        self.patterns = dict(kind.cause for kind in census.kinds)
-        self.handlers = sorted({kind.handler for kind in census.kinds})
-        self.causes = self._causes(census)
+        self._kinds = live_counts.kinds
+        self.patterns = dict(kind.cause for kind in live_counts.kinds)
+        self.handlers = sorted({kind.handler for kind in live_counts.kinds})
+        self.causes = self._causes(live_counts)
         self._seconds = Counter(
             (row.failed_at // 5000 * 5, row.status is Status.PENDING) for row in self._rows
         )
@@ -64,21 +64,26 @@ class Index:
             for row in self._rows
             if row.status in statuses and since <= row.failed_at < until and row.kind in kinds
         ]
-        return rows if among is None else [row for row in rows if (*row.place, row.offset) in among]
+        return rows if among is None else [row for row in rows if (*row.ref, row.offset) in among]
 
     def letters(self, rows: list[Row]) -> list[DeadLetter]:
-        wanted = [(*row.place, row.offset) for row in rows]
-        found = pick(self._site.cluster.clients, self._site.names.group, wanted)
-        return [letter for place in wanted if place in found and (letter := self._shelf.letter(found[place]))]
+        wanted = [(*row.ref, row.offset) for row in rows]
+        found = pick(self._context.cluster.clients, self._context.names.group, wanted)
+        return [letter for ref in wanted if ref in found and (letter := self._snapshot.letter(found[ref]))]
 
-    def _causes(self, census: Census) -> list[CauseStats]:
+    def _causes(self, live_counts: LiveCounts) -> list[CauseStats]:
         times: dict[str, list[int]] = {}
         for row in self._rows:
             if row.status is Status.PENDING:
                 times.setdefault(row.kind.cause.id, []).append(row.failed_at)
         causes = [
             CauseStats(
-                id, self.patterns[id], census.samples[id], to_datetime(at[-1]), to_datetime(at[0]), len(at)
+                id,
+                self.patterns[id],
+                live_counts.samples[id],
+                to_datetime(at[-1]),
+                to_datetime(at[0]),
+                len(at),
             )
             for id, at in times.items()
         ]

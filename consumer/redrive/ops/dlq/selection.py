@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 
 from redrive.adapters.handlers.loading import load
-from redrive.adapters.kafka.admin.cluster import Place, Span
+from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.config.model import Config
-from redrive.config.section import mistake, suggestion
+from redrive.config.section import config_error, suggestion
 from redrive.config.values import match
 from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter, Status
@@ -65,7 +65,7 @@ class Selection:
         self.narrowed = any(value is not None for name, value in filters.items() if name != "limit")
         self.limit = filters.get("limit")
         if self.limit is not None and self.limit < 0:
-            raise mistake("", "limit", "is negative. Write 0 or more.")
+            raise config_error("", "limit", "is negative. Write 0 or more.")
         # An empty list selects nothing: a script whose search found no ids must not replay everything.
         self.ids = None if filters.get("ids") is None else set(map(parse_id, _several(filters.get("ids"))))
         statuses = _several(default_status if filters.get("status") is None else filters.get("status"))
@@ -93,23 +93,27 @@ class Selection:
     def of(self, letters: Iterable[L]) -> Iterator[L]:
         return islice(filter(self.holds, letters), self.limit)
 
-    def narrow(self, spans: Mapping[Place, Span]) -> dict[Place, Span]:
+    def narrow(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> dict[PartitionRef, OffsetRange]:
         """Only the parts that can hold the ids. Raises for an id that no span holds."""
         if self.ids is None:
-            return dict(spans)
-        narrowed: dict[Place, Span] = {}
+            return dict(offset_ranges)
+        narrowed: dict[PartitionRef, OffsetRange] = {}
         for topic, partition, offset in sorted(self.ids):
-            span = spans.get((topic, partition))
-            if span is None or not span.first <= offset < span.end:
+            offset_range = offset_ranges.get((topic, partition))
+            if offset_range is None or not offset_range.first <= offset < offset_range.end:
                 raise RedriveError(f"There is no record {topic}:{partition}:{offset}. Check the id, and -t.")
-            narrowed[topic, partition] = Span(narrowed.get((topic, partition), (offset,))[0], offset + 1)
+            narrowed[topic, partition] = OffsetRange(
+                narrowed.get((topic, partition), (offset,))[0], offset + 1
+            )
         return narrowed
 
 
 def parse_id(text: str) -> tuple[str, int, int]:
     found = re.fullmatch(r"([^:]+):([0-9]{1,9}):([0-9]{1,19})", text.strip())
     if not found:
-        raise mistake("", "id", f'"{text}" is not an id. Write TOPIC:PARTITION:OFFSET, as `list` shows it.')
+        raise config_error(
+            "", "id", f'"{text}" is not an id. Write TOPIC:PARTITION:OFFSET, as `list` shows it.'
+        )
     return found[1], int(found[2]), int(found[3])
 
 
@@ -123,7 +127,9 @@ def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
 def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
     if (error := filters.get("error")) is not None:
         if not error.strip():
-            raise mistake("", "error", "is empty, and would select everything. Give a text, or leave it out.")
+            raise config_error(
+                "", "error", "is empty, and would select everything. Give a text, or leave it out."
+            )
         # Brackets are common in error texts, so only * and ? are special.
         pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
         yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")
@@ -131,7 +137,7 @@ def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
         try:
             wanted = match(dict(where))
         except ValueError as error:
-            raise mistake("", "where", str(error)) from None
+            raise config_error("", "where", str(error)) from None
 
         def matches(letter: DeadLetter) -> bool:
             try:
@@ -170,7 +176,7 @@ def _moment(name: str, given: Any) -> int | None:
         if isinstance(given, timedelta):
             given = datetime.now(UTC) - given
     except (ValueError, OverflowError):
-        raise mistake(
+        raise config_error(
             "", name, f'"{given}" is not a time. Write it like 2h, 2026-01-31 or 2026-01-31T14:00Z.'
         ) from None
     return to_milliseconds(given if given.tzinfo else given.replace(tzinfo=UTC))
@@ -182,5 +188,5 @@ def _several(given: str | Iterable[str] | None) -> set[str]:
 
 def _members(kind: type[StrEnum], name: str, given: set[str]) -> set[Any]:
     for text in given - set(kind):
-        raise mistake("", name, f'"{text}" is not a {name}. {suggestion(text, kind)}')
+        raise config_error("", name, f'"{text}" is not a {name}. {suggestion(text, kind)}')
     return set(map(kind, given))

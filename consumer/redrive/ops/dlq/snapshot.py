@@ -5,45 +5,48 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from redrive.adapters.kafka.admin.cluster import Place, Span
+from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
 from redrive.core.stored.foreign_headers import read_foreign
-from redrive.core.stored.header_block import Block
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Entry, Marks
-from redrive.ops.context import Site
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Selection
 
 
-class Shelf:
-    def __init__(self, site: Site, earlier: "Shelf | None" = None) -> None:
-        self._site = site
-        self.topics = site.cluster.topics(site.dlqs)
+class DlqSnapshot:
+    def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
+        self._context = context
+        self.topics = context.cluster.topics(context.dlqs)
         if not self.topics:
             cure = "Check the topic's name; the service creates its DLQ when it first runs."
             raise RedriveError(
-                f"{', '.join(site.dlqs)} does not exist at {site.cluster.clients.address}. {cure}"
+                f"{', '.join(context.dlqs)} does not exist at {context.cluster.clients.address}. {cure}"
             )
-        places = [place for topic in self.topics.values() for place in topic.places]
-        self.spans = site.cluster.spans(sorted(places), committed=True)
+        refs = [ref for topic in self.topics.values() for ref in topic.refs]
+        self.offset_ranges = context.cluster.offset_ranges(sorted(refs), committed=True)
         if earlier and earlier.topics == self.topics:
-            self.marks: dict[Place, Marks] = {
-                place: earlier.marks[place].from_(span.first) for place, span in self.spans.items()
+            self.marks: dict[PartitionRef, Marks] = {
+                ref: earlier.marks[ref].from_(offset_range.first)
+                for ref, offset_range in self.offset_ranges.items()
             }
             self._ledger: LedgerReader = earlier._ledger
         else:
-            self.marks = {place: Marks(span.first) for place, span in self.spans.items()}
-            self._ledger = site.ledger_reader()
+            self.marks = {ref: Marks(offset_range.first) for ref, offset_range in self.offset_ranges.items()}
+            self._ledger = context.ledger_reader()
         self.changed = (
-            self.refresh() or earlier is None or (earlier.topics, earlier.spans) != (self.topics, self.spans)
+            self.refresh()
+            or earlier is None
+            or (earlier.topics, earlier.offset_ranges) != (self.topics, self.offset_ranges)
         )
 
-    def later(self) -> "Shelf":
+    def later(self) -> "DlqSnapshot":
         """The shelf as it stands now, without reading the whole ledger again."""
-        return Shelf(self._site, self)
+        return DlqSnapshot(self._context, self)
 
     def refresh(self) -> bool:
         """Take in what has been replayed or discarded since, and tell whether there was any."""
@@ -55,11 +58,11 @@ class Shelf:
         return news
 
     def concerns(self, entry: Entry) -> bool:
-        return (entry.topic, entry.partition) in self.marks and entry.log == self.topics[entry.topic].id
+        return (entry.topic, entry.partition) in self.marks and entry.topic_id == self.topics[entry.topic].id
 
     def require_unchanged(self) -> None:
         """A question may stay unanswered for long, and offsets mean nothing in a topic created again."""
-        now = self._site.cluster.topics(self.topics)
+        now = self._context.cluster.topics(self.topics)
         for name, topic in self.topics.items():
             if name not in now or now[name].id != topic.id:
                 raise RedriveError(f"{name} has been deleted since the preview. Run the command again.")
@@ -69,28 +72,28 @@ class Shelf:
 
     def candidates(self, selection: Selection) -> Iterator[DeadLetter]:
         """The dead letters in those parts of the log that can hold a selected one."""
-        spans = selection.narrow(self.spans)
+        offset_ranges = selection.narrow(self.offset_ranges)
         if selection.statuses == {Status.PENDING}:
-            spans = {
-                place: Span(max(span.first, self.marks[place].first_pending), span.end)
-                for place, span in spans.items()
+            offset_ranges = {
+                ref: OffsetRange(max(offset_range.first, self.marks[ref].first_pending), offset_range.end)
+                for ref, offset_range in offset_ranges.items()
             }
-        return filter(None, map(self.letter, self.records(spans)))
+        return filter(None, map(self.letter, self.records(offset_ranges)))
 
-    def records(self, spans: Mapping[Place, Span]) -> Iterator[Record]:
-        site, total = self._site, sum(max(end - first, 0) for first, end in spans.values())
-        with closing(scan(site.cluster.clients, site.names.group, spans)) as records:
-            yield from site.reporting("Reading dead letters", records, total)
+    def records(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> Iterator[Record]:
+        context, total = self._context, sum(max(end - first, 0) for first, end in offset_ranges.values())
+        with closing(scan(context.cluster.clients, context.names.group, offset_ranges)) as records:
+            yield from context.reporting("Reading dead letters", records, total)
 
     def letter(self, record: Record) -> DeadLetter | None:
         """`None` for a record that is not this group's."""
-        site, block = self._site, Block(record)
-        if block.present and block.group == site.names.group:
-            envelope, headers = block.envelope(), block.producers_headers
-        elif site.named_dlq and not block.present:
-            envelope, headers = read_foreign(record, site.names.group)
+        context, block = self._context, HeaderBlock(record)
+        if block.present and block.group == context.names.group:
+            envelope, headers = block.envelope(), block.producer_headers
+        elif context.named_dlq and not block.present:
+            envelope, headers = read_foreign(record, context.names.group)
         else:
             return None
         status = self.marks[record.topic, record.partition].status(record.offset)
         own = replace(record, headers=headers)
-        return DeadLetter(own, envelope, site.codec(envelope.handler).plain, status, stored=record)
+        return DeadLetter(own, envelope, context.codec(envelope.handler).plain, status, stored=record)

@@ -7,14 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.loading import load
-from redrive.config.section import mistake, suggestion
+from redrive.config.section import config_error, suggestion
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
-from redrive.core.stored.header_block import Block, write_block
-from redrive.ops.context import Site
+from redrive.core.stored.header_block import HeaderBlock, write_block
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import guarded
-from redrive.ops.replay.spool import Parcel
+from redrive.ops.replay.spool import SpooledRecord
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,22 @@ class Destination:
     topic: str | None = None
 
 
-class Packer:
+class ReplayRecordBuilder:
     def __init__(
         self,
-        site: Site,
+        context: OpsContext,
         to: Destination,
         max_replays: int,
         transform: str | Callable[[DeadLetter], Any] | None,
         now: float,
     ) -> None:
-        _check(site, to)
-        self._site = site
+        _check(context, to)
+        self._context = context
         self._to = to
         self._max_replays = max_replays
         self._now = now
         self.replayed_at = int(now * 1000)
-        self._transform = load(site.config, "transform", transform)
+        self._transform = load(context.config, "transform", transform)
         self._encoded = guarded("transform", self._transformed)
 
     def obstacle(self, letter: DeadLetter) -> str | None:
@@ -48,23 +48,25 @@ class Packer:
             return f"already replayed {self._max_replays} times or more; raise --max-replays to go beyond"
         if self._to.topic:
             return None
-        if self._site.named_dlq and not Block(letter._stored).present:
+        if self._context.named_dlq and not HeaderBlock(letter._stored).present:
             return "written by another system; give --to-topic"
         if self._handler(letter) is None:
             return "of a handler that the config does not have; give --to-handler, or add an alias"
         return None
 
-    def pack(self, letter: DeadLetter) -> Parcel:
-        record, names = letter._record, self._site.names
+    def pack(self, letter: DeadLetter) -> SpooledRecord:
+        record, names = letter._record, self._context.names
         value = self._encoded(letter) if self._transform else record.value
         if self._to.topic:
-            return Parcel(record.offset, self._to.topic, record.key, value, record.headers)
+            return SpooledRecord(record.offset, self._to.topic, record.key, value, record.headers)
         envelope = replace(letter._envelope, handler=self._handler(letter) or "").replayed(self._now)
         topic = names.topic(self._to.level or 1, names.source(envelope.origin.topic, record.topic))
-        return Parcel(record.offset, topic, record.key, value, [*record.headers, *write_block(envelope)])
+        return SpooledRecord(
+            record.offset, topic, record.key, value, [*record.headers, *write_block(envelope)]
+        )
 
     def _handler(self, letter: DeadLetter) -> str | None:
-        known, wanted = self._site.handlers, self._to.handler or letter.handler
+        known, wanted = self._context.handlers, self._to.handler or letter.handler
         if not known:
             return wanted or "default"  # the config was given by flags, and names no handler
         if not wanted and len(set(known.values())) == 1:
@@ -75,28 +77,28 @@ class Packer:
         value = self._transform(letter)
         if value is None and letter._record.value is not None:
             raise RedriveError("it returned None, which would be a tombstone; return the new payload")
-        return self._site.codec(self._to.handler or letter.handler).encode(
+        return self._context.codec(self._to.handler or letter.handler).encode(
             value, letter._envelope.origin.topic
         )
 
 
-def _check(site: Site, to: Destination) -> None:
-    names, levels = site.names, len(site.names.suffixes)
+def _check(context: OpsContext, to: Destination) -> None:
+    names, levels = context.names, len(context.names.suffixes)
     if to.topic:
-        own = {topic for source in names.sources for topic in names.own_topics(source)} | set(site.dlqs)
+        own = {topic for source in names.sources for topic in names.own_topics(source)} | set(context.dlqs)
         if to.level or to.handler:
-            raise mistake(
+            raise config_error(
                 "", "to-topic", "sends plain records, which have no level or handler. Give only one."
             )
         if to.topic in own | set(map(ledger_of, own)):
-            raise mistake(
+            raise config_error(
                 "", "to-topic", f"{to.topic} is a retry or dead-letter topic. Use --to-level instead."
             )
     elif not 1 <= (1 if to.level is None else to.level) <= levels:
-        raise mistake(
+        raise config_error(
             "", "to-level", f"the ladder has {levels} levels. Choose one of them, or give --to-topic."
         )
-    if to.handler and site.handlers and to.handler not in site.handlers:
-        raise mistake(
-            "", "to-handler", f'"{to.handler}" is not a handler. {suggestion(to.handler, site.handlers)}'
+    if to.handler and context.handlers and to.handler not in context.handlers:
+        raise config_error(
+            "", "to-handler", f'"{to.handler}" is not a handler. {suggestion(to.handler, context.handlers)}'
         )

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 
-from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.membership import Membership
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.core.model.dead_letter import DeadLetter, Status
@@ -17,11 +17,11 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
-from redrive.core.util.rate_limiter import Limiter
-from redrive.ops.context import Site
-from redrive.ops.dlq.snapshot import Shelf
+from redrive.core.util.rate_limiter import RateLimiter
+from redrive.ops.context import OpsContext
+from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.outcome import Outcome
-from redrive.ops.replay.spool import Parcel, Spool
+from redrive.ops.replay.spool import Spool, SpooledRecord
 
 _JOINING = 90.0
 
@@ -40,28 +40,30 @@ class Work:
 
 
 class Replayer:
-    def __init__(self, site: Site, shelf: Shelf, spool: Spool, rate: float | None, batch_size: int) -> None:
-        self.work: dict[Place, Work] = defaultdict(Work)
-        self.passed_over: dict[Place, int] = {}
+    def __init__(
+        self, context: OpsContext, snapshot: DlqSnapshot, spool: Spool, rate: float | None, batch_size: int
+    ) -> None:
+        self.work: dict[PartitionRef, Work] = defaultdict(Work)
+        self.passed_over: dict[PartitionRef, int] = {}
         """Each partition's first pending offset that is not to be replayed."""
         self.read_all = False
-        self._site = site
-        self._shelf = shelf
+        self._context = context
+        self._snapshot = snapshot
         self._spool = spool
-        self._limiter = Limiter(rate) if rate else None
+        self._limiter = RateLimiter(rate) if rate else None
         # The group must be polled between batches, so none may take long.
         self._batch_size = min(batch_size, max(int(rate), 1)) if rate else batch_size
 
     def run(self, group: str, outcome: Outcome) -> None:
-        self._shelf.require_unchanged()
-        self._sender = Sender(self._site.cluster.clients)
-        self._ledger = self._site.ledger_writer()
+        self._snapshot.require_unchanged()
+        self._sender = Sender(self._context.cluster.clients)
+        self._ledger = self._context.ledger_writer()
         self._outcome = outcome
         while True:
-            with closing(Membership(self._site.cluster, group, list(self._shelf.topics))) as member:
+            with closing(Membership(self._context.cluster, group, list(self._snapshot.topics))) as member:
                 self._serve(member, group)
-            self._shelf.refresh()
-            if not any(next(self._unsent(place), None) is not None for place in self.work):
+            self._snapshot.refresh()
+            if not any(next(self._unsent(ref), None) is not None for ref in self.work):
                 return
             # Another replay holds the rest. It may have other filters, so they are tried again after it.
             time.sleep(random.uniform(1, 4))
@@ -72,26 +74,24 @@ class Replayer:
             member.poll(0.1)
             if member.settled and seen != member.assignments:
                 seen = member.assignments
-                self._shelf.refresh()  # the last owner has marked all that it sent
-                for place in sorted(member.owned & self._shelf.spans.keys()):
-                    self._replay(place, member, seen)
+                self._snapshot.refresh()  # the last owner has marked all that it sent
+                for ref in sorted(member.owned & self._snapshot.offset_ranges.keys()):
+                    self._replay(ref, member, seen)
                 deadline = time.monotonic() + _JOINING
             elif time.monotonic() > deadline:
                 raise RedriveError(f"Cannot join the group {group}. Try again: what was replayed is marked.")
 
-    def _replay(self, place: Place, member: Membership, assignment: int) -> None:
-        parcels = (each for each in self._spool.in_origin_order(place) if self._is_unsent(place, each.offset))
-        unsent, lowest = self._unsent(place), -1
-        end = self.passed_over.get(place, self._shelf.spans[place].end)
+    def _replay(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
+        parcels = (each for each in self._spool.in_origin_order(ref) if self._is_unsent(ref, each.offset))
+        unsent, lowest = self._unsent(ref), -1
+        end = self.passed_over.get(ref, self._snapshot.offset_ranges[ref].end)
         while self._await_turn(member, assignment):
             batch = list(islice(parcels, self._batch_size))
-            self._send(place, batch)
-            if lowest < 0 or not self._is_unsent(place, lowest):
+            self._send(ref, batch)
+            if lowest < 0 or not self._is_unsent(ref, lowest):
                 lowest = next(unsent, end)
             # The group's offset is the first dead letter that may still be pending.
-            member.commit(
-                place, min(lowest, end) if self.read_all else self._shelf.marks[place].first_pending
-            )
+            member.commit(ref, min(lowest, end) if self.read_all else self._snapshot.marks[ref].first_pending)
             if not batch:
                 return
 
@@ -103,31 +103,31 @@ class Replayer:
             and not self._limiter.allowance(time.monotonic())
             and member.assignments == assignment
         ):
-            self._site.progress("Replaying", self._outcome.done, self._outcome.selected)
+            self._context.progress("Replaying", self._outcome.done, self._outcome.selected)
             member.poll(min(max(self._limiter.free_at - time.monotonic(), 0), 1))
         return member.assignments == assignment
 
-    def _send(self, place: Place, batch: list[Parcel]) -> None:
+    def _send(self, ref: PartitionRef, batch: list[SpooledRecord]) -> None:
         acknowledged: list[int] = []
         try:
-            for parcel in batch:
+            for spooled in batch:
                 self._pace()
-                self._sender.send(*parcel[1:], acknowledged=partial(acknowledged.append, parcel.offset))
+                self._sender.send(*spooled[1:], acknowledged=partial(acknowledged.append, spooled.offset))
         finally:
             # Also after Ctrl-C or a refusal: whatever has arrived must be marked, or it would be sent again.
             try:
                 self._sender.flush()
             finally:
-                self._mark(place, acknowledged)
+                self._mark(ref, acknowledged)
 
-    def _mark(self, place: Place, offsets: list[int]) -> None:
-        topic, number = place
+    def _mark(self, ref: PartitionRef, offsets: list[int]) -> None:
+        topic, number = ref
         ranges = to_ranges(offsets)
-        self._ledger.write(ledger_of(topic), Action.REPLAY, self._shelf.topics[topic], number, ranges)
-        self._shelf.marks[place].mark(Action.REPLAY, ranges)
-        self.work[place].again.difference_update(offsets)
+        self._ledger.write(ledger_of(topic), Action.REPLAY, self._snapshot.topics[topic], number, ranges)
+        self._snapshot.marks[ref].mark(Action.REPLAY, ranges)
+        self.work[ref].again.difference_update(offsets)
         self._outcome.done += len(offsets)
-        self._site.progress("Replaying", self._outcome.done, self._outcome.selected)
+        self._context.progress("Replaying", self._outcome.done, self._outcome.selected)
 
     def _pace(self) -> None:
         while self._limiter and not self._limiter.allowance(time.monotonic()):
@@ -135,8 +135,8 @@ class Replayer:
         if self._limiter:
             self._limiter.spend(1)
 
-    def _unsent(self, place: Place) -> Iterator[int]:
-        return (offset for offset in self.work[place].offsets if self._is_unsent(place, offset))
+    def _unsent(self, ref: PartitionRef) -> Iterator[int]:
+        return (offset for offset in self.work[ref].offsets if self._is_unsent(ref, offset))
 
-    def _is_unsent(self, place: Place, offset: int) -> bool:
-        return self._shelf.marks[place].status(offset) is Status.PENDING or offset in self.work[place].again
+    def _is_unsent(self, ref: PartitionRef, offset: int) -> bool:
+        return self._snapshot.marks[ref].status(offset) is Status.PENDING or offset in self.work[ref].again

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Origin, RawHeaders
 
 
-class Parcel(NamedTuple):
+class SpooledRecord(NamedTuple):
     offset: int
     topic: str
     key: bytes | None
@@ -20,7 +20,7 @@ class Parcel(NamedTuple):
     headers: RawHeaders
 
 
-_decoder = msgspec.msgpack.Decoder(Parcel)
+_decoder = msgspec.msgpack.Decoder(SpooledRecord)
 
 
 class Spool:
@@ -30,26 +30,26 @@ class Spool:
         database.execute("PRAGMA journal_mode = OFF")
         database.execute("CREATE TABLE parcels (place, origin_topic, origin_partition, origin_offset, data)")
 
-    def add(self, place: Place, origin: Origin, parcel: Parcel) -> None:
-        row = str(place), origin.topic, origin.partition, float(origin.offset), msgspec.msgpack.encode(parcel)
+    def add(self, ref: PartitionRef, origin: Origin, spooled: SpooledRecord) -> None:
+        row = str(ref), origin.topic, origin.partition, float(origin.offset), msgspec.msgpack.encode(spooled)
         self._database.execute("INSERT INTO parcels VALUES (?, ?, ?, ?, ?)", row)
-        self._topics.add(parcel.topic)
+        self._topics.add(spooled.topic)
 
     def require_topics(self, cluster: Cluster) -> None:
         if missing := self._topics - cluster.topics(self._topics).keys():
             cure = "Check the name; `redrive topics apply` creates the service's own topics."
             raise RedriveError(f"{', '.join(sorted(missing))} does not exist. {cure}")
 
-    def as_added(self) -> Iterator[Parcel]:
+    def as_added(self) -> Iterator[SpooledRecord]:
         return self._parcels("SELECT data FROM parcels ORDER BY rowid")
 
-    def in_origin_order(self, place: Place) -> Iterator[Parcel]:
+    def in_origin_order(self, ref: PartitionRef) -> Iterator[SpooledRecord]:
         """Jitter lets a key's messages reach the DLQ in any order. Their origins still tell the true one."""
         order = "origin_topic, origin_partition, origin_offset"
         self._database.execute(f"CREATE INDEX IF NOT EXISTS by_origin ON parcels (place, {order})")
-        return self._parcels(f"SELECT data FROM parcels WHERE place = ? ORDER BY {order}, rowid", str(place))
+        return self._parcels(f"SELECT data FROM parcels WHERE place = ? ORDER BY {order}, rowid", str(ref))
 
-    def _parcels(self, query: str, *values: str) -> Iterator[Parcel]:
+    def _parcels(self, query: str, *values: str) -> Iterator[SpooledRecord]:
         return (_decoder.decode(data) for (data,) in self._database.execute(query, values))
 
 

@@ -12,8 +12,8 @@ from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import PartitionId, Record
 from redrive.core.queues.job import Call, Faults, Forward, Job
 from redrive.core.queues.observer import Observer
-from redrive.core.queues.ready_queue import Station
-from redrive.runtime.telemetry.metric_types import Buckets, Histogram, Tally
+from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.runtime.telemetry.metric_types import Buckets, Histogram, LabeledCounter
 
 _ENDINGS = ["success", "dead_letter", "fallback", "dropped", "duplicate"]
 _SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
@@ -27,7 +27,7 @@ class Counters(Observer):
         self._error_types: set[str] = set()
         topic, stage = names.sources, names.stages
         own = [each for source in topic for each in names.own_topics(source)]
-        self._messages = Tally(
+        self._messages = LabeledCounter(
             "messages",
             "How messages left a stage.",
             topic=topic,
@@ -36,8 +36,10 @@ class Counters(Observer):
             outcome=[*_ENDINGS, "retry"],
         )
         kinds = {"category": [each.value for each in Category], "error_type": ["other"]}
-        self._errors = Tally("errors", "Failed attempts.", topic=topic, handler=handler, stage=stage, **kinds)
-        self._retries = Tally(
+        self._errors = LabeledCounter(
+            "errors", "Failed attempts.", topic=topic, handler=handler, stage=stage, **kinds
+        )
+        self._retries = LabeledCounter(
             "retries", "Retries scheduled.", topic=topic, handler=handler, stage=[], level=[]
         )
         for labels in (
@@ -45,20 +47,24 @@ class Counters(Observer):
         ):
             self._retries.add(*labels, count=0)
         reasons, rules = [each.value for each in Reason], ["never_save", "save_if", "on_exhausted"]
-        self._dead = Tally(
+        self._dead = LabeledCounter(
             "dead_letters", "Dead letters written.", topic=topic, handler=handler, reason=reasons
         )
-        self._dropped = Tally(
+        self._dropped = LabeledCounter(
             "dropped", "Dead letters that a rule dropped.", topic=topic, handler=handler, rule=rules
         )
-        self._duplicates = Tally("duplicates", "Messages skipped as done.", topic=topic, handler=handler)
-        self._replayed = Tally(
+        self._duplicates = LabeledCounter(
+            "duplicates", "Messages skipped as done.", topic=topic, handler=handler
+        )
+        self._replayed = LabeledCounter(
             "replayed", "How replays ended.", topic=topic, handler=handler, outcome=_ENDINGS
         )
-        self._unmatched = Tally("unmatched", "Records that no handler chose.", topic=topic)
-        self._refused = Tally("forwards_refused", "Forwards that Kafka refused.", topic=own)
+        self._unmatched = LabeledCounter("unmatched", "Records that no handler chose.", topic=topic)
+        self._refused = LabeledCounter("forwards_refused", "Forwards that Kafka refused.", topic=own)
         read = [each for level in range(len(stage)) for each in names.topics(level)]
-        self._skipped = Tally("skipped_offsets", "Offsets deleted before they were finished.", topic=read)
+        self._skipped = LabeledCounter(
+            "skipped_offsets", "Offsets deleted before they were finished.", topic=read
+        )
         self._seconds = Histogram(
             "handler_seconds", "The length of calls.", _SECONDS, handler=handler, stage=stage
         )
@@ -75,9 +81,9 @@ class Counters(Observer):
             handler=handler,
             stage=stage[1:],
         )
-        self._timers: dict[Station, Buckets] = {}
+        self._timers: dict[ReadyQueue, Buckets] = {}
         # Nearly every record ends here, so these wait to be spread over the metrics until those are read.
-        self._first_try: dict[Station, dict[str, int]] = {}
+        self._first_try: dict[ReadyQueue, dict[str, int]] = {}
 
     def families(self) -> Iterator[Metric]:
         for station, counts in self._first_try.items():
@@ -85,7 +91,7 @@ class Counters(Observer):
                 self._messages.add(topic, station.policy.name, "main", "success", count=count)
                 self._attempts.series[station.policy.name,].observe(1, count)
                 counts[topic] = 0
-        metrics = (each for each in vars(self).values() if isinstance(each, Tally | Histogram))
+        metrics = (each for each in vars(self).values() if isinstance(each, LabeledCounter | Histogram))
         return (each.family(self._names.group) for each in metrics)
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
@@ -97,7 +103,7 @@ class Counters(Observer):
                 first_try[job.record.topic] += 1
             return
         for job, fault in zip(call.jobs, faults or [None] * len(call.jobs), strict=True):
-            if handler := station.policy.stands_in_for:
+            if handler := station.policy.fallback_for:
                 if not fault:
                     self._left(job, handler, "fallback")
                 continue
@@ -140,8 +146,8 @@ class Counters(Observer):
     def gap(self, partition: PartitionId, offsets: int) -> None:
         self._skipped.add(partition.topic, count=offsets)
 
-    def _first_call(self, station: Station) -> Buckets:
-        if station.policy.stands_in_for:
+    def _first_call(self, station: ReadyQueue) -> Buckets:
+        if station.policy.fallback_for:
             self._timers[station] = Buckets([])  # a fallback's time is not the handler's
         else:
             self._timers[station] = self._seconds.series[

@@ -12,7 +12,7 @@ from redrive.core.queues.observer import Observer
 from redrive.core.util.units import to_datetime
 
 
-class Journal(Observer):
+class FailureLog(Observer):
     def __init__(self, plan: Plan, throttle: Throttle) -> None:
         self._stages = plan.names.stages
         self._drops_in_full = plan.dlq.on_exhausted is OnExhausted.LOG

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from redrive.core.buffer.partition import OVERDUE_AFTER, Partition
 from redrive.core.engine import Engine
 from redrive.core.model.plan import MAIN, Names
-from redrive.runtime.telemetry.kafka_stats import Survey
+from redrive.runtime.telemetry.kafka_stats import KafkaStats
 
 _PLACE = ["topic", "stage"]
 _GAUGES = {
@@ -34,14 +34,19 @@ _Reading = tuple[str, tuple[str, ...], float]
 
 
 def gauges(
-    engine: Engine, names: Names, levels: list[int], survey: Survey, up: Mapping[str, bool | None], now: float
+    engine: Engine,
+    names: Names,
+    levels: list[int],
+    stats: KafkaStats,
+    up: Mapping[str, bool | None],
+    now: float,
 ) -> Iterator[Metric]:
     families = {
         name: GaugeMetricFamily(f"redrive_{name}", help, labels=["group", *labels])
         for name, (help, labels) in _GAUGES.items()
     }
     readings: list[_Reading] = [(name, (), state) for name, state in up.items() if state is not None]
-    readings += [*_stages(engine, names, levels), *_topics(engine, names, survey, now), *_dlqs(survey, now)]
+    readings += [*_stages(engine, names, levels), *_topics(engine, names, stats, now), *_dlqs(stats, now)]
     for name, labels, value in readings:
         families[name].add_metric([names.group, *labels], value)
     return iter(families.values())
@@ -57,7 +62,7 @@ def _stages(engine: Engine, names: Names, levels: list[int]) -> Iterator[_Readin
             yield "breaker_state", (handler, names.stages[level]), _BREAKER_STATES[breaker.state]
 
 
-def _topics(engine: Engine, names: Names, survey: Survey, now: float) -> Iterator[_Reading]:
+def _topics(engine: Engine, names: Names, stats: KafkaStats, now: float) -> Iterator[_Reading]:
     owned: dict[tuple[str, str], list[Partition]] = defaultdict(list)
     for stage in engine.stages:
         for id, partition in stage.partitions.items():
@@ -65,7 +70,7 @@ def _topics(engine: Engine, names: Names, survey: Survey, now: float) -> Iterato
     for labels, partitions in owned.items():
         lag = waiting = overdue = 0
         for partition in partitions:
-            unread = max(survey.ends.get(partition.id[1:], 0) - partition.progress.position, 0)
+            unread = max(stats.ends.get(partition.id[1:], 0) - partition.progress.position, 0)
             lag += len(partition.progress.unfinished) + partition.stow.count + unread
             waiting += (
                 partition.held + partition.stow.count
@@ -81,12 +86,12 @@ def _topics(engine: Engine, names: Names, survey: Survey, now: float) -> Iterato
         yield "due_records", labels, max(lag - waiting, 0)
         yield "overdue_records", labels, overdue
         yield "oldest_unfinished_seconds", labels, round(age, 3)
-        yield "retention_used_ratio", labels, round(age, 3) / survey.retentions.get(labels[0], float("inf"))
+        yield "retention_used_ratio", labels, round(age, 3) / stats.retentions.get(labels[0], float("inf"))
 
 
-def _dlqs(survey: Survey, now: float) -> Iterator[_Reading]:
-    for topic, (count, oldest) in survey.pending.items():
+def _dlqs(stats: KafkaStats, now: float) -> Iterator[_Reading]:
+    for topic, (count, oldest) in stats.pending.items():
         age = max(now - oldest / 1000, 0) if oldest else 0
         yield "dlq_pending_records", (topic,), count
         yield "dlq_oldest_pending_seconds", (topic,), age
-        yield "retention_used_ratio", (topic, "dlq"), age / survey.retentions.get(topic, float("inf"))
+        yield "retention_used_ratio", (topic, "dlq"), age / stats.retentions.get(topic, float("inf"))

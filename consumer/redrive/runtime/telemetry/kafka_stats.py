@@ -5,32 +5,32 @@ import threading
 import time
 from collections.abc import Callable
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.log import Throttle
 from redrive.config.model import Config
 from redrive.core.buffer.stage import Stage
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import PartitionId
-from redrive.ops.context import Site
-from redrive.ops.dlq.live_counts import Census
+from redrive.ops.context import OpsContext
+from redrive.ops.dlq.live_counts import LiveCounts
 
 _ENDS_EVERY = 2.0
 _DLQ_EVERY = 10.0
 _SETTINGS_EVERY = 300.0
 
 
-class Survey:
+class KafkaStats:
     def __init__(self, config: Config, cluster: Cluster, stages: list[Stage], throttle: Throttle) -> None:
-        self.ends: dict[Place, int] = {}
+        self.ends: dict[PartitionRef, int] = {}
         self.retentions: dict[str, float] = {}
         """Of the topics that have one."""
         self._pending: dict[str, tuple[int, int | None]] = {}
-        self._site = Site(config, None, None)
-        self._site.cluster = cluster
+        self._context = OpsContext(config, None, None)
+        self._context.cluster = cluster
         self._stages = stages
         self._throttle = throttle
-        self._census: Census | None = None
+        self._live_counts: LiveCounts | None = None
         self._settings_due = 0.0
         self._stopped = threading.Event()
 
@@ -45,22 +45,25 @@ class Survey:
             self._stopped.wait(_ENDS_EVERY)
 
     def watch_dlq(self) -> None:
-        while not self._stopped.wait(_DLQ_EVERY if self._census else 0.5):
+        while not self._stopped.wait(_DLQ_EVERY if self._live_counts else 0.5):
             if self._speaks_for_dlq():
                 self._attempt(self._count_dlq)
             else:
-                self._census, self._pending = None, {}
+                self._live_counts, self._pending = None, {}
 
     def stop(self) -> None:
         self._stopped.set()
 
     def _speaks_for_dlq(self) -> bool:
-        return PartitionId(MAIN, self._site.names.sources[0], 0) in self._stages[MAIN].partitions
+        return PartitionId(MAIN, self._context.names.sources[0], 0) in self._stages[MAIN].partitions
 
     def _read_logs(self) -> None:
-        cluster, names = self._site.cluster, self._site.names
+        cluster, names = self._context.cluster, self._context.names
         owned = [(id.topic, id.number) for stage in self._stages for id in stage.partitions.copy()]
-        self.ends = {place: span.end for place, span in cluster.spans(owned, committed=True).items()}
+        self.ends = {
+            ref: offset_range.end
+            for ref, offset_range in cluster.offset_ranges(owned, committed=True).items()
+        }
         if time.monotonic() >= self._settings_due:
             topics = cluster.topics(
                 t for source in names.sources for t in (source, *names.own_topics(source))
@@ -74,9 +77,9 @@ class Survey:
             self._settings_due = time.monotonic() + _SETTINGS_EVERY
 
     def _count_dlq(self) -> None:
-        self._census = self._census or Census(self._site)
-        if self._census.update() or not self._pending:
-            self._pending = {topic: self._census.pending(topic) for topic in self._site.dlqs}
+        self._live_counts = self._live_counts or LiveCounts(self._context)
+        if self._live_counts.update() or not self._pending:
+            self._pending = {topic: self._live_counts.pending(topic) for topic in self._context.dlqs}
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:

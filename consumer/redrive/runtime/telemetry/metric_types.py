@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 Labels = tuple[str, ...]
 
 
-class Tally:
+class LabeledCounter:
     def __init__(self, name: str, help: str, **labels: Iterable[str]) -> None:
         """Every combination of the labels' values starts at zero."""
         self._head = f"redrive_{name}", help

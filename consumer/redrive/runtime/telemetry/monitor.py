@@ -10,13 +10,13 @@ from prometheus_client import REGISTRY, Metric, generate_latest
 from redrive.adapters.formats import Formats
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.log import Throttle
-from redrive.adapters.store.batcher import Courier
+from redrive.adapters.store.batcher import StoreBatcher
 from redrive.config.model import Config
 from redrive.core.model.plan import Plan
 from redrive.runtime.loop import Loop
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
-from redrive.runtime.telemetry.kafka_stats import Survey
+from redrive.runtime.telemetry.kafka_stats import KafkaStats
 
 _STUCK_AFTER = 30.0
 _SCRAPE_PATIENCE = 8.0
@@ -31,26 +31,26 @@ class Monitor:
 
     @contextmanager
     def watching(
-        self, loop: Loop, cluster: Cluster, courier: Courier | None, formats: Formats, throttle: Throttle
+        self, loop: Loop, cluster: Cluster, batcher: StoreBatcher | None, formats: Formats, throttle: Throttle
     ) -> Iterator[None]:
-        survey = Survey(self._config, cluster, loop.engine.stages, throttle)
+        stats = KafkaStats(self._config, cluster, loop.engine.stages, throttle)
 
         def read() -> list[Metric]:
-            up = {"redis_up": courier.up if courier else None, "registry_up": formats.registry_up}
+            up = {"redis_up": batcher.up if batcher else None, "registry_up": formats.registry_up}
             levels = list(loop.readers)
             return [
                 *self.counters.families(),
-                *gauges(loop.engine, self._names, levels, survey, up, time.time()),
+                *gauges(loop.engine, self._names, levels, stats, up, time.time()),
             ]
 
         self._read, self._loop = read, loop
-        loop.threads.spawn("logs", survey.watch_logs)
-        loop.threads.spawn("dlq", survey.watch_dlq)
+        loop.threads.spawn("logs", stats.watch_logs)
+        loop.threads.spawn("dlq", stats.watch_dlq)
         try:
             yield
         finally:
             self._loop = None
-            survey.stop()
+            stats.stop()
 
     def live(self) -> bool:
         return self._loop is None or time.monotonic() - self._loop.last_tick < _STUCK_AFTER

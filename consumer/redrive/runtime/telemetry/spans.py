@@ -108,7 +108,7 @@ def _of_job(job: Job) -> dict[str, Any]:
         "messaging.destination.partition.id": str(record.partition),
         "messaging.kafka.offset": record.offset,
         **({"messaging.kafka.message.tombstone": True} if record.value is None else {}),
-        "redrive.origin": str(envelope.origin if envelope else record.place),
+        "redrive.origin": str(envelope.origin if envelope else record.location),
         "redrive.attempt": envelope.attempts + 1 if envelope else 1,
         "redrive.replays": envelope.replays if envelope else 0,
     }

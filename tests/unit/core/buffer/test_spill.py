@@ -5,9 +5,9 @@ import pytest
 
 from redrive.adapters.log import Throttle
 from redrive.adapters.scratch import ScratchFile
-from redrive.core.orders import Pause, Reload
+from redrive.core.orders import Reload, StopFetching
 from redrive.core.stored.ledger import Action, Entry
-from tests.support.engine_driver import DOWN, START, Bench, retry_headers
+from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.system.simulation.cluster import MemoryScratch
 
 
@@ -17,20 +17,20 @@ def scratch(request):
 
 
 def waiting(scratch, waits, **settings):
-    bench = Bench(scratch, buffer={"records": 20}, **settings)
+    driver = EngineDriver(scratch, buffer={"records": 20}, **settings)
     for wait in waits:
-        bench.feed(None, level=1, headers=retry_headers(START + wait), value=b"\0" * 1000)
-    return bench
+        driver.feed(None, level=1, headers=retry_headers(START + wait), value=b"\0" * 1000)
+    return driver
 
 
-def run_all(bench, level):
+def run_all(driver, level):
     ran = []
-    while bench.running or bench.engine.next_step < float("inf"):
-        if not bench.running:
-            bench.step(max(bench.engine.next_step - bench.now, 0))
-        for offset in bench.offsets(level):
-            ran.append((offset, bench.now))
-            bench.end(offset, level=level)
+    while driver.running or driver.engine.next_step < float("inf"):
+        if not driver.running:
+            driver.step(max(driver.engine.next_step - driver.now, 0))
+        for offset in driver.offsets(level):
+            ran.append((offset, driver.now))
+            driver.end(offset, level=level)
     return ran
 
 
@@ -43,71 +43,71 @@ def test_a_slot_gives_back_its_pieces_once(scratch):
 
 def test_far_more_retries_than_the_buffer_holds_each_run_at_their_time(scratch):
     waits = Random(0).sample(range(10, 1000), 500)
-    bench = waiting(scratch, waits)
-    assert (bench.orders, bench.checkpoint(1).offset) == ([], 0)
-    assert sorted(run_all(bench, 1)) == [(offset, START + wait) for offset, wait in enumerate(waits)]
-    assert bench.checkpoint(1).offset == 500
+    driver = waiting(scratch, waits)
+    assert (driver.orders, driver.checkpoint(1).offset) == ([], 0)
+    assert sorted(run_all(driver, 1)) == [(offset, START + wait) for offset, wait in enumerate(waits)]
+    assert driver.checkpoint(1).offset == 500
 
 
 def test_a_full_file_leaves_records_in_the_buffer():
-    bench = waiting(ScratchFile(100_000, Throttle()), range(100, 300))
-    assert bench.orders == [Pause(bench.id(1))]
-    assert bench.engine.stages[1].partitions[bench.id(1)].progress.position > 20
+    driver = waiting(ScratchFile(100_000, Throttle()), range(100, 300))
+    assert driver.orders == [StopFetching(driver.id(1))]
+    assert driver.engine.stages[1].partitions[driver.id(1)].progress.position > 20
 
 
 def test_a_lost_file_has_the_partition_read_again_and_nothing_committed(scratch):
-    bench = waiting(scratch, [100, 1])
+    driver = waiting(scratch, [100, 1])
     scratch.close()
-    assert [offset for offset, _ in run_all(bench, 1)] == [1]
-    assert (bench.orders, bench.checkpoint(1).offset) == ([Reload(bench.id(1))], 0)
+    assert [offset for offset, _ in run_all(driver, 1)] == [1]
+    assert (driver.orders, driver.checkpoint(1).offset) == ([Reload(driver.id(1))], 0)
 
 
 def test_a_crowded_second_comes_back_a_little_at_a_time(scratch):
-    bench = Bench(scratch)
+    driver = EngineDriver(scratch)
     for _ in range(1000):
-        bench.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
-    stow, counts = bench.engine.stages[1].partitions[bench.id(1)].stow, [1000]
+        driver.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
+    stow, counts = driver.engine.stages[1].partitions[driver.id(1)].stow, [1000]
     while stow.count:
-        bench.step(bench.engine.next_step - bench.now)
+        driver.step(driver.engine.next_step - driver.now)
         counts.append(stow.count)
     assert max(before - after for before, after in pairwise(counts)) < 200
-    assert bench.now < START + 100
+    assert driver.now < START + 100
 
 
 def test_the_commit_stays_below_records_that_are_stowed_a_second_time(scratch, monkeypatch):
     monkeypatch.setattr("redrive.core.buffer.delay_queue._FULL_SLOT", 2000)
-    bench = Bench(scratch)
+    driver = EngineDriver(scratch)
     for _ in range(3):
-        bench.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
-    place = {"topic": "t-retry-fast", "log": "", "partition": 0}
-    bench.engine.commanded(Entry(action=Action.RUN_NOW, group="g", by="", at=0, offsets=[(1, 2)], **place))
-    bench.step()
-    bench.end(1, level=1)
-    assert (bench.checkpoint(1).offset, bench.checkpoint(1).open) == (0, (0,))
+        driver.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
+    place = {"topic": "t-retry-fast", "topic_id": "", "partition": 0}
+    driver.engine.commanded(Entry(action=Action.RUN_NOW, group="g", by="", at=0, offsets=[(1, 2)], **place))
+    driver.step()
+    driver.end(1, level=1)
+    assert (driver.checkpoint(1).offset, driver.checkpoint(1).open) == (0, (0,))
 
 
 def test_run_now_reaches_stowed_retries_and_the_checkpoint_keeps_the_others(scratch):
-    bench = waiting(scratch, [100, 200, 200, 300])
-    place = {"topic": "t-retry-fast", "log": "", "partition": 0}
-    bench.engine.commanded(Entry(action=Action.RUN_NOW, group="g", by="", at=0, offsets=[(2, 3)], **place))
-    bench.step()
-    bench.end(2, level=1)
-    assert (bench.running, bench.checkpoint(1).open) == ([], (0, 1))
+    driver = waiting(scratch, [100, 200, 200, 300])
+    place = {"topic": "t-retry-fast", "topic_id": "", "partition": 0}
+    driver.engine.commanded(Entry(action=Action.RUN_NOW, group="g", by="", at=0, offsets=[(2, 3)], **place))
+    driver.step()
+    driver.end(2, level=1)
+    assert (driver.running, driver.checkpoint(1).open) == ([], (0, 1))
 
 
 def test_a_blocked_keys_messages_leave_the_buffer_to_other_keys(scratch):
-    bench = Bench(scratch, ordering="strict", buffer={"records": 20})
-    bench.feed("blocked")
-    bench.end(0, DOWN)
+    driver = EngineDriver(scratch, ordering="strict", buffer={"records": 20})
+    driver.feed("blocked")
+    driver.end(0, DOWN)
     for _ in range(500):
-        bench.feed("blocked")
-    bench.feed("free")
-    bench.end(501)
-    assert (bench.orders, bench.checkpoint().open) == ([], (0,))
-    bench.step(2)
+        driver.feed("blocked")
+    driver.feed("free")
+    driver.end(501)
+    assert (driver.orders, driver.checkpoint().open) == ([], (0,))
+    driver.step(2)
     ran = []
-    while bench.running:
-        ran += bench.offsets()
-        bench.end(ran[-1])
-        assert bench.checkpoint().offset == (ran[-1] + 1 if ran[-1] < 500 else 502)
+    while driver.running:
+        ran += driver.offsets()
+        driver.end(ran[-1])
+        assert driver.checkpoint().offset == (ran[-1] + 1 if ran[-1] < 500 else 502)
     assert ran == list(range(501))

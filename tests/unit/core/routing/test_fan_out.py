@@ -2,7 +2,7 @@ import pytest
 
 from redrive import BusinessError, Config, ConfigError
 from redrive.testing import Harness
-from tests.support.engine_driver import DOWN, START, Bench, retry_headers
+from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.support.handlers import Recorder, always
 
 
@@ -23,12 +23,12 @@ def test_only_the_handler_that_failed_is_called_again(store):
 
 
 def test_a_record_is_finished_only_when_all_its_handlers_are():
-    bench = Bench(handlers={"a": print, "b": print})
-    bench.feed("k")
-    bench.end(0)
-    assert bench.checkpoint().offset == 0
-    bench.end(0)
-    assert bench.checkpoint().offset == 1
+    driver = EngineDriver(handlers={"a": print, "b": print})
+    driver.feed("k")
+    driver.end(0)
+    assert driver.checkpoint().offset == 0
+    driver.end(0)
+    assert driver.checkpoint().offset == 1
 
 
 def test_when_chooses_handlers_and_an_unreadable_payload_is_nobodys_to_skip():
@@ -57,9 +57,9 @@ def test_a_handler_overrides_single_settings_and_inherits_the_rest():
 
 
 def test_an_alias_takes_the_retries_of_a_former_name():
-    bench = Bench(handlers={"ledger": {"call": print, "aliases": "default"}})
-    bench.feed("k", level=1, headers=retry_headers(START, handler="default"))
-    assert bench.running[0].jobs[0].envelope.handler == "ledger"
+    driver = EngineDriver(handlers={"ledger": {"call": print, "aliases": "default"}})
+    driver.feed("k", level=1, headers=retry_headers(START, handler="default"))
+    assert driver.running[0].jobs[0].envelope.handler == "ledger"
 
 
 @pytest.mark.parametrize(
@@ -119,14 +119,14 @@ class TestFallbacks:
         assert len(handler.calls) == 2
 
     def test_a_handover_waits_for_the_fallback(self):
-        bench = Bench(handler={"call": print, "fallback": print}, max_retries=0)
-        bench.feed("k")
-        bench.engine.stop()
-        bench.engine.revoked([bench.id()], START + 25)
-        bench.end(0, DOWN)
-        assert not bench.orders
-        bench.end(0)
-        assert bench.orders[0].checkpoint.offset == 1
+        driver = EngineDriver(handler={"call": print, "fallback": print}, max_retries=0)
+        driver.feed("k")
+        driver.engine.stop()
+        driver.engine.revoked([driver.id()], START + 25)
+        driver.end(0, DOWN)
+        assert not driver.orders
+        driver.end(0)
+        assert driver.orders[0].checkpoint.offset == 1
 
 
 class TestDlqRules:

@@ -16,7 +16,9 @@ def record(offset, key=None, due=0):
 
 
 def stored(checkpoint, limit=METADATA_LIMIT):
-    return inherit(checkpoint.offset, checkpoint.encode(limit), log=checkpoint.log, first=0, end=2**63)
+    return inherit(
+        checkpoint.offset, checkpoint.encode(limit), topic_id=checkpoint.topic_id, first=0, end=2**63
+    )
 
 
 def still_to_do(checkpoint, log):
@@ -140,22 +142,22 @@ def test_what_is_written_reads_back(offset, gaps, due_by, keyed):
 
 @given(st.text() | st.none())
 def test_unreadable_metadata_claims_nothing(metadata):
-    assert inherit(5, metadata, log="", first=0, end=99) == Checkpoint(5)
+    assert inherit(5, metadata, topic_id="", first=0, end=99) == Checkpoint(5)
 
 
 def test_metadata_for_another_offset_or_past_the_logs_end_claims_nothing():
     metadata = Checkpoint(5, end=50).encode()
-    assert inherit(4, metadata, log="", first=0, end=99) == Checkpoint(4)
-    assert inherit(5, metadata, log="", first=0, end=49) == Checkpoint(5)
+    assert inherit(4, metadata, topic_id="", first=0, end=99) == Checkpoint(4)
+    assert inherit(5, metadata, topic_id="", first=0, end=49) == Checkpoint(5)
 
 
 def test_a_commit_for_a_topic_since_recreated_starts_over():
-    metadata = Checkpoint(5, end=50, log="old").encode()
-    assert inherit(5, metadata, log="new", first=0, end=99) == Checkpoint(0, log="new")
+    metadata = Checkpoint(5, end=50, topic_id="old").encode()
+    assert inherit(5, metadata, topic_id="new", first=0, end=99) == Checkpoint(0, topic_id="new")
 
 
 def test_the_stored_format_is_pinned():
     golden = (ROOT / "tests/golden/checkpoint.json").read_text().strip()
     checkpoint = Checkpoint(1000, 5000, 1_800_000_000_000, (1000, 1001, 4200), True, "MkU3OEVBNTcwNTJENDM2Qg")
-    assert inherit(1000, golden, log=checkpoint.log, first=0, end=5000) == checkpoint
+    assert inherit(1000, golden, topic_id=checkpoint.topic_id, first=0, end=5000) == checkpoint
     assert checkpoint.encode() == golden

@@ -8,7 +8,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Failure, Fault, describe
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import Origin, Record
-from redrive.core.stored.header_block import Block, write_block
+from redrive.core.stored.header_block import HeaderBlock, write_block
 from redrive.core.util.units import to_datetime
 from tests.support.engine_driver import START, retry_headers
 from tests.support.programs import ROOT
@@ -36,7 +36,7 @@ headers = st.lists(st.tuples(header_names, st.none() | st.binary()))
 
 
 def block_of(headers):
-    return Block(Record("t", 0, 0, NOW, None, None, headers))
+    return HeaderBlock(Record("t", 0, 0, NOW, None, None, headers))
 
 
 def size(headers):
@@ -46,12 +46,12 @@ def size(headers):
 @given(headers, envelopes)
 def test_the_block_reads_back_and_leaves_the_producers_headers_alone(own, envelope):
     block = block_of([*own, *write_block(envelope)])
-    assert (block.producers_headers, block.envelope(), block.damage()) == (own, envelope, None)
+    assert (block.producer_headers, block.envelope(), block.damage()) == (own, envelope, None)
 
 
 @given(headers)
 def test_any_headers_can_be_read_and_dead_lettered(given_headers):
-    envelope = block_of(given_headers).envelope().noting(Fault(Category.POISON, "E").at(START), START)
+    envelope = block_of(given_headers).envelope().with_failure(Fault(Category.POISON, "E").at(START), START)
     assert block_of(write_block(envelope.dead(Reason.UNROUTABLE))).envelope().reason is Reason.UNROUTABLE
 
 

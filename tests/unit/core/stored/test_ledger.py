@@ -9,7 +9,7 @@ from redrive.core.model.record import Record
 from redrive.core.stored.export import decode_line, encode_line
 from redrive.core.stored.ledger import Action, Entry, Marks, decode_entry
 from redrive.core.util.ranges import includes, to_ranges
-from tests.support.engine_driver import DOWN, START, Bench, retry_headers
+from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.support.programs import ROOT
 
 maybe_bytes = st.none() | st.binary()
@@ -21,7 +21,7 @@ def entry(action, offsets, **changes):
         "by": "ops@host",
         "at": 1_800_000_000_000,
         "topic": "t-retry-fast",
-        "log": "",
+        "topic_id": "",
         "partition": 0,
     }
     return Entry(action=action, offsets=offsets, **fields | changes)
@@ -67,7 +67,7 @@ def test_the_stored_formats_are_pinned():
     assert json.loads(encode_line(GOLDEN_RECORD)) == json.loads(line)
 
 
-GOLDEN_ENTRY = entry(Action.REPLAY, [(0, 5), (7, 8)], topic="t-dlq", log="MkU3OEVBNTcwNTJENDM2Qg")
+GOLDEN_ENTRY = entry(Action.REPLAY, [(0, 5), (7, 8)], topic="t-dlq", topic_id="MkU3OEVBNTcwNTJENDM2Qg")
 GOLDEN_RECORD = Record(
     "t-dlq", 1, 7, 1_800_000_000_000, b"\xff", b'{"id": 1}', [("a", None), *retry_headers(START)]
 )
@@ -75,29 +75,29 @@ GOLDEN_RECORD = Record(
 
 class TestCommands:
     def test_run_now_runs_the_named_retries_and_the_checkpoint_keeps_the_rest(self):
-        bench = Bench()
+        driver = EngineDriver()
         for wait in (100, 300, 200):
-            bench.feed(None, level=1, headers=retry_headers(START + wait))
-        bench.engine.commanded(entry(Action.RUN_NOW, [(1, 2)]))
-        bench.step()
-        bench.end(1, level=1)
-        assert (bench.running, bench.checkpoint(1).open) == ([], (0,))
-        assert bench.checkpoint(1).end == 2
+            driver.feed(None, level=1, headers=retry_headers(START + wait))
+        driver.engine.commanded(entry(Action.RUN_NOW, [(1, 2)]))
+        driver.step()
+        driver.end(1, level=1)
+        assert (driver.running, driver.checkpoint(1).open) == ([], (0,))
+        assert driver.checkpoint(1).end == 2
 
     def test_a_command_for_a_topic_since_recreated_is_ignored(self):
-        bench = Bench()
-        bench.feed(None, level=1, headers=retry_headers(START + 100))
-        bench.engine.commanded(entry(Action.DEAD_LETTER, [(0, 9)], log="old"))
-        assert not bench.step()
+        driver = EngineDriver()
+        driver.feed(None, level=1, headers=retry_headers(START + 100))
+        driver.engine.commanded(entry(Action.DEAD_LETTER, [(0, 9)], topic_id="old"))
+        assert not driver.step()
 
     @pytest.mark.parametrize(
         ("action", "calls", "forwards"), [(Action.DEAD_LETTER, 0, 3), (Action.RUN_NOW, 1, 0)]
     )
     def test_commands_reach_retries_behind_an_open_breaker(self, action, calls, forwards):
-        bench = Bench(retry_levels=[{"circuit_breaker": True}], breaker={"threshold": 1})
-        bench.feed(*"aaaa", level=1, headers=retry_headers(START))
-        bench.end(0, DOWN, level=1)
-        bench.acknowledge()
-        bench.engine.commanded(entry(action, [(0, 4)]))
-        bench.step()
-        assert (len(bench.running), len(bench.forwards)) == (calls, forwards)
+        driver = EngineDriver(retry_levels=[{"circuit_breaker": True}], breaker={"threshold": 1})
+        driver.feed(*"aaaa", level=1, headers=retry_headers(START))
+        driver.end(0, DOWN, level=1)
+        driver.acknowledge()
+        driver.engine.commanded(entry(action, [(0, 4)]))
+        driver.step()
+        assert (len(driver.running), len(driver.forwards)) == (calls, forwards)

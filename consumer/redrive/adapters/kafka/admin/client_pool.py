@@ -10,14 +10,14 @@ from confluent_kafka.admin import AdminClient
 C = TypeVar("C", AdminClient, Consumer)
 
 
-class Shelf:
+class ClientPool:
     """Holds one client of each name, and lends it to one thread at a time."""
 
     def __init__(self) -> None:
         self._idle: dict[str, Any] = {}
 
     @contextmanager
-    def lend(self, name: str, make: Callable[[], C]) -> Iterator[C]:
+    def borrow(self, name: str, make: Callable[[], C]) -> Iterator[C]:
         """A client that has failed is not kept: it can wait for ever on the coordinator that it knew.
 
         It is closed at once, as its error holds it, and its threads, until the next garbage collection.

@@ -20,7 +20,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.adapters.kafka.admin.client_pool import Shelf
+from redrive.adapters.kafka.admin.client_pool import ClientPool
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import (
     COORDINATOR_MOVING,
@@ -29,14 +29,14 @@ from redrive.adapters.kafka.errors import (
     explain,
     explained,
     failed_with,
-    patiently,
     refusal,
     result,
-    silence,
+    retry_while,
+    unreachable_message,
 )
 from redrive.core.model.errors import RedriveError
 
-Place = tuple[str, int]
+PartitionRef = tuple[str, int]
 """A topic and a partition."""
 
 
@@ -48,11 +48,11 @@ class Topic:
     replicas: int
 
     @property
-    def places(self) -> list[Place]:
+    def refs(self) -> list[PartitionRef]:
         return [(self.name, number) for number in range(self.partitions)]
 
 
-class Span(NamedTuple):
+class OffsetRange(NamedTuple):
     """The offsets that a partition holds, from `first` up to `end`."""
 
     first: int
@@ -65,12 +65,12 @@ class Cluster:
         clients.check()
         clients.require_tokens()
         self.clients = clients
-        self._shelf = Shelf()
+        self._pool = ClientPool()
         # The embedded broker answers few admin requests, and makes topics when they are first named.
         self.embedded = self._connect().startswith("mockCluster")
 
     def close(self) -> None:
-        self._shelf.close()
+        self._pool.close()
 
     def topic_names(self) -> set[str]:
         return set(self._metadata())
@@ -102,7 +102,7 @@ class Cluster:
 
             for resource, future in admin.describe_configs(resources, request_timeout=TIMEOUT).items():
                 if failed_with(future, TOPIC_SPREADING):
-                    future = patiently(partial(ask, resource), TOPIC_SPREADING)
+                    future = retry_while(partial(ask, resource), TOPIC_SPREADING)
                 entries = result(future, f"read the settings of the topic {resource.name}")
                 settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
@@ -117,22 +117,24 @@ class Cluster:
             # Another replica may be starting at the same moment.
             result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
 
-    def spans(self, places: Iterable[Place], *, committed: bool = False) -> dict[Place, Span]:
+    def offset_ranges(
+        self, refs: Iterable[PartitionRef], *, committed: bool = False
+    ) -> dict[PartitionRef, OffsetRange]:
         """If `committed`, a span ends before the first open transaction."""
-        wanted = list(places)
+        wanted = list(refs)
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         firsts = self._offsets(wanted, OffsetSpec.earliest(), isolation)  # type: ignore[no-untyped-call]
         ends = self._offsets(wanted, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
-        return {place: Span(firsts[place], ends[place]) for place in wanted}
+        return {ref: OffsetRange(firsts[ref], ends[ref]) for ref in wanted}
 
-    def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str | None]]:
+    def commits(self, group: str, refs: Iterable[PartitionRef]) -> dict[PartitionRef, tuple[int, str | None]]:
         """The offset and metadata of each place at which the group has committed."""
-        partitions = [TopicPartition(*place) for place in places]
+        partitions = [TopicPartition(*ref) for ref in refs]
         if not partitions:
             return {}
         action = f"read the offsets of the group {group}"
         with explained(action):
-            found = patiently(partial(self._committed, group, partitions), COORDINATOR_MOVING).result()
+            found = retry_while(partial(self._committed, group, partitions), COORDINATOR_MOVING).result()
         for commit in found:
             if commit.error:
                 raise explain(commit.error, f"{action} on {commit.topic}")
@@ -154,17 +156,17 @@ class Cluster:
             return None
         return sum(len(each.members) for each in listed)
 
-    def delete_below(self, place: Place, offset: int) -> None:
+    def delete_below(self, ref: PartitionRef, offset: int) -> None:
         if self.embedded:
             raise RedriveError("The embedded broker cannot delete records. Discard them instead.")
         with self._asking() as admin:
             for future in admin.delete_records(
-                [TopicPartition(*place, offset)], request_timeout=3 * TIMEOUT
+                [TopicPartition(*ref, offset)], request_timeout=3 * TIMEOUT
             ).values():
-                result(future, f"delete records from {place[0]}")
+                result(future, f"delete records from {ref[0]}")
 
     def _asking(self) -> AbstractContextManager[AdminClient]:
-        return self._shelf.lend("admin", self.clients.admin)
+        return self._pool.borrow("admin", self.clients.admin)
 
     def _looking_into(self, group: str) -> AbstractContextManager[Consumer]:
         """A consumer that never joins.
@@ -173,7 +175,7 @@ class Cluster:
         """
         # With read_committed, the answer would wait for transactions that hold offsets.
         fixed: dict[str, Any] = {"group_instance_id": None, "isolation_level": "read_uncommitted"}
-        return self._shelf.lend(f"group {group}", partial(self.clients.consumer, group, **fixed))
+        return self._pool.borrow(f"group {group}", partial(self.clients.consumer, group, **fixed))
 
     def _committed(self, group: str, partitions: list[TopicPartition]) -> "Future[Any]":
         answer: Future[Any] = Future()
@@ -188,15 +190,17 @@ class Cluster:
         with self._asking() as admin, explained("list topics"):
             return admin.list_topics(timeout=TIMEOUT).topics
 
-    def _offsets(self, places: list[Place], spec: Any, isolation: IsolationLevel) -> dict[Place, int]:
-        if not places:
+    def _offsets(
+        self, refs: list[PartitionRef], spec: Any, isolation: IsolationLevel
+    ) -> dict[PartitionRef, int]:
+        if not refs:
             return {}
-        request = {TopicPartition(*place): spec for place in places}
+        request = {TopicPartition(*ref): spec for ref in refs}
         with self._asking() as admin:
             futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
             return {
-                (place.topic, place.partition): result(future, f"read the offsets of {place.topic}").offset
-                for place, future in futures.items()
+                (ref.topic, ref.partition): result(future, f"read the offsets of {ref.topic}").offset
+                for ref, future in futures.items()
             }
 
     def _connect(self) -> str:
@@ -211,4 +215,6 @@ class Cluster:
                 if error and (refused := refusal(self.clients, error)):
                     raise RedriveError(refused)
                 if time.monotonic() > deadline:
-                    raise RedriveError(silence(self.clients, error.str() if error else "no answer"))
+                    raise RedriveError(
+                        unreachable_message(self.clients, error.str() if error else "no answer")
+                    )

@@ -19,7 +19,7 @@ _KAFKAS_LIMIT = 1_048_588
 
 
 @dataclass(frozen=True)
-class Need:
+class TopicSpec:
     name: str
     partitions: int
     replicas: int
@@ -61,7 +61,7 @@ class Need:
             yield f"{self.name} cannot hold the source's largest record with its header block. {cure}"
 
 
-def survey(cluster: Cluster, config: Config) -> list[Need]:
+def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
     plan = plan_of(config)
     names = plan.names
     own = list(dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source)))
@@ -74,12 +74,12 @@ def survey(cluster: Cluster, config: Config) -> list[Need]:
     settings = cluster.settings(topics)
     longest_wait = max(policy.ladder.longest_wait() for policy in plan.policies)
 
-    def need(name: str, sources: list[Topic]) -> Need:
+    def spec(name: str, sources: list[Topic]) -> TopicSpec:
         widest = max(sources, key=lambda source: source.replicas)
         largest = max(
             int(settings[source.name].get("max.message.bytes", _KAFKAS_LIMIT)) for source in sources
         )
-        return Need(
+        return TopicSpec(
             name,
             partitions=max(source.partitions for source in sources),
             replicas=widest.replicas,
@@ -90,45 +90,45 @@ def survey(cluster: Cluster, config: Config) -> list[Need]:
             existing=settings.get(name),
         )
 
-    needs = {
-        name: need(name, [topics[s] for s in names.sources if name in names.own_topics(s)]) for name in own
+    specs = {
+        name: spec(name, [topics[s] for s in names.sources if name in names.own_topics(s)]) for name in own
     }
     ledgers = [
-        ledger_need(
-            dlq, needs[dlq].replicas, needs[dlq].existing or needs[dlq].settings, settings.get(ledger_of(dlq))
+        ledger_spec(
+            dlq, specs[dlq].replicas, specs[dlq].existing or specs[dlq].settings, settings.get(ledger_of(dlq))
         )
         for dlq in names.dlqs()
     ]
-    return [*needs.values(), *ledgers]
+    return [*specs.values(), *ledgers]
 
 
-def ledger_need(
+def ledger_spec(
     dlq: str, replicas: int, settings: Mapping[str, str], existing: Mapping[str, str] | None
-) -> Need:
+) -> TopicSpec:
     """`settings` are the DLQ's. A mark that expired before its dead letter would make it pending again."""
     milliseconds = int(settings.get("retention.ms", -1))
     kept = math.inf if milliseconds < 0 else milliseconds / 1000
     # Kafka deletes whole segments, so a dead letter can outstay its retention by a segment's age.
     retention = 2 * (kept + int(settings.get("segment.ms", 7 * 86_400_000)) / 1000)
     in_sync = settings.get("min.insync.replicas")
-    return Need(
+    return TopicSpec(
         ledger_of(dlq), 1, replicas, retention, _KAFKAS_LIMIT, kept, in_sync, existing, is_ledger=True
     )
 
 
-def require_lasting(needs: list[Need]) -> None:
-    if risks := [risk for need in needs if need.is_ledger for risk in need.risks()]:
+def require_lasting(specs: list[TopicSpec]) -> None:
+    if risks := [risk for spec in specs if spec.is_ledger for risk in spec.risks()]:
         raise RedriveError(
             f"A ledger must outlast its DLQ, or what was replayed is pending again. {risks[0]}"
         )
 
 
-def create_missing(cluster: Cluster, needs: list[Need]) -> list[str]:
+def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
     """Existing topics are left as they are: other groups may share them."""
-    missing = [need for need in needs if not need.exists]
-    for need in missing:
-        cluster.create(need.name, need.partitions, need.replicas, need.settings)
-    names = [need.name for need in missing]
+    missing = [spec for spec in specs if not spec.exists]
+    for spec in missing:
+        cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings)
+    names = [spec.name for spec in missing]
     # Brokers learn of a topic a moment after the controller has made it.
     deadline = time.monotonic() + TIMEOUT
     while len(cluster.topics(names)) < len(names) and time.monotonic() < deadline:
@@ -136,8 +136,8 @@ def create_missing(cluster: Cluster, needs: list[Need]) -> list[str]:
     return names
 
 
-def require_present(needs: list[Need]) -> None:
-    if missing := [need.name for need in needs if not need.exists]:
+def require_present(specs: list[TopicSpec]) -> None:
+    if missing := [spec.name for spec in specs if not spec.exists]:
         cure = "Run `redrive topics apply`, or create them as `redrive topics plan` shows."
         raise RedriveError(
             f"create_topics is false, and these topics are missing: {', '.join(missing)}. {cure}"

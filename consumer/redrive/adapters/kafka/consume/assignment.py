@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.errors import Denied
@@ -18,7 +18,7 @@ from redrive.adapters.log import Throttle, log
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, PartitionId
-from redrive.core.orders import Commit, PartitionOrder, Pause, Reload
+from redrive.core.orders import Commit, PartitionOrder, Reload, StopFetching
 from redrive.core.stored.checkpoint import Checkpoint
 
 
@@ -35,10 +35,10 @@ class Listener(Protocol):
 class Cursor:
     id: PartitionId
     position: int
-    log: str
+    topic_id: str
     sought: bool = True
     """Until the client has been moved to `position`, what it fetches is dropped."""
-    spoiled: bool = False
+    needs_reload: bool = False
 
 
 class Assignment:
@@ -55,7 +55,7 @@ class Assignment:
         throttle: Throttle,
     ) -> None:
         self.orders: Queue[PartitionOrder] = Queue()
-        self.latest_logs: dict[str, str] = {}
+        self.latest_topic_ids: dict[str, str] = {}
         """The ids that topics have now."""
         self.stopping = False
         self.aborted = False
@@ -71,36 +71,36 @@ class Assignment:
         self._patience = 0.7 * int(settings.get("max.poll.interval.ms", 300_000)) / 1000
         self._latest = level == MAIN and settings.get("auto.offset.reset") == "latest"
         self._find_starts = partial(find_starts, cluster, names.stage_group(level))
-        self._cursors: dict[Place, Cursor] = {}
-        self._just_begun: set[Place] = set()
-        self._missing: set[Place] = set()
+        self._cursors: dict[PartitionRef, Cursor] = {}
+        self._just_begun: set[PartitionRef] = set()
+        self._missing: set[PartitionRef] = set()
 
     def subscribe(self, topics: list[str]) -> None:
         self._consumer.subscribe(
             topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
         )
 
-    def tend(self) -> None:
+    def prepare_read(self) -> None:
         """Before each read."""
         while not self.orders.empty():
             self._obey(self.orders.get())
         self._committer.send(self._consumer)
         self._restart_recreated()
-        if spoiled := [place for place, cursor in self._cursors.items() if cursor.spoiled]:
-            self._restart(spoiled)
+        if needs_reload := [ref for ref, cursor in self._cursors.items() if cursor.needs_reload]:
+            self._restart(needs_reload)
         self._seek()
         self._just_begun.clear()
 
-    def cursor_for(self, place: Place, offsets: list[int]) -> Cursor | None:
+    def cursor_for(self, ref: PartitionRef, offsets: list[int]) -> Cursor | None:
         """`None` if the offsets that were read do not follow on the partition's position."""
-        cursor = self._cursors.get(place)
+        cursor = self._cursors.get(ref)
         if cursor is None or not cursor.sought:
             return None
-        if place in self._just_begun:
+        if ref in self._just_begun:
             # They may have been fetched for the assignment that has just ended.
             cursor.sought = False
         elif min(offsets) < cursor.position or offsets != sorted(offsets):
-            self._restart([place], at=min(offsets))
+            self._restart([ref], at=min(offsets))
         else:
             return cursor
         return None
@@ -110,76 +110,80 @@ class Assignment:
         self._give_up(list(self._cursors))
 
     def _obey(self, order: PartitionOrder) -> None:
-        place = order.partition.topic, order.partition.number
-        if (cursor := self._cursors.get(place)) is None:
+        ref = order.partition.topic, order.partition.number
+        if (cursor := self._cursors.get(ref)) is None:
             return
         if isinstance(order, Commit):
-            self._committer.offer(place, order.checkpoint)
+            self._committer.offer(ref, order.checkpoint)
         elif isinstance(order, Reload):
-            cursor.spoiled = True
-        elif isinstance(order, Pause):
-            self._consumer.pause([TopicPartition(*place)])
+            cursor.needs_reload = True
+        elif isinstance(order, StopFetching):
+            self._consumer.pause([TopicPartition(*ref)])
         else:
-            self._consumer.resume([TopicPartition(*place)])
+            self._consumer.resume([TopicPartition(*ref)])
             cursor.position, cursor.sought = order.offset, False
 
     def _seek(self) -> None:
-        for place, cursor in self._cursors.items():
+        for ref, cursor in self._cursors.items():
             if not cursor.sought:
                 try:
-                    self._consumer.seek(TopicPartition(*place, cursor.position))
+                    self._consumer.seek(TopicPartition(*ref, cursor.position))
                 except KafkaException:
                     continue  # its fetcher has yet to start
                 cursor.sought = True
 
     def _assigned(self, consumer: Any, partitions: list[TopicPartition]) -> None:
-        places = _places(partitions)
-        positions = self._begin(places, latest=self._latest)
-        starts = [TopicPartition(*place, positions.get(place, 0)) for place in places]
+        refs = _refs(partitions)
+        positions = self._begin(refs, latest=self._latest)
+        starts = [TopicPartition(*ref, positions.get(ref, 0)) for ref in refs]
         (consumer.incremental_assign if self._incremental else consumer.assign)(starts)
-        if places:
-            log(logging.INFO, "Partitions assigned", stage=self._stage, partitions=_listed(places))
+        if refs:
+            log(logging.INFO, "Partitions assigned", stage=self._stage, partitions=_listed(refs))
 
     def _revoked(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
-        self._give_up(_places(partitions))
+        self._give_up(_refs(partitions))
 
     def _lost(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
-        owned = self._hand_over(_places(partitions), within=0)
+        owned = self._hand_over(_refs(partitions), within=0)
         self._end(owned, logging.WARNING, "Partitions lost: their uncommitted work will be repeated")
 
     def _restart_recreated(self) -> None:
-        if logs := self.latest_logs:
-            self.latest_logs = {}
+        if topic_ids := self.latest_topic_ids:
+            self.latest_topic_ids = {}
             changed = [
-                place for place, each in self._cursors.items() if logs.get(place[0], each.log) != each.log
+                ref
+                for ref, each in self._cursors.items()
+                if topic_ids.get(ref[0], each.topic_id) != each.topic_id
             ]
-            self._restart([*changed, *(place for place in self._missing if place[0] in logs)])
+            self._restart([*changed, *(ref for ref in self._missing if ref[0] in topic_ids)])
 
-    def _restart(self, places: list[Place], at: int | None = None) -> None:
+    def _restart(self, refs: list[PartitionRef], at: int | None = None) -> None:
         """Hand these partitions over to oneself, to read them afresh from their commits or `at`."""
-        self._give_up(places)
-        for place in self._begin(places, latest=False, at=at):
-            self._cursors[place].sought = False
+        self._give_up(refs)
+        for ref in self._begin(refs, latest=False, at=at):
+            self._cursors[ref].sought = False
 
-    def _begin(self, places: list[Place], *, latest: bool, at: int | None = None) -> dict[Place, int]:
+    def _begin(
+        self, refs: list[PartitionRef], *, latest: bool, at: int | None = None
+    ) -> dict[PartitionRef, int]:
         """Returns the position of each that exists."""
-        starts = self._starts(places, latest)
-        self._missing.update(set(places) - starts.keys())
+        starts = self._starts(refs, latest)
+        self._missing.update(set(refs) - starts.keys())
         self._just_begun.update(starts)
-        for place, (found, _, gap) in starts.items():
+        for ref, (found, _, gap) in starts.items():
             # Above `at` the log has other records now, and below it some may still be unfinished.
-            inherited = found if at is None else Checkpoint(min(at, found.offset), log=found.log)
-            id = PartitionId(self._level, *place)
-            self._cursors[place] = Cursor(id, inherited.offset, inherited.log)
+            inherited = found if at is None else Checkpoint(min(at, found.offset), topic_id=found.topic_id)
+            id = PartitionId(self._level, *ref)
+            self._cursors[ref] = Cursor(id, inherited.offset, inherited.topic_id)
             self._listener.assigned(id, inherited)
             if gap:
                 self._listener.gap(id, gap)
-        return {place: self._cursors[place].position for place in starts}
+        return {ref: self._cursors[ref].position for ref in starts}
 
-    def _starts(self, places: list[Place], latest: bool) -> dict[Place, Start]:
-        while places and not self.stopping:
+    def _starts(self, refs: list[PartitionRef], latest: bool) -> dict[PartitionRef, Start]:
+        while refs and not self.stopping:
             try:
-                return self._find_starts(places, latest=latest)
+                return self._find_starts(refs, latest=latest)
             except Denied:
                 raise
             except RedriveError as error:
@@ -187,16 +191,16 @@ class Assignment:
                 time.sleep(0.2)
         return {}
 
-    def _give_up(self, places: list[Place]) -> None:
-        owned = self._hand_over(places, self._patience)
+    def _give_up(self, refs: list[PartitionRef]) -> None:
+        owned = self._hand_over(refs, self._patience)
         self._committer.send_final(self._consumer, owned)
         self._end(owned, logging.INFO, "Partitions handed over")
 
-    def _hand_over(self, places: list[Place], within: float) -> list[Place]:
+    def _hand_over(self, refs: list[PartitionRef], within: float) -> list[PartitionRef]:
         """Wait until the engine has let go of those that it has, and return them."""
-        self._missing.difference_update(places)
-        owned = [place for place in places if place in self._cursors]
-        waiting = {self._cursors[place].id for place in owned}
+        self._missing.difference_update(refs)
+        owned = [ref for ref in refs if ref in self._cursors]
+        waiting = {self._cursors[ref].id for ref in owned}
         if waiting:
             self._listener.revoked(list(waiting), within)
         while waiting and not self.aborted:
@@ -209,20 +213,20 @@ class Assignment:
                 waiting.discard(order.partition)
         return owned
 
-    def _end(self, places: list[Place], level: int, text: str) -> None:
-        if not places:
+    def _end(self, refs: list[PartitionRef], level: int, text: str) -> None:
+        if not refs:
             return
         # A pause outlives the assignment, so a partition that came back would stay silent.
-        self._consumer.resume([TopicPartition(*place) for place in places])
-        for place in places:
-            del self._cursors[place]
-            self._committer.forget(place)
-        log(level, text, stage=self._stage, partitions=_listed(places))
+        self._consumer.resume([TopicPartition(*ref) for ref in refs])
+        for ref in refs:
+            del self._cursors[ref]
+            self._committer.forget(ref)
+        log(level, text, stage=self._stage, partitions=_listed(refs))
 
 
-def _places(partitions: Iterable[TopicPartition]) -> list[Place]:
+def _refs(partitions: Iterable[TopicPartition]) -> list[PartitionRef]:
     return [(partition.topic, partition.partition) for partition in partitions]
 
 
-def _listed(places: list[Place]) -> str:
-    return ",".join(f"{topic}:{number}" for topic, number in sorted(places))
+def _listed(refs: list[PartitionRef]) -> str:
+    return ",".join(f"{topic}:{number}" for topic, number in sorted(refs))

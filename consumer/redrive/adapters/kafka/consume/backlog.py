@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Span, Topic
+from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.adapters.kafka.errors import Denied
@@ -13,7 +13,7 @@ from redrive.core.buffer.progress import Progress
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
 from redrive.core.model.record import Record
-from redrive.core.stored.header_block import Block
+from redrive.core.stored.header_block import HeaderBlock
 
 # A topic that the group has never read may well be another group's, and very long.
 _MOST_SCANNED = 20_000
@@ -22,14 +22,16 @@ _OFFSETS_KEPT = 7 * 86_400  # the default of offsets.retention.minutes
 
 def unfinished(
     cluster: Cluster, group: str, topics: Iterable[Topic]
-) -> Generator[tuple[Record, Block], None, None]:
+) -> Generator[tuple[Record, HeaderBlock], None, None]:
     """The records of level topics that the last commit of a stage's `group` does not cover."""
-    found = find_starts(cluster, group, (place for topic in topics for place in topic.places))
-    progress = {place: Progress(start.checkpoint, keyed=False) for place, start in found.items()}
-    spans = {place: Span(start.checkpoint.offset, start.span.end) for place, start in found.items()}
-    with closing(scan(cluster.clients, group, spans)) as records:
+    found = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
+    progress = {ref: Progress(start.checkpoint, keyed=False) for ref, start in found.items()}
+    offset_ranges = {
+        ref: OffsetRange(start.checkpoint.offset, start.offset_range.end) for ref, start in found.items()
+    }
+    with closing(scan(cluster.clients, group, offset_ranges)) as records:
         for record in records:
-            block, reading = Block(record), progress[record.topic, record.partition]
+            block, reading = HeaderBlock(record), progress[record.topic, record.partition]
             record.due = block.due
             if reading.read(record):
                 reading.finish(record)  # only to keep no record in memory
@@ -49,7 +51,7 @@ def refuse_dropped_levels(cluster: Cluster, names: Names) -> None:
 
 def _holds_retries(cluster: Cluster, name: str, group: str, stage_group: str) -> bool:
     topics = cluster.topics([name]).values()
-    committed = cluster.commits(stage_group, (place for topic in topics for place in topic.places))
+    committed = cluster.commits(stage_group, (ref for topic in topics for ref in topic.refs))
     # Kafka forgets the offsets of a level that was removed, after which all its records look unfinished.
     since = 0 if committed else (time.time() - _OFFSETS_KEPT) * 1000
     with closing(unfinished(cluster, stage_group, topics)) as found:
@@ -70,6 +72,6 @@ def _former_levels(cluster: Cluster, names: Names) -> Iterator[tuple[str, str]]:
         yield from ((topic, topic.removeprefix(prefix)) for prefix in prefixes if topic.startswith(prefix))
     # A level under a former retry_topic_prefix is known by the offsets that its group has left there.
     for suffix in names.suffixes:
-        places = [(topic, 0) for topic in others if topic.endswith(f"-{suffix}")]
+        refs = [(topic, 0) for topic in others if topic.endswith(f"-{suffix}")]
         with suppress(Denied):
-            yield from ((topic, suffix) for topic, _ in cluster.commits(f"{names.group}-{suffix}", places))
+            yield from ((topic, suffix) for topic, _ in cluster.commits(f"{names.group}-{suffix}", refs))

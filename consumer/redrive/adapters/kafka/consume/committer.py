@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.admin.cluster import Place
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.log import Throttle
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
@@ -18,18 +18,18 @@ class Committer:
     def __init__(self, group: str, throttle: Throttle) -> None:
         self._group = group
         self._throttle = throttle
-        self._latest: dict[Place, Checkpoint] = {}
-        self._unsent: set[Place] = set()
+        self._latest: dict[PartitionRef, Checkpoint] = {}
+        self._unsent: set[PartitionRef] = set()
         self._limit = METADATA_LIMIT
         self._not_before = 0.0
 
-    def offer(self, place: Place, checkpoint: Checkpoint) -> None:
-        self._latest[place] = checkpoint
-        self._unsent.add(place)
+    def offer(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
+        self._latest[ref] = checkpoint
+        self._unsent.add(ref)
 
-    def forget(self, place: Place) -> None:
-        self._latest.pop(place, None)
-        self._unsent.discard(place)
+    def forget(self, ref: PartitionRef) -> None:
+        self._latest.pop(ref, None)
+        self._unsent.discard(ref)
 
     def send(self, consumer: Consumer) -> None:
         """Without waiting: the answer comes to `answered`."""
@@ -37,8 +37,8 @@ class Committer:
             offsets, self._unsent = self._offsets(self._unsent), set()
             consumer.commit(offsets=offsets, asynchronous=True)
 
-    def send_final(self, consumer: Consumer, places: Iterable[Place]) -> None:
-        wanted = [place for place in places if place in self._latest]
+    def send_final(self, consumer: Consumer, refs: Iterable[PartitionRef]) -> None:
+        wanted = [ref for ref in refs if ref in self._latest]
         for _ in range(_FINAL_TRIES if wanted else 0):
             try:
                 error = _first_error(consumer.commit(offsets=self._offsets(wanted), asynchronous=False))
@@ -61,10 +61,10 @@ class Committer:
         level = logging.DEBUG if error.code() == KafkaError.REBALANCE_IN_PROGRESS else logging.WARNING
         self._throttle.log(level, "A commit failed", error.name(), group=self._group, cause=error.str())
 
-    def _offsets(self, places: Iterable[Place]) -> list[TopicPartition]:
+    def _offsets(self, refs: Iterable[PartitionRef]) -> list[TopicPartition]:
         return [
-            TopicPartition(*place, self._latest[place].offset, self._latest[place].encode(self._limit))
-            for place in places
+            TopicPartition(*ref, self._latest[ref].offset, self._latest[ref].encode(self._limit))
+            for ref in refs
         ]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.errors import Denied, explain
 
 
@@ -13,7 +13,7 @@ class Membership:
     """Partitions change hands only inside `poll`."""
 
     def __init__(self, cluster: Cluster, group: str, topics: list[str]) -> None:
-        self.owned: set[Place] = set()
+        self.owned: set[PartitionRef] = set()
         self.assignments = 0
         self.settled = False
         """Whether the last thing that happened was an assignment."""
@@ -34,10 +34,10 @@ class Membership:
             if isinstance(problem, Denied) or error.fatal():
                 raise problem
 
-    def commit(self, place: Place, offset: int) -> None:
+    def commit(self, ref: PartitionRef, offset: int) -> None:
         # The offset is only for show: the ledger is what a replay resumes from.
         with suppress(KafkaException):
-            self._consumer.commit(offsets=[TopicPartition(*place, offset)], asynchronous=False)
+            self._consumer.commit(offsets=[TopicPartition(*ref, offset)], asynchronous=False)
 
     def close(self) -> None:
         self._consumer.close()

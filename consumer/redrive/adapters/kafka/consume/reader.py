@@ -7,7 +7,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, TopicPartition
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.assignment import Assignment, Cursor, Listener
 from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.records import to_record
@@ -54,14 +54,14 @@ class Reader:
         self._assignment.aborted = True
         self.stop()
 
-    def notice(self, logs: dict[str, str]) -> None:
-        self._assignment.latest_logs = logs
+    def update_topic_ids(self, topic_ids: dict[str, str]) -> None:
+        self._assignment.latest_topic_ids = topic_ids
 
     def run(self) -> None:
         self._assignment.subscribe(self._topics)
         try:
             while not self._assignment.stopping:
-                self._assignment.tend()
+                self._assignment.prepare_read()
                 self._read()
         finally:
             self._assignment.close()
@@ -74,27 +74,27 @@ class Reader:
             messages = self._consumer.consume(most, 0) or self._consumer.consume(1, _POLL)
         else:
             messages = self._consumer.consume(1, 0)
-        by_place = defaultdict(list)
+        by_partition = defaultdict(list)
         for message in messages:
-            by_place[message.topic(), message.partition()].append(message)
+            by_partition[message.topic(), message.partition()].append(message)
         if messages:
             self.wanted.clear()
-        for place, batch in by_place.items():
-            self._deliver(place, batch)  # type: ignore[arg-type]
+        for ref, batch in by_partition.items():
+            self._deliver(ref, batch)  # type: ignore[arg-type]
 
-    def _deliver(self, place: Place, messages: list[Any]) -> None:
+    def _deliver(self, ref: PartitionRef, messages: list[Any]) -> None:
         records: list[Record] = []
         offsets = []
         for message in messages:
             error = message.error()
             if error is None:
-                records.append(to_record(message, *place))
+                records.append(to_record(message, *ref))
                 offsets.append(records[-1].offset)
             elif error.code() == KafkaError._PARTITION_EOF:
                 offsets.append(message.offset())
             else:
                 self._on_error(error)
-        if offsets and (cursor := self._assignment.cursor_for(place, offsets)):
+        if offsets and (cursor := self._assignment.cursor_for(ref, offsets)):
             end = max(offsets[-1], records[-1].offset + 1 if records else 0)
             self._advance(cursor, offsets[0], end, records)
 

@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from redrive.adapters.kafka.admin.cluster import Cluster, Place, Span
+from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef
 from redrive.core.stored.checkpoint import Checkpoint, inherit
 
 
 class Start(NamedTuple):
     checkpoint: Checkpoint
-    span: Span
+    offset_range: OffsetRange
     gap: int
     """Offsets that were deleted before the group had finished them."""
 
 
 def find_starts(
-    cluster: Cluster, group: str, places: Iterable[Place], *, latest: bool = False
-) -> dict[Place, Start]:
+    cluster: Cluster, group: str, refs: Iterable[PartitionRef], *, latest: bool = False
+) -> dict[PartitionRef, Start]:
     """A group without a commit starts at the beginning, unless `latest`. Deleted topics are left out."""
-    wanted = list(places)
+    wanted = list(refs)
     topics = cluster.topics(topic for topic, _ in wanted)
     wanted = [
         (topic, number) for topic, number in wanted if topic in topics and number < topics[topic].partitions
@@ -26,10 +26,12 @@ def find_starts(
     # Commits first: read after the spans, a fresh commit could seem to reach past the log's end.
     commits = cluster.commits(group, wanted)
     starts = {}
-    for place, span in cluster.spans(wanted).items():
-        log = topics[place[0]].id
-        offset, metadata = commits.get(place, (span.end if latest else span.first, None))
-        checkpoint = inherit(offset, metadata, log=log, first=span.first, end=span.end)
-        gap = max(span.first - checkpoint.offset, 0)
-        starts[place] = Start(checkpoint.moved_to(span.first) if gap else checkpoint, span, gap)
+    for ref, offset_range in cluster.offset_ranges(wanted).items():
+        topic_id = topics[ref[0]].id
+        offset, metadata = commits.get(ref, (offset_range.end if latest else offset_range.first, None))
+        checkpoint = inherit(
+            offset, metadata, topic_id=topic_id, first=offset_range.first, end=offset_range.end
+        )
+        gap = max(offset_range.first - checkpoint.offset, 0)
+        starts[ref] = Start(checkpoint.moved_to(offset_range.first) if gap else checkpoint, offset_range, gap)
     return starts

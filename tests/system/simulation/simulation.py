@@ -8,11 +8,11 @@ from random import Random
 
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import names_of
-from redrive.core.model.store import Verb
+from redrive.core.model.store import Operation
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced
 from tests.system.simulation.cluster import MemoryCluster
-from tests.system.simulation.faults import strike
+from tests.system.simulation.faults import inject_fault
 from tests.system.simulation.groups import Groups
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.scenario import Scenario
@@ -22,12 +22,12 @@ TROUBLE = 8.0
 PATIENCE = 900.0
 
 
-class World:
+class Simulation:
     def __init__(self, seed):
         self.rng = rng = Random(seed)
         self.scenario = scenario = Scenario.draw(rng)
         self.now = self.skew = self.latest_clock = self.store_back = 0.0
-        self.faults_struck = 0
+        self.faults_injected = 0
         self._events, self._sequence = [], count()
         config = scenario.config()
         self.names, self.commands, self.written = names_of(config), [], {}
@@ -47,7 +47,7 @@ class World:
         for id, time in enumerate(sorted(self.rng.uniform(0, 4) for _ in range(self.scenario.records))):
             self.after(time, self._produce, id)
         for _ in range(self.rng.randint(1, 14)):
-            self.after(self.rng.uniform(0, TROUBLE), strike, self)
+            self.after(self.rng.uniform(0, TROUBLE), inject_fault, self)
         checked = TROUBLE + 4
         while self.now < checked or not self._finished(checked := self.now + 1):
             assert self.now < PATIENCE, "The work did not finish after the faults had stopped."
@@ -98,13 +98,13 @@ class World:
             self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
         )
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
-            stored = inherit(checkpoint.offset, metadata, log="", first=0, end=2**62)
+            stored = inherit(checkpoint.offset, metadata, topic_id="", first=0, end=2**62)
             self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))
         return None
 
     def serve(self, requests):
         for request in requests:
-            if request.verb is Verb.MARK:
+            if request.operation is Operation.MARK:
                 handler, _, _, identity = request.name.split("\0")
                 marked = self.history.marks.get((int(identity), handler))
                 if self._marks_hold and not (marked and marked[1] == NEVER):
