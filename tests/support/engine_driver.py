@@ -10,8 +10,8 @@ from redrive.config.plan import plan_of
 from redrive.core.engine import Engine
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
+from redrive.core.model.observer import Observer
 from redrive.core.model.record import Origin, PartitionId
-from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import write_block
 from redrive.testing.memory import MemoryLog

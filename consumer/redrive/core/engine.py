@@ -15,12 +15,12 @@ from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.model.hooks import Hooks
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.model.store import Answer, Request
 from redrive.core.orders import Orders, PartitionOrder
 from redrive.core.queues.job import Call, Faults, Forward
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake

@@ -16,10 +16,10 @@ from redrive.adapters.store.batcher import StoreBatcher
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.errors import RedriveError
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.queues.job import Call
-from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox, Threads

@@ -25,7 +25,7 @@ from redrive.config.advice import warnings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.config.section import config_error, suggestion
-from redrive.core.queues.observer import Observers
+from redrive.core.model.observer import Observers
 from redrive.runtime.loop import Loop
 from redrive.runtime.telemetry.failure_log import FailureLog
 from redrive.runtime.telemetry.monitor import Monitor

@@ -9,10 +9,10 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
+from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
 from redrive.core.orders import StartFetching, StopFetching
 from redrive.core.queues.job import Call, Faults
-from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing.memory import MemoryTopics
 

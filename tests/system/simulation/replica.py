@@ -10,8 +10,8 @@ from redrive.adapters.handlers.handler import Context
 from redrive.config.plan import plan_of
 from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
+from redrive.core.model.observer import Observer
 from redrive.core.orders import Commit, Reload, StopFetching
-from redrive.core.queues.observer import Observer
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
 from tests.system.simulation.cluster import MemoryScratch

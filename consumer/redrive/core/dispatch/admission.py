@@ -6,9 +6,9 @@ from collections import deque
 
 from redrive.core.dispatch.breaker import Breaker
 from redrive.core.idempotency.claims import Claims
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Policy
 from redrive.core.queues.job import Call, Faults
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.util.rate_limiter import RateLimiter
 

@@ -8,10 +8,10 @@ from redrive.core.dispatch.admission import Admission
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Plan
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.queues.job import Call, Faults
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router

@@ -7,9 +7,9 @@ from redrive.core.idempotency.leases import Leases
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
+from redrive.core.model.observer import Observer
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
 from redrive.core.queues.job import Call, Job
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.queues.wait_in_place import park
 from redrive.core.routing.router import Router

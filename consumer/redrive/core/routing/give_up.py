@@ -8,9 +8,9 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.queues.job import Job
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.dlq_rules import dropping_rule
 from redrive.core.routing.forwarder import Forwarder

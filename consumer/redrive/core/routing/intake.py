@@ -9,12 +9,12 @@ from redrive.core.model.errors import Category, DeserializationError, TransientE
 from redrive.core.model.failure import Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Selector
 from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import KeyQueues
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.router import Router
 from redrive.core.stored.header_block import VERSION, HeaderBlock

@@ -9,9 +9,9 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason, Retry, route
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Ordering, Plan, Policy
 from redrive.core.queues.job import Job
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.queues.wait_in_place import park
 from redrive.core.routing.forwarder import Forwarder

@@ -8,10 +8,10 @@ from prometheus_client import Metric
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category
 from redrive.core.model.ladder import Reason
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import PartitionId, Record
 from redrive.core.queues.job import Call, Faults, Forward, Job
-from redrive.core.queues.observer import Observer
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.runtime.telemetry.metric_types import Buckets, Histogram, LabeledCounter
 

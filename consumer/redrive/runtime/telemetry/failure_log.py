@@ -5,10 +5,10 @@ from typing import Any
 
 from redrive.adapters.log import Throttle, log
 from redrive.core.model.envelope import Envelope
+from redrive.core.model.observer import Observer
 from redrive.core.model.plan import OnExhausted, Plan
 from redrive.core.model.record import PartitionId, last_header
 from redrive.core.queues.job import Forward, Job
-from redrive.core.queues.observer import Observer
 from redrive.core.util.units import to_datetime
 
 
