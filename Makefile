@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench clean
+.PHONY: demo quick test lint soak bench clean
 
 demo: .venv/installed
 	@$(BIN)/redrive demo
+
+# The linters, and the tests that need no server.
+quick: lint
+	$(BIN)/pytest -n 2 --dist worksteal tests/unit tests/system/simulation/test_simulation.py
 
 # Most tests wait for Kafka, so more workers than cores still pay. Three brokers need the machine to themselves.
 test: lint

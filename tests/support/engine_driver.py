@@ -1,4 +1,4 @@
-"""The engine on a workbench: the test plays Kafka and the workers, one event at a time."""
+"""Drives the engine by hand: the test plays Kafka and the workers, one event at a time."""
 
 from random import Random
 
@@ -32,6 +32,7 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
 class EngineDriver:
     def __init__(self, scratch=None, **settings):
         self.now = START
+        self.clock = lambda: self.now
         config = Config(
             **{
                 "group": "g",
@@ -45,7 +46,7 @@ class EngineDriver:
         self.engine = Engine(
             self.plan,
             bind(config, Context(None, None)).hooks,
-            clock=lambda: self.now,
+            clock=lambda: self.clock(),
             rng=Random(0),
             observer=Observer(),
             scratch=scratch,
@@ -83,18 +84,19 @@ class EngineDriver:
         return orders
 
     def offsets(self, level=0):
-        """Those that are running."""
+        """The offsets of a stage's records that are in a call now."""
         return [
-            job.record.offset for call in self.running for job in call.jobs if job.partition.id.level == level
+            each.record.offset for call in self.running for each in call.deliveries if each.level == level
         ]
 
     def end(self, offset, fault=None, level=0):
-        place = offset, level
-        call = next(
-            c for c in self.running if (c.jobs[0].record.offset, c.jobs[0].partition.id.level) == place
-        )
+        """End the call that starts with this record."""
+        firsts = {
+            (call.deliveries[0].record.offset, call.deliveries[0].level): call for call in self.running[::-1]
+        }
+        call = firsts[offset, level]
         self.running.remove(call)
-        self.engine.called(call, fault and [fault] * len(call.jobs))
+        self.engine.called(call, fault and [fault] * len(call.deliveries))
         self.step()
 
     def acknowledge(self):
@@ -105,5 +107,8 @@ class EngineDriver:
         self.engine.refused(self.forwards.pop(0), "refused", too_large)
         self.step()
 
+    def partition(self, level=0, number=0):
+        return self.engine._stages[level].get(self.id(level, number))
+
     def checkpoint(self, level=0, number=0):
-        return self.engine.stages[level].partitions[self.id(level, number)].progress.checkpoint()
+        return self.partition(level, number).progress.checkpoint()

@@ -1,40 +1,39 @@
-"""The engine: events go in as method calls, and `step` gives out what to do next.
+"""The engine, which makes every decision of a running service.
 
-fetch → wait until due → key's turn → claim → breaker, rate limit → call → route → forward → settle → commit
+A driver reports events by calling its methods, then calls `step` and carries out the orders. The engine
+is not thread-safe, so the driver must make one call at a time.
 """
 
-import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import count
 from random import Random
 
 from redrive.core.buffer.commands import Commands
-from redrive.core.buffer.partition import Partition
+from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan
+from redrive.core.model.plan import Plan
 from redrive.core.model.record import Fetch, PartitionId
+from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
-from redrive.core.orders import Orders, PartitionOrder
-from redrive.core.queues.job import Call, Faults, Forward
+from redrive.core.model.work import Call, Faults, Forward
+from redrive.core.orders import Orders
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake
 from redrive.core.routing.router import Router
+from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.timers import Timers
 
-# `main` reads on until every handler has this many jobs queued. More would only cost memory.
-_ENOUGH_QUEUED = 2000
-_SCHEMA_PAUSE = 0.05
-
 
 class Engine:
+    """Takes each record from its fetch to its commit. Without `scratch`, all records stay in memory."""
+
     def __init__(
         self,
         plan: Plan,
@@ -46,138 +45,127 @@ class Engine:
         scratch: Scratch | None = None,
     ) -> None:
         levels = range(len(plan.names.stages))
-        stations = {
+        queues = {
             each.name: [ReadyQueue(each, level, plan.ordering) for level in levels]
             for each in plan.with_fallbacks
         }
         self._clock = clock
         self._observer = observer
         self._timers = timers = Timers()
-        self._forwarder = Forwarder(timers, plan.dlq.rate_limit)
-        self._router = router = Router(plan, hooks, stations, self._forwarder, timers, observer, rng)
-        self._intake = Intake(plan, hooks, stations, router, timers, observer, clock)
-        self._dispatcher = Dispatcher(plan, stations, router, timers, observer, clock, rng)
-        self._partition_orders: list[PartitionOrder] = []
+        self._forwarder = Forwarder(plan, timers)
+        router = Router(plan, hooks, queues, self._forwarder, timers, observer, rng)
+        self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
+        self._scheduler = Scheduler(hooks, self._intake, timers, clock)
+        self._dispatcher = Dispatcher(plan, queues, router, timers, observer, clock, rng)
         self._commands = Commands()
-        self._alarms: dict[Partition, float] = {}
+        self._partition_orders: list[PartitionOrder] = []
         slots = count(1)
-        self.stages = [Stage(level, plan, self._partition_orders, scratch, slots) for level in levels]
-        self.desks = self._dispatcher.desks
-        self._mains = [stations[policy.name][MAIN] for policy in plan.policies]
+        self._stages = [Stage(level, plan, self._partition_orders.append, scratch, slots) for level in levels]
+
+    # Events
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
-        self.stages[id.level].assign(
-            id, inherited, self._commands.of(id.topic, inherited.topic_id, id.number)
-        )
+        """A stage has been given a partition. `inherited` is what its previous owner committed."""
+        commands = self._commands.for_partition(id.topic, inherited.topic_id, id.number)
+        self._stages[id.level].assign(id, inherited, commands)
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest."""
-        partitions = [partition for id in ids if (partition := self.stages[id.level].partitions.get(id))]
+        partitions = [partition for id in ids if (partition := self._stages[id.level].get(id))]
         for partition in partitions:
-            self.stages[partition.id.level].release(partition, deadline)
-            self._alarms.pop(partition, None)
+            self._stages[partition.id.level].revoke(partition, deadline)
+            self._scheduler.forget(partition)
         self._timers.cancel(set(partitions))
-        self._dispatcher.withdraw()
+        self._dispatcher.forget_revoked()
 
     def fetched(self, fetch: Fetch) -> None:
-        if partition := self.stages[fetch.partition.level].receive(fetch, self._clock()):
-            self._admit(partition)
+        """A consumer has read records. Those that do not fit are asked for again with `StartFetching`."""
+        if partition := self._stages[fetch.partition.level].receive(fetch, self._clock()):
+            self._scheduler.release_due(partition)
 
     def commanded(self, entry: Entry) -> None:
+        """An operator has ordered waiting retries to run now, or to be dead-lettered."""
         self._commands.add(entry)
-        for stage in self.stages[1:]:
-            partition = stage.partitions.get(PartitionId(stage.level, entry.topic, entry.partition))
-            if partition and not partition.leaving:
-                self._obey(partition, entry.action)
+        for level, stage in enumerate(self._stages[1:], 1):
+            partition = stage.get(PartitionId(level, entry.topic, entry.partition))
+            if partition is None or partition.is_revoked:
+                continue
+            partition.apply_commands()
+            if entry.action is Action.DEAD_LETTER:
+                self._intake.dead_letter_commanded(partition)
+            else:
+                self._dispatcher.probe_now(level)
+            self._scheduler.release_due(partition)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
-        """The store must serve requests in the order in which they were made."""
+        """The store has served these requests. It must serve them in the order in which they were made."""
         self._dispatcher.answered(requests, answers)
 
     def called(self, call: Call, faults: Faults, seconds: float = 0.0) -> None:
+        """A call has ended or timed out. Each call must be reported exactly once."""
         self._observer.called(call, faults, seconds)
         self._dispatcher.ended(call, faults)
 
     def called_late(self, call: Call, faults: Faults) -> None:
-        """A call that was given up at its timeout has ended after all."""
+        """A call that was reported as timed out has ended after all."""
         self._dispatcher.ended_late(call, faults)
 
     def forwarded(self, forward: Forward) -> None:
+        """The broker has acknowledged a forward."""
         self._forwarder.acknowledged(forward)
         self._observer.forwarded(forward)
-        forward.job.settle()
 
     def refused(self, forward: Forward, cause: str, too_large: bool = False) -> None:
+        """A forward has failed. Its record stays unfinished, and a later step orders another try."""
         self._forwarder.refused(forward, self._clock(), too_large=too_large)
         self._observer.refused(forward, cause)
-        self._router.stalled(forward.job)
 
     def commit(self) -> None:
-        """Order a commit for every partition that has moved."""
-        for stage in self.stages:
+        """Have the next step order a commit for every partition that has made progress."""
+        for stage in self._stages:
             stage.commit()
 
     def stop(self) -> None:
-        """Start no more calls. The partitions are still to be revoked."""
+        """Start no more calls. The driver must still revoke the partitions."""
         self._dispatcher.stop()
 
     def close(self) -> list[Request]:
-        """The last requests: a claim that just ran out would look like a crash."""
-        self._dispatcher.leases.give_back_all()
-        return self._dispatcher.leases.take(self._clock())
+        """The last requests for the store. They give back all claims, which would otherwise count as lost."""
+        self._dispatcher.give_back_claims()
+        return self._dispatcher.take_requests(self._clock())
+
+    # Decisions
 
     def step(self) -> Orders:
+        """Decide what to do now."""
         now = self._clock()
         self._timers.run(now)
-        calls = self._dispatcher.start(now)
+        calls = self._dispatcher.start_calls(now)
         forwards = self._forwarder.take(now)
-        for stage in self.stages:
+        for stage in self._stages:
             stage.step(now)
-        orders = Orders(calls, forwards, self._dispatcher.leases.take(now), self._partition_orders.copy())
+        orders = Orders(calls, forwards, self._dispatcher.take_requests(now), self._partition_orders.copy())
         self._partition_orders.clear()
         return orders
 
     @property
     def next_step(self) -> float:
-        """When to step again if nothing happens before."""
+        """When to step again, if no event comes first."""
         return min(
             self._timers.next_at,
             self._forwarder.next_step,
             self._dispatcher.next_step,
-            *(stage.next_deadline for stage in self.stages),
+            *(stage.next_deadline for stage in self._stages),
         )
 
-    def wants_records(self, level: int) -> bool:
-        """A level always does: any record still unread may be due first."""
-        return level != MAIN or any(
-            station.queued < _ENOUGH_QUEUED + station.batch_size for station in self._mains
-        )
+    # State
 
-    def _obey(self, partition: Partition, action: Action) -> None:
-        partition.due += partition.waiting.hurry(partition.commanded)
-        for desk in self.desks.values():
-            if action is Action.DEAD_LETTER:
-                self._intake.recall(desk.stations[partition.id.level], partition)
-            elif breaker := desk.breakers.get(partition.id.level):
-                breaker.probe_now()
-        self._admit(partition)
+    def running_calls(self, handler: str | None = None) -> int:
+        """How many calls are under way, for one handler or for all."""
+        return self._dispatcher.running_calls(handler)
 
-    def _admit(self, partition: Partition) -> None:
-        # Work that is done before the inherited checkpoint has been read to its end cannot be committed.
-        if not (partition.progress.caught_up or partition.paused):
-            return
-        now, has_room = self._clock(), partial(self.stages[partition.id.level].has_room, partition)
-        partition.due += partition.waiting.collect(now, has_room, partition.commanded)
-        if partition.due:
-            self._intake.admit(partition)
-        alarm = min(partition.waiting.next_time(now), now + _SCHEMA_PAUSE if partition.due else math.inf)
-        if alarm < self._alarms.get(partition, math.inf):
-            self._alarms[partition] = alarm
-            self._timers.at(alarm, partition, self._ring, (partition, alarm))
-
-    def _ring(self, alarm: tuple[Partition, float]) -> None:
-        partition, time = alarm
-        # Not judged by the clock: if that had just been set back, the partition would never wake again.
-        if self._alarms.get(partition) == time:
-            del self._alarms[partition]
-            self._admit(partition)
+    def snapshot(self) -> Snapshot:
+        """The state of every partition and breaker. This takes time in proportion to the buffers."""
+        now = self._clock()
+        partitions = tuple(each.snapshot(now) for stage in self._stages for each in stage.partitions)
+        return Snapshot(now, partitions, self._dispatcher.snapshot())

@@ -1,46 +1,23 @@
-"""What the engine asks of whoever drives it."""
+"""What the engine asks of its driver: the service, the `Harness` or the simulation."""
 
 from msgspec import Struct
 
-from redrive.core.model.record import PartitionId
+from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.store import Request
-from redrive.core.queues.job import Call, Forward
-from redrive.core.stored.checkpoint import Checkpoint
-
-
-class StopFetching(Struct, frozen=True):
-    partition: PartitionId
-
-
-class StartFetching(Struct, frozen=True):
-    """Fetch again, from `offset`."""
-
-    partition: PartitionId
-    offset: int
-
-
-class Reload(Struct, frozen=True):
-    """Revoke the partition and assign it again: records that were stowed must be read from Kafka."""
-
-    partition: PartitionId
-
-
-class Commit(Struct, frozen=True):
-    """If `final`, the engine has let go of the partition."""
-
-    partition: PartitionId
-    checkpoint: Checkpoint
-    final: bool = False
-
-
-PartitionOrder = StopFetching | StartFetching | Reload | Commit
+from redrive.core.model.work import Call, Forward
 
 
 class Orders(Struct):
+    """The result of one step of the engine. It is false if there is nothing to do."""
+
     calls: list[Call]
+    """Handler calls to start. Report each with `Engine.called`."""
     forwards: list[Forward]
+    """Records to write. Report each with `Engine.forwarded` or `Engine.refused`."""
     requests: list[Request]
+    """Requests for the idempotency store. Serve them in order, and report with `Engine.answered`."""
     partitions: list[PartitionOrder]
+    """Orders for the Kafka consumers, to be carried out in this order."""
 
     def __bool__(self) -> bool:
         return bool(self.calls or self.forwards or self.requests or self.partitions)

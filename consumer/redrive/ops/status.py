@@ -6,9 +6,9 @@ from datetime import datetime
 
 from redrive.adapters.kafka.consume.backlog import unfinished
 from redrive.adapters.kafka.consume.starts import find_starts
-from redrive.core.buffer.partition import OVERDUE_AFTER
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
+from redrive.core.model.snapshot import OVERDUE_AFTER
 from redrive.core.util.units import format_duration, to_datetime
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.live_counts import LiveCounts

@@ -1,1 +1,1 @@
-"""The loop that joins the core to the adapters."""
+"""The running service, which connects the core to Kafka, Redis and the handlers."""

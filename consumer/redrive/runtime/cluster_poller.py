@@ -1,4 +1,4 @@
-"""Watches the cluster for what no stage's consumer sees: operators' commands, and recreated topics."""
+"""Polls the cluster for what the stages' consumers do not see: operators' commands and recreated topics."""
 
 import logging
 import threading
@@ -14,11 +14,13 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
 from redrive.core.stored.ledger import Entry
 
-_EVERY = 2.0
-_LOOKS_PER_RELEASE = 5
+_POLL_EVERY = 2.0
+_POLLS_PER_RELEASE = 5
 
 
 class ClusterPoller:
+    """Passes new commands to `commanded`, and the topics' current ids to the readers."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -36,14 +38,14 @@ class ClusterPoller:
         self._stopped = threading.Event()
 
     def run(self) -> None:
-        for looks in count(1):
-            if self._stopped.wait(_EVERY):
+        for polls in count(1):
+            if self._stopped.wait(_POLL_EVERY):
                 return
-            self.look()
-            if not looks % _LOOKS_PER_RELEASE:
+            self.poll()
+            if not polls % _POLLS_PER_RELEASE:
                 release_memory()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         try:
             topic_ids = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
             for reader in self._readers:

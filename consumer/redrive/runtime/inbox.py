@@ -1,4 +1,4 @@
-"""How threads reach the engine."""
+"""Carries events from other threads to the engine."""
 
 import threading
 from collections import deque
@@ -11,29 +11,32 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Inbox:
+    """A queue of actions. Any thread posts them, and the thread that steps the engine runs them."""
+
     def __init__(self) -> None:
         self._actions: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        # Held while nothing has been posted. Not a SimpleQueue, whose `get` can wait for ever before
-        # Python 3.13 if its timeout runs out as it begins.
-        self._silence = threading.Lock()
-        self._silence.acquire()
+        # This lock is held while nothing has been posted. A SimpleQueue would be simpler, but before
+        # Python 3.13 its `get` can wait for ever if the timeout runs out just as it begins.
+        self._empty = threading.Lock()
+        self._empty.acquire()
 
     def post(self, action: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """Have `action` run in the engine's next turn. Safe from any thread, and from a signal handler."""
+        """Have `action` run before the engine's next step. Safe from any thread or signal handler."""
         self._actions.append((action, arguments))
-        if self._silence.locked():
-            with suppress(RuntimeError):  # another thread was quicker
-                self._silence.release()
+        if self._empty.locked():
+            with suppress(RuntimeError):  # Another thread has released it first.
+                self._empty.release()
 
-    def relay(self, action: Callable[[*Arguments], object]) -> Callable[[*Arguments], None]:
-        """A stand-in for `action` that posts it."""
+    def wrap(self, action: Callable[[*Arguments], object]) -> Callable[[*Arguments], None]:
+        """A function that posts `action` with the arguments that it is given."""
         return partial(self.post, action)  # type: ignore[return-value]
 
     def wait(self, timeout: float) -> None:
-        """Until something is posted. `serve` must follow."""
-        self._silence.acquire(timeout=max(timeout, 0))
+        """Wait until something is posted, or for `timeout` seconds. Call `serve` next."""
+        self._empty.acquire(timeout=max(timeout, 0))
 
     def serve(self) -> None:
+        """Run the actions that have been posted so far."""
         actions = self._actions
         for _ in range(len(actions)):
             action, arguments = actions.popleft()
@@ -41,7 +44,7 @@ class Inbox:
 
 
 class Threads:
-    """Starts threads whose failure fails the service, so that it is never alive and unable to work."""
+    """Starts threads, and calls `fail` if one raises. A service must not stay up without one of them."""
 
     def __init__(self, fail: Callable[[BaseException], None]) -> None:
         self._fail = fail

@@ -34,9 +34,17 @@ from redrive.runtime.telemetry.tracing import traced
 
 
 class Service:
-    """Runs a config's handlers. `run()` blocks; a `with` block runs the service in the background.
+    """Runs the handlers of a config: the main consumer, and one consumer for each retry level.
 
-    `stages` chooses among `main` and the levels' topic suffixes. By default all of them run.
+    `run()` blocks until the service stops. A `with` block runs it on background threads instead: entering
+    returns once the service has started, and leaving drains it. Both raise what `run()` would.
+
+    Args:
+        config: The service's settings.
+        stages: The stages to run in this process: `main`, or the topic suffix of a level. By default, all.
+
+    Raises:
+        ConfigError: A name in `stages` is not a stage.
     """
 
     def __init__(self, config: Config, *, stages: Iterable[str] = ()) -> None:
@@ -53,12 +61,19 @@ class Service:
         self._ended: Future[None] = Future()
 
     def run(self) -> None:
-        """Work until SIGTERM, SIGINT or `stop()`, then drain. Raises what made the service fail."""
+        """Work until SIGTERM, SIGINT or `stop()`. Then let running calls end, commit, and return.
+
+        Signals are handled only when this is called on the main thread.
+
+        Raises:
+            ConfigError: The config names code that cannot be loaded, or a setting that cannot be used.
+            RedriveError: The service cannot start or cannot go on. The text names the cause.
+        """
         with self._signals(), _fewer_collections():
             self._serve(threading.Event())
 
     def stop(self) -> None:
-        """Begin to drain. Safe from any thread."""
+        """Ask the service to drain and stop, without waiting for it. Safe from any thread."""
         self._stopped = True
         if self._loop:
             self._loop.stop()
@@ -119,7 +134,7 @@ class Service:
                 drain=config.shutdown_timeout,
             )
             if monitor:
-                stack.enter_context(monitor.watching(loop, cluster, batcher, bound.formats, throttle))
+                stack.enter_context(monitor.attached(loop, cluster, batcher, bound.formats, throttle))
             if self._stopped:
                 loop.stop()
             stages = ",".join(self._plan.names.stages[level] for level in self._levels)
@@ -134,7 +149,7 @@ class Service:
         log(logging.INFO, "Stopped")
 
     def _monitor(self, stack: ExitStack) -> Monitor | None:
-        """Listens from the first moment, so that a slow start is not taken for a dead process."""
+        """Serve the probes before anything else, so that a slow start does not look like a dead process."""
         if self._config.listen is None:
             return None
         monitor = Monitor(self._config, self._plan)
@@ -166,7 +181,7 @@ class Service:
 
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
-    """By default Python looks for garbage every 700 objects, which takes a third of a busy service's time."""
+    """Collect garbage less often. At the default of every 700 objects, it takes a third of the CPU."""
     earlier = gc.get_threshold()
     gc.set_threshold(max(earlier[0], 50_000) if earlier[0] else 0)
     try:

@@ -7,13 +7,16 @@ from contextvars import Context, copy_context
 from time import perf_counter
 
 from redrive.adapters.handlers.handler import Handler
-from redrive.core.queues.job import Call
-from redrive.runtime.thread_pool import QUICK, Report
+from redrive.core.model.work import Call
+from redrive.runtime.thread_pool import QUICK_CALL, Report
 
+# How long a cancelled call may take to end before the service gives up on it.
 _CLEAN_UP = 30.0
 
 
 class TaskPool:
+    """Makes calls in asyncio tasks, and cancels those that time out. It has `ThreadPool`'s methods."""
+
     def __init__(
         self, handler: Handler, report: Report, idle: Callable[[], None], loop: asyncio.AbstractEventLoop
     ) -> None:
@@ -26,7 +29,7 @@ class TaskPool:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def hanging(self, _tolerated: int) -> str | None:
-        """None can be tolerated: a cancelled call keeps its place and its key's turn until it ends."""
+        """Advice for the user, if a cancelled call has not ended. Even one blocks its key for ever."""
         limit = perf_counter() - self._handler.timeout - _CLEAN_UP
         if self._started and any(started < limit for started, _ in self._started.copy().values()):
             return "An async handler must not block the event loop, nor swallow its cancellation."
@@ -43,17 +46,17 @@ class TaskPool:
             self._loop.call_soon_threadsafe(self._cancel_overdue)
 
     def close(self) -> None:
-        """The event loop cancels what is left when it ends."""
+        """There is nothing to do, because the event loop cancels the remaining tasks when it ends."""
 
     def _start(self, calls: list[Call]) -> None:
-        """A task costs more than a call that never waits, so such calls share one."""
+        """Start one task for all the calls. Creating a task costs more than a call that never waits."""
         queue = deque(calls)
         self._spawn(queue)
         if len(queue) > 1:
             self._loop.call_soon(self._spread, queue)
 
     def _spread(self, queue: deque[Call]) -> None:
-        """The first task has had to wait, or has ended."""
+        """Give each remaining call its own task. This runs once the first task has had to wait."""
         while queue:
             self._spawn(deque([queue.popleft()]))
 
@@ -72,17 +75,17 @@ class TaskPool:
                 self._overdue.remove(call)
                 faults = self._handler.timed_out(call)
             self._report(call, faults, seconds := perf_counter() - began)
-            # No call may meet another's context variables or its cancellation.
+            # The task is not reused if this call has left context variables or a cancellation on it.
             if not queue or copy_context() or task.cancelling():
                 break
         self._tasks.remove(task)
-        if seconds < QUICK and not (self._tasks or queue):
+        if seconds < QUICK_CALL and not (self._tasks or queue):
             self._idle()
 
     def _cancel_overdue(self) -> None:
         now = perf_counter()
         for call, (started, task) in self._started.items():
-            # Only once, so that the handler can clean up. Its key's turn lasts until it has.
+            # A call is cancelled only once, so that it can clean up. Its key stays blocked until it ends.
             if now - started >= self._handler.timeout and call not in self._overdue:
                 self._overdue.add(call)
                 task.cancel()

@@ -6,15 +6,21 @@ from queue import SimpleQueue
 from time import perf_counter
 
 from redrive.adapters.handlers.handler import Handler
-from redrive.core.queues.job import Call, Faults
+from redrive.core.model.work import Call, Faults
 
 Report = Callable[[Call, Faults, float], None]
 
-# After calls this short, handing work between threads is most of the cost.
-QUICK = 0.001
+# When calls are shorter than this, passing work between threads costs more than the calls do.
+QUICK_CALL = 0.001
 
 
 class ThreadPool:
+    """Makes calls on as many threads as there are calls under way.
+
+    A thread cannot be stopped. So a call that times out is reported as failed and its thread is replaced,
+    and `report_late` is told if it ends after all. A worker calls `idle` when it runs out of quick calls.
+    """
+
     def __init__(
         self,
         handler: Handler,
@@ -29,13 +35,13 @@ class ThreadPool:
         self._idle = idle
         self._spawn = spawn
         self._queue: SimpleQueue[Call | None] = SimpleQueue()
-        # Whoever pops a call from here reports it: its thread, or its timeout.
+        # A call is reported by whoever removes it from here first: its thread, or `expire`.
         self._started: dict[Call, float] = {}
         self._overdue: set[Call] = set()
         self._threads = 0
 
     def hanging(self, tolerated: int) -> str | None:
-        """What to say if more threads than that are still in calls that have timed out."""
+        """Advice for the user, if more than `tolerated` threads are still in calls that have timed out."""
         return (
             "A thread cannot be stopped: give its I/O a timeout." if len(self._overdue) > tolerated else None
         )
@@ -48,6 +54,7 @@ class ThreadPool:
             self._queue.put(call)
 
     def expire(self) -> None:
+        """Report the calls that have outlasted their timeout."""
         now = perf_counter()
         for call, started in self._started.copy().items():
             if now - started < self._handler.timeout:
@@ -71,7 +78,7 @@ class ThreadPool:
             if started.pop(call, None) is None:
                 self._overdue.discard(call)
                 self._report_late(call, faults)
-                return  # another thread has taken this one's place
+                return  # Another thread has replaced this one.
             self._report(call, faults, seconds := perf_counter() - began)
-            if seconds < QUICK and empty():
+            if seconds < QUICK_CALL and empty():
                 self._idle()

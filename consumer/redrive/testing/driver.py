@@ -7,17 +7,19 @@ from random import Random
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
+from redrive.core.buffer.partition_orders import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
-from redrive.core.orders import StartFetching, StopFetching
-from redrive.core.queues.job import Call, Faults
+from redrive.core.model.work import Call, Faults
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing.memory import MemoryTopics
 
 
 class Driver:
+    """Carries out the engine's orders at once. `run` makes each call."""
+
     def __init__(self, config: Config, hooks: Hooks, run: Callable[[Call], Faults], now: float) -> None:
         plan = plan_of(config)
         self.now = now
@@ -32,15 +34,15 @@ class Driver:
                 self._engine.assigned(PartitionId(level, topic, 0), Checkpoint(0))
 
     def run_until(self, end: float = math.inf) -> None:
-        """With no `end`, until nothing is left to wait for."""
-        self.settle()
+        """Move the clock to `end`, doing all that falls due. Without `end`, go on until nothing is left."""
+        self.run_due()
         while (time := self._engine.next_step) <= end and time < math.inf:
             self.now = max(self.now, time)
-            self.settle()
+            self.run_due()
         if end < math.inf:
             self.now = end
 
-    def settle(self) -> None:
+    def run_due(self) -> None:
         """Do all that is due now."""
         while self._fetch() | self._step():
             pass
@@ -51,9 +53,6 @@ class Driver:
             fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
             self._positions[id] = fetch.end
             self._engine.fetched(fetch)
-            # Nothing is handed over here, so what the engine has taken in is never read again.
-            for offset in range(fetch.start, self._engine.stages[id.level].partitions[id].progress.position):
-                del self.topics[id.topic].records[offset]
         return bool(behind)
 
     def _step(self) -> bool:
@@ -63,12 +62,15 @@ class Driver:
                 del self._positions[order.partition]
             elif isinstance(order, StartFetching):
                 self._positions[order.partition] = order.offset
+        # No partition is handed over here, so records that the engine has taken in are never read again.
+        for id, position in self._positions.items():
+            self.topics[id.topic].delete_below(position)
         if self._store and orders.requests:
             self._engine.answered(orders.requests, self._store.serve(orders.requests))
         for call in orders.calls:
             self._engine.called(call, self._run(call))
         for forward in orders.forwards:
-            record = forward.job.record
+            record = forward.delivery.record
             self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
             self._engine.forwarded(forward)
         return bool(orders)

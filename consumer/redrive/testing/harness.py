@@ -18,7 +18,7 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.core.queues.job import Call, Faults
+from redrive.core.model.work import Call, Faults
 from redrive.core.stored.header_block import HeaderBlock, write_block
 from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
@@ -88,7 +88,7 @@ class Harness:
             [(name, _bytes(text)) for name, text in pairs],
             self._driver.now,
         )
-        self._driver.settle()
+        self._driver.run_due()
 
     def advance(self, duration: str | float | timedelta) -> None:
         """Move the clock by `"30s"`, seconds or a timedelta, running each retry as it falls due."""
@@ -117,7 +117,7 @@ class Harness:
                 record.key, record.value, [*record.headers, *write_block(envelope)], now
             )
             del self._driver.topics[record.topic].records[record.offset]
-        self._driver.settle()
+        self._driver.run_due()
         return len(letters)
 
     def _recording(self, handler: Handler) -> Handler:
@@ -133,7 +133,7 @@ class Harness:
         return dataclasses.replace(handler, function=record)
 
     def _run(self, call: Call) -> Faults:
-        handler = self._handlers[call.station.policy.name]
+        handler = self._handlers[call.handler]
         faults: Faults = self._wait_for(_run_async(handler, call)) if handler.is_async else handler.run(call)
         if self._interrupted:
             self._interrupted = False

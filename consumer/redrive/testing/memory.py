@@ -1,4 +1,4 @@
-"""Kafka's topics, in memory."""
+"""Kafka topics in memory."""
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ class MemoryLog:
         self.topic = topic
         self.number = number
         self.records: dict[int, Record] = {}
-        self.end = 0
+        self.start = self.end = 0
 
     def append(self, key: bytes | None, value: bytes | None, headers: RawHeaders, now: float) -> Record:
         record = Record(self.topic, self.number, self.end, int(now * 1000), key, value, tuple(headers))
@@ -20,9 +20,14 @@ class MemoryLog:
         self.end += 1
         return record
 
-    def fetch(self, level: int, start: int, most: int) -> Fetch:
-        end = min(self.end, start + most)
-        # Copies, as a client would give: the engine writes on its records.
+    def delete_below(self, offset: int) -> None:
+        for deleted in range(self.start, offset):
+            del self.records[deleted]
+        self.start = max(self.start, offset)
+
+    def fetch(self, level: int, start: int, limit: int) -> Fetch:
+        end = min(self.end, start + limit)
+        # The engine changes the records that it is given, so it gets copies, as from a real client.
         records = [replace(self.records[offset]) for offset in range(start, end) if offset in self.records]
         return Fetch(PartitionId(level, self.topic, self.number), start, end, records)
 

@@ -8,10 +8,10 @@ from redrive import Category
 from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.handler import Context
 from redrive.config.plan import plan_of
+from redrive.core.buffer.partition_orders import Commit, Reload, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
-from redrive.core.orders import Commit, Reload, StopFetching
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
 from tests.system.simulation.cluster import MemoryScratch
@@ -27,6 +27,7 @@ class Replica(Observer):
         self.positions, self.paused, self.leaving = {}, set(), {}
         self.scratch = MemoryScratch(full=lambda: simulation.happens("scratch full", 0.4))
         hooks = bind(config, Context(None, None)).hooks
+        self._policies = {policy.name: policy for policy in plan_of(config).with_fallbacks}
         self.engine = Engine(
             plan_of(config),
             hooks,
@@ -76,10 +77,13 @@ class Replica(Observer):
             self._polling.add(id)
             self.after(self.simulation.latency(), self._fetch, id)
 
-    def dropped(self, job, envelope, rule):
+    def dropped(self, delivery, envelope, rule):
         self.simulation.history.drops.setdefault(
-            (json.loads(job.record.value)["id"], envelope.handler), self.simulation.now
+            (json.loads(delivery.record.value)["id"], envelope.handler), self.simulation.now
         )
+
+    def partition(self, id):
+        return self.engine._stages[id.level].get(id)
 
     def _tick(self):
         self.engine.commit()
@@ -92,8 +96,8 @@ class Replica(Observer):
             fetch = log.fetch(id.level, self.positions[id], self.rng.choice([1, 3, 50]))
             self.positions[id] = fetch.end
             self.engine.fetched(fetch)
-            if partition := self.engine.stages[id.level].partitions.get(id):
-                self.simulation.note_buffer(len(partition.progress.unfinished))
+            if partition := self.partition(id):
+                self.simulation.note_buffer(partition.progress.count)
             self.poll(id)
 
     def _step(self):
@@ -117,11 +121,11 @@ class Replica(Observer):
         if "clock jump" in self.simulation.scenario.faults:
             return  # a time that was set before a jump may be any distance off
         now, wakes = self.simulation.clock(), self.engine.next_step
-        for stage in self.engine.stages[1:]:
-            for id, partition in stage.partitions.items():
-                at_work = partition.progress.caught_up and not partition.leaving
-                if at_work and (due := partition.waiting.next_time(now)) < wakes:
-                    self.simulation.history.overslept.append((id, due, wakes))
+        for stage in self.engine._stages[1:]:
+            for partition in stage.partitions:
+                at_work = partition.progress.caught_up and not partition.is_revoked
+                if at_work and (due := partition.next_due(now)) < wakes:
+                    self.simulation.history.overslept.append((partition.id, due, wakes))
 
     def _obey(self, order):
         id = order.partition
@@ -141,10 +145,10 @@ class Replica(Observer):
                 self.simulation.after(0, lambda: self.leaving.pop(id)())
 
     def _start(self, call):
-        policy, simulation, events, faults = call.station.policy, self.simulation, [], []
-        for job in call.jobs:
-            script, record = json.loads(job.record.value), job.record
-            attempt = job.envelope.attempts + 1 if job.envelope else 1
+        policy, simulation, events, faults = self._policies[call.handler], self.simulation, [], []
+        for delivery in call.deliveries:
+            script, record = json.loads(delivery.record.value), delivery.record
+            attempt = delivery.envelope.attempts + 1 if delivery.envelope else 1
             content = Content(record.key, record.value, tuple(record.headers))
             handler, fallback = policy.fallback_for or policy.name, bool(policy.fallback_for)
             event = Called(

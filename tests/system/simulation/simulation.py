@@ -73,7 +73,7 @@ class Simulation:
 
     def write(self, replica, forward):
         """A write may land after its process has died, and may land though it is reported as failed."""
-        record, headers = forward.job.record, forward.headers
+        record, headers = forward.delivery.record, forward.headers
         delay = self.latency() + 3 * self.happens("late acknowledgements", 0.2)
         refused = self.happens("refused writes", 0.3)
 
@@ -92,8 +92,8 @@ class Simulation:
         id, checkpoint = order.partition, order.checkpoint
         if self.happens("lost commits", 0.4):
             # The real committer sends it again, unless a newer one has come.
-            partition = replica.engine.stages[id.level].partitions.get(id)
-            return partition and setattr(partition, "committed", None)
+            partition = replica.partition(id)
+            return partition and setattr(partition, "_committed", None)
         metadata = checkpoint.encode(
             self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
         )

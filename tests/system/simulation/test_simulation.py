@@ -5,10 +5,10 @@ import pytest
 
 from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.progress import Progress
-from redrive.core.engine import Engine
 from redrive.core.idempotency.claims import Claims
 from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
+from redrive.core.routing.scheduler import Scheduler
 from tests.system.guarantees.checkers import violations
 from tests.system.simulation.run import figures
 from tests.system.simulation.simulation import Simulation
@@ -20,16 +20,16 @@ def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
 
 
 def test_a_seed_always_gives_the_same_run():
-    def story():
+    def calls():
         return [(call.id, call.attempt, call.at) for call in Simulation(7).run().calls]
 
-    assert story() == story()
+    assert calls() == calls()
 
 
 def commit_before_the_forward_is_acknowledged(patch):
     send, finish = Forwarder.send, Progress.finish
-    patch(Forwarder, "send", lambda self, job, *rest: (job.settle(), send(self, job, *rest)))
-    patch(Progress, "finish", lambda self, record: record.offset in self.unfinished and finish(self, record))
+    patch(Forwarder, "send", lambda self, job, *rest: (job.finish(), send(self, job, *rest)))
+    patch(Progress, "finish", lambda self, record: record.offset in self._unfinished and finish(self, record))
 
 
 def raise_an_inherited_due_by(patch):
@@ -45,30 +45,30 @@ def raise_an_inherited_due_by(patch):
 
 
 def treat_a_claim_as_done(patch):
-    patch(Claims, "_refused", lambda self, job, *_: (self._leases.drop(job), job.settle()))
+    patch(Claims, "_refused", lambda self, job, *_: (self._leases.forget(job), job.finish()))
 
 
 def release_a_key_early(patch):
     advance = KeyQueues.advance
 
-    def careless(self, wanted):
+    def advance_and_release(self, wanted):
         advance(self, wanted)
-        for job in [job for job in self._ready if job.line is self]:
-            self.leave(job)
+        for queue in list(self._queues.values()):
+            self.release(queue[0])
 
-    patch(KeyQueues, "advance", careless)
+    patch(KeyQueues, "advance", advance_and_release)
 
 
 def run_a_retry_early(patch):
-    def hasty(self, record):
+    def add_early(self, record):
         heapq.heappush(self._heap, (record.due - 5, record.offset, record))
 
-    patch(DelayQueue, "add", hasty)
+    patch(DelayQueue, "add", add_early)
 
 
-def keep_a_later_alarm(patch):
-    admit = Engine._admit
-    patch(Engine, "_admit", lambda self, partition: partition in self._alarms or admit(self, partition))
+def keep_a_later_timer(patch):
+    release = Scheduler.release_due
+    patch(Scheduler, "release_due", lambda self, each: each in self._wake_times or release(self, each))
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def keep_a_later_alarm(patch):
         (treat_a_claim_as_done, "lost"),
         (release_a_key_early, "out_of_order"),
         (run_a_retry_early, "early"),
-        (keep_a_later_alarm, "late"),
+        (keep_a_later_timer, "late"),
     ],
 )
 def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):

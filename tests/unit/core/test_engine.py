@@ -1,8 +1,9 @@
+import msgspec
 import pytest
 
+from redrive.core.buffer.partition_orders import Commit, StartFetching, StopFetching
 from redrive.core.model.record import Record
-from redrive.core.orders import Commit, StartFetching, StopFetching
-from redrive.core.queues.key_queues import MOST_HELD
+from redrive.core.queues.key_queues import MAX_WAITING_JOBS
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
 from tests.support.engine_driver import DOWN, REJECTED, START, EngineDriver, retry_headers
@@ -37,13 +38,13 @@ class TestOrdering:
 
 
 class TestTime:
-    def test_a_clock_that_steps_back_as_an_alarm_rings_neither_strands_the_retry_nor_holds_the_step(self):
+    def test_a_clock_that_steps_back_as_a_timer_fires_neither_strands_the_retry_nor_blocks_the_step(self):
         driver = EngineDriver()
         driver.feed("a", level=1, headers=retry_headers(START + 10))
-        driver.engine._clock = iter([START + 10, *[START + 5] * 10]).__next__
+        driver.clock = iter([START + 10, *[START + 5] * 10]).__next__
         driver.engine.step()
         assert driver.engine.next_step == START + 10
-        driver.engine._clock = lambda: START + 10
+        driver.clock = lambda: START + 10
         driver.step()
         assert driver.offsets(1) == [0]
 
@@ -89,7 +90,7 @@ class TestForwarding:
         assert pauses == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10, 10]
         assert (driver.offsets(), driver.checkpoint().offset) == ([1], 0)
 
-    def test_a_forward_too_large_on_its_own_sheds_its_history(self):
+    def test_a_forward_too_large_on_its_own_drops_its_history(self):
         driver, histories = EngineDriver(), []
         driver.feed("a", level=1, headers=retry_headers(START))
         driver.end(0, REJECTED, level=1)
@@ -101,17 +102,17 @@ class TestForwarding:
 
     def test_main_holds_back_new_keys_before_its_checkpoint_would_be_cut(self):
         driver = EngineDriver(concurrency=1)
-        driver.feed(*[None] * 2 * MOST_HELD)
+        driver.feed(*[None] * 2 * MAX_WAITING_JOBS)
         while driver.running:
             driver.end(driver.offsets()[0], REJECTED)
-        assert len(driver.forwards) == MOST_HELD
+        assert len(driver.forwards) == MAX_WAITING_JOBS
         driver.acknowledge()
-        assert driver.offsets() == [MOST_HELD]
+        assert driver.offsets() == [MAX_WAITING_JOBS]
 
 
 class TestBuffer:
     @pytest.mark.parametrize("buffer", [{"records": 10}, {"bytes": 20}])
-    def test_a_partition_pauses_at_its_share_and_resumes_where_it_stopped(self, buffer):
+    def test_fetching_stops_at_the_partitions_share_and_starts_again_where_it_stopped(self, buffer):
         driver = EngineDriver(buffer=buffer)
         driver.assign(number=1)
         driver.feed(*[None] * 8)
@@ -119,6 +120,16 @@ class TestBuffer:
         driver.end(0)
         driver.end(1)
         assert driver.orders[1:] == [StartFetching(driver.id(), 5)]
+
+    def test_a_blocked_partition_is_stopped_alone_and_the_other_goes_on(self):
+        driver = EngineDriver(ordering="strict", buffer={"records": 4 * MAX_WAITING_JOBS})
+        driver.assign(number=1)
+        driver.feed(*map(str, range(3 * MAX_WAITING_JOBS)))
+        while driver.running:
+            driver.end(driver.offsets()[0], DOWN)
+        driver.feed("healthy", number=1)
+        assert driver.orders == [StopFetching(driver.id())]
+        assert [call.deliveries[0].record.key for call in driver.running] == [b"healthy"]
 
     def test_a_fetch_that_would_leave_a_gap_is_ignored(self):
         driver = EngineDriver(buffer={"records": 1})
@@ -159,6 +170,28 @@ class TestHandover:
         assert driver.offsets() == []
         driver.feed("b")
         assert driver.offsets() == [0]
+
+
+class TestWhatLeavesTheEngine:
+    def test_calls_and_forwards_are_plain_values(self):
+        driver = EngineDriver(idempotency={})
+        driver.feed("a", "b")
+        driver.end(0, DOWN)
+        (call,), (forward,) = driver.running, driver.forwards
+        # The encoder refuses any object that is not a struct, a dataclass or a built-in value.
+        assert msgspec.to_builtins(call)["handler"] == "default"
+        assert msgspec.to_builtins(forward)["topic"] == "t-retry-fast"
+
+    def test_a_snapshot_counts_the_work_and_does_not_change_afterwards(self):
+        driver = EngineDriver(buffer={"records": 10})
+        driver.feed("a", "b", "c")
+        driver.end(0, DOWN)
+        snapshot = driver.engine.snapshot()
+        driver.acknowledge()
+        (partition,) = snapshot.partitions
+        assert (partition.position, partition.unfinished, partition.waiting) == (3, 3, 1)
+        assert partition.buffer_used == 0.3
+        assert [(each.level, each.state) for each in snapshot.breakers] == [(3, "closed"), (4, "closed")]
 
 
 class TestStrangeRetries:

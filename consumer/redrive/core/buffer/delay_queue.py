@@ -1,101 +1,120 @@
-"""A level's records, ordered by due time. Those not due soon are stowed, in slots by their second."""
+"""A partition's retries, ordered by due time. Those that are not due soon wait in the scratch file."""
 
 import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from redrive.core.buffer.progress import Away, Progress
+from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import Record
 
-_STOW_BEYOND = 3.0
-# Nothing else runs while a slot comes back, so slots are small, and come back at scattered times.
-_FULL_SLOT = 256 << 10
+# A retry that is due more than this many seconds from now is spilled.
+_SPILL_BEYOND = 3.0
+# Nothing else runs while a slot is loaded. So slots are small, and their load times are spread over a
+# second. Multiples of the golden ratio spread evenly, however many slots there are.
+_MAX_SLOT_BYTES = 256 << 10
 _GOLDEN_RATIO = 0.618
-_NO_ROOM_PAUSE = 0.02
+# How soon to try again when a slot should be loaded and the buffer has no room.
+_NO_ROOM_DELAY = 0.02
 
 
 class DelayQueue:
-    def __init__(self, progress: Progress, stow: Spill) -> None:
-        self._away = progress.away
-        self._stow = stow
-        self._arrived: list[Record] = []
-        self._heap: list[tuple[int, int, Record]] = []
-        self._slots: list[tuple[float, int]] = []
-        """A heap of when to fetch each slot back: a little before its second, or at 0 if it is hurried."""
-        self._filling: dict[int, int] = {}
-        """Each second's latest slot."""
+    """Holds retries until they are due. Each slot of the scratch file holds retries of one second."""
+
+    def __init__(self, progress: Progress, spill: Spill) -> None:
+        self._progress = progress
+        self._spill = spill
+        self._added: list[Record] = []
+        self._heap: list[tuple[int, int, Record]] = []  # due time, offset, record
+        self._load_times: list[tuple[float, int]] = []  # a heap: when to load a slot, and the slot
+        self._latest_slots: dict[int, int] = {}  # by second
 
     def __len__(self) -> int:
-        return len(self._heap) + self._stow.count
+        return len(self._heap) + self._spill.count
 
     def add(self, record: Record) -> None:
-        """`arrange` must follow."""
-        self._arrived.append(record)
+        """Add a retry. Call `flush` after adding a batch of them."""
+        self._added.append(record)
 
-    def arrange(self, now: float) -> None:
-        far, arrived, self._arrived = defaultdict(list), self._arrived, []
-        horizon = (now + _STOW_BEYOND) * 1000
-        for record in arrived:
+    def flush(self, now: float) -> None:
+        """Put each added retry into memory or into the scratch file, by its due time."""
+        distant, added, self._added = defaultdict(list), self._added, []
+        horizon = (now + _SPILL_BEYOND) * 1000
+        for record in added:
             if record.due > horizon:
-                far[record.due // 1000].append(record)
+                distant[record.due // 1000].append(record)
             else:
                 heapq.heappush(self._heap, (record.due, record.offset, record))
-        if far and not self._put_away(far):
-            for record in (record for records in far.values() for record in records):
+        if distant and not self._save(distant):
+            for record in (record for records in distant.values() for record in records):
                 heapq.heappush(self._heap, (record.due, record.offset, record))
 
-    def collect(
-        self, now: float, has_room: Callable[[], bool], hurried: Callable[[int], object]
+    def take_due(
+        self, now: float, has_room: Callable[[], bool], is_forced: Callable[[int], object]
     ) -> list[Record]:
-        """The records that are due. Stowed ones come back only as there is room for them."""
+        """Remove and return the retries that are due.
+
+        Spilled retries are loaded only while `has_room()`. A loaded retry whose offset `is_forced` is
+        returned at once, whatever its due time.
+        """
         due: list[Record] = []
-        while self._slots and self._slots[0][0] <= now and has_room():
-            for record in self._fetch_back(heapq.heappop(self._slots)[1]):
-                (due if hurried(record.offset) else self._arrived).append(record)
-            self.arrange(now)
+        while self._load_times and self._load_times[0][0] <= now and has_room():
+            for record in self._load(heapq.heappop(self._load_times)[1]):
+                (due if is_forced(record.offset) else self._added).append(record)
+            self.flush(now)
         heap = self._heap
         while heap and heap[0][0] / 1000 <= now:
             due.append(heapq.heappop(heap)[2])
         return due
 
     def next_time(self, now: float) -> float:
-        stowed = max(self._slots[0][0], now + _NO_ROOM_PAUSE) if self._slots else math.inf
-        return min(stowed, self._heap[0][0] / 1000) if self._heap else stowed
+        """When `take_due` next has something to do."""
+        next_load = max(self._load_times[0][0], now + _NO_ROOM_DELAY) if self._load_times else math.inf
+        return min(next_load, self._heap[0][0] / 1000) if self._heap else next_load
 
-    def hurry(self, chosen: Callable[[int], object]) -> list[Record]:
-        """Give up the wait of these offsets. Their own due times stay, for the checkpoint rests on them."""
-        hurried = [record for _, offset, record in sorted(self._heap) if chosen(offset)]
-        self._heap = [entry for entry in self._heap if not chosen(entry[1])]
-        self._slots = [(0 if any(map(chosen, self._away[s].offsets)) else at, s) for at, s in self._slots]
+    def make_due(self, is_chosen: Callable[[int], object]) -> list[Record]:
+        """End the wait of the chosen offsets. Returns those in memory; `take_due` loads the others next.
+
+        The records keep their own due times, because the checkpoint depends on them.
+        """
+        chosen = [record for _, offset, record in sorted(self._heap) if is_chosen(offset)]
+        self._heap = [entry for entry in self._heap if not is_chosen(entry[1])]
+        self._load_times = [
+            (0 if self._holds_any(slot, is_chosen) else time, slot) for time, slot in self._load_times
+        ]
         heapq.heapify(self._heap)
-        heapq.heapify(self._slots)
-        return hurried
+        heapq.heapify(self._load_times)
+        return chosen
 
-    def _put_away(self, far: dict[int, list[Record]]) -> bool:
-        slots = {second: self._slot_for(second, records[0]) for second, records in far.items()}
-        if not self._stow.put({slots[second]: [(each, None) for each in far[second]] for second in far}):
+    def _holds_any(self, slot: int, is_chosen: Callable[[int], object]) -> bool:
+        spilled = self._progress.spilled_retries(slot)
+        return spilled is not None and any(map(is_chosen, spilled.offsets))
+
+    def _save(self, by_second: dict[int, list[Record]]) -> bool:
+        slots = {second: self._slot_for(second, records[0]) for second, records in by_second.items()}
+        additions = {slots[second]: by_second[second] for second in by_second}
+        if not self._spill.save({slot: [(each, None) for each in additions[slot]] for slot in additions}):
             return False
         for second, slot in slots.items():
-            if slot not in self._away:
-                self._away[slot], self._filling[second] = Away(second, far[second][0].timestamp), slot
-                heapq.heappush(self._slots, (second - 0.5 - slot * _GOLDEN_RATIO % 1, slot))
-            self._away[slot].add(far[second])
+            if self._progress.spilled_retries(slot) is None:
+                self._latest_slots[second] = slot
+                heapq.heappush(self._load_times, (second - 0.5 - slot * _GOLDEN_RATIO % 1, slot))
+            self._progress.add_spilled_retries(slot, second, by_second[second])
         return True
 
     def _slot_for(self, second: int, first: Record) -> int:
-        slot = self._filling.get(second, 0)
-        away = self._away.get(slot)
-        # A record that is stowed again may lie below those of the latest slot, whose offsets must ascend.
-        fits = away and away.bytes < _FULL_SLOT and away.offsets[-1] < first.offset
-        return slot if fits else self._stow.new_slot()
+        slot = self._latest_slots.get(second, 0)
+        spilled = self._progress.spilled_retries(slot)
+        # A slot's offsets must ascend, and a record that is spilled a second time may lie below them.
+        fits = spilled and spilled.bytes < _MAX_SLOT_BYTES and spilled.offsets[-1] < first.offset
+        return slot if fits else self._spill.new_slot()
 
-    def _fetch_back(self, slot: int) -> list[Record]:
-        stowed = self._stow.take(slot)
-        if stowed is None:
-            return []  # they stay away, and so open, for whoever reads the partition next
-        second = self._away.pop(slot).second
-        if self._filling.get(second) == slot:
-            del self._filling[second]
-        return [record for record, _ in stowed]
+    def _load(self, slot: int) -> list[Record]:
+        loaded = self._spill.load(slot)
+        if loaded is None:
+            return []  # They stay open in the checkpoint, so they are read from Kafka again.
+        second = self._progress.remove_spilled_retries(slot).second
+        if self._latest_slots.get(second) == slot:
+            del self._latest_slots[second]
+        return [record for record, _ in loaded]

@@ -1,40 +1,204 @@
-"""One partition while a stage owns it."""
+"""The state of one partition while a stage owns it."""
 
 from collections import deque
 from collections.abc import Callable
 
+from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Spill
-from redrive.core.model.record import PartitionId, Record
+from redrive.core.model.plan import MAIN
+from redrive.core.model.record import Fetch, PartitionId, Record
+from redrive.core.model.snapshot import OVERDUE_AFTER, PartitionSnapshot
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.ledger import Action, Entry
-from redrive.core.util.ranges import includes
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.ledger import Action
 
-# Seen from outside, a retry that has just run looks unfinished until the next commit.
-OVERDUE_AFTER = 5.0
+# Stopping a partition throws away what the Kafka client has prefetched for it. So fetching starts again
+# only when the partition uses less than this fraction of its share, and not for every record that ends.
+_REFILL_BELOW = 0.8
 
 
 class Partition:
-    def __init__(self, id: PartitionId, progress: Progress, stow: Spill, commands: list[Entry]) -> None:
+    """Buffers a partition's records until they are due, and counts the work that is under way for them."""
+
+    def __init__(
+        self,
+        id: PartitionId,
+        group: str,
+        progress: Progress,
+        spill: Spill,
+        share: BufferShare,
+        commands: PartitionCommands,
+    ) -> None:
         self.id = id
         self.progress = progress
-        self.stow = stow
-        self.waiting = DelayQueue(progress, stow)
-        self.due: deque[Record] = deque()
-        self.commands = commands
-        """Operators' commands that may name its unfinished records."""
-        self.room_makers: list[Callable[[], None]] = []
-        """Each may stow some records when the partition's share of the buffer is full."""
-        self.committed: Checkpoint | None = None
-        self.busy = 0
-        """Calls and forwards under way, which a handover waits for."""
-        self.held = 0
-        """Jobs that have had their turn and now wait. Each is an open offset in the checkpoint."""
-        self.paused = False
-        self.leaving = False
-        self.gone = False
+        self.spill = spill
+        self._group = group
+        self._share = share
+        self._commands = commands
+        self._delayed = DelayQueue(progress, spill)
+        self._due: deque[Record] = deque()
+        self._spillers: list[Callable[[], None]] = []
+        self._committed: Checkpoint | None = None
+        self._in_flight = 0
+        self._waiting_jobs = 0
+        self._fetching = True
+        self._revoked = False
+        self._closed = False
 
-    def commanded(self, offset: int) -> set[Action]:
-        """What operators have ordered for a record."""
-        return {each.action for each in self.commands if includes(each.offsets, offset)}
+    # Reading from Kafka
+
+    @property
+    def is_fetching(self) -> bool:
+        """False from when the partition's share of the buffer fills until it has room again."""
+        return self._fetching
+
+    def receive(self, fetch: Fetch, now: float) -> None:
+        """Take in the records that fit the partition's share. If some do not, fetching stops."""
+        progress, is_main, due = self.progress, self.id.level == MAIN, self._due
+        max_records, max_bytes = self._share.records, self._share.bytes
+        for record in fetch.records:
+            if not (progress.is_below(max_records, max_bytes) or self._make_room(now)):
+                self._fetching = False
+                return
+            if not is_main:
+                self._receive_retry(record)
+            elif progress.read(record):
+                due.append(record)
+        progress.skip_to(fetch.end)
+        self._delayed.flush(now)
+
+    def restart_fetching(self) -> bool:
+        """Start fetching again if there is enough room. Returns whether there is."""
+        self._fetching = self._has_room(_REFILL_BELOW)
+        return self._fetching
+
+    def when_full(self, spill_some: Callable[[], None]) -> None:
+        """Call `spill_some` whenever the share fills. It may move records to the scratch file."""
+        self._spillers.append(spill_some)
+
+    # Releasing records that are due
+
+    def take_due(self, now: float, is_ready: Callable[[Record], bool] | None) -> list[Record]:
+        """Remove and return the records that are due, up to the first for which `is_ready` is false."""
+        due = self._due
+        due += self._delayed.take_due(now, self._has_room, self._commands.actions_for)
+        if is_ready is None:
+            records = list(due)
+            due.clear()
+            return records
+        records = []
+        while due and is_ready(due[0]):
+            records.append(due.popleft())
+        return records
+
+    @property
+    def has_due(self) -> bool:
+        """Whether `take_due` has left due records behind."""
+        return bool(self._due)
+
+    def next_due(self, now: float) -> float:
+        """When the next delayed retry needs attention."""
+        return self._delayed.next_time(now)
+
+    def apply_commands(self) -> None:
+        """End the wait of every retry that an operator's command names."""
+        self._due += self._delayed.make_due(self._commands.actions_for)
+
+    def is_ordered_to_dlq(self, record: Record) -> bool:
+        """Whether an operator has ordered this retry to be dead-lettered."""
+        return bool(self._commands) and Action.DEAD_LETTER in self._commands.actions_for(record.offset)
+
+    # Counting work
+
+    @property
+    def in_flight(self) -> int:
+        """How many jobs are in a call or a forward. A handover waits for them."""
+        return self._in_flight
+
+    def work_started(self) -> None:
+        self._in_flight += 1
+
+    def work_ended(self) -> None:
+        self._in_flight -= 1
+
+    @property
+    def waiting_jobs(self) -> int:
+        """How many jobs have had their turn and now wait, for a forward, a claim or a retry in place.
+
+        Each of them is an open offset in the checkpoint.
+        """
+        return self._waiting_jobs
+
+    def wait_started(self) -> None:
+        self._waiting_jobs += 1
+
+    def wait_ended(self) -> None:
+        self._waiting_jobs -= 1
+
+    # Committing and handing over
+
+    def next_commit(self) -> Checkpoint | None:
+        """The checkpoint to commit, or `None` if it has not changed since the last time."""
+        checkpoint = self.progress.checkpoint()
+        if checkpoint == self._committed:
+            return None
+        self._committed = checkpoint
+        self._commands.forget_below(checkpoint.offset)
+        return checkpoint
+
+    @property
+    def is_revoked(self) -> bool:
+        """Whether the partition is being handed over, or has been. No new call starts for it."""
+        return self._revoked
+
+    def revoke(self) -> None:
+        self._revoked = True
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the handover is over. Results that arrive now cannot be committed."""
+        return self._closed
+
+    def close(self) -> Checkpoint:
+        """End the handover, and return the final checkpoint."""
+        checkpoint = self.progress.checkpoint()
+        self._closed = True
+        self.spill.close()
+        return checkpoint
+
+    def snapshot(self, now: float) -> PartitionSnapshot:
+        progress, is_main = self.progress, self.id.level == MAIN
+        return PartitionSnapshot(
+            self.id,
+            progress.position,
+            unfinished=progress.count + self.spill.count,
+            waiting=self._waiting_jobs + self.spill.count if is_main else len(self._delayed),
+            overdue=0 if is_main else progress.count_due_before(int((now - OVERDUE_AFTER) * 1000)),
+            oldest_timestamp=progress.oldest_timestamp,
+            buffer_used=min(max(progress.count / self._share.records, progress.bytes / self._share.bytes), 1),
+        )
+
+    def _has_room(self, fraction: float = 1.0) -> bool:
+        return self.progress.is_below(self._share.records * fraction, self._share.bytes * fraction)
+
+    def _make_room(self, now: float) -> bool:
+        self._delayed.flush(now)
+        for spill_some in self._spillers:
+            spill_some()
+        return self._has_room(_REFILL_BELOW)
+
+    def _receive_retry(self, record: Record) -> None:
+        block = HeaderBlock(record)
+        if block.group not in ("", self._group):
+            return  # Several groups may share a retry topic, and this record is another group's.
+        record.due = block.due
+        if not self.progress.read(record):
+            return
+        block.pack()
+        if self._commands and self._commands.actions_for(record.offset):
+            self._due.append(record)
+        else:
+            self._delayed.add(record)

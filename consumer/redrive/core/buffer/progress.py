@@ -1,4 +1,4 @@
-"""Which of a partition's records are finished. A mistake in this file loses records."""
+"""Tracks which of a partition's records are finished. A mistake in this file loses records."""
 
 import bisect
 from array import array
@@ -8,150 +8,202 @@ from dataclasses import dataclass, field
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import Checkpoint
 
-_MOST_OPEN = 50_000  # more never fit into a commit
+# More open offsets than this never fit into a commit's metadata.
+_MAX_OPEN = 50_000
 
 
 @dataclass(slots=True)
-class Away:
-    """Unfinished records that are due in one second, and are not in memory."""
+class SpilledRetries:
+    """Unfinished retries that share a slot of the scratch file. All are due in the same second."""
 
     second: int
     timestamp: int
+    """The timestamp of the first record."""
     offsets: "array[int]" = field(default_factory=lambda: array("q"))
-    """Ascending."""
+    """In ascending order."""
     bytes: int = 0
-
-    def add(self, records: list[Record]) -> None:
-        self.offsets.extend([record.offset for record in records])
-        self.bytes += sum([record.size for record in records])
 
 
 class Progress:
+    """The records of one partition that have been read, and the checkpoint that describes them.
+
+    If `keyed`, the records of one key finish in order, so one open offset can stand for all later ones.
+    """
+
     def __init__(self, inherited: Checkpoint, *, keyed: bool) -> None:
-        self.position = inherited.offset
-        self.unfinished: dict[int, Record] = {}
-        self.away: dict[int, Away] = {}
-        """By their slot in the scratch file."""
-        self.bytes = 0
-        self.topic_id = inherited.topic_id
+        self._position = inherited.offset
+        self._unfinished: dict[int, Record] = {}
+        self._bytes = 0
+        self._spilled: dict[int, SpilledRetries] = {}  # by slot
         self._keyed = keyed
         self._inherited = inherited
-        self._inheritance = _Inheritance(inherited)
-        self._parts: dict[int, int] = {}
-        # The highest offset and due time finished since the last checkpoint, and those of earlier ones.
+        self._inherited_reader = _CheckpointReader(inherited)
+        self._handlers_left: dict[int, int] = {}  # by offset, for records that go to several handlers
+        # The highest offset and the latest due time among the records finished since the last checkpoint.
         self._top_offset = self._top_due = -1
+        # The same pair for each earlier checkpoint that the committed offset has not passed yet.
         self._tops: list[tuple[int, int]] = []
 
     @property
-    def caught_up(self) -> bool:
-        """Whether every record that the inherited checkpoint speaks of has been read."""
-        return self.position >= self._inherited.end
+    def position(self) -> int:
+        """The next offset to read."""
+        return self._position
 
     @property
-    def oldest(self) -> int | None:
+    def count(self) -> int:
+        """How many unfinished records are in memory."""
+        return len(self._unfinished)
+
+    @property
+    def bytes(self) -> int:
+        """The size of the unfinished records that are in memory."""
+        return self._bytes
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether every record that the inherited checkpoint describes has been read."""
+        return self._position >= self._inherited.end
+
+    @property
+    def oldest_timestamp(self) -> int | None:
         """The earliest timestamp of an unfinished record."""
-        times = [each.timestamp for each in self.away.values()]
-        if self.unfinished:
-            times.append(self.unfinished[min(self.unfinished)].timestamp)
+        times = [each.timestamp for each in self._spilled.values()]
+        if self._unfinished:
+            times.append(self._unfinished[min(self._unfinished)].timestamp)
         return min((time for time in times if time > 0), default=None)
 
-    def due_before(self, time: int) -> int:
-        away = sum(len(each.offsets) for each in self.away.values() if each.second < time // 1000)
-        return away + sum(0 < record.due < time for record in self.unfinished.values())
+    def count_due_before(self, time: int) -> int:
+        """How many unfinished retries were due before `time`, in epoch milliseconds."""
+        spilled = sum(len(each.offsets) for each in self._spilled.values() if each.second < time // 1000)
+        return spilled + sum(0 < record.due < time for record in self._unfinished.values())
+
+    def is_below(self, count: float, size: float) -> bool:
+        """Whether memory holds fewer than `count` unfinished records, and less than `size` bytes."""
+        return len(self._unfinished) < count and self._bytes < size
 
     def read(self, record: Record) -> bool:
-        """Take in the next record, and tell whether it is still to be done."""
+        """Take in the next record. Returns False if the previous owner has finished it already."""
         offset = record.offset
-        self.position = offset + 1
-        self.unfinished[offset] = record
-        self.bytes += record.size
-        if offset < self._inherited.end and self._inheritance.covers(record):
+        self._position = offset + 1
+        self._unfinished[offset] = record
+        self._bytes += record.size
+        if offset < self._inherited.end and self._inherited_reader.is_finished(record):
             self.finish(record)
             return False
         return True
 
-    def split(self, record: Record, parts: int) -> None:
-        """The record takes `parts` calls of `finish`."""
-        self._parts[record.offset] = parts
+    def skip_to(self, offset: int) -> None:
+        """Move past offsets that hold nothing to handle, such as transaction markers."""
+        self._position = offset
+
+    def share(self, record: Record, handlers: int) -> None:
+        """The record goes to several handlers, and is finished once `finish` is called for each."""
+        self._handlers_left[record.offset] = handlers
 
     def is_shared(self, record: Record) -> bool:
-        return self._parts.get(record.offset, 1) > 1
-
-    def evict(self, record: Record) -> None:
-        """It must be put in `away`, or lie behind an unfinished record of its key in a keyed partition."""
-        del self.unfinished[record.offset]
-        self.bytes -= record.size
-
-    def restore(self, record: Record) -> None:
-        self.unfinished[record.offset] = record
-        self.bytes += record.size
+        """Whether more than one handler has yet to finish the record."""
+        return self._handlers_left.get(record.offset, 1) > 1
 
     def finish(self, record: Record) -> None:
+        """One handler is done with the record."""
         offset = record.offset
-        if self._parts and (left := self._parts.pop(offset, 1) - 1):
-            self._parts[offset] = left
+        if self._handlers_left and (left := self._handlers_left.pop(offset, 1) - 1):
+            self._handlers_left[offset] = left
             return
-        del self.unfinished[offset]
-        self.bytes -= record.size
+        del self._unfinished[offset]
+        self._bytes -= record.size
         if offset > self._top_offset:
             self._top_offset = offset
         if record.due > self._top_due:
             self._top_due = record.due
 
+    def evict(self, record: Record) -> None:
+        """Take an unfinished record out of memory.
+
+        The checkpoint must still show it as unfinished. So either the caller passes it to
+        `add_spilled_retries`, or the partition is keyed and an earlier record of its key stays unfinished.
+        """
+        del self._unfinished[record.offset]
+        self._bytes -= record.size
+
+    def restore(self, record: Record) -> None:
+        """Take an evicted record back into memory."""
+        self._unfinished[record.offset] = record
+        self._bytes += record.size
+
+    def spilled_retries(self, slot: int) -> SpilledRetries | None:
+        """The retries that are in a slot of the scratch file."""
+        return self._spilled.get(slot)
+
+    def add_spilled_retries(self, slot: int, second: int, records: list[Record]) -> None:
+        """Keep evicted retries open in the checkpoint. Their offsets are above those already in the slot."""
+        if slot not in self._spilled:
+            self._spilled[slot] = SpilledRetries(second, records[0].timestamp)
+        spilled = self._spilled[slot]
+        spilled.offsets.extend([record.offset for record in records])
+        spilled.bytes += sum([record.size for record in records])
+
+    def remove_spilled_retries(self, slot: int) -> SpilledRetries:
+        """Forget a slot whose retries have been restored."""
+        return self._spilled.pop(slot)
+
     def checkpoint(self) -> Checkpoint:
+        """What may be committed now."""
         if not self.caught_up:
-            # What is unread may be due at any time, so neither `end` nor `due_by` may move.
+            # An unread record may be due at any time, so neither `end` nor `due_by` may move yet.
             return self._inherited
-        offset = min(
-            [min(self.unfinished, default=self.position), *(each.offsets[0] for each in self.away.values())]
-        )
+        first_in_memory = min(self._unfinished, default=self._position)
+        offset = min([first_in_memory, *(each.offsets[0] for each in self._spilled.values())])
+        topic_id = self._inherited.topic_id
         tops = self._tops_from(offset)
         if not tops:
-            return Checkpoint(offset, topic_id=self.topic_id)
+            return Checkpoint(offset, topic_id=topic_id)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        whole = Checkpoint(offset, end, due_by, self._open(end, due_by), self._keyed, self.topic_id)
-        return whole.cut(whole.open[_MOST_OPEN]) if len(whole.open) > _MOST_OPEN else whole
+        whole = Checkpoint(offset, end, due_by, self._open_offsets(end, due_by), self._keyed, topic_id)
+        return whole.cut(whole.open[_MAX_OPEN]) if len(whole.open) > _MAX_OPEN else whole
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:
-        # Forgetting what the commit has passed lets `due_by` fall again after records were run early.
+        # A retry that an operator ran early raises `due_by` far into the future. Forgetting the pairs
+        # that the committed offset has passed lets it fall again.
         latest = self._top_offset, self._top_due
         self._top_offset = self._top_due = -1
         earlier = [(top, due) for top, due in self._tops if top > latest[0] or due > latest[1]]
         self._tops = [(top, due) for top, due in [*earlier, latest] if top >= offset]
         return self._tops
 
-    def _open(self, end: int, due_by: int) -> tuple[int, ...]:
+    def _open_offsets(self, end: int, due_by: int) -> tuple[int, ...]:
         offsets, keys = [], set()
-        for offset in sorted(offset for offset in self.unfinished if offset < end):
-            record = self.unfinished[offset]
+        for offset in sorted([offset for offset in self._unfinished if offset < end]):
+            record = self._unfinished[offset]
             if record.due <= due_by and record.key not in keys:
                 offsets.append(offset)
                 if self._keyed and record.key is not None:
                     keys.add(record.key)
-        for away in self.away.values():
-            if away.second * 1000 <= due_by:
-                offsets += away.offsets[: bisect.bisect_left(away.offsets, end)]
+        for spilled in self._spilled.values():
+            if spilled.second * 1000 <= due_by:
+                offsets += spilled.offsets[: bisect.bisect_left(spilled.offsets, end)]
         return tuple(sorted(offsets))
 
 
-class _Inheritance:
-    """Reads a checkpoint against the records below its end, in offset order."""
+class _CheckpointReader:
+    """Tells which records a checkpoint shows as finished. It must be given them in offset order."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._open = deque(checkpoint.open)
         self._open_keys: set[bytes] = set()
-        self._void = False
+        self._trusted = True
 
-    def covers(self, record: Record) -> bool:
+    def is_finished(self, record: Record) -> bool:
         keyed = self._checkpoint.keyed
         while self._open and self._open[0] < record.offset:
-            # Compaction removed an open record, and with it the key that it stood for.
+            # Compaction has removed an open record. In a keyed checkpoint it stood for the later records
+            # of its key. That key is unknown now, so any later record may be unfinished.
             self._open.popleft()
-            self._void |= keyed
+            self._trusted &= not keyed
         if self._open and self._open[0] == record.offset:
             self._open.popleft()
             if keyed and record.key is not None:
                 self._open_keys.add(record.key)
             return False
-        return not self._void and record.due <= self._checkpoint.due_by and record.key not in self._open_keys
+        return self._trusted and record.due <= self._checkpoint.due_by and record.key not in self._open_keys

@@ -1,4 +1,7 @@
-"""Moves records that must wait long out of memory. What is stowed is only a copy of what Kafka holds."""
+"""Moves records that must wait a long time from memory to the scratch file.
+
+The scratch file only holds copies of what is in Kafka. If it is lost, the partition is read again.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
@@ -9,71 +12,91 @@ from redrive.core.buffer.progress import Progress
 from redrive.core.model.record import Record
 
 Spilled = tuple[Record, str | None]
-"""A record, and its identity if that is known."""
+"""A record, and its identity if that has been selected."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Spilled]).decode
+_MSGPACK_ARRAY = b"\xdd"  # followed by the number of items, in four bytes
 
 
 class Scratch(Protocol):
+    """Temporary storage with numbered slots. Each slot holds pieces of bytes."""
+
     def put(self, pieces: Mapping[int, bytes]) -> bool:
-        """Add each piece to its slot, or none of them if there is no room."""
+        """Add each piece to its slot. Returns False, and adds none, if there is no room."""
 
     def take(self, slot: int) -> bytes:
-        """Empty a slot, and give all its pieces joined. Some may have been lost."""
+        """Empty a slot, and return its pieces joined together. Some may have been lost."""
 
-    def drop(self, slots: list[int]) -> None: ...
+    def drop(self, slots: list[int]) -> None:
+        """Empty these slots."""
 
 
 class Spill:
-    """One partition's slots. Whoever stows a record must keep it open in the checkpoint."""
+    """One partition's slots in the scratch file.
+
+    Whoever spills a record must keep it open in the checkpoint: see `Progress.evict`.
+    """
 
     def __init__(
-        self, scratch: Scratch | None, slots: Iterator[int], progress: Progress, lost: Callable[[], None]
+        self, scratch: Scratch | None, slots: Iterator[int], progress: Progress, on_loss: Callable[[], None]
     ) -> None:
-        self.count = 0
-        self.new_slot = slots.__next__
         self._scratch = scratch
+        self._slots = slots
         self._progress = progress
-        self._lost = lost
-        self._spoiled = False
-        self._counts: dict[int, int] = {}
+        self._on_loss = on_loss
+        self._lost = False
+        self._count = 0
+        self._counts: dict[int, int] = {}  # by slot
 
-    def held_in(self, slot: int) -> int:
+    @property
+    def count(self) -> int:
+        """How many records are in the scratch file."""
+        return self._count
+
+    def count_in(self, slot: int) -> int:
+        """How many records are in one slot."""
         return self._counts.get(slot, 0)
 
-    def put(self, additions: Mapping[int, list[Spilled]]) -> bool:
-        if not (self._scratch and additions) or self._spoiled:
+    def new_slot(self) -> int:
+        """A slot number that no partition has used. It is never 0."""
+        return next(self._slots)
+
+    def save(self, additions: Mapping[int, list[Spilled]]) -> bool:
+        """Move records from memory into their slots. Returns False, and moves none, if they do not fit."""
+        if not (self._scratch and additions) or self._lost:
             return False
         if not self._scratch.put({slot: b"".join(map(_encode, added)) for slot, added in additions.items()}):
             return False
         for slot, added in additions.items():
-            self._counts[slot] = self.held_in(slot) + len(added)
-            self.count += len(added)
+            self._counts[slot] = self.count_in(slot) + len(added)
+            self._count += len(added)
             for record, _ in added:
                 self._progress.evict(record)
         return True
 
-    def take(self, slot: int) -> list[Spilled] | None:
-        """In offset order. `None` if they are lost, in which case the partition will be read again."""
+    def load(self, slot: int) -> list[Spilled] | None:
+        """Move a slot's records back into memory, and return them in offset order.
+
+        Returns `None` if they are lost. The partition is then read again from Kafka.
+        """
         count = self._counts.pop(slot, 0)
         if not (count and self._scratch):
             return None
         try:
-            stowed = _decode(
-                b"\xdd" + count.to_bytes(4) + self._scratch.take(slot)
-            )  # MessagePack's array header
+            loaded = _decode(_MSGPACK_ARRAY + count.to_bytes(4) + self._scratch.take(slot))
         except msgspec.DecodeError:
-            if not self._spoiled:
-                self._spoiled = True
-                self._lost()
+            if not self._lost:
+                self._lost = True
+                self._on_loss()
             return None
-        self.count -= count
-        for record, _ in stowed:
+        self._count -= count
+        for record, _ in loaded:
             self._progress.restore(record)
-        return sorted(stowed, key=lambda each: each[0].offset)
+        return sorted(loaded, key=lambda each: each[0].offset)
 
     def close(self) -> None:
+        """Free the partition's slots."""
         if self._scratch and self._counts:
             self._scratch.drop(list(self._counts))
         self._counts.clear()

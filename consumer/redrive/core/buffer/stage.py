@@ -1,150 +1,102 @@
-"""One consumer's partitions: their buffer, their commits and their handover."""
+"""The partitions that one stage owns: their back-pressure, their commits and their handover."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from redrive.core.buffer.commands import forget_below
+from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.partition import Partition
+from redrive.core.buffer.partition_orders import Commit, PartitionOrder, Reload, StartFetching, StopFetching
 from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
-from redrive.core.model.record import Fetch, PartitionId, Record
-from redrive.core.orders import Commit, PartitionOrder, Reload, StartFetching, StopFetching
+from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.stored.ledger import Entry
-
-# A pause throws away what the client has prefetched, so a partition is not resumed for every free place.
-_RESUME_BELOW = 0.8
 
 
 class Stage:
+    """Keeps the partitions of one Kafka consumer, and gives that consumer its orders through `order`."""
+
     def __init__(
         self,
         level: int,
         plan: Plan,
-        orders: list[PartitionOrder],
+        order: Callable[[PartitionOrder], None],
         scratch: Scratch | None,
         slots: Iterator[int],
     ) -> None:
-        self.level = level
-        self.partitions: dict[PartitionId, Partition] = {}
-        self._plan = plan
-        self._orders = orders
+        self._group = plan.names.group
+        self._keyed = level == MAIN and plan.ordering is not Ordering.NONE
+        self._order = order
         self._scratch = scratch
         self._slots = slots
-        self._paused: list[Partition] = []
-        self._deadlines: dict[Partition, float] = {}
+        self._share = BufferShare(plan.buffer_records, plan.buffer_bytes)
+        self._partitions: dict[PartitionId, Partition] = {}
+        self._stopped: list[Partition] = []
+        self._handover_deadlines: dict[Partition, float] = {}
+
+    @property
+    def partitions(self) -> Iterable[Partition]:
+        return self._partitions.values()
 
     @property
     def next_deadline(self) -> float:
-        return min(self._deadlines.values(), default=math.inf)
+        """When the earliest handover must end."""
+        return min(self._handover_deadlines.values(), default=math.inf)
 
-    @property
-    def saturation(self) -> float:
-        records, size = self._share()
-        used = (each.progress for each in self.partitions.values())
-        return min(
-            max((max(len(each.unfinished) / records, each.bytes / size) for each in used), default=0), 1
-        )
+    def get(self, id: PartitionId) -> Partition | None:
+        return self._partitions.get(id)
 
-    def assign(self, id: PartitionId, inherited: Checkpoint, commands: list[Entry]) -> None:
-        keyed = self.level == MAIN and self._plan.ordering is not Ordering.NONE
-        progress = Progress(inherited, keyed=keyed)
-        stow = Spill(self._scratch, self._slots, progress, lost=lambda: self._orders.append(Reload(id)))
-        self.partitions[id] = Partition(id, progress, stow, commands)
-
-    def has_room(self, partition: Partition, fraction: float = 1.0) -> bool:
-        """Whether it uses less than that fraction of its share."""
-        records, size = self._share()
-        return (
-            len(partition.progress.unfinished) < records * fraction
-            and partition.progress.bytes < size * fraction
-        )
+    def assign(self, id: PartitionId, inherited: Checkpoint, commands: PartitionCommands) -> None:
+        """Take over a partition, from the checkpoint that its previous owner committed."""
+        progress = Progress(inherited, keyed=self._keyed)
+        spill = Spill(self._scratch, self._slots, progress, on_loss=lambda: self._order(Reload(id)))
+        self._partitions[id] = Partition(id, self._group, progress, spill, self._share, commands)
+        self._share.divide_among(len(self._partitions))
 
     def receive(self, fetch: Fetch, now: float) -> Partition | None:
-        """Take in what fits the partition's share of the buffer. The rest is fetched again later."""
-        partition = self.partitions.get(fetch.partition)
-        # A fetch that was on its way during a pause or a handover would leave a gap.
-        if partition is None or partition.paused or partition.leaving:
+        """Give fetched records to their partition, and return it. Returns `None` if they are ignored."""
+        partition = self._partitions.get(fetch.partition)
+        if partition is None or partition.is_revoked or not partition.is_fetching:
             return None
-        progress = partition.progress
-        if fetch.start != progress.position:
+        # A fetch that was already on its way when fetching stopped would leave a gap.
+        if fetch.start != partition.progress.position:
             return None
-        most_records, most_bytes = self._share()
-        for record in fetch.records:
-            if len(progress.unfinished) >= most_records or progress.bytes >= most_bytes:
-                self._make_room(partition, now)
-                if not self.has_room(partition, _RESUME_BELOW):
-                    self._pause(partition)
-                    return partition
-            if self.level != MAIN:
-                self._receive_retry(partition, record)
-            elif progress.read(record):
-                partition.due.append(record)
-        progress.position = fetch.end
-        partition.waiting.arrange(now)
+        partition.receive(fetch, now)
+        if not partition.is_fetching:
+            self._stopped.append(partition)
+            self._order(StopFetching(partition.id))
         return partition
 
-    def release(self, partition: Partition, deadline: float) -> None:
+    def revoke(self, partition: Partition, deadline: float) -> None:
         """Let go of a partition once its calls and forwards have ended, or at the deadline."""
-        partition.leaving = True
-        self._deadlines[partition] = min(deadline, self._deadlines.get(partition, deadline))
+        partition.revoke()
+        self._handover_deadlines[partition] = min(deadline, self._handover_deadlines.get(partition, deadline))
 
     def step(self, now: float) -> None:
-        if self._paused:
-            self._resume()
-        if self._deadlines:
+        """Start fetching the partitions that have room again, and end the handovers that are complete."""
+        if self._stopped:
+            self._restart_fetching()
+        if self._handover_deadlines:
             self._hand_over(now)
 
     def commit(self) -> None:
-        for partition in self.partitions.values():
-            checkpoint = partition.progress.checkpoint()
-            if checkpoint != partition.committed:
-                partition.committed = checkpoint
-                forget_below(partition.commands, checkpoint.offset)
-                self._orders.append(Commit(partition.id, checkpoint))
+        """Order a commit for every partition whose checkpoint has changed."""
+        for partition in self._partitions.values():
+            if checkpoint := partition.next_commit():
+                self._order(Commit(partition.id, checkpoint))
 
-    def _receive_retry(self, partition: Partition, record: Record) -> None:
-        block = HeaderBlock(record)
-        if block.group not in ("", self._plan.names.group):
-            return
-        record.due = block.due
-        if not partition.progress.read(record):
-            return
-        block.pack()
-        if partition.commands and partition.commanded(record.offset):
-            partition.due.append(record)
-        else:
-            partition.waiting.add(record)
-
-    def _make_room(self, partition: Partition, now: float) -> None:
-        partition.waiting.arrange(now)
-        for make_room in partition.room_makers:
-            make_room()
-
-    def _share(self) -> tuple[float, float]:
-        count = len(self.partitions) or 1
-        return self._plan.buffer_records / count, self._plan.buffer_bytes / count
-
-    def _pause(self, partition: Partition) -> None:
-        partition.paused = True
-        self._paused.append(partition)
-        self._orders.append(StopFetching(partition.id))
-
-    def _resume(self) -> None:
-        for partition in list(self._paused):
-            if partition.leaving:
-                self._paused.remove(partition)
-            elif self.has_room(partition, _RESUME_BELOW):
-                self._paused.remove(partition)
-                partition.paused = False
-                self._orders.append(StartFetching(partition.id, partition.progress.position))
+    def _restart_fetching(self) -> None:
+        for partition in list(self._stopped):
+            if partition.is_revoked:
+                self._stopped.remove(partition)
+            elif partition.restart_fetching():
+                self._stopped.remove(partition)
+                self._order(StartFetching(partition.id, partition.progress.position))
 
     def _hand_over(self, now: float) -> None:
-        for partition, deadline in list(self._deadlines.items()):
-            if not partition.busy or now >= deadline:
-                self._orders.append(Commit(partition.id, partition.progress.checkpoint(), final=True))
-                partition.gone = True
-                partition.stow.close()
-                del self._deadlines[partition], self.partitions[partition.id]
+        for partition, deadline in list(self._handover_deadlines.items()):
+            if not partition.in_flight or now >= deadline:
+                self._order(Commit(partition.id, partition.close(), final=True))
+                del self._handover_deadlines[partition], self._partitions[partition.id]
+                self._share.divide_among(len(self._partitions))

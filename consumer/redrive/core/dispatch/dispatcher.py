@@ -1,7 +1,8 @@
-"""Sees every handler's calls from their start to their end."""
+"""Starts handler calls and processes their results."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from itertools import count
 from random import Random
 
 from redrive.core.dispatch.admission import Admission
@@ -10,19 +11,22 @@ from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Plan
+from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.store import Answer, Operation, Request
-from redrive.core.queues.job import Call, Faults
-from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.model.work import Call, Delivery, Faults
+from redrive.core.queues.ready_queue import PendingCall, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
 
 
 class Dispatcher:
+    """Joins every handler's admission to the idempotency store, and gives failures to the router."""
+
     def __init__(
         self,
         plan: Plan,
-        stations: Mapping[str, list[ReadyQueue]],
+        queues: ReadyQueues,
         router: Router,
         timers: Timers,
         observer: Observer,
@@ -31,83 +35,112 @@ class Dispatcher:
     ) -> None:
         self._router = router
         self._clock = clock
+        self._has_store = plan.lease is not None
         # Without a store no claim is ever asked for, and these three have nothing to do.
-        self.leases = Leases(plan.lease or math.inf, owner=f"{rng.getrandbits(64):016x}")
-        self._claims = Claims(self.leases, router, timers, observer, clock)
-        self._quarantine = Isolation(self.leases, self._claims, self._cancel)
-        self._claiming = plan.lease is not None
-        claims = self._claims if self._claiming else None
-        self.desks = {
-            each.name: Admission(each, stations[each.name], None if each.fallback_for else claims, observer)
+        self._leases = Leases(plan.lease or math.inf, owner=f"{rng.getrandbits(64):016x}")
+        self._claims = Claims(self._leases, router, timers, observer, clock)
+        self._isolation = Isolation(self._leases, self._claims, self._cancel)
+        claims = self._claims if self._has_store else None
+        self._admissions = {
+            each.name: Admission(each, queues[each.name], None if each.fallback_for else claims, observer)
             for each in plan.with_fallbacks
         }
-        self._open = list(self.desks.values())
+        self._active = list(self._admissions.values())
+        self._ids = count()
+        self._running: dict[int, PendingCall] = {}
 
     @property
     def next_step(self) -> float:
-        desks = () if self._quarantine.busy else self._open
-        return min([self.leases.renew_at, *(desk.next_step for desk in desks)])
+        """When a claim must be renewed or a queued job may start."""
+        admissions = () if self._isolation.is_active else self._active
+        return min([self._leases.renew_at, *(each.next_step for each in admissions)])
 
-    def stop(self) -> None:
-        """From now on only fallbacks start, as they complete an attempt that has been made."""
-        self._open = [desk for desk in self._open if desk.policy.fallback_for]
+    def running_calls(self, handler: str | None = None) -> int:
+        """How many calls are under way, for one handler or for all."""
+        if handler is not None:
+            return self._admissions[handler].running
+        return sum(each.running for each in self._admissions.values())
 
-    def start(self, now: float) -> list[Call]:
-        calls: list[Call] = []
-        if self._quarantine.busy:
-            calls = self._quarantine.screen(calls, self._running(), now)
-        if not self._quarantine.busy:
-            for desk in self._open:
-                calls += desk.start(now)
-            if self._claiming and any(call.suspect for call in calls):
-                calls = self._quarantine.screen(calls, self._running(), now)
-        for call in calls:
-            if not call.station.policy.fallback_for:  # whose jobs were counted when they were queued
-                for job in call.jobs:
-                    job.partition.busy += 1
+    def start_calls(self, now: float) -> list[Call]:
+        """The calls to start now."""
+        admitted: list[PendingCall] = []
+        if self._isolation.is_active:
+            admitted = self._isolation.filter(admitted, self.running_calls(), now)
+        if not self._isolation.is_active:
+            for admission in self._active:
+                admitted += admission.admit(now)
+            if self._has_store and any(call.is_suspect for call in admitted):
+                admitted = self._isolation.filter(admitted, self.running_calls(), now)
+        calls = []
+        for pending in admitted:
+            id, queue, deliveries = next(self._ids), pending.queue, []
+            policy, self._running[id] = queue.policy, pending
+            for job in pending.jobs:
+                partition = job.partition
+                if not policy.fallback_for:  # A fallback's jobs were counted when they were queued.
+                    partition.work_started()
+                deliveries.append(Delivery(job.record, job.envelope, job.identity, partition.id.level))
+            calls.append(Call(id, policy.name, queue.level, policy.ladder, deliveries))
         return calls
 
     def ended(self, call: Call, faults: Faults) -> None:
-        now, policy = self._clock(), call.station.policy
-        self.desks[policy.name].ended(call, faults, now)
-        for index, job in enumerate(call.jobs):
-            job.partition.busy -= 1
+        """Finish the jobs that succeeded, and route those that failed."""
+        pending = self._running.pop(call.id)
+        now, policy = self._clock(), pending.queue.policy
+        self._admissions[call.handler].ended(pending, faults, now)
+        for index, job in enumerate(pending.jobs):
+            job.partition.work_ended()
             if not (faults and (fault := faults[index])):
-                job.settle()
-                # A fallback's success leaves no mark: the message has yet to reach its handler.
+                job.finish()
+                # A fallback's success leaves no done mark, so that a replay still reaches the handler.
                 if job.claim and not policy.fallback_for:
-                    self.leases.end(job, Operation.MARK)
-            elif job.partition.gone:
-                self.leases.end(job, Operation.GIVE_BACK)  # its new owner runs it again
+                    self._leases.end(job, Operation.MARK)
+            elif job.partition.is_closed:
+                self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
             else:
-                climb = self._router.failed(job, policy, fault, now)
+                state = self._router.failed(job, policy, fault, now)
                 if job.claim:
-                    self.leases.end(
-                        job, Operation.RELEASE, updated_note(job.claim.answer.note, job.record, climb)
-                    )
+                    note = updated_note(job.claim.answer.note, job.record, state)
+                    self._leases.end(job, Operation.RELEASE, note)
 
     def ended_late(self, call: Call, faults: Faults) -> None:
-        for index, job in enumerate(call.jobs):
-            if job.claim and not (faults and faults[index]) and not call.station.policy.fallback_for:
-                self.leases.mark(job.claim)
+        """Mark the messages that succeeded after their call's timeout, so that their retries are skipped."""
+        if self._has_store and not self._admissions[call.handler].policy.fallback_for:
+            for index, delivery in enumerate(call.deliveries):
+                if not (faults and faults[index]):
+                    self._leases.mark_done(delivery, call.handler)
+
+    def take_requests(self, now: float) -> list[Request]:
+        """The requests to send to the store now."""
+        return self._leases.take_requests(now)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
-        for call in self.leases.answered(requests, answers):
-            if call is self._quarantine.alone:
-                self._quarantine.cleared()
-            else:
+        """Process the store's answers."""
+        for call in self._leases.answered(requests, answers):
+            if not (call.is_suspect and self._isolation.confirm(call)):
                 self._claims.answered(call)
-        self._quarantine.served(requests)
+        self._isolation.served(requests)
 
-    def withdraw(self) -> None:
-        """Forget the jobs of partitions that are leaving."""
-        for desk in self.desks.values():
-            for station in () if desk.policy.fallback_for else desk.stations:
-                station.withdraw()
-                self._claims.withdraw(station)
+    def probe_now(self, level: int) -> None:
+        """Let every open breaker of a level probe at once."""
+        for admission in self._admissions.values():
+            admission.probe_now(level)
 
-    def _running(self) -> int:
-        return sum(desk.running for desk in self.desks.values())
+    def forget_revoked(self) -> None:
+        """Drop the queued jobs of revoked partitions. Fallbacks keep theirs, and the handover waits."""
+        for admission in self._admissions.values():
+            if not admission.policy.fallback_for:
+                admission.forget_revoked()
 
-    def _cancel(self, call: Call) -> None:
-        self.desks[call.station.policy.name].cancel(call, self._clock())
+    def stop(self) -> None:
+        """Start only fallbacks from now on. They complete an attempt that has already been made."""
+        self._active = [each for each in self._active if each.policy.fallback_for]
+
+    def give_back_claims(self) -> None:
+        self._leases.give_back_all()
+
+    def snapshot(self) -> tuple[BreakerSnapshot, ...]:
+        return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+
+    def _cancel(self, call: PendingCall) -> None:
+        self._admissions[call.queue.policy.name].cancel(call, self._clock())

@@ -1,4 +1,4 @@
-"""Idempotency: a call starts only once the store has granted a claim for each of its messages."""
+"""Lets a call start only once the store has granted a claim for each of its messages."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -9,44 +9,46 @@ from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
-from redrive.core.queues.job import Call, Job
-from redrive.core.queues.ready_queue import ReadyQueue
-from redrive.core.queues.wait_in_place import park
+from redrive.core.queues.job import Job
+from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
+from redrive.core.queues.wait_in_place import wait_in_place
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
 
-# A message is a suspect after this many lost claims, and is condemned after this many more on its own.
-# One death alone would not do: it may be an ordinary kill.
+# A claim is lost when its process dies without a result. One lost claim may come from an ordinary kill.
+# After this many, the message is suspected of causing the crashes, and runs alone.
 SUSPECT_AFTER = 2
-CONDEMN_AFTER = 2
+# After this many more lost claims while it ran alone, the message is dead-lettered.
+DEAD_LETTER_AFTER = 2
 
 _CRASHED = Fault(Category.POISON, "Crashed", "The process died under this message, also when it ran alone.")
-_MOST_AHEAD = 1000
-_PACE_WINDOW = 0.1
+_MAX_CLAIMS_AHEAD = 1000
+_RATE_WINDOW = 0.1
+_MAX_RETRY_DELAY = 1.0
 
 
-class _Queue:
-    """How many of one station's calls wait for their claims, and how fast its calls start."""
+class _ClaimedCalls:
+    """One ready queue's calls that have asked for their claims and have not started."""
 
     def __init__(self) -> None:
-        self.asking = 0
+        self.requested = 0
+        """How many wait for the store's answer."""
+        self.granted: deque[PendingCall] = deque()
         self._window_ends = 0.0
         self._started = self._started_before = 0
 
-    def pace(self, started: int, now: float) -> int:
-        """About how many calls start in a tenth of a second."""
+    def start_rate(self, started: int, now: float) -> int:
+        """Count `started` more calls, and return about how many start in a tenth of a second."""
         if now >= self._window_ends:
-            recent = now < self._window_ends + _PACE_WINDOW
-            self._window_ends, self._started_before, self._started = (
-                now + _PACE_WINDOW,
-                recent * self._started,
-                0,
-            )
+            self._started_before = self._started if now < self._window_ends + _RATE_WINDOW else 0
+            self._window_ends, self._started = now + _RATE_WINDOW, 0
         self._started += started
         return max(self._started, self._started_before)
 
 
 class Claims:
+    """Stands between the ready queues and admission, and acts on the store's answers."""
+
     def __init__(
         self, leases: Leases, router: Router, timers: Timers, observer: Observer, clock: Callable[[], float]
     ) -> None:
@@ -55,105 +57,116 @@ class Claims:
         self._timers = timers
         self._observer = observer
         self._clock = clock
-        self._queues: dict[ReadyQueue, _Queue] = defaultdict(_Queue)
+        self._claimed: dict[ReadyQueue, _ClaimedCalls] = defaultdict(_ClaimedCalls)
 
-    def take(self, station: ReadyQueue, most: int, room: int, now: float) -> list[Call]:
-        """Up to `most` calls that hold their claims. Asks for those that follow, up to `room`."""
-        queue, calls = self._queues[station], list[Call]()
-        while station.claimed and len(calls) < most:
-            call = station.claimed.popleft()
+    def has_granted(self, queue: ReadyQueue) -> bool:
+        """Whether a call from this queue holds its claims and waits to start."""
+        return bool(self._claimed[queue].granted)
+
+    def take(self, queue: ReadyQueue, limit: int, breaker_limit: int, now: float) -> list[PendingCall]:
+        """Remove up to `limit` calls that hold their claims, and ask for the claims of the next ones.
+
+        Together, those started and those claimed ahead are at most `breaker_limit` calls.
+        """
+        claimed, calls = self._claimed[queue], list[PendingCall]()
+        while claimed.granted and len(calls) < limit:
+            call = claimed.granted.popleft()
             for job in call.jobs:
                 if not job.claim or job.claim.valid_until <= now:
-                    self._ask(call, now)  # the process was frozen, or the store was away
+                    # The lease ran out, because the process was frozen or the store was unavailable.
+                    self._request(call, now)
                     break
             else:
                 calls.append(call)
-        # Claims are asked for ahead, so that they travel in batches. A crash loses all of them, so a
-        # slow handler keeps few.
-        ahead = min(
-            station.policy.concurrency + min(queue.pace(len(calls), now), _MOST_AHEAD // station.batch_size),
-            room - len(calls),
-        )
-        wanted = ahead - queue.asking - len(station.claimed)
-        if wanted > 0 and wanted >= (ahead - station.policy.concurrency) // 4:
-            for call in station.take(wanted, now):
-                self._ask(call, now)
+        # Claims are asked for ahead of time, so that they travel in batches. A crash loses all of them,
+        # so a slow handler asks for only a few.
+        concurrency, batch = queue.policy.concurrency, queue.policy.batch
+        extra = min(claimed.start_rate(len(calls), now), _MAX_CLAIMS_AHEAD // (batch.size if batch else 1))
+        ahead = min(concurrency + extra, breaker_limit - len(calls))
+        wanted = ahead - claimed.requested - len(claimed.granted)
+        if wanted > 0 and wanted >= (ahead - concurrency) // 4:
+            for call in queue.take(wanted, now):
+                self._request(call, now)
         return calls
 
-    def answered(self, call: Call) -> None:
-        self._queues[call.station].asking -= 1
+    def answered(self, call: PendingCall) -> None:
+        """The store has answered for each of the call's jobs."""
+        claimed = self._claimed[call.queue]
+        claimed.requested -= 1
         job = call.jobs[0]
-        plainly_granted = (
-            len(call.jobs) == 1 and job.claim and job.claim.answer is GRANTED and not job.partition.leaving
+        simply_granted = (
+            len(call.jobs) == 1 and job.claim and job.claim.answer is GRANTED and not job.partition.is_revoked
         )
-        if not (plainly_granted or self.sift(call)):
+        if not (simply_granted or self.keep_runnable(call)):
             return
-        if not call.suspect or len(call.jobs) == 1:
-            call.station.claimed.append(call)
+        if not call.is_suspect or len(call.jobs) == 1:
+            claimed.granted.append(call)
             return
-        # A batch may have died as a whole, so each of its messages is tried alone.
+        # Any message of a batch may have caused the crash, so each is tried alone.
         for job in call.jobs:
-            if job.line and job.line.is_first(job):
-                call.station.claimed.append(Call(call.station, [job], suspect=True))
+            if job.is_first_of_key:
+                claimed.granted.append(PendingCall(call.queue, [job], is_suspect=True))
             else:
-                self._send_back(job)
+                self._return_to_key_queue(job)
 
-    def sift(self, call: Call) -> bool:
-        """Deal with the jobs that are not to run now, and tell whether any is left."""
-        kept, stopped = [], set[object]()
+    def keep_runnable(self, call: PendingCall) -> bool:
+        """Take the jobs that must not run now out of the call. Returns whether any job is left."""
+        runnable, blocked_keys = [], set[object]()
         for job in call.jobs:
-            if stopped and (job.line, job.lane) in stopped:
-                self._send_back(job)
+            if blocked_keys and (job.partition, job.key) in blocked_keys:
+                self._return_to_key_queue(job)
             elif self._may_run(job, call):
-                kept.append(job)
-            elif job.lane is not None:
-                stopped.add((job.line, job.lane))  # what follows it must not overtake it
-        call.jobs = kept
-        return bool(kept)
+                runnable.append(job)
+            elif job.key is not None:
+                blocked_keys.add((job.partition, job.key))  # Later jobs of the key must not overtake it.
+        call.jobs = runnable
+        return bool(runnable)
 
-    def withdraw(self, station: ReadyQueue) -> None:
-        """Give back the claims of partitions that are leaving."""
-        for call in station.claimed:
+    def forget_revoked(self, queue: ReadyQueue) -> None:
+        """Give back the claims of jobs whose partitions are revoked."""
+        claimed = self._claimed[queue]
+        for call in claimed.granted:
             for job in call.jobs:
-                if job.partition.leaving:
+                if job.partition.is_revoked:
                     self._leases.end(job, Operation.GIVE_BACK)
-            call.jobs = [job for job in call.jobs if not job.partition.leaving]
-        station.claimed = deque(call for call in station.claimed if call.jobs)
+            call.jobs = [job for job in call.jobs if not job.partition.is_revoked]
+        claimed.granted = deque(call for call in claimed.granted if call.jobs)
 
-    def _ask(self, call: Call, now: float) -> None:
-        self._queues[call.station].asking += 1
-        self._leases.ask(call, Operation.CLAIM, now)
+    def _request(self, call: PendingCall, now: float) -> None:
+        self._claimed[call.queue].requested += 1
+        self._leases.request(call, Operation.CLAIM, now)
 
-    def _send_back(self, job: Job) -> None:
-        """To wait in its lane for a turn of its own."""
-        job.following = False
+    def _return_to_key_queue(self, job: Job) -> None:
+        job.leave_batch()
         self._leases.end(job, Operation.GIVE_BACK)
 
-    def _may_run(self, job: Job, call: Call) -> bool:
+    def _may_run(self, job: Job, call: PendingCall) -> bool:
         assert job.claim is not None
-        answer = job.claim.answer
+        answer, handler = job.claim.answer, call.queue.policy.name
         if answer.state is not ClaimState.GRANTED:
-            self._refused(job, call.station, answer)
-        elif job.partition.leaving:
+            self._refused(job, call.queue, answer)
+        elif job.partition.is_revoked:
             self._leases.end(job, Operation.GIVE_BACK)
-        elif answer.lost_alone >= CONDEMN_AFTER:
-            self._leases.end(job, Operation.RELEASE)  # so that a replay starts with a clean record
-            self._router.condemn(job, call.station.policy.name, Reason.CRASHED, _CRASHED, self._clock())
-        elif answer.note and self._router.resume(job, call.station, answer.note):
+        elif answer.lost_alone >= DEAD_LETTER_AFTER:
+            # Releasing clears the count of lost claims, so that a replay is not a suspect.
+            self._leases.end(job, Operation.RELEASE)
+            self._router.dead_letter(job, handler, Reason.CRASHED, _CRASHED, self._clock())
+        elif answer.note and self._router.resume_retries(job, handler, answer.note):
             self._leases.end(job, Operation.GIVE_BACK)
         else:
-            call.suspect |= answer.lost >= SUSPECT_AFTER
+            call.is_suspect |= answer.lost >= SUSPECT_AFTER
             return True
         return False
 
-    def _refused(self, job: Job, station: ReadyQueue, answer: Answer) -> None:
+    def _refused(self, job: Job, queue: ReadyQueue, answer: Answer) -> None:
         assert job.claim is not None
-        self._leases.drop(job)
+        self._leases.forget(job)
         if answer.state is ClaimState.DONE:
-            self._observer.duplicate(job, station.policy.name)
-            job.settle()
-        elif job.line and not job.line.is_first(job):
-            job.following = False
+            self._observer.duplicate(job.delivery, queue.policy.name)
+            job.finish()
+        elif not job.is_first_of_key:
+            job.leave_batch()
         else:
-            job.claim.pause = min(2 * job.claim.pause, 1.0)
-            park(job, station, self._clock() + job.claim.pause, self._timers)
+            # Another call holds the claim. It may still fail, so this job waits and asks again.
+            job.claim.retry_delay = min(2 * job.claim.retry_delay, _MAX_RETRY_DELAY)
+            wait_in_place(job, queue, self._clock() + job.claim.retry_delay, self._timers)

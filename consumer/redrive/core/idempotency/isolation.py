@@ -1,4 +1,4 @@
-"""Runs a message that may have killed the process with nothing else running, so that no other is blamed."""
+"""Runs a message that may have crashed the process alone, so that another crash blames no other message."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,47 +6,56 @@ from collections.abc import Callable
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.store import Operation, Request
-from redrive.core.queues.job import Call
+from redrive.core.queues.ready_queue import PendingCall
+
+_ENDS_CLAIM = (Operation.MARK, Operation.RELEASE, Operation.GIVE_BACK)
 
 
 class Isolation:
-    def __init__(self, leases: Leases, claims: Claims, cancel: Callable[[Call], None]) -> None:
+    """Holds back suspect calls until nothing else runs. `cancel` is given those that turn out not to run."""
+
+    def __init__(self, leases: Leases, claims: Claims, cancel: Callable[[PendingCall], None]) -> None:
         self._leases = leases
         self._claims = claims
         self._cancel = cancel
-        self._suspects: deque[Call] = deque()
-        self.alone: Call | None = None
-        self._cleared = False
+        self._suspects: deque[PendingCall] = deque()
+        self._isolated: PendingCall | None = None
+        self._confirmed = False
 
     @property
-    def busy(self) -> bool:
-        """While it is, no other call may start."""
-        return bool(self._suspects or self.alone)
+    def is_active(self) -> bool:
+        """While this is true, no other call may start."""
+        return bool(self._suspects or self._isolated)
 
-    def screen(self, calls: list[Call], running: int, now: float) -> list[Call]:
-        """Hold back the suspects among `calls`, and let one go when they are all that `running` counts."""
-        self._suspects += [call for call in calls if call.suspect]
-        calls = [call for call in calls if not call.suspect]
-        if self.alone is None and self._suspects and running == len(self._suspects):
+    def filter(self, calls: list[PendingCall], admitted: int, now: float) -> list[PendingCall]:
+        """Return the calls that may start now. That is those that are not suspects, or one suspect alone.
+
+        `admitted` is how many calls are running or held back here.
+        """
+        self._suspects += [call for call in calls if call.is_suspect]
+        calls = [call for call in calls if not call.is_suspect]
+        if self._isolated is None and self._suspects and admitted == len(self._suspects):
             # The store serves requests in order, so every earlier success is marked before this is answered.
-            self.alone = self._suspects.popleft()
-            self._leases.ask(self.alone, Operation.ISOLATE, now)
-        if self.alone and self._cleared:
-            self._cleared = False
-            if self._claims.sift(self.alone):
-                return [self.alone]
-            self._cancel(self.alone)
-            self.alone = None
-            return self.screen([], running - 1, now)
+            self._isolated = self._suspects.popleft()
+            self._leases.request(self._isolated, Operation.ISOLATE, now)
+        if self._isolated and self._confirmed:
+            self._confirmed = False
+            if self._claims.keep_runnable(self._isolated):
+                return [self._isolated]
+            self._cancel(self._isolated)
+            self._isolated = None
+            return self.filter([], admitted - 1, now)
         return calls
 
-    def cleared(self) -> None:
-        """The store has it on record that the suspect is alone."""
-        self._cleared = True
+    def confirm(self, call: PendingCall) -> bool:
+        """The store has answered for `call`. Returns whether it is the isolated one, which may now start."""
+        if call is not self._isolated:
+            return False
+        self._confirmed = True
+        return True
 
     def served(self, requests: list[Request]) -> None:
-        """The suspect stays alone until the store knows its outcome, or the next crash would count as its."""
-        claim = self.alone and self.alone.jobs[0].claim
-        ending = (Operation.MARK, Operation.RELEASE, Operation.GIVE_BACK)
-        if claim and any(each.token == claim.token and each.operation in ending for each in requests):
-            self.alone = None
+        """End the isolation once the store knows the result. Until then, a crash counts as the suspect's."""
+        claim = self._isolated and self._isolated.jobs[0].claim
+        if claim and any(each.token == claim.token and each.operation in _ENDS_CLAIM for each in requests):
+            self._isolated = None

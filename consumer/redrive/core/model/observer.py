@@ -1,36 +1,39 @@
-"""How the engine tells of what happens, for logs and metrics."""
+"""The events that the engine reports, for logs and metrics."""
 
 from collections.abc import Callable
 from functools import partial
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import PartitionId, Record
-from redrive.core.queues.job import Call, Faults, Forward, Job
+from redrive.core.model.work import Call, Delivery, Faults, Forward
 
 
 class Observer:
-    """Hears everything and does nothing. Its methods run inside the engine, so they must be quick."""
+    """Ignores every event. Subclasses override those that they need.
+
+    The methods run inside the engine, so they must be quick.
+    """
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
         """A call has ended."""
 
     def unmatched(self, record: Record) -> None:
-        """No handler's `when` holds for a record."""
+        """A record matches no handler's `when`."""
 
-    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
-        """A DLQ rule has dropped what would have been a dead letter."""
+    def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
+        """A DLQ rule has dropped a message that would have become a dead letter."""
 
-    def rule_failed(self, job: Job, envelope: Envelope, error: BaseException) -> None:
-        """A DLQ rule could not decide, so the dead letter is saved."""
+    def rule_failed(self, delivery: Delivery, envelope: Envelope, error: BaseException) -> None:
+        """A DLQ rule raised an error, so the dead letter is saved."""
 
-    def duplicate(self, job: Job, handler: str) -> None:
-        """A message was skipped, because it is marked done."""
+    def duplicate(self, delivery: Delivery, handler: str) -> None:
+        """A message was skipped, because the idempotency store has it marked as done."""
 
     def breaker_changed(self, handler: str, level: int, state: str) -> None:
-        """An outcome has opened or closed a breaker."""
+        """The result of a call has opened or closed a breaker."""
 
-    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
-        """A job has failed, and is bound for a level or else the DLQ."""
+    def routed(self, delivery: Delivery, envelope: Envelope, level: int | None) -> None:
+        """A message has failed. It goes to `level`, or to the DLQ if that is `None`."""
 
     def forwarded(self, forward: Forward) -> None:
         """The broker has acknowledged a forward."""
@@ -43,17 +46,19 @@ class Observer:
 
 
 class Observers(Observer):
-    """Tells each event to those of several observers that listen for it."""
+    """Passes each event to those of several observers that override its method."""
 
     def __init__(self, *observers: Observer) -> None:
-        for event, deaf in vars(Observer).items():
+        for event, default in vars(Observer).items():
             if event.startswith("_"):
                 continue
-            listeners = [getattr(each, event) for each in observers if getattr(type(each), event) is not deaf]
-            # A lone listener is called directly, as `called` comes for every record.
-            setattr(self, event, listeners[0] if len(listeners) == 1 else partial(_tell, listeners))
+            listeners = [
+                getattr(each, event) for each in observers if getattr(type(each), event) is not default
+            ]
+            # A single listener is called directly, because `called` runs for every record.
+            setattr(self, event, listeners[0] if len(listeners) == 1 else partial(_notify, listeners))
 
 
-def _tell(listeners: list[Callable[..., None]], *arguments: object) -> None:
+def _notify(listeners: list[Callable[..., None]], *arguments: object) -> None:
     for listener in listeners:
         listener(*arguments)

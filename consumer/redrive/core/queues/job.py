@@ -1,86 +1,77 @@
-"""The units of work that the engine hands out."""
+"""The engine's unit of work: one record for one handler."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
-from redrive.core.model.failure import Fault
-from redrive.core.model.record import Header, Record
+from redrive.core.model.record import Record
 from redrive.core.model.store import GRANTED, Answer
-from redrive.core.stored.header_block import write_block
-
-if TYPE_CHECKING:
-    from redrive.core.queues.key_queues import KeyQueues
-    from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.model.work import Delivery
 
 
 class Claim(Struct, eq=False):
-    """A job's hold on its identity in the store."""
+    """A job's claim on its identity in the idempotency store. `Leases` keeps it up to date."""
 
     name: str
     token: str
     answer: Answer = GRANTED
     valid_until: float = 0.0
     unanswered: int = 0
-    pause: float = 0.025
-    """How long the job last waited for someone else's claim."""
+    """How many requests for this claim the store has yet to answer."""
+    retry_delay: float = 0.025
+    """How long the job last waited because another process held the claim."""
+
+
+class KeyOrder(Protocol):
+    """What a job needs from the queues that order it by key. `KeyQueues` describes each method."""
+
+    def is_first(self, job: "Job") -> bool: ...
+    def release(self, job: "Job") -> None: ...
+    def load_spilled(self, job: "Job") -> bool: ...
 
 
 class Job(Struct, eq=False):
-    """One record for one handler, from the time that it is due until it is settled."""
+    """One record for one handler, from the time that it is due until it is finished."""
 
     partition: Partition
     record: Record
-    """With the producer's headers alone."""
-    line: KeyQueues | None = None
+    key_order: KeyOrder | None = None
     envelope: Envelope | None = None
     identity: str | None = None
-    """What the idempotency key selects: empty if nothing, `None` if there is no store."""
     claim: Claim | None = None
-    lane: object = None
-    """What the job takes turns by, while it is in a lane."""
-    following: bool = False
-    """Whether it went into a batch behind an earlier job of its lane."""
-    behind: int = 0
-    """The slot in which the next jobs of its lane are stowed."""
-
-    def settle(self) -> None:
-        if self.line:
-            # In the checkpoint this job stands for those behind it, so it may finish only once they are back.
-            if self.behind and not self.line.unstow(self):
-                return
-            self.line.leave(self)
-        self.partition.progress.finish(self.record)
-
-
-class Call(Struct, eq=False):
-    """One call of a handler."""
-
-    station: ReadyQueue
-    jobs: list[Job]
-    epoch: int = 0
-    """That of the breaker which admitted it."""
-    unanswered: int = 0
-    suspect: bool = False
-
-
-Faults = Sequence[Fault | None] | None
-"""How a call ended: an entry for each of its jobs, or `None` if all succeeded."""
-
-
-class Forward(Struct, eq=False):
-    """A record to write to a level or the DLQ. Its job is unfinished until the broker acknowledges it."""
-
-    job: Job
-    topic: str
-    envelope: Envelope
-    refusals: int = 0
+    key: object = None
+    """The key of the queue that the job is in, or `None` if it is in none."""
+    is_follower: bool = False
+    """Whether the job went into a batch behind an earlier job of its key."""
+    spill_slot: int = 0
+    """The slot of the scratch file that holds the next jobs of its key, or 0."""
 
     @property
-    def headers(self) -> list[Header]:
-        return [*self.job.record.headers, *write_block(self.envelope)]
+    def delivery(self) -> Delivery:
+        """The job as a plain value, which may leave the engine."""
+        return Delivery(self.record, self.envelope, self.identity, self.partition.id.level)
+
+    @property
+    def is_first_of_key(self) -> bool:
+        return self.key_order is None or self.key_order.is_first(self)
+
+    def leave_batch(self) -> None:
+        """Wait in the key's queue again, for a turn of its own."""
+        self.is_follower = False
+
+    def release_key(self) -> None:
+        """Let the next job of the key run, although this one is not finished."""
+        if self.key_order:
+            self.key_order.release(self)
+
+    def finish(self) -> None:
+        """Let the next job of the key run, and let the next commit cover this one."""
+        if key_order := self.key_order:
+            # In the checkpoint this job stands for the spilled jobs behind it. If they cannot be loaded it
+            # must stay unfinished, so that they are read from Kafka again.
+            if self.spill_slot and not key_order.load_spilled(self):
+                return
+            key_order.release(self)
+        self.partition.progress.finish(self.record)

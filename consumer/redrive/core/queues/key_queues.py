@@ -1,4 +1,4 @@
-"""Turn-taking: the jobs of one key form a lane, and only the first of a lane may run."""
+"""Orders jobs by key: each key has a queue, and only the first job of a queue may run."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,136 +6,161 @@ from itertools import islice
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.spill import Spilled
+from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import MAIN, Ordering
+from redrive.core.model.record import Record
 from redrive.core.queues.job import Job
 
-# About as many open offsets as are sure to fit into a commit's metadata.
-MOST_HELD = 1000
-_MOST_BEHIND = 50
+# Every waiting job is an open offset, and about this many are sure to fit into a commit's metadata.
+# `main` starts no new keys of a partition while that many of its jobs wait.
+MAX_WAITING_JOBS = 1000
+# Behind a blocked key, one job stays in memory for this many that are spilled. It holds their slot, and
+# stands for them in the checkpoint.
+_MAX_JOBS_PER_SLOT = 50
 
 
 class KeyQueues:
-    """One handler's due jobs from one partition.
+    """One handler's due jobs from one partition. `on_ready` is given each job when its turn comes.
 
-    A job joins its lane only when a call is wanted. Jobs therefore start in offset order, and the open
-    offsets of a checkpoint are few, however many keys wait in the buffer.
+    A new job joins its key's queue only when a call is wanted. Jobs therefore start in offset order, and
+    a checkpoint has few open offsets, however many keys are in the buffer.
     """
 
-    def __init__(self, partition: Partition, ordering: Ordering, ready: deque[Job]) -> None:
+    def __init__(self, partition: Partition, ordering: Ordering, on_ready: Callable[[Job], None]) -> None:
         self.partition = partition
-        self.fresh: deque[Job] = deque()
-        self._ready = ready
-        self._lanes: dict[object, deque[Job]] = {}
+        self._on_ready = on_ready
+        self._new: deque[Job] = deque()
+        self._queues: dict[object, deque[Job]] = {}
         self._strict = ordering is Ordering.STRICT
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
-        self._shared_lane = partition.id if ordering is Ordering.PARTITION else None
+        self._common_key = partition.id if ordering is Ordering.PARTITION else None
         if self._strict and partition.id.level == MAIN:
-            partition.room_makers.append(self._stow_blocked)
+            partition.when_full(self._spill_blocked_keys)
+
+    @property
+    def has_new_jobs(self) -> bool:
+        return bool(self._new)
+
+    def add(self, record: Record, envelope: Envelope | None, identity: str | None) -> None:
+        self._new.append(Job(self.partition, record, self, envelope, identity))
+
+    def add_all(self, records: list[Record]) -> None:
+        """Add first attempts that have no identity. This is much quicker than calling `add` for each."""
+        partition = self.partition
+        self._new += [Job(partition, record, self) for record in records]
 
     def advance(self, wanted: int) -> None:
-        """Give up to `wanted` fresh jobs their turn."""
-        if self.partition.held >= MOST_HELD and self.partition.id.level == MAIN:
+        """Move new jobs into their keys' queues, until `wanted` of them are ready or none is left."""
+        if self.partition.waiting_jobs >= MAX_WAITING_JOBS and self.partition.id.level == MAIN:
             return
-        fresh, lanes, ready = self.fresh, self._lanes, self._ready
-        while fresh and wanted:
-            job = fresh.popleft()
-            job.lane = lane = job.record.key if self._by_key else self._shared_lane
-            if lane in lanes:
-                lanes[lane].append(job)
+        new, queues, on_ready = self._new, self._queues, self._on_ready
+        while new and wanted:
+            job = new.popleft()
+            job.key = key = job.record.key if self._by_key else self._common_key
+            if key in queues:
+                queues[key].append(job)
                 continue
-            if lane is not None:
-                lanes[lane] = deque((job,))
-            ready.append(job)
+            if key is not None:
+                queues[key] = deque((job,))
+            on_ready(job)
             wanted -= 1
 
-    def leave(self, job: Job) -> None:
-        """End a job's turn, and give it to the next of its lane."""
-        if job.lane is None:
-            return
-        lane = self._lanes[job.lane]
-        if len(lane) == 1:
-            del self._lanes[job.lane]
-        elif lane[0] is not job:
-            lane.remove(job)
-        else:
-            lane.popleft()
-            if not lane[0].following and not self.partition.leaving:
-                self._ready.append(lane[0])
-        job.lane = None
+    def is_first(self, job: Job) -> bool:
+        """Whether no earlier job of its key is still queued."""
+        return job.key is None or self._queues[job.key][0] is job
 
-    def extract(self, chosen: Callable[[Job], bool]) -> list[Job]:
-        """Take out the chosen jobs that wait for their turn."""
-        jobs = extract(self.fresh, chosen)
-        for lane in self._lanes.values():
-            first = lane.popleft()
-            jobs += extract(lane, lambda job: not job.following and chosen(job))
-            lane.appendleft(first)
+    def release(self, job: Job) -> None:
+        """Take a job out of its key's queue. If it was the first, the next one becomes ready."""
+        if job.key is None:
+            return
+        queue = self._queues[job.key]
+        if len(queue) == 1:
+            del self._queues[job.key]
+        elif queue[0] is not job:
+            queue.remove(job)
+        else:
+            queue.popleft()
+            if not queue[0].is_follower and not self.partition.is_revoked:
+                self._on_ready(queue[0])
+        job.key = None
+
+    def extract(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
+        """Remove and return the chosen jobs among those whose turn has not come."""
+        jobs = extract(self._new, is_chosen)
+        for queue in self._queues.values():
+            first = queue.popleft()
+            jobs += extract(queue, lambda job: not job.is_follower and is_chosen(job))
+            queue.appendleft(first)
         for job in jobs:
-            job.lane = None
+            job.key = None
         return jobs
 
-    def is_first(self, job: Job) -> bool:
-        return job.lane is None or self._lanes[job.lane][0] is job
+    def count_followers(self, job: Job) -> int:
+        """How many later jobs of its key may go into one batch with `job`.
 
-    def followers(self, job: Job) -> int:
-        """How many jobs may go into a batch behind `job`. Under strict order none: it may fail."""
-        return 0 if job.lane is None or self._strict else len(self._lanes[job.lane]) - 1
+        Under strict order none may, because they would overtake it if it failed.
+        """
+        return 0 if job.key is None or self._strict else len(self._queues[job.key]) - 1
 
-    def take_followers(self, job: Job, most: int) -> list[Job]:
-        lane = self._lanes[job.lane]
-        if len(lane) == 1 or self._strict:
+    def take_followers(self, job: Job, limit: int) -> list[Job]:
+        """Up to `limit` of those jobs. They stay in the key's queue until they are released."""
+        if not self.count_followers(job):
             return []
-        taken = list(islice(lane, 1, 1 + most))
-        for follower in taken:
-            follower.following = True
-        return taken
+        followers = list(islice(self._queues[job.key], 1, 1 + limit))
+        for follower in followers:
+            follower.is_follower = True
+        return followers
 
-    def unstow(self, job: Job) -> bool:
-        """Bring back the jobs that follow the first of a lane."""
-        stowed = self.partition.stow.take(job.behind)
-        if stowed is None:
+    def load_spilled(self, job: Job) -> bool:
+        """Load the jobs that were spilled behind `job`, the first of its key. False if they are lost."""
+        loaded = self.partition.spill.load(job.spill_slot)
+        if loaded is None:
             return False
-        lane = self._lanes[job.lane]
-        lane.popleft()
-        lane.extendleft(
-            Job(self.partition, record, self, None, id, None, job.lane) for record, id in reversed(stowed)
+        queue = self._queues[job.key]
+        queue.popleft()
+        queue.extendleft(
+            Job(self.partition, record, self, identity=identity, key=job.key)
+            for record, identity in reversed(loaded)
         )
-        lane.appendleft(job)
-        job.behind = 0
+        queue.appendleft(job)
+        job.spill_slot = 0
         return True
 
-    def _stow_blocked(self) -> None:
-        for lane in self._lanes.values():
-            if lane[0].envelope and len(lane) > 1:  # its first job retries in place
-                self._stow_tail(lane)
+    def _spill_blocked_keys(self) -> None:
+        for queue in self._queues.values():
+            # On `main`, a job has an envelope only while it retries in place.
+            if queue[0].envelope and len(queue) > 1:
+                self._spill_tail(queue)
 
-    def _stow_tail(self, lane: deque[Job]) -> None:
-        """Of the jobs that have come since the last time, keep one in every few as an anchor."""
+    def _spill_tail(self, queue: deque[Job]) -> None:
+        """Spill the jobs that have joined the queue since the last time, apart from those that hold slots."""
         tail: list[Job] = []
-        while len(lane) > 1 and not lane[-1].behind:
-            tail.append(lane.pop())
-        stow, anchors, additions = self.partition.stow, [lane[-1]], dict[int, list[Spilled]]()
-        slots = [lane[-1].behind or stow.new_slot()]
+        while len(queue) > 1 and not queue[-1].spill_slot:
+            tail.append(queue.pop())
+        spill, progress = self.partition.spill, self.partition.progress
+        holders, slots = [queue[-1]], [queue[-1].spill_slot or spill.new_slot()]
+        additions: dict[int, list[Spilled]] = {}
         for job in reversed(tail):
             added = additions.get(slots[-1], [])
-            if stow.held_in(slots[-1]) + len(added) >= _MOST_BEHIND or self.partition.progress.is_shared(
-                job.record
-            ):
-                anchors.append(job)
-                slots.append(stow.new_slot())
+            is_full = spill.count_in(slots[-1]) + len(added) >= _MAX_JOBS_PER_SLOT
+            # A record that another handler still needs must stay in memory.
+            if is_full or progress.is_shared(job.record):
+                holders.append(job)
+                slots.append(spill.new_slot())
             else:
                 additions[slots[-1]] = [*added, (job.record, job.identity)]
-        if not stow.put(additions):
-            lane.extend(reversed(tail))
+        if not spill.save(additions):
+            queue.extend(reversed(tail))
             return
-        lane.extend(anchors[1:])
-        for anchor, slot in zip(anchors, slots, strict=True):
-            anchor.behind = slot if stow.held_in(slot) else 0
+        queue.extend(holders[1:])
+        for holder, slot in zip(holders, slots, strict=True):
+            holder.spill_slot = slot if spill.count_in(slot) else 0
 
 
-def extract(queue: deque[Job], chosen: Callable[[Job], bool]) -> list[Job]:
-    jobs, taken = list(queue), list[Job]()
+def extract(queue: deque[Job], is_chosen: Callable[[Job], bool]) -> list[Job]:
+    """Remove the chosen jobs from a queue, and return them."""
+    jobs, chosen = list(queue), list[Job]()
     queue.clear()
     for job in jobs:
-        (taken if chosen(job) else queue).append(job)
-    return taken
+        (chosen if is_chosen(job) else queue).append(job)
+    return chosen

@@ -1,89 +1,138 @@
-"""Where one handler's jobs of one stage queue for a call."""
+"""The jobs that may start, for one handler on one level."""
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
 
 from redrive.core.buffer.partition import Partition
+from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import Batch, Ordering, Policy
-from redrive.core.queues.job import Call, Job
+from redrive.core.model.record import Record
+from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import KeyQueues, extract
 
 
+class PendingCall(Struct, eq=False):
+    """The engine's own state for a call, from when its jobs are chosen until its result arrives."""
+
+    queue: "ReadyQueue"
+    jobs: list[Job]
+    breaker_epoch: int = 0
+    """The epoch in which the breaker admitted the call."""
+    unanswered: int = 0
+    """How many of its claims the store has yet to answer."""
+    is_suspect: bool = False
+    """Whether one of its messages may have crashed the process before."""
+
+
 class ReadyQueue:
+    """Takes jobs from each partition in turn, and groups them into calls."""
+
     def __init__(self, policy: Policy, level: int, ordering: Ordering) -> None:
         self.policy = policy
         self.level = level
-        self.rota: deque[KeyQueues] = deque()
-        """The lines that have fresh jobs."""
-        self.ready: deque[Job] = deque()
-        """Jobs whose turn has come."""
-        self.claimed: deque[Call] = deque()
-        """Calls that the idempotency store has granted."""
-        self.batch_due = math.inf
-        """When the ready jobs go as a batch, full or not."""
-        self.batch_size = policy.batch.size if policy.batch else 1
-        self._lines: dict[Partition, KeyQueues] = {}
         self._ordering = ordering
+        self._key_queues: dict[Partition, KeyQueues] = {}
+        self._round_robin: deque[KeyQueues] = deque()  # exactly those that have new jobs
+        self._ready: deque[Job] = deque()
+        self._batch_due = math.inf
 
     @property
-    def queued(self) -> int:
-        return len(self.ready) + sum(len(line.fresh) for line in self.rota)
+    def has_jobs(self) -> bool:
+        return bool(self._ready or self._round_robin)
 
-    def line(self, partition: Partition) -> KeyQueues:
-        """The line for a partition's next jobs."""
-        line = self._lines.get(partition)
-        if line is None:
-            line = self._lines[partition] = KeyQueues(partition, self._ordering, self.ready)
-        if line not in self.rota:
-            self.rota.append(line)
-        return line
+    @property
+    def batch_due(self) -> float:
+        """When the ready jobs go as a batch, even if it is not full."""
+        return self._batch_due
 
-    def take(self, most: int, now: float) -> list[Call]:
+    def add(
+        self, partition: Partition, record: Record, envelope: Envelope | None, identity: str | None
+    ) -> None:
+        """Queue a due record behind the earlier records of its key."""
+        self._activate(partition).add(record, envelope, identity)
+
+    def add_all(self, partition: Partition, records: list[Record]) -> None:
+        """Queue first attempts that have no identity."""
+        if records:
+            self._activate(partition).add_all(records)
+
+    def add_ready(self, job: Job) -> None:
+        """Queue a job that already has its key's turn."""
+        self._ready.append(job)
+
+    def take(self, limit: int, now: float) -> list[PendingCall]:
+        """Remove up to `limit` calls' worth of jobs."""
         if batch := self.policy.batch:
-            calls: list[Call] = []
-            while len(calls) < most and (jobs := self._gather(batch, now)):
-                calls.append(Call(self, jobs))
+            calls: list[PendingCall] = []
+            while len(calls) < limit and (jobs := self._take_batch(batch, now)):
+                calls.append(PendingCall(self, jobs))
             return calls
-        self._fill(most)
-        ready = self.ready
-        return [Call(self, [ready.popleft()]) for _ in range(min(most, len(ready)))]
+        self._fill(limit)
+        ready = self._ready
+        return [PendingCall(self, [ready.popleft()]) for _ in range(min(limit, len(ready)))]
 
-    def extract(self, partition: Partition, chosen: Callable[[Job], bool]) -> list[Job]:
-        """Take out the chosen jobs of a partition that have yet to be given to a call."""
-        line = self._lines.get(partition)
-        if line is None:
+    def extract(self, partition: Partition, is_chosen: Callable[[Job], bool]) -> list[Job]:
+        """Remove and return a partition's chosen jobs, among those that are not in a call yet."""
+        key_queues = self._key_queues.get(partition)
+        if key_queues is None:
             return []
-        return extract(self.ready, lambda job: job.line is line and chosen(job)) + line.extract(chosen)
+        jobs = extract(self._ready, lambda job: job.partition is partition and is_chosen(job))
+        jobs += key_queues.extract(is_chosen)
+        self._round_robin = deque(each for each in self._round_robin if each.has_new_jobs)
+        return jobs
 
-    def withdraw(self) -> None:
-        """Forget the jobs of partitions that are leaving."""
-        extract(self.ready, lambda job: job.partition.leaving)
-        self.rota = deque(line for line in self.rota if not line.partition.leaving)
-        self._lines = {partition: line for partition, line in self._lines.items() if not partition.leaving}
+    def forget_revoked(self) -> None:
+        """Drop the jobs of revoked partitions. Their next owner reads them again."""
+        extract(self._ready, lambda job: job.partition.is_revoked)
+        self._round_robin = deque(each for each in self._round_robin if not each.partition.is_revoked)
+        self._key_queues = {
+            partition: each for partition, each in self._key_queues.items() if not partition.is_revoked
+        }
 
-    def _gather(self, batch: Batch, now: float) -> list[Job]:
+    def _activate(self, partition: Partition) -> KeyQueues:
+        """The partition's key queues, which are about to get new jobs."""
+        key_queues = self._key_queues.get(partition)
+        if key_queues is None:
+            key_queues = KeyQueues(partition, self._ordering, self._ready.append)
+            self._key_queues[partition] = key_queues
+        if not key_queues.has_new_jobs:
+            self._round_robin.append(key_queues)
+        return key_queues
+
+    def _fill(self, wanted: int) -> None:
+        for _ in range(len(self._round_robin)):
+            if len(self._ready) >= wanted:
+                return
+            key_queues = self._round_robin.popleft()
+            key_queues.advance(wanted - len(self._ready))
+            if key_queues.has_new_jobs:
+                self._round_robin.append(key_queues)
+
+    def _take_batch(self, batch: Batch, now: float) -> list[Job]:
         self._fill(batch.size)
-        ready, jobs = self.ready, list[Job]()
-        self.batch_due = min(self.batch_due, now + batch.wait) if ready else math.inf
-        if now < self.batch_due and len(ready) < batch.size and self._with_followers() < batch.size:
+        ready, jobs = self._ready, list[Job]()
+        self._batch_due = min(self._batch_due, now + batch.wait) if ready else math.inf
+        if now < self._batch_due and len(ready) < batch.size and self._count_with_followers() < batch.size:
             return jobs
         while ready and len(jobs) < batch.size:
             jobs.append(job := ready.popleft())
-            if job.lane is not None and job.line:
-                jobs += job.line.take_followers(job, batch.size - len(jobs))
+            if job.key is not None and (key_queues := self._key_queues.get(job.partition)):
+                jobs += key_queues.take_followers(job, batch.size - len(jobs))
         if not ready:
-            self.batch_due = math.inf
+            self._batch_due = math.inf
         return jobs
 
-    def _with_followers(self) -> int:
-        return sum(1 + job.line.followers(job) for job in self.ready if job.line)
+    def _count_with_followers(self) -> int:
+        # A retry in place waits in a level's queue, which has no key queues for its partition.
+        known = self._key_queues
+        followers = (
+            known[job.partition].count_followers(job) for job in self._ready if job.partition in known
+        )
+        return len(self._ready) + sum(followers)
 
-    def _fill(self, wanted: int) -> None:
-        for _ in range(len(self.rota)):
-            if len(self.ready) >= wanted:
-                return
-            line = self.rota.popleft()
-            line.advance(wanted - len(self.ready))
-            if line.fresh:
-                self.rota.append(line)
+
+ReadyQueues = Mapping[str, list[ReadyQueue]]
+"""Every ready queue, by the name of its handler or fallback, and then by level."""

@@ -1,17 +1,18 @@
-"""Jobs that keep their key's turn while they wait."""
+"""Lets a job wait while it keeps its key's turn, so that no later record of the key overtakes it."""
 
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.util.timers import Timers
 
 
-def park(job: Job, station: ReadyQueue, until: float, timers: Timers) -> None:
-    if not job.partition.leaving:
-        job.partition.held += 1
-        timers.at(until, job.partition, _wake, (job, station))
+def wait_in_place(job: Job, queue: ReadyQueue, until: float, timers: Timers) -> None:
+    """Put the job into `queue` at the time `until`, unless its partition is revoked by then."""
+    if not job.partition.is_revoked:
+        job.partition.wait_started()
+        timers.at(until, job.partition, _end_wait, (job, queue))
 
 
-def _wake(parked: tuple[Job, ReadyQueue]) -> None:
-    job, station = parked
-    job.partition.held -= 1
-    station.ready.append(job)
+def _end_wait(waiting: tuple[Job, ReadyQueue]) -> None:
+    job, queue = waiting
+    job.partition.wait_ended()
+    queue.add_ready(job)

@@ -1,4 +1,4 @@
-"""The DLQ rules. In any doubt, the answer is to save."""
+"""Applies the DLQ rules, which may drop a message instead of saving it as a dead letter."""
 
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.envelope import Envelope
@@ -9,7 +9,10 @@ from redrive.core.model.record import Record
 
 
 def dropping_rule(record: Record, envelope: Envelope, rules: DlqRules, hooks: Hooks) -> str | None:
-    """The name of the rule that drops this dead letter, or `None` to save it. The caller catches errors."""
+    """The name of the rule that drops this message, or `None` if it must be saved.
+
+    Raises whatever `save_if` or the payload's decoder raises. The caller must then save the message.
+    """
     topic, decode = envelope.origin.topic, hooks.payloads[envelope.handler].plain
     if any(match.holds(record, topic, decode) for match in rules.always_save):
         return None
@@ -17,5 +20,5 @@ def dropping_rule(record: Record, envelope: Envelope, rules: DlqRules, hooks: Ho
         return "never_save"
     if hooks.save_if and (verdict := hooks.save_if(DeadLetter(record, envelope, decode))) is not None:
         return None if verdict else "save_if"
-    gave_up = envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED)
-    return "on_exhausted" if gave_up and rules.on_exhausted is not OnExhausted.DLQ else None
+    out_of_retries = envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED)
+    return "on_exhausted" if out_of_retries and rules.on_exhausted is not OnExhausted.DLQ else None

@@ -1,60 +1,94 @@
-"""Sees each forward through to the broker's acknowledgement."""
+"""Writes failed records to retry topics and the DLQ, and tries again until the broker acknowledges."""
 
 import math
 from collections import deque
+from itertools import count
+
+from msgspec import Struct
 
 from redrive.core.model.envelope import Envelope
-from redrive.core.queues.job import Forward, Job
+from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.work import Forward
+from redrive.core.queues.job import Job
+from redrive.core.stored.header_block import write_block
 from redrive.core.util.rate_limiter import RateLimiter
 from redrive.core.util.timers import Timers
 
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 10.0
+_FIRST_RETRY_DELAY = 0.1
+_MAX_RETRY_DELAY = 10.0
+
+
+class _PendingForward(Struct, eq=False):
+    job: Job
+    topic: str
+    envelope: Envelope
+    refusals: int = 0
 
 
 class Forwarder:
-    def __init__(self, timers: Timers, dlq_rate_limit: float | None) -> None:
-        self._limiter = RateLimiter(dlq_rate_limit) if dlq_rate_limit else None
-        self._limited: deque[Forward] = deque()
+    """A job stays unfinished until its forward is acknowledged, so a crash cannot lose its record."""
+
+    def __init__(self, plan: Plan, timers: Timers) -> None:
+        self._strict = plan.ordering is Ordering.STRICT
+        self._dlq_limiter = RateLimiter(plan.dlq.rate_limit) if plan.dlq.rate_limit else None
         self._timers = timers
+        self._ids = count()
+        self._rate_limited: deque[_PendingForward] = deque()
         self._outgoing: list[Forward] = []
+        self._unanswered: dict[int, _PendingForward] = {}
 
     @property
     def next_step(self) -> float:
-        return self._limiter.free_at if self._limiter and self._limited else math.inf
+        """When the DLQ's rate limit lets the next dead letter through."""
+        return self._dlq_limiter.free_at if self._dlq_limiter and self._rate_limited else math.inf
 
     def send(self, job: Job, topic: str, envelope: Envelope) -> None:
-        job.partition.held += 1
-        forward = Forward(job, topic, envelope)
-        if self._limiter and envelope.reason:
-            self._limited.append(forward)
+        """Write the job's record to `topic`, with `envelope` as its header block."""
+        job.partition.wait_started()
+        pending = _PendingForward(job, topic, envelope)
+        if self._dlq_limiter and envelope.reason:
+            self._rate_limited.append(pending)
         else:
-            self._dispatch(forward)
+            self._dispatch(pending)
 
     def take(self, now: float) -> list[Forward]:
-        while self._limited and self._limiter and self._limiter.allowance(now):
-            forward = self._limited.popleft()
-            if not forward.job.partition.gone:
-                self._limiter.spend(1)
-                self._dispatch(forward)
+        """The forwards to hand to the producer now."""
+        while self._rate_limited and self._dlq_limiter and self._dlq_limiter.allowance(now):
+            pending = self._rate_limited.popleft()
+            if not pending.job.partition.is_closed:
+                self._dlq_limiter.spend(1)
+                self._dispatch(pending)
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 
     def acknowledged(self, forward: Forward) -> None:
-        forward.job.partition.busy -= 1
-        forward.job.partition.held -= 1
+        """The broker has stored the record, so its job is finished."""
+        job = self._unanswered.pop(forward.id).job
+        job.partition.work_ended()
+        job.partition.wait_ended()
+        job.finish()
 
     def refused(self, forward: Forward, now: float, *, too_large: bool) -> None:
-        partition = forward.job.partition
-        partition.busy -= 1
-        # The first try shares a batch, whose size may be another record's fault. Later ones go alone.
-        if too_large and forward.refusals:
-            forward.envelope = forward.envelope.minimized()
-        pause = min(_FIRST_PAUSE * 2 ** min(forward.refusals, 10), _LONGEST_PAUSE)
-        forward.refusals += 1
-        if not partition.leaving:
-            self._timers.at(now + pause, partition, self._dispatch, forward)
+        """The write has failed. Try it again after a delay that doubles each time."""
+        pending = self._unanswered.pop(forward.id)
+        partition = pending.job.partition
+        partition.work_ended()
+        # The first try shares a batch, which another record may have made too large. Later tries go alone.
+        if too_large and pending.refusals:
+            pending.envelope = pending.envelope.minimized()
+        delay = min(_FIRST_RETRY_DELAY * 2 ** min(pending.refusals, 10), _MAX_RETRY_DELAY)
+        pending.refusals += 1
+        if not partition.is_revoked:
+            self._timers.at(now + delay, partition, self._dispatch, pending)
+        # The broker may refuse for a long time, so later records of the key go on if the ordering allows.
+        if not self._strict:
+            pending.job.release_key()
 
-    def _dispatch(self, forward: Forward) -> None:
-        forward.job.partition.busy += 1
-        self._outgoing.append(forward)
+    def _dispatch(self, pending: _PendingForward) -> None:
+        job, id = pending.job, next(self._ids)
+        job.partition.work_started()
+        self._unanswered[id] = pending
+        headers = [*job.record.headers, *write_block(pending.envelope)]
+        self._outgoing.append(
+            Forward(id, pending.topic, job.delivery, pending.envelope, headers, pending.refusals)
+        )

@@ -1,6 +1,4 @@
-"""What becomes of a message that will not be retried: a fallback, the DLQ, or a drop."""
-
-from collections.abc import Mapping
+"""Decides what becomes of a message that will not be retried: a fallback, the DLQ or a drop."""
 
 from msgspec.structs import replace
 
@@ -11,50 +9,49 @@ from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.queues.job import Job
-from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.queues.ready_queue import ReadyQueues
 from redrive.core.routing.dlq_rules import dropping_rule
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.util.text import clipped, clipped_middle
 
 
 class GiveUp:
+    """Takes over a job when its handler has no attempt left."""
+
     def __init__(
-        self,
-        plan: Plan,
-        hooks: Hooks,
-        stations: Mapping[str, list[ReadyQueue]],
-        forwarder: Forwarder,
-        observer: Observer,
+        self, plan: Plan, hooks: Hooks, queues: ReadyQueues, forwarder: Forwarder, observer: Observer
     ) -> None:
         self._plan = plan
         self._hooks = hooks
         self._forwarder = forwarder
         self._observer = observer
-        self._next_in_chain = {
-            policy.name: stations[fallback.name][MAIN]
+        self._next_fallback = {
+            policy.name: queues[fallback.name][MAIN]
             for handler in plan.policies
             for policy, fallback in zip((handler, *handler.fallbacks), handler.fallbacks, strict=False)
         }
 
-    def give_up(self, job: Job, policy: Policy, envelope: Envelope) -> None:
-        station = self._next_in_chain.get(policy.name)
-        if station and envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED):
-            # Busy from now, so that a handover waits for the fallback rather than repeat the last attempt.
-            job.partition.busy += 1
+    def handler_failed(self, job: Job, policy: Policy, envelope: Envelope) -> None:
+        """Pass the job to the next fallback if there is one. Otherwise drop it or dead-letter it."""
+        fallback = self._next_fallback.get(policy.name)
+        if fallback and envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED):
+            # The job counts as in flight while it is queued. A handover then waits for the fallback, and
+            # the next owner does not repeat the last attempt.
+            job.partition.work_started()
             job.envelope = envelope
-            station.ready.append(job)
+            fallback.add_ready(job)
         elif rule := self._dropping_rule(job, envelope):
-            self._observer.dropped(job, envelope, rule)
-            job.settle()
+            self._observer.dropped(job.delivery, envelope, rule)
+            job.finish()
         else:
             self.dead_letter(job, envelope)
 
     def fallback_failed(self, job: Job, policy: Policy, fault: Fault) -> None:
-        """The dead letter keeps the handler's error as its cause, and tells of this one after it."""
+        """Give up again. The handler's error stays the cause, and the fallback's is added after it."""
         assert job.envelope is not None
         *earlier, last = job.envelope.failures
-        news = f"Then the fallback failed: {fault.error_type}: {fault.message}"
-        message = f"{clipped(last.message, MESSAGE_LIMIT // 2 - 1)}\n{clipped(news, MESSAGE_LIMIT // 2)}"
+        added = f"Then the fallback failed: {fault.error_type}: {fault.message}"
+        message = f"{clipped(last.message, MESSAGE_LIMIT // 2 - 1)}\n{clipped(added, MESSAGE_LIMIT // 2)}"
         traces = [
             clipped_middle(each, STACKTRACE_LIMIT // 2 - 20)
             for each in (job.envelope.stacktrace, fault.stacktrace)
@@ -64,16 +61,17 @@ class GiveUp:
             failures=(*earlier, replace(last, message=message)),
             stacktrace="\n\nThen the fallback failed:\n\n".join(filter(None, traces)),
         )
-        self.give_up(job, policy, envelope)
+        self.handler_failed(job, policy, envelope)
 
     def dead_letter(self, job: Job, envelope: Envelope) -> None:
+        """Write the job to the DLQ, without asking the DLQ rules."""
         names = self._plan.names
-        self._observer.routed(job, envelope, None)
+        self._observer.routed(job.delivery, envelope, None)
         self._forwarder.send(job, names.dlq(names.source(envelope.origin.topic, job.record.topic)), envelope)
 
     def _dropping_rule(self, job: Job, envelope: Envelope) -> str | None:
         try:
             return dropping_rule(job.record, envelope, self._plan.dlq, self._hooks)
         except BaseException as error:
-            self._observer.rule_failed(job, envelope, error)
+            self._observer.rule_failed(job.delivery, envelope, error)
             return None

@@ -1,6 +1,7 @@
-"""The note that carries strictly ordered messages' attempts through a handover.
+"""The note in the idempotency store that tells a partition's next owner about retries in place.
 
-Duplicates share an identity, and so a note. It therefore has an entry for each of them that is retrying.
+Under strict order a retry has no record of its own, so only this note keeps its attempts through a
+handover. Duplicates share an identity, and therefore a note, so a note has an entry for each of them.
 """
 
 from contextlib import suppress
@@ -8,10 +9,12 @@ from typing import NamedTuple
 
 from redrive.core.model.record import Record
 
-_MOST_ENTRIES = 5
+_MAX_ENTRIES = 5
 
 
 class RetryState(NamedTuple):
+    """How far one record has come in its retries. The fields are stored in this order."""
+
     partition: int
     offset: int
     attempts: int
@@ -21,23 +24,25 @@ class RetryState(NamedTuple):
 
 
 def retry_state_in(note: str, record: Record) -> RetryState | None:
-    return _read(note).get((record.partition, record.offset))
+    """The note's entry for this record, if it has one."""
+    return _parse(note).get((record.partition, record.offset))
 
 
-def updated_note(note: str, record: Record, climb: RetryState | None) -> str:
-    """The note with this record's entry replaced, or removed."""
-    if not note and not climb:
+def updated_note(note: str, record: Record, state: RetryState | None) -> str:
+    """The note with this record's entry replaced by `state`, or removed if that is `None`."""
+    if not note and not state:
         return ""
-    climbs = _read(note)
-    climbs.pop((record.partition, record.offset), None)
-    kept = [*climbs.values(), *([climb] if climb else [])][-_MOST_ENTRIES:]
+    entries = _parse(note)
+    entries.pop((record.partition, record.offset), None)
+    kept = [*entries.values(), *([state] if state else [])][-_MAX_ENTRIES:]
     return ";".join(",".join(map(str, each)) for each in kept)
 
 
-def _read(note: str) -> dict[tuple[int, int], RetryState]:
-    climbs = {}
-    for entry in note.split(";"):
+def _parse(note: str) -> dict[tuple[int, int], RetryState]:
+    entries = {}
+    for text in note.split(";"):
+        # Skipping a damaged entry only makes its record start its attempts again.
         with suppress(TypeError, ValueError):
-            climb = RetryState(*map(int, entry.split(",")))
-            climbs[climb.partition, climb.offset] = climb
-    return climbs
+            state = RetryState(*map(int, text.split(",")))
+            entries[state.partition, state.offset] = state
+    return entries

@@ -1,1 +1,1 @@
-"""Metrics and probes."""
+"""Logs, metrics, probes and traces."""

@@ -1,4 +1,4 @@
-"""Counts what the engine tells of."""
+"""Counts the engine's events, for the metrics that are counters and histograms."""
 
 import time
 from collections.abc import Iterator
@@ -7,20 +7,22 @@ from prometheus_client import Metric
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category
+from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import PartitionId, Record
-from redrive.core.queues.job import Call, Faults, Forward, Job
-from redrive.core.queues.ready_queue import ReadyQueue
-from redrive.runtime.telemetry.metric_types import Buckets, Histogram, LabeledCounter
+from redrive.core.model.work import Call, Delivery, Faults, Forward
+from redrive.runtime.telemetry.metric_types import Histogram, LabeledCounter
 
-_ENDINGS = ["success", "dead_letter", "fallback", "dropped", "duplicate"]
+_OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate"]
 _SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
-_MOST_ERROR_TYPES = 50
+_MAX_ERROR_TYPES = 50
 
 
 class Counters(Observer):
+    """Holds the counts. Only the thread that is stepping the engine may use it."""
+
     def __init__(self, plan: Plan) -> None:
         self._names = names = plan.names
         self._handlers = handler = [policy.name for policy in plan.policies]
@@ -33,7 +35,7 @@ class Counters(Observer):
             topic=topic,
             handler=handler,
             stage=stage,
-            outcome=[*_ENDINGS, "retry"],
+            outcome=[*_OUTCOMES, "retry"],
         )
         kinds = {"category": [each.value for each in Category], "error_type": ["other"]}
         self._errors = LabeledCounter(
@@ -57,7 +59,7 @@ class Counters(Observer):
             "duplicates", "Messages skipped as done.", topic=topic, handler=handler
         )
         self._replayed = LabeledCounter(
-            "replayed", "How replays ended.", topic=topic, handler=handler, outcome=_ENDINGS
+            "replayed", "How replays ended.", topic=topic, handler=handler, outcome=_OUTCOMES
         )
         self._unmatched = LabeledCounter("unmatched", "Records that no handler chose.", topic=topic)
         self._refused = LabeledCounter("forwards_refused", "Forwards that Kafka refused.", topic=own)
@@ -81,64 +83,67 @@ class Counters(Observer):
             handler=handler,
             stage=stage[1:],
         )
-        self._timers: dict[ReadyQueue, Buckets] = {}
-        # Nearly every record ends here, so these wait to be spread over the metrics until those are read.
-        self._first_try: dict[ReadyQueue, dict[str, int]] = {}
+        self._fallback_for = {
+            each.name: each.fallback_for for each in plan.with_fallbacks if each.fallback_for
+        }
+        # Nearly every call is a first attempt that succeeds, so those take a short path: one lookup finds
+        # the handler's call times on `main` and its successes by topic. `families` adds up the successes.
+        self._first_attempts = {
+            name: (self._seconds.series[name, "main"], dict.fromkeys(topic, 0)) for name in handler
+        }
 
     def families(self) -> Iterator[Metric]:
-        for station, counts in self._first_try.items():
-            for topic, count in counts.items():
-                self._messages.add(topic, station.policy.name, "main", "success", count=count)
-                self._attempts.series[station.policy.name,].observe(1, count)
-                counts[topic] = 0
+        """Every counter and histogram, as it is now."""
+        for handler, (_, successes) in self._first_attempts.items():
+            for topic, count in successes.items():
+                self._messages.add(topic, handler, "main", "success", count=count)
+                self._attempts.series[handler,].observe(1, count)
+                successes[topic] = 0
         metrics = (each for each in vars(self).values() if isinstance(each, LabeledCounter | Histogram))
         return (each.family(self._names.group) for each in metrics)
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
-        station = call.station
-        timer = self._timers.get(station) or self._first_call(station)
-        timer.observe(seconds)
-        if faults is None and (first_try := self._first_try.get(station)):
-            for job in call.jobs:
-                first_try[job.record.topic] += 1
+        if faults is None and call.level == MAIN and (first := self._first_attempts.get(call.handler)):
+            times, successes = first
+            times.observe(seconds)
+            for delivery in call.deliveries:
+                successes[delivery.record.topic] += 1
             return
-        for job, fault in zip(call.jobs, faults or [None] * len(call.jobs), strict=True):
-            if handler := station.policy.fallback_for:
+        results = zip(call.deliveries, faults or [None] * len(call.deliveries), strict=True)
+        if handler := self._fallback_for.get(call.handler):
+            for delivery, fault in results:
                 if not fault:
-                    self._left(job, handler, "fallback")
-                continue
-            handler, stage = station.policy.name, self._names.stages[station.level]
-            if station.level != MAIN and job.envelope and job.envelope.due:
-                self._lateness.series[handler, stage].observe(
-                    max(time.time() - seconds - job.envelope.due / 1000, 0)
-                )
-            if fault:
-                self._errors.add(
-                    self._topic(job), handler, stage, fault.category.value, self._known(fault.error_type)
-                )
-            else:
-                self._attempts.series[handler,].observe(job.envelope.attempts + 1 if job.envelope else 1)
-                self._left(job, handler, "success")
+                    self._count_outcome(delivery, handler, "fallback")
+            return
+        self._seconds.series[call.handler, self._names.stages[call.level]].observe(seconds)
+        for delivery, fault in results:
+            self._count_attempt(call, delivery, fault, started=time.time() - seconds)
 
-    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
-        self._left(job, envelope.handler, "dead_letter" if level is None else "retry")
+    def routed(self, delivery: Delivery, envelope: Envelope, level: int | None) -> None:
+        self._count_outcome(delivery, envelope.handler, "dead_letter" if level is None else "retry")
         if level is not None:
-            self._retries.add(self._topic(job), envelope.handler, self._names.stages[level], str(level))
+            self._retries.add(
+                self._topic_label(delivery), envelope.handler, self._names.stages[level], str(level)
+            )
 
     def forwarded(self, forward: Forward) -> None:
         if reason := forward.envelope.reason:
-            self._dead.add(self._topic(forward.job), self._handler(forward.envelope.handler), reason.value)
+            self._dead.add(
+                self._topic_label(forward.delivery),
+                self._handler_label(forward.envelope.handler),
+                reason.value,
+            )
 
     def refused(self, forward: Forward, cause: str) -> None:
         self._refused.add(forward.topic)
 
-    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
-        self._dropped.add(self._topic(job), envelope.handler, rule)
-        self._left(job, envelope.handler, "dropped")
+    def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
+        self._dropped.add(self._topic_label(delivery), envelope.handler, rule)
+        self._count_outcome(delivery, envelope.handler, "dropped")
 
-    def duplicate(self, job: Job, handler: str) -> None:
-        self._duplicates.add(self._topic(job), handler)
-        self._left(job, handler, "duplicate")
+    def duplicate(self, delivery: Delivery, handler: str) -> None:
+        self._duplicates.add(self._topic_label(delivery), handler)
+        self._count_outcome(delivery, handler, "duplicate")
 
     def unmatched(self, record: Record) -> None:
         self._unmatched.add(record.topic)
@@ -146,35 +151,35 @@ class Counters(Observer):
     def gap(self, partition: PartitionId, offsets: int) -> None:
         self._skipped.add(partition.topic, count=offsets)
 
-    def _first_call(self, station: ReadyQueue) -> Buckets:
-        if station.policy.fallback_for:
-            self._timers[station] = Buckets([])  # a fallback's time is not the handler's
+    def _count_attempt(self, call: Call, delivery: Delivery, fault: Fault | None, started: float) -> None:
+        handler, stage, envelope = call.handler, self._names.stages[call.level], delivery.envelope
+        if call.level != MAIN and envelope and envelope.due:
+            self._lateness.series[handler, stage].observe(max(started - envelope.due / 1000, 0))
+        if fault:
+            error_type = self._error_label(fault.error_type)
+            self._errors.add(self._topic_label(delivery), handler, stage, fault.category.value, error_type)
         else:
-            self._timers[station] = self._seconds.series[
-                station.policy.name, self._names.stages[station.level]
-            ]
-            if station.level == MAIN:
-                self._first_try[station] = dict.fromkeys(self._names.sources, 0)
-        return self._timers[station]
+            self._attempts.series[handler,].observe(envelope.attempts + 1 if envelope else 1)
+            self._count_outcome(delivery, handler, "success")
 
-    def _left(self, job: Job, handler: str, outcome: str) -> None:
-        envelope, level = job.envelope, job.partition.id.level
-        topic, handler = self._topic(job), self._handler(handler)
+    def _count_outcome(self, delivery: Delivery, handler: str, outcome: str) -> None:
+        envelope, level = delivery.envelope, delivery.level
+        topic, handler = self._topic_label(delivery), self._handler_label(handler)
         self._messages.add(topic, handler, self._names.stages[level], outcome)
         if envelope and envelope.replays and outcome != "retry":
             self._replayed.add(topic, handler, outcome)
 
-    # Whatever comes from a record or an error must not be able to add series without end.
+    # Label values that come from a record or an error are limited, or they could add series without end.
 
-    def _topic(self, job: Job) -> str:
+    def _topic_label(self, delivery: Delivery) -> str:
         return self._names.source(
-            (job.envelope.origin if job.envelope else job.record).topic, job.record.topic
+            (delivery.envelope.origin if delivery.envelope else delivery.record).topic, delivery.record.topic
         )
 
-    def _handler(self, name: str) -> str:
+    def _handler_label(self, name: str) -> str:
         return name if name in self._handlers else "unknown"
 
-    def _known(self, error_type: str) -> str:
-        if len(self._error_types) < _MOST_ERROR_TYPES:
+    def _error_label(self, error_type: str) -> str:
+        if len(self._error_types) < _MAX_ERROR_TYPES:
             self._error_types.add(error_type)
         return error_type if error_type in self._error_types else "other"

@@ -1,4 +1,4 @@
-"""Logs what happens to failed messages: their origin and error, never their payload."""
+"""Logs what happens to failed messages. A line has the origin and the error, and never the payload."""
 
 import logging
 from typing import Any
@@ -8,28 +8,28 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import OnExhausted, Plan
 from redrive.core.model.record import PartitionId, last_header
-from redrive.core.queues.job import Forward, Job
+from redrive.core.model.work import Delivery, Forward
 from redrive.core.util.units import to_datetime
 
 
 class FailureLog(Observer):
+    """Writes a log line for each failure, and a summary when many are alike."""
+
     def __init__(self, plan: Plan, throttle: Throttle) -> None:
         self._stages = plan.names.stages
         self._drops_in_full = plan.dlq.on_exhausted is OnExhausted.LOG
         self._throttle = throttle
 
-    def routed(self, job: Job, envelope: Envelope, level: int | None) -> None:
+    def routed(self, delivery: Delivery, envelope: Envelope, level: int | None) -> None:
         failure = envelope.failures[-1]
         severity, text = (
             (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
         )
-        if self._throttle.admits(
-            severity, text, f"{self._stages[job.partition.id.level]}: {failure.error_type}"
-        ):
+        if self._throttle.admits(severity, text, f"{self._stages[delivery.level]}: {failure.error_type}"):
             log(
                 severity,
                 text,
-                **self._fields(job, envelope),
+                **self._fields(delivery, envelope),
                 category=failure.category,
                 error_type=failure.error_type,
                 error=failure.message,
@@ -37,26 +37,33 @@ class FailureLog(Observer):
                 due=envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds"),
             )
 
-    def dropped(self, job: Job, envelope: Envelope, rule: str) -> None:
+    def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
         if rule == "on_exhausted" and self._drops_in_full:
-            # Never summarised: this line is all that is left of the record.
+            # This line is never throttled, because it is all that is left of the record.
             failure = envelope.failures[-1]
             error = {"error_type": failure.error_type, "error": failure.message}
-            log(logging.WARNING, "Dropped", **self._fields(job, envelope), **error)
+            log(logging.WARNING, "Dropped", **self._fields(delivery, envelope), **error)
         else:
-            self._throttle.log(logging.INFO, "Dropped", rule, **self._fields(job, envelope), rule=rule)
+            self._throttle.log(logging.INFO, "Dropped", rule, **self._fields(delivery, envelope), rule=rule)
 
-    def rule_failed(self, job: Job, envelope: Envelope, error: BaseException) -> None:
+    def rule_failed(self, delivery: Delivery, envelope: Envelope, error: BaseException) -> None:
         text = "A DLQ rule could not decide, so the record is saved"
         self._throttle.log(
-            logging.WARNING, text, **self._fields(job, envelope), error_type=type(error).__name__
+            logging.WARNING, text, **self._fields(delivery, envelope), error_type=type(error).__name__
         )
 
     def refused(self, forward: Forward, cause: str) -> None:
         text = "A forward was refused; the record stays unfinished and is tried again"
         if self._throttle.admits(logging.ERROR, text, forward.topic):
-            fields = self._fields(forward.job, forward.envelope)
-            log(logging.ERROR, text, **fields, to=forward.topic, cause=cause, bytes=forward.job.record.size)
+            fields = self._fields(forward.delivery, forward.envelope)
+            log(
+                logging.ERROR,
+                text,
+                **fields,
+                to=forward.topic,
+                cause=cause,
+                bytes=forward.delivery.record.size,
+            )
 
     def breaker_changed(self, handler: str, level: int, state: str) -> None:
         severity, text = (
@@ -68,14 +75,14 @@ class FailureLog(Observer):
         text = "Records were deleted before they were finished. Raise the topic's retention"
         log(logging.ERROR, text, topic=partition.topic, partition=partition.number, offsets=offsets)
 
-    def _fields(self, job: Job, envelope: Envelope) -> dict[str, Any]:
+    def _fields(self, delivery: Delivery, envelope: Envelope) -> dict[str, Any]:
         fields = {
-            "stage": self._stages[job.partition.id.level],
+            "stage": self._stages[delivery.level],
             "handler": envelope.handler,
             "origin": str(envelope.origin),
             "attempt": envelope.attempts,
         }
         for name in ("correlation-id", "causation-id"):
-            if value := last_header(job.record.headers, name):
+            if value := last_header(delivery.record.headers, name):
                 fields[name.replace("-", "_")] = value[:200].decode(errors="backslashreplace")
         return fields

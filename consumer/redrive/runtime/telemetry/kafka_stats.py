@@ -1,4 +1,4 @@
-"""What the gauges need from Kafka, fetched in the background so that a scrape never waits for it."""
+"""Fetches what the gauges need from Kafka in the background, so that a scrape never waits for Kafka."""
 
 import logging
 import threading
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.log import Throttle
 from redrive.config.model import Config
-from redrive.core.buffer.stage import Stage
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import PartitionId
@@ -21,14 +20,18 @@ _SETTINGS_EVERY = 300.0
 
 
 class KafkaStats:
-    def __init__(self, config: Config, cluster: Cluster, stages: list[Stage], throttle: Throttle) -> None:
+    """The end offsets, retentions and pending dead letters of a service's topics."""
+
+    def __init__(
+        self, config: Config, cluster: Cluster, owned: Callable[[], set[PartitionId]], throttle: Throttle
+    ) -> None:
         self.ends: dict[PartitionRef, int] = {}
         self.retentions: dict[str, float] = {}
-        """Of the topics that have one."""
+        """In seconds, for the topics that have a limit."""
         self._pending: dict[str, tuple[int, int | None]] = {}
         self._context = OpsContext(config, None, None)
         self._context.cluster = cluster
-        self._stages = stages
+        self._owned = owned
         self._throttle = throttle
         self._live_counts: LiveCounts | None = None
         self._settings_due = 0.0
@@ -36,17 +39,20 @@ class KafkaStats:
 
     @property
     def pending(self) -> dict[str, tuple[int, int | None]]:
-        """For each DLQ, how many and since when. Empty on all replicas but one."""
-        return self._pending if self._speaks_for_dlq() else {}
+        """For each DLQ, how many letters are pending and the timestamp of the oldest.
 
-    def watch_logs(self) -> None:
+        Only the replica that owns the first source partition counts them, so that sums are right.
+        """
+        return self._pending if self._reports_dlq() else {}
+
+    def poll_offsets(self) -> None:
         while not self._stopped.is_set():
-            self._attempt(self._read_logs)
+            self._attempt(self._read_offsets)
             self._stopped.wait(_ENDS_EVERY)
 
-    def watch_dlq(self) -> None:
+    def poll_dlq(self) -> None:
         while not self._stopped.wait(_DLQ_EVERY if self._live_counts else 0.5):
-            if self._speaks_for_dlq():
+            if self._reports_dlq():
                 self._attempt(self._count_dlq)
             else:
                 self._live_counts, self._pending = None, {}
@@ -54,12 +60,12 @@ class KafkaStats:
     def stop(self) -> None:
         self._stopped.set()
 
-    def _speaks_for_dlq(self) -> bool:
-        return PartitionId(MAIN, self._context.names.sources[0], 0) in self._stages[MAIN].partitions
+    def _reports_dlq(self) -> bool:
+        return PartitionId(MAIN, self._context.names.sources[0], 0) in self._owned()
 
-    def _read_logs(self) -> None:
+    def _read_offsets(self) -> None:
         cluster, names = self._context.cluster, self._context.names
-        owned = [(id.topic, id.number) for stage in self._stages for id in stage.partitions.copy()]
+        owned = [(id.topic, id.number) for id in self._owned()]
         self.ends = {
             ref: offset_range.end
             for ref, offset_range in cluster.offset_ranges(owned, committed=True).items()

@@ -1,4 +1,4 @@
-"""Counters and histograms for one thread, at a fraction of the cost of prometheus-client's own."""
+"""Counters and histograms without locks. They are for one thread, and cheaper than the library's."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -11,8 +11,9 @@ Labels = tuple[str, ...]
 
 
 class LabeledCounter:
+    """A counter with labels. Every combination of the given label values starts at zero."""
+
     def __init__(self, name: str, help: str, **labels: Iterable[str]) -> None:
-        """Every combination of the labels' values starts at zero."""
         self._head = f"redrive_{name}", help
         self._names = list(labels)
         self.counts = Counter[Labels](dict.fromkeys(product(*labels.values()), 0))
@@ -28,6 +29,8 @@ class LabeledCounter:
 
 
 class Buckets:
+    """One series of a histogram."""
+
     __slots__ = ("_bounds", "counts", "total")
 
     def __init__(self, bounds: list[float]) -> None:
@@ -41,6 +44,8 @@ class Buckets:
 
 
 class Histogram:
+    """A histogram with one series for each combination of the given label values."""
+
     def __init__(self, name: str, help: str, bounds: list[float], **labels: Iterable[str]) -> None:
         self._head = f"redrive_{name}", help
         self._names = list(labels)

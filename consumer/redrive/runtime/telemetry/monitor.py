@@ -1,8 +1,7 @@
-"""Joins the metrics and probes to a running loop."""
+"""Answers the probes and collects the metrics of a running service."""
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 
 from prometheus_client import REGISTRY, Metric, generate_latest
@@ -13,16 +12,19 @@ from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
 from redrive.config.model import Config
 from redrive.core.model.plan import Plan
+from redrive.core.model.snapshot import Snapshot
 from redrive.runtime.loop import Loop
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
 
 _STUCK_AFTER = 30.0
-_SCRAPE_PATIENCE = 8.0
+_SCRAPE_TIMEOUT = 8.0
 
 
 class Monitor:
+    """Exists from the start of the service. It has no metrics to give until a loop is attached."""
+
     def __init__(self, config: Config, plan: Plan) -> None:
         self.counters = Counters(plan)
         self._config = config
@@ -30,22 +32,22 @@ class Monitor:
         self._loop: Loop | None = None
 
     @contextmanager
-    def watching(
+    def attached(
         self, loop: Loop, cluster: Cluster, batcher: StoreBatcher | None, formats: Formats, throttle: Throttle
     ) -> Iterator[None]:
-        stats = KafkaStats(self._config, cluster, loop.engine.stages, throttle)
+        stats = KafkaStats(self._config, cluster, lambda: loop.owned_partitions, throttle)
 
-        def read() -> list[Metric]:
+        def read(snapshot: Snapshot) -> list[Metric]:
             up = {"redis_up": batcher.up if batcher else None, "registry_up": formats.registry_up}
             levels = list(loop.readers)
             return [
                 *self.counters.families(),
-                *gauges(loop.engine, self._names, levels, stats, up, time.time()),
+                *gauges(snapshot, self._names, levels, stats, up),
             ]
 
         self._read, self._loop = read, loop
-        loop.threads.spawn("logs", stats.watch_logs)
-        loop.threads.spawn("dlq", stats.watch_dlq)
+        loop.threads.spawn("offsets", stats.poll_offsets)
+        loop.threads.spawn("dlq", stats.poll_dlq)
         try:
             yield
         finally:
@@ -59,13 +61,11 @@ class Monitor:
         return self._loop is not None and not self._loop.draining and self.live()
 
     def metrics(self) -> bytes:
-        """Raises TimeoutError if the loop is stuck."""
+        """The text for `/metrics`. Raises TimeoutError if the loop is stuck."""
         return generate_latest(REGISTRY) + generate_latest(self)
 
     def collect(self) -> list[Metric]:
         if (loop := self._loop) is None:
             return []
-        # On the engine's thread, which owns all that is read.
-        families: Future[list[Metric]] = Future()
-        loop.inbox.post(lambda: families.set_result(self._read()))
-        return families.result(_SCRAPE_PATIENCE)
+        # The counters change whenever the engine steps, so they are read together with its snapshot.
+        return loop.with_snapshot(self._read).result(_SCRAPE_TIMEOUT)

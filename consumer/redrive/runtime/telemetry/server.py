@@ -40,7 +40,7 @@ class _Requests(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Probes come every few seconds, and would drown the log."""
+        """Log nothing. Probes come every few seconds, and would fill the log."""
 
     def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
         monitor = self.server.monitor
@@ -56,6 +56,7 @@ class _Requests(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(address: Address, monitor: Monitor) -> Iterator[None]:
+    """Listen on `address` for the length of the block. Raises RedriveError if it is taken."""
     try:
         server = _Server(address, monitor)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A consumer span around each call of a handler, under OpenTelemetry's messaging conventions."""
+"""Opens a consumer span around each call of a handler, following OpenTelemetry's messaging conventions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from redrive.adapters.handlers.handler import BatchHandler, Handler
 from redrive.core.model.plan import Names
 from redrive.core.model.record import last_header
-from redrive.core.queues.job import Call, Faults, Job
+from redrive.core.model.work import Call, Delivery, Faults
 
 _TOPIC = "messaging.destination.name"
 
@@ -26,22 +26,22 @@ class _Traced(Handler):
     def run(self, call: Call) -> Faults:
         with self._span(call) as span:
             began = perf_counter()
-            return self._noted(span, call, self.inner.run(call), began)
+            return self._record_result(span, call, self.inner.run(call), began)
 
     async def run_async(self, call: Call) -> Faults:
         with self._span(call) as span:
             began = perf_counter()
-            return self._noted(span, call, await self.inner.run_async(call), began)
+            return self._record_result(span, call, await self.inner.run_async(call), began)
 
     @contextmanager
     def _span(self, call: Call) -> Iterator[Span]:
         if isinstance(self.inner, BatchHandler):
-            parent, links, own = context.Context(), _links(call.jobs), _of_batch(call.jobs)
+            parent, links, own = context.Context(), _links(call.deliveries), _of_batch(call.deliveries)
         else:
-            parent, links, own = _producers_context(call.jobs[0]), [], _of_job(call.jobs[0])
+            parent, links, own = _producer_context(call.deliveries[0]), [], _of_delivery(call.deliveries[0])
         name = f"process {own[_TOPIC]}" if _TOPIC in own else "process"
         span = self.tracer.start_span(name, parent, SpanKind.CONSUMER, self._of_call(call) | own, links)
-        # Within the producer's context, so that its baggage reaches the handler.
+        # The span is made current within the producer's context, so that its baggage reaches the handler.
         token = context.attach(trace.set_span_in_context(span, parent))
         try:
             yield span
@@ -54,12 +54,12 @@ class _Traced(Handler):
             "messaging.system": "kafka",
             "messaging.operation.name": "process",
             "messaging.operation.type": "process",
-            "messaging.consumer.group.name": self.names.stage_group(call.station.level),
-            "redrive.handler": call.station.policy.name,
-            "redrive.stage": self.names.stages[call.station.level],
+            "messaging.consumer.group.name": self.names.stage_group(call.level),
+            "redrive.handler": call.handler,
+            "redrive.stage": self.names.stages[call.level],
         }
 
-    def _noted(self, span: Span, call: Call, faults: Faults, began: float) -> Faults:
+    def _record_result(self, span: Span, call: Call, faults: Faults, began: float) -> Faults:
         # An overdue call has failed by its timeout, whether it then returned or was cancelled.
         ending = self.timed_out(call) if perf_counter() - began >= self.timeout else faults
         if failed := [fault for fault in ending or () if fault]:
@@ -73,13 +73,14 @@ class _Traced(Handler):
 
 
 def with_spans(handler: Handler, names: Names) -> Handler:
+    """The same handler, with a span around each call."""
     same = {field.name: getattr(handler, field.name) for field in fields(Handler)}
     return _Traced(**same, inner=handler, names=names, tracer=trace.get_tracer("redrive"))
 
 
-def _producers_context(job: Job) -> context.Context:
+def _producer_context(delivery: Delivery) -> context.Context:
     """Forwards and replays keep the producer's headers, so every attempt finds the same parent."""
-    propagator, headers = propagate.get_global_textmap(), job.record.headers
+    propagator, headers = propagate.get_global_textmap(), delivery.record.headers
     carrier = {
         name: value.decode(errors="replace")
         for name in propagator.fields
@@ -88,27 +89,32 @@ def _producers_context(job: Job) -> context.Context:
     try:
         return propagator.extract(carrier, context.Context())
     except Exception:
-        return context.Context()  # a header that breaks a propagator must not stop the service
+        return context.Context()  # A header that breaks a propagator must not stop the service.
 
 
-def _links(jobs: list[Job]) -> list[Link]:
-    producers = ((trace.get_current_span(_producers_context(job)).get_span_context(), job) for job in jobs)
-    return [Link(producer, _of_job(job)) for producer, job in producers if producer.is_valid]
+def _links(deliveries: list[Delivery]) -> list[Link]:
+    producers = (
+        (trace.get_current_span(_producer_context(delivery)).get_span_context(), delivery)
+        for delivery in deliveries
+    )
+    return [Link(producer, _of_delivery(delivery)) for producer, delivery in producers if producer.is_valid]
 
 
-def _of_batch(jobs: list[Job]) -> dict[str, Any]:
-    topics = {job.record.topic for job in jobs}
-    return {"messaging.batch.message_count": len(jobs)} | ({_TOPIC: topics.pop()} if len(topics) == 1 else {})
+def _of_batch(deliveries: list[Delivery]) -> dict[str, Any]:
+    topics = {delivery.record.topic for delivery in deliveries}
+    return {"messaging.batch.message_count": len(deliveries)} | (
+        {_TOPIC: topics.pop()} if len(topics) == 1 else {}
+    )
 
 
-def _of_job(job: Job) -> dict[str, Any]:
-    record, envelope = job.record, job.envelope
+def _of_delivery(delivery: Delivery) -> dict[str, Any]:
+    record, envelope = delivery.record, delivery.envelope
     return {
         _TOPIC: record.topic,
         "messaging.destination.partition.id": str(record.partition),
         "messaging.kafka.offset": record.offset,
         **({"messaging.kafka.message.tombstone": True} if record.value is None else {}),
-        "redrive.origin": str(envelope.origin if envelope else record.location),
+        "redrive.origin": str(delivery.origin),
         "redrive.attempt": envelope.attempts + 1 if envelope else 1,
         "redrive.replays": envelope.replays if envelope else 0,
     }

@@ -12,7 +12,10 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 
 
 def traced(handlers: dict[str, Handler], names: Names) -> dict[str, Handler]:
-    """The same handlers, unless spans have somewhere to go. Call it once the lifespan has been entered."""
+    """Wrap the handlers in spans if a tracer provider or an OTLP endpoint is set.
+
+    Call this after the lifespan has been entered, because the lifespan may set the provider.
+    """
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return handlers
     if not (_has_provider() or _set_up_export(names.group)):
@@ -46,6 +49,6 @@ def _set_up_export(service: str) -> bool:
     resource = Resource.create({} if named else {"service.name": service})
     provider = TracerProvider(resource=resource, shutdown_on_exit=True)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    # Global, so that the spans which a handler makes are exported too.
+    # The provider is global, so that the handler's own spans are exported too.
     trace.set_tracer_provider(provider)
     return _has_provider()

@@ -5,7 +5,7 @@ import pytest
 
 from redrive.adapters.log import Throttle
 from redrive.adapters.scratch import ScratchFile
-from redrive.core.orders import Reload, StopFetching
+from redrive.core.buffer.partition_orders import Reload, StopFetching
 from redrive.core.stored.ledger import Action, Entry
 from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.system.simulation.cluster import MemoryScratch
@@ -52,7 +52,7 @@ def test_far_more_retries_than_the_buffer_holds_each_run_at_their_time(scratch):
 def test_a_full_file_leaves_records_in_the_buffer():
     driver = waiting(ScratchFile(100_000, Throttle()), range(100, 300))
     assert driver.orders == [StopFetching(driver.id(1))]
-    assert driver.engine.stages[1].partitions[driver.id(1)].progress.position > 20
+    assert driver.partition(1).progress.position > 20
 
 
 def test_a_lost_file_has_the_partition_read_again_and_nothing_committed(scratch):
@@ -62,20 +62,20 @@ def test_a_lost_file_has_the_partition_read_again_and_nothing_committed(scratch)
     assert (driver.orders, driver.checkpoint(1).offset) == ([Reload(driver.id(1))], 0)
 
 
-def test_a_crowded_second_comes_back_a_little_at_a_time(scratch):
+def test_many_retries_due_in_one_second_are_loaded_a_little_at_a_time(scratch):
     driver = EngineDriver(scratch)
     for _ in range(1000):
         driver.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
-    stow, counts = driver.engine.stages[1].partitions[driver.id(1)].stow, [1000]
-    while stow.count:
+    spill, counts = driver.partition(1).spill, [1000]
+    while spill.count:
         driver.step(driver.engine.next_step - driver.now)
-        counts.append(stow.count)
+        counts.append(spill.count)
     assert max(before - after for before, after in pairwise(counts)) < 200
     assert driver.now < START + 100
 
 
-def test_the_commit_stays_below_records_that_are_stowed_a_second_time(scratch, monkeypatch):
-    monkeypatch.setattr("redrive.core.buffer.delay_queue._FULL_SLOT", 2000)
+def test_the_commit_stays_below_records_that_are_spilled_a_second_time(scratch, monkeypatch):
+    monkeypatch.setattr("redrive.core.buffer.delay_queue._MAX_SLOT_BYTES", 2000)
     driver = EngineDriver(scratch)
     for _ in range(3):
         driver.feed(None, level=1, headers=retry_headers(START + 100), value=b"\0" * 1000)
@@ -86,7 +86,7 @@ def test_the_commit_stays_below_records_that_are_stowed_a_second_time(scratch, m
     assert (driver.checkpoint(1).offset, driver.checkpoint(1).open) == (0, (0,))
 
 
-def test_run_now_reaches_stowed_retries_and_the_checkpoint_keeps_the_others(scratch):
+def test_run_now_reaches_spilled_retries_and_the_checkpoint_keeps_the_others(scratch):
     driver = waiting(scratch, [100, 200, 200, 300])
     place = {"topic": "t-retry-fast", "topic_id": "", "partition": 0}
     driver.engine.commanded(Entry(action=Action.RUN_NOW, group="g", by="", at=0, offsets=[(2, 3)], **place))

@@ -59,7 +59,7 @@ def test_a_handler_overrides_single_settings_and_inherits_the_rest():
 def test_an_alias_takes_the_retries_of_a_former_name():
     driver = EngineDriver(handlers={"ledger": {"call": print, "aliases": "default"}})
     driver.feed("k", level=1, headers=retry_headers(START, handler="default"))
-    assert driver.running[0].jobs[0].envelope.handler == "ledger"
+    assert driver.running[0].deliveries[0].envelope.handler == "ledger"
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def test_no_chain_of_handovers_loses_a_record(seed):
             move = rng.random()
             if move < 0.55 and unread:
                 progress.read(unread.pop(0))
-            elif move < 0.85 and progress.unfinished:
-                chosen = rng.choice(list(progress.unfinished.values()))
+            elif move < 0.85 and progress._unfinished:
+                chosen = rng.choice(list(progress._unfinished.values()))
                 progress.finish(chosen)
                 finished.add(chosen.offset)
             elif move < 0.87:
@@ -66,10 +66,10 @@ def test_clean_handovers_repeat_nothing(seed):
         for each in log:
             if committed.offset <= each.offset < reach:
                 progress.read(replace(each))
-        for _ in range(min(rng.randint(0, 25), len(progress.unfinished))):
-            chosen = rng.choice(list(progress.unfinished.values()))
+        for _ in range(min(rng.randint(0, 25), len(progress._unfinished))):
+            chosen = rng.choice(list(progress._unfinished.values()))
             if not timed:
-                chosen = next(each for each in progress.unfinished.values() if each.key == chosen.key)
+                chosen = next(each for each in progress._unfinished.values() if each.key == chosen.key)
             progress.finish(chosen)
             finished.add(chosen.offset)
             if rng.random() < 0.3:

@@ -1,4 +1,4 @@
-"""The partitions that one stage's consumer owns: where each stands, and how they come and go."""
+"""The partitions that one stage's consumer owns: their positions, their assignment and their handover."""
 
 import logging
 import time
@@ -15,15 +15,15 @@ from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.log import Throttle, log
+from redrive.core.buffer.partition_orders import Commit, PartitionOrder, Reload, StopFetching
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, PartitionId
-from redrive.core.orders import Commit, PartitionOrder, Reload, StopFetching
 from redrive.core.stored.checkpoint import Checkpoint
 
 
 class Listener(Protocol):
-    """Hears a reader's events, in order."""
+    """Receives a reader's events, in order, on the reader's thread."""
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None: ...
     def fetched(self, fetch: Fetch) -> None: ...
@@ -33,16 +33,22 @@ class Listener(Protocol):
 
 @dataclass
 class Cursor:
+    """Where the reader is in one partition."""
+
     id: PartitionId
     position: int
     topic_id: str
-    sought: bool = True
-    """Until the client has been moved to `position`, what it fetches is dropped."""
+    positioned: bool = True
+    """Whether the client has been moved to `position`. Until then, what it fetches is dropped."""
     needs_reload: bool = False
 
 
 class Assignment:
-    """Its methods belong to the reader's thread. Its public fields may be set from any."""
+    """Keeps the Kafka client and the engine in agreement about a stage's partitions.
+
+    `order`, `stop`, `abort` and `update_topic_ids` are safe from any thread. Only the reader's thread may
+    call the other methods.
+    """
 
     def __init__(
         self,
@@ -54,12 +60,10 @@ class Assignment:
         listener: Listener,
         throttle: Throttle,
     ) -> None:
-        self.orders: Queue[PartitionOrder] = Queue()
-        self.latest_topic_ids: dict[str, str] = {}
-        """The ids that topics have now."""
-        self.stopping = False
-        self.aborted = False
-        """The engine has ended, so no handover can be waited for."""
+        self._orders: Queue[PartitionOrder] = Queue()
+        self._latest_topic_ids: dict[str, str] = {}
+        self._stopping = False
+        self._aborted = False
         self._level, self._stage = level, names.stages[level]
         self._consumer = consumer
         self._committer = committer
@@ -67,13 +71,29 @@ class Assignment:
         self._throttle = throttle
         self._incremental = cluster.clients.incremental
         settings = cluster.clients.consumer_settings
-        # A handover must end before the group takes this member for dead.
-        self._patience = 0.7 * int(settings.get("max.poll.interval.ms", 300_000)) / 1000
+        # A handover must end before the group expels this member for not polling.
+        self._handover_timeout = 0.7 * int(settings.get("max.poll.interval.ms", 300_000)) / 1000
         self._latest = level == MAIN and settings.get("auto.offset.reset") == "latest"
         self._find_starts = partial(find_starts, cluster, names.stage_group(level))
         self._cursors: dict[PartitionRef, Cursor] = {}
-        self._just_begun: set[PartitionRef] = set()
+        self._just_assigned: set[PartitionRef] = set()
         self._missing: set[PartitionRef] = set()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping
+
+    def order(self, order: PartitionOrder) -> None:
+        self._orders.put(order)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def abort(self) -> None:
+        self._stopping = self._aborted = True
+
+    def update_topic_ids(self, topic_ids: dict[str, str]) -> None:
+        self._latest_topic_ids = topic_ids
 
     def subscribe(self, topics: list[str]) -> None:
         self._consumer.subscribe(
@@ -81,24 +101,24 @@ class Assignment:
         )
 
     def prepare_read(self) -> None:
-        """Before each read."""
-        while not self.orders.empty():
-            self._obey(self.orders.get())
+        """Carry out the engine's orders, and move the client to where each partition must be read."""
+        while not self._orders.empty():
+            self._carry_out(self._orders.get())
         self._committer.send(self._consumer)
         self._restart_recreated()
         if needs_reload := [ref for ref, cursor in self._cursors.items() if cursor.needs_reload]:
             self._restart(needs_reload)
         self._seek()
-        self._just_begun.clear()
+        self._just_assigned.clear()
 
     def cursor_for(self, ref: PartitionRef, offsets: list[int]) -> Cursor | None:
-        """`None` if the offsets that were read do not follow on the partition's position."""
+        """The partition's cursor. `None` if these offsets must be dropped, as they do not follow on it."""
         cursor = self._cursors.get(ref)
-        if cursor is None or not cursor.sought:
+        if cursor is None or not cursor.positioned:
             return None
-        if ref in self._just_begun:
-            # They may have been fetched for the assignment that has just ended.
-            cursor.sought = False
+        if ref in self._just_assigned:
+            # The records may have been fetched for the assignment that has just ended.
+            cursor.positioned = False
         elif min(offsets) < cursor.position or offsets != sorted(offsets):
             self._restart([ref], at=min(offsets))
         else:
@@ -106,10 +126,10 @@ class Assignment:
         return None
 
     def close(self) -> None:
-        self.stopping = True
-        self._give_up(list(self._cursors))
+        self._stopping = True
+        self._release(list(self._cursors))
 
-    def _obey(self, order: PartitionOrder) -> None:
+    def _carry_out(self, order: PartitionOrder) -> None:
         ref = order.partition.topic, order.partition.number
         if (cursor := self._cursors.get(ref)) is None:
             return
@@ -121,35 +141,35 @@ class Assignment:
             self._consumer.pause([TopicPartition(*ref)])
         else:
             self._consumer.resume([TopicPartition(*ref)])
-            cursor.position, cursor.sought = order.offset, False
+            cursor.position, cursor.positioned = order.offset, False
 
     def _seek(self) -> None:
         for ref, cursor in self._cursors.items():
-            if not cursor.sought:
+            if not cursor.positioned:
                 try:
                     self._consumer.seek(TopicPartition(*ref, cursor.position))
                 except KafkaException:
-                    continue  # its fetcher has yet to start
-                cursor.sought = True
+                    continue  # The client has not started to fetch this partition yet.
+                cursor.positioned = True
 
     def _assigned(self, consumer: Any, partitions: list[TopicPartition]) -> None:
         refs = _refs(partitions)
-        positions = self._begin(refs, latest=self._latest)
+        positions = self._take_over(refs, latest=self._latest)
         starts = [TopicPartition(*ref, positions.get(ref, 0)) for ref in refs]
         (consumer.incremental_assign if self._incremental else consumer.assign)(starts)
         if refs:
-            log(logging.INFO, "Partitions assigned", stage=self._stage, partitions=_listed(refs))
+            log(logging.INFO, "Partitions assigned", stage=self._stage, partitions=_as_text(refs))
 
     def _revoked(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
-        self._give_up(_refs(partitions))
+        self._release(_refs(partitions))
 
     def _lost(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
         owned = self._hand_over(_refs(partitions), within=0)
-        self._end(owned, logging.WARNING, "Partitions lost: their uncommitted work will be repeated")
+        self._forget(owned, logging.WARNING, "Partitions lost: their uncommitted work will be repeated")
 
     def _restart_recreated(self) -> None:
-        if topic_ids := self.latest_topic_ids:
-            self.latest_topic_ids = {}
+        if topic_ids := self._latest_topic_ids:
+            self._latest_topic_ids = {}
             changed = [
                 ref
                 for ref, each in self._cursors.items()
@@ -158,20 +178,20 @@ class Assignment:
             self._restart([*changed, *(ref for ref in self._missing if ref[0] in topic_ids)])
 
     def _restart(self, refs: list[PartitionRef], at: int | None = None) -> None:
-        """Hand these partitions over to oneself, to read them afresh from their commits or `at`."""
-        self._give_up(refs)
-        for ref in self._begin(refs, latest=False, at=at):
-            self._cursors[ref].sought = False
+        """Revoke these partitions and take them over again, from their commits or from the offset `at`."""
+        self._release(refs)
+        for ref in self._take_over(refs, latest=False, at=at):
+            self._cursors[ref].positioned = False
 
-    def _begin(
+    def _take_over(
         self, refs: list[PartitionRef], *, latest: bool, at: int | None = None
     ) -> dict[PartitionRef, int]:
-        """Returns the position of each that exists."""
+        """Give these partitions to the engine. Returns the starting offset of each that exists."""
         starts = self._starts(refs, latest)
         self._missing.update(set(refs) - starts.keys())
-        self._just_begun.update(starts)
+        self._just_assigned.update(starts)
         for ref, (found, _, gap) in starts.items():
-            # Above `at` the log has other records now, and below it some may still be unfinished.
+            # The log was truncated at `at`. Above it are new records, and some below it may be unfinished.
             inherited = found if at is None else Checkpoint(min(at, found.offset), topic_id=found.topic_id)
             id = PartitionId(self._level, *ref)
             self._cursors[ref] = Cursor(id, inherited.offset, inherited.topic_id)
@@ -181,7 +201,7 @@ class Assignment:
         return {ref: self._cursors[ref].position for ref in starts}
 
     def _starts(self, refs: list[PartitionRef], latest: bool) -> dict[PartitionRef, Start]:
-        while refs and not self.stopping:
+        while refs and not self._stopping:
             try:
                 return self._find_starts(refs, latest=latest)
             except Denied:
@@ -191,29 +211,29 @@ class Assignment:
                 time.sleep(0.2)
         return {}
 
-    def _give_up(self, refs: list[PartitionRef]) -> None:
-        owned = self._hand_over(refs, self._patience)
+    def _release(self, refs: list[PartitionRef]) -> None:
+        owned = self._hand_over(refs, self._handover_timeout)
         self._committer.send_final(self._consumer, owned)
-        self._end(owned, logging.INFO, "Partitions handed over")
+        self._forget(owned, logging.INFO, "Partitions handed over")
 
     def _hand_over(self, refs: list[PartitionRef], within: float) -> list[PartitionRef]:
-        """Wait until the engine has let go of those that it has, and return them."""
+        """Revoke the partitions that the engine has, wait for their final commits. Returns them."""
         self._missing.difference_update(refs)
         owned = [ref for ref in refs if ref in self._cursors]
         waiting = {self._cursors[ref].id for ref in owned}
         if waiting:
             self._listener.revoked(list(waiting), within)
-        while waiting and not self.aborted:
+        while waiting and not self._aborted:
             try:
-                order = self.orders.get(timeout=0.1)
+                order = self._orders.get(timeout=0.1)
             except Empty:
                 continue
-            self._obey(order)
+            self._carry_out(order)
             if isinstance(order, Commit) and order.final:
                 waiting.discard(order.partition)
         return owned
 
-    def _end(self, refs: list[PartitionRef], level: int, text: str) -> None:
+    def _forget(self, refs: list[PartitionRef], level: int, text: str) -> None:
         if not refs:
             return
         # A pause outlives the assignment, so a partition that came back would stay silent.
@@ -221,12 +241,12 @@ class Assignment:
         for ref in refs:
             del self._cursors[ref]
             self._committer.forget(ref)
-        log(level, text, stage=self._stage, partitions=_listed(refs))
+        log(level, text, stage=self._stage, partitions=_as_text(refs))
 
 
 def _refs(partitions: Iterable[TopicPartition]) -> list[PartitionRef]:
     return [(partition.topic, partition.partition) for partition in partitions]
 
 
-def _listed(refs: list[PartitionRef]) -> str:
+def _as_text(refs: list[PartitionRef]) -> str:
     return ",".join(f"{topic}:{number}" for topic, number in sorted(refs))

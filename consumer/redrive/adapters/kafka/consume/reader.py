@@ -1,4 +1,4 @@
-"""One stage's Kafka consumer. One thread runs it, and others may call the rest of its public methods."""
+"""One stage's Kafka consumer."""
 
 import logging
 import threading
@@ -13,22 +13,25 @@ from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.records import to_record
 from redrive.adapters.kafka.errors import Denied, explain
 from redrive.adapters.log import Throttle
+from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, Record
-from redrive.core.orders import PartitionOrder
 
 _BATCH = 1000
-_LEVEL_BATCH = 250  # in memory, a retry's headers weigh several times their bytes
+_LEVEL_BATCH = 250  # In memory, a retry's headers take several times their size.
 _POLL = 0.1
 
 
 class Reader:
+    """Reads a stage's topics on the thread that calls `run`. Its other methods are safe from any thread."""
+
     def __init__(
         self, level: int, names: Names, cluster: Cluster, listener: Listener, throttle: Throttle
     ) -> None:
         self.level = level
-        self.wanted = threading.Event()
-        """Cleared after each read. While it stays clear, the reader only keeps its membership alive."""
+        # Cleared after each read, until the engine has taken a step. If the engine is stuck, the reader
+        # only keeps its group membership alive, and does not pile up records in memory.
+        self._may_read = threading.Event()
         self._stage, self._topics, self._group = (
             names.stages[level],
             names.topics(level),
@@ -39,46 +42,57 @@ class Reader:
         committer = Committer(self._group, throttle)
         fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
         if cluster.embedded:
-            fixed["fetch_wait_max_ms"] = 20  # it holds every empty fetch for all of this time
+            fixed["fetch_wait_max_ms"] = 20  # This broker holds every empty fetch for the whole wait.
         self._consumer = cluster.clients.consumer(self._group, committer.answered, **fixed)
         self._assignment = Assignment(level, names, cluster, self._consumer, committer, listener, throttle)
 
     def order(self, order: PartitionOrder) -> None:
-        self._assignment.orders.put(order)
+        """Carry out one of the engine's orders before the next read."""
+        self._assignment.order(order)
+
+    def engine_stepped(self) -> None:
+        """The engine has taken a step, so the reader may read again."""
+        if not self._may_read.is_set():
+            self._may_read.set()
 
     def stop(self) -> None:
-        self._assignment.stopping = True
-        self.wanted.set()
+        """Hand over every partition and leave the group."""
+        self._assignment.stop()
+        self._may_read.set()
 
     def abort(self) -> None:
-        self._assignment.aborted = True
-        self.stop()
+        """Stop without waiting for a handover, because the engine has ended."""
+        self._assignment.abort()
+        self._may_read.set()
 
     def update_topic_ids(self, topic_ids: dict[str, str]) -> None:
-        self._assignment.latest_topic_ids = topic_ids
+        """Give the ids that the topics have now. A topic whose id has changed is read from its start."""
+        self._assignment.update_topic_ids(topic_ids)
 
     def run(self) -> None:
+        """Read until `stop` is called."""
         self._assignment.subscribe(self._topics)
         try:
-            while not self._assignment.stopping:
+            while not self._assignment.is_stopping:
+                may_read = self._may_read.wait(_POLL)
                 self._assignment.prepare_read()
-                self._read()
+                self._read(may_read)
         finally:
             self._assignment.close()
             self._consumer.close()
 
-    def _read(self) -> None:
-        if self.wanted.wait(_POLL):
-            # `consume` waits out its timeout unless it is filled, so only a single record is waited for.
-            most = _BATCH if self.level == MAIN else _LEVEL_BATCH
-            messages = self._consumer.consume(most, 0) or self._consumer.consume(1, _POLL)
+    def _read(self, may_read: bool) -> None:
+        if may_read:
+            # `consume` waits for its whole timeout unless the batch fills, so wait for a single record only.
+            limit = _BATCH if self.level == MAIN else _LEVEL_BATCH
+            messages = self._consumer.consume(limit, 0) or self._consumer.consume(1, _POLL)
         else:
             messages = self._consumer.consume(1, 0)
         by_partition = defaultdict(list)
         for message in messages:
             by_partition[message.topic(), message.partition()].append(message)
         if messages:
-            self.wanted.clear()
+            self._may_read.clear()
         for ref, batch in by_partition.items():
             self._deliver(ref, batch)  # type: ignore[arg-type]
 
@@ -101,7 +115,7 @@ class Reader:
     def _advance(self, cursor: Cursor, first: int, end: int, records: list[Record]) -> None:
         id, start, cursor.position = cursor.id, cursor.position, end
         if first > start:
-            # Compaction and markers leave gaps too, but only deletion moves the start of the log.
+            # Compaction and transaction markers leave gaps too. Only deletion moves the start of the log.
             log_start, _ = self._consumer.get_watermark_offsets(
                 TopicPartition(id.topic, id.number), cached=True
             )

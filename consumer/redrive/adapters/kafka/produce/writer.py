@@ -10,13 +10,13 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain
 from redrive.core.model.errors import RedriveError
-from redrive.core.queues.job import Forward
+from redrive.core.model.work import Forward
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 
 class Writer:
-    """`acknowledged` and `refused` are called from any thread."""
+    """Sends forwards without waiting. It may call `acknowledged` and `refused` from any thread."""
 
     def __init__(
         self,
@@ -32,23 +32,23 @@ class Writer:
         self._closed = False
         self._threads: list[threading.Thread] = []
         self._batching = self._start()
-        self._careful: Producer | None = None
+        self._unbatched: Producer | None = None
 
     def send(self, forward: Forward) -> None:
-        record = forward.job.record
+        record = forward.delivery.record
         try:
             self._producer(forward).produce(
                 forward.topic,
                 record.value,
                 record.key,
                 headers=forward.headers,  # type: ignore[arg-type]
-                on_delivery=partial(self._answered, forward),
+                on_delivery=partial(self._on_delivery, forward),
             )
         except BufferError:
             self._refused(forward, "the producer's queue is full", False)
         except KafkaException as failure:
             _raise_if_fatal(failure.args[0])
-            self._answered(forward, failure.args[0])
+            self._on_delivery(forward, failure.args[0])
 
     def close(self) -> None:
         self._closed = True
@@ -58,27 +58,28 @@ class Writer:
     def _producer(self, forward: Forward) -> Producer:
         if not forward.refusals:
             return self._batching
-        # The broker refuses a batch as a whole, so a second try goes alone, packed as tightly as can be.
-        if self._careful is None:
-            self._careful = self._start(batch_num_messages=1, compression_type="zstd", compression_level=9)
-        return self._careful
+        # The broker refuses a whole batch if it is too large. So a second try goes in a batch of its own,
+        # compressed as much as possible.
+        if self._unbatched is None:
+            self._unbatched = self._start(batch_num_messages=1, compression_type="zstd", compression_level=9)
+        return self._unbatched
 
     def _start(self, **settings: Any) -> Producer:
         producer = self._clients.producer(**settings)
-        self._threads.append(self._spawn("writer", partial(self._serve, producer)))
+        self._threads.append(self._spawn("writer", partial(self._poll, producer)))
         return producer
 
-    def _serve(self, producer: Producer) -> None:
+    def _poll(self, producer: Producer) -> None:
         while not self._closed:
             try:
                 producer.poll(0.2)
             except KafkaException as failure:
                 _raise_if_fatal(failure.args[0])
                 raise
-        # What is still queued was given up with its partition, and would be a second copy.
+        # The next owner of their partitions repeats the forwards that are still queued, so drop these copies.
         producer.purge(blocking=False)
 
-    def _answered(self, forward: Forward, error: KafkaError | None, _message: object = None) -> None:
+    def _on_delivery(self, forward: Forward, error: KafkaError | None, _message: object = None) -> None:
         if error is None:
             self._acknowledged(forward)
         elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
@@ -89,7 +90,7 @@ class Writer:
 
 def _raise_if_fatal(error: KafkaError) -> None:
     if error.fatal() or error.code() == KafkaError._FATAL:
-        # Kafka gives no producer id to a user who may write to no topic at all.
+        # Kafka gives no producer id to a user who is not allowed to write to any topic.
         denied = "authorization failed" in error.str().lower()
         cure = "Grant the ACLs that `redrive topics plan` lists" if denied else "A restart builds a new one"
         raise RedriveError(f"The Kafka producer has failed for good: {error.str()}. {cure}.")

@@ -1,0 +1,36 @@
+"""What the engine tells a stage's Kafka consumer to do with one partition."""
+
+from msgspec import Struct
+
+from redrive.core.model.record import PartitionId
+from redrive.core.stored.checkpoint import Checkpoint
+
+
+class StopFetching(Struct, frozen=True):
+    """The partition's share of the buffer is full. Fetch no more of it, and keep fetching the others."""
+
+    partition: PartitionId
+
+
+class StartFetching(Struct, frozen=True):
+    """The partition has room again. Fetch it from `offset`."""
+
+    partition: PartitionId
+    offset: int
+
+
+class Reload(Struct, frozen=True):
+    """Revoke the partition and assign it again, because records in the scratch file were lost."""
+
+    partition: PartitionId
+
+
+class Commit(Struct, frozen=True):
+    """Commit this checkpoint. If `final`, the engine has let go of the partition."""
+
+    partition: PartitionId
+    checkpoint: Checkpoint
+    final: bool = False
+
+
+PartitionOrder = StopFetching | StartFetching | Reload | Commit
