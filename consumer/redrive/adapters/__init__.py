@@ -1,1 +1,1 @@
-"""Everything outside the process: Kafka, payload formats and kinds of handler."""
+"""This package connects Redrive to the outside: Kafka, Redis, payload formats, handlers and files."""

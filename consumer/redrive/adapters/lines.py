@@ -1,4 +1,4 @@
-"""Reads lines of text from a file or standard input, however they were saved."""
+"""Reads lines of text from a file or standard input. The input may be gzipped, and UTF-8, -16 or -32."""
 
 import gzip
 import io
@@ -12,24 +12,28 @@ from typing import Any
 from redrive.config.document import encoding_of
 from redrive.core.model.errors import ConfigError
 
-_GZIP = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def name_of(path: Path | None) -> str:
+    """Return the name of the input for error messages. None means standard input."""
     return str(path or "standard input")
 
 
 def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are not blank, without their line ends."""
+    """Yield the line number and text of each non-blank line, without its line ending.
+
+    Reads standard input if `path` is None. Raises ConfigError if the input cannot be read or decoded.
+    """
     number = 0
     try:
         with ExitStack() as stack:
             data: Any = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-            if data.peek(2).startswith(_GZIP):
+            if data.peek(2).startswith(_GZIP_MAGIC):
                 data = gzip.GzipFile(fileobj=data)
             text = io.TextIOWrapper(data, encoding_of(data.peek(4)), errors="surrogateescape")
             for number, line in enumerate(text, 1):
-                line.encode()  # finds the bytes that were not text, on the line where they are
+                line.encode()  # This raises for undecodable bytes, so the error can name their line.
                 if line.strip():
                     yield number, line.removeprefix("\ufeff").removesuffix("\n")
     except UnicodeError:

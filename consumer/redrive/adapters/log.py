@@ -1,4 +1,4 @@
-"""Log lines with fields, at a bounded rate."""
+"""Writes structured log lines, and limits the rate of repeated ones."""
 
 import logging
 import threading
@@ -9,41 +9,49 @@ from typing import Any
 
 logger = logging.getLogger("redrive")
 
-_WINDOW = 10.0
+_WINDOW_SECONDS = 10.0
 _LINES_PER_KIND = 5
-_MOST_KINDS = 50
+_MAX_KINDS = 50
 
 
 def log(level: int, text: str, **fields: Any) -> None:
+    """Log `text` to the `redrive` logger, with `fields` as structured data."""
     logger.log(level, "%s", text, extra={"fields": fields})
 
 
 class Throttle:
-    """Lets through the first few lines of each kind in a window, and then counts the rest."""
+    """Logs the first few lines of each kind in a time window, and only counts the rest."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[tuple[int, str, Hashable]] = Counter()
-        self._ends = 0.0
+        self._window_end = 0.0
 
     def admits(self, level: int, what: str, kind: Hashable = None) -> bool:
-        """`what` names the event in the summary."""
+        """Count one event, and return whether it should be logged.
+
+        `what` names the event in the summary line. Each `kind` of that event has its own count.
+        """
         with self._lock:
             if not self._counts:
-                self._ends = time.monotonic() + _WINDOW
+                self._window_end = time.monotonic() + _WINDOW_SECONDS
             key = (level, what, kind)
-            if key not in self._counts and len(self._counts) >= _MOST_KINDS:
+            if key not in self._counts and len(self._counts) >= _MAX_KINDS:
                 key = (level, what, None)
             self._counts[key] += 1
             return self._counts[key] <= _LINES_PER_KIND
 
     def log(self, level: int, text: str, kind: Hashable = None, **fields: Any) -> None:
+        """Log the line, unless too many with the same level, text and `kind` were logged in this window."""
         if self.admits(level, text, kind):
             log(level, text, **fields)
 
     def summarise(self, *, now: bool = False) -> None:
-        """Call often: it acts when the window has ended."""
-        if not self._counts or not (now or time.monotonic() >= self._ends):
+        """Log how many lines were suppressed, and start a new window.
+
+        Call this often. It does nothing until the window has ended, unless `now` is true.
+        """
+        if not self._counts or not (now or time.monotonic() >= self._window_end):
             return
         with self._lock:
             counts, self._counts = self._counts, Counter()

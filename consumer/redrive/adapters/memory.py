@@ -1,4 +1,4 @@
-"""Gives freed memory back to the system."""
+"""Returns freed memory to the operating system."""
 
 import ctypes
 from functools import cache
@@ -6,11 +6,14 @@ from typing import Any
 
 
 def release_memory() -> None:
-    """glibc keeps what each of the client's threads has freed, so a burst's memory would stay taken."""
-    if trim := _trim():
+    """Ask glibc to return freed memory to the operating system. Does nothing with other C libraries.
+
+    glibc keeps the memory that each Kafka client thread frees, so usage would stay high after a burst.
+    """
+    if trim := _malloc_trim():
         trim(0)
 
 
 @cache
-def _trim() -> Any:
+def _malloc_trim() -> Any:
     return getattr(ctypes.CDLL(None), "malloc_trim", None)

@@ -1,1 +1,1 @@
-"""The config file, turned into the values of the core."""
+"""This package reads and validates a service's settings, and converts them to the core's `Plan`."""

@@ -1,4 +1,4 @@
-"""Finds what a valid config says in vain."""
+"""Warns about settings that are valid but have no effect."""
 
 import difflib
 import os
@@ -10,6 +10,7 @@ from redrive.core.util.units import format_duration
 
 
 def warnings(config: Config) -> list[str]:
+    """Return a warning for each unreachable level, ignored setting and misspelt `REDRIVE_*` variable."""
     return [*_unreachable_levels(config), *_ignored_keys(config), *_misspelt_variables()]
 
 

@@ -1,4 +1,7 @@
-"""The `kafka:` section: librdkafka's properties, shared or for one side."""
+"""Validates the `kafka:` section, which holds librdkafka properties.
+
+A property applies to every client, unless it is nested under `consumer` or `producer`.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -6,34 +9,36 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from redrive.config.section import InvalidSetting
-from redrive.config.values import code
+from redrive.config.values import code_reference
 
 SIDES = ("consumer", "producer")
 
-_COMMITS = "Redrive commits a record only when it is finished"
-_FORWARDS = "Redrive needs every forward to be acknowledged by all replicas, once"
-# property: (the values that agree with Redrive's own, why no other will do)
+_COMMIT_REASON = "Redrive commits a record only when it is finished"
+_FORWARD_REASON = "Redrive needs every forward to be acknowledged by all replicas, once"
+# Redrive sets these properties itself. Each maps to the values that a user may still write, because they
+# match Redrive's own, and to the reason why other values are refused.
 _FIXED = {
-    "enable.auto.commit": (["false"], _COMMITS),
-    "auto.commit.enable": (["false"], _COMMITS),
-    "auto.commit.interval.ms": ([], _COMMITS),
-    "enable.auto.offset.store": (["false"], _COMMITS),
+    "enable.auto.commit": (["false"], _COMMIT_REASON),
+    "auto.commit.enable": (["false"], _COMMIT_REASON),
+    "auto.commit.interval.ms": ([], _COMMIT_REASON),
+    "enable.auto.offset.store": (["false"], _COMMIT_REASON),
     "enable.partition.eof": (["true"], "Redrive needs it to commit past transaction markers"),
-    "acks": (["all", "-1"], _FORWARDS),
-    "request.required.acks": (["all", "-1"], _FORWARDS),
-    "enable.idempotence": (["true"], _FORWARDS),
-    "delivery.report.only.error": (["false"], _FORWARDS),
+    "acks": (["all", "-1"], _FORWARD_REASON),
+    "request.required.acks": (["all", "-1"], _FORWARD_REASON),
+    "enable.idempotence": (["true"], _FORWARD_REASON),
+    "delivery.report.only.error": (["false"], _FORWARD_REASON),
     "transactional.id": ([], "Redrive forwards without transactions"),
     "group.id": ([], "each stage has its own group, named after the top-level `group`"),
 }
-_PEM = "Use PEM files: ssl.ca.location, ssl.certificate.location and ssl.key.location."
+# Each property that only the Java client has maps to advice on what to use instead.
+_USE_PEM = "Use PEM files: ssl.ca.location, ssl.certificate.location and ssl.key.location."
 _JAVA_ONLY = {
     "sasl.jaas.config": "Use sasl.username and sasl.password.",
     "sasl.login.callback.handler.class": "Use oauth_cb or sasl.oauthbearer.method.",
-    "ssl.truststore.location": _PEM,
-    "ssl.truststore.password": _PEM,
-    "ssl.truststore.type": _PEM,
-    "ssl.keystore.type": _PEM,
+    "ssl.truststore.location": _USE_PEM,
+    "ssl.truststore.password": _USE_PEM,
+    "ssl.truststore.type": _USE_PEM,
+    "ssl.keystore.type": _USE_PEM,
     "max.poll.records": "Use the top-level `buffer` and `concurrency`.",
     "key.deserializer": "Remove it: keys are bytes.",
     "key.serializer": "Remove it: keys are bytes.",
@@ -47,13 +52,18 @@ _JAVA_ONLY = {
     "default.api.timeout.ms": "Use socket.timeout.ms.",
     "interceptor.classes": "Remove it.",
 }
-_RESETS = {
+_OFFSET_RESET_ALIASES = {
     **dict.fromkeys(["earliest", "smallest", "beginning"], "earliest"),
     **dict.fromkeys(["latest", "largest", "end"], "latest"),
 }
 
 
 class KafkaSettings:
+    """The user's client properties, split into shared, consumer-only and producer-only ones.
+
+    The constructor raises InvalidSetting for a property that is Java-only or that Redrive must control.
+    """
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.shared: dict[str, Any] = {}
         self.consumer: dict[str, Any] = {}
@@ -61,21 +71,26 @@ class KafkaSettings:
         for key, value in flatten(given):
             side, _, rest = key.partition(".")
             name, section = (rest, getattr(self, side)) if side in SIDES and rest else (key, self.shared)
-            # REDRIVE_KAFKA__OAUTH_CB arrives with a dot.
+            # The variable REDRIVE_KAFKA__OAUTH_CB arrives here as "oauth.cb".
             if name in ("oauth_cb", "oauth.cb"):
-                section["oauth_cb"] = _callback(key, value)
+                section["oauth_cb"] = _validate_callback(key, value)
             else:
-                section[name] = _checked(key, name, value)
+                section[name] = _validate_property(key, name, value)
 
     @property
     def address(self) -> str:
+        """The consumer's `bootstrap.servers`, or an empty string if it is not set."""
         return str((self.shared | self.consumer).get("bootstrap.servers", ""))
 
     def __repr__(self) -> str:
-        return f"KafkaSettings({self.address!r})"  # the rest may be secret
+        return f"KafkaSettings({self.address!r})"  # The other properties may hold secrets.
 
 
 def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield nested maps as pairs of a dotted name and a value, such as `("sasl.username", "app")`.
+
+    Values become the strings that librdkafka expects. Functions are kept as they are, and nulls are skipped.
+    """
     for name, value in section.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")
@@ -87,35 +102,36 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{name}", str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _callback(key: str, value: object) -> object:
+def _validate_callback(key: str, value: object) -> object:
     try:
-        return code(value)
+        return code_reference(value)
     except ValueError:
-        # Without the value, which may be the token itself.
+        # The error omits the value, because the user may have written the token itself here.
         raise InvalidSetting(
             key, "does not name a function. Write module:function, like app.auth:token."
         ) from None
 
 
-def _checked(key: str, name: str, value: object) -> str:
+def _validate_property(key: str, name: str, value: object) -> str:
+    """Return the value to give to librdkafka. `key` is `name` with its `consumer.` or `producer.` prefix."""
     if not isinstance(value, str):
         raise InvalidSetting(key, "cannot be a function. Only oauth_cb takes one.")
     if name in _JAVA_ONLY:
         raise InvalidSetting(
             key, f"is a property of the Java client, and Redrive uses librdkafka. {_JAVA_ONLY[name]}"
         )
-    # librdkafka takes a topic's properties under these prefixes too.
+    # librdkafka also accepts topic properties under these prefixes.
     bare = name.removeprefix("default.topic.config.").removeprefix("topic.")
     if bare in _FIXED and value.lower() not in _FIXED[bare][0]:
         raise InvalidSetting(key, f"cannot be changed: {_FIXED[bare][1]}. Remove it.")
     if bare != "auto.offset.reset":
         return value
-    if value.lower() not in _RESETS or bare != name:
+    if value.lower() not in _OFFSET_RESET_ALIASES or bare != name:
         raise InvalidSetting(key, f'"{value}" will not do. Set auto.offset.reset to earliest or latest.')
-    return _RESETS[value.lower()]
+    return _OFFSET_RESET_ALIASES[value.lower()]
 
 
-def _settings(value: object) -> KafkaSettings:
+def _parse_settings(value: object) -> KafkaSettings:
     if isinstance(value, KafkaSettings):
         return value
     if not isinstance(value, Mapping):
@@ -123,4 +139,4 @@ def _settings(value: object) -> KafkaSettings:
     return KafkaSettings(value)
 
 
-Kafka = Annotated[KafkaSettings, PlainValidator(_settings)]
+Kafka = Annotated[KafkaSettings, PlainValidator(_parse_settings)]

@@ -1,7 +1,7 @@
-"""Reads a YAML file into maps, lists and text.
+"""Reads a YAML config file into dicts, lists and strings, and expands its `${...}` references.
 
-Every scalar stays text, to be read by the setting that receives it. YAML's own guesses would turn the
-topic `no` into false and the password `0123` into 83.
+Every scalar stays a string, and the setting that receives it parses it. YAML's own type inference would turn
+the topic `no` into false and the password `0123` into 83.
 """
 
 import codecs
@@ -14,8 +14,8 @@ import yaml
 
 from redrive.config.section import config_error
 
-_LIMIT = 1 << 20
-_DEEPEST = 30
+_MAX_BYTES = 1 << 20
+_MAX_DEPTH = 30
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
@@ -32,28 +32,32 @@ def encoding_of(start: bytes) -> str:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """Return the file's top-level settings. Raises ConfigError if the file is unreadable or malformed."""
     try:
         with path.open("rb") as file:
-            data = file.read(_LIMIT + 1)
-        if len(data) > _LIMIT:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
             raise config_error(str(path), "", "is larger than 1 MB. Is this the config file?")
         text = data.decode(encoding_of(data))
-        document = _Reader(path).read(text)
+        document = _YamlReader(path).read(text)
     except OSError as error:
         raise config_error(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise config_error(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
     except yaml.YAMLError as error:
-        raise config_error(str(path), *(_hard_space(text) or _syntax(error))) from None
+        raise config_error(str(path), *(_no_break_space_error(text) or _syntax_error(error))) from None
     if not isinstance(document, dict):
         raise config_error(str(path), "", "holds no settings. Write lines like `group: my-service`.")
-    # As in Compose files, `x-` keys are a place to keep anchors.
+    # Top-level `x-` keys are ignored, as in Compose files, so that users can define anchors there.
     return {key: value for key, value in document.items() if not key.startswith("x-")}
 
 
-def _hard_space(text: str) -> tuple[str, str] | None:
-    """Text copied from a web page has these where YAML needs a space, and they look the same."""
+def _no_break_space_error(text: str) -> tuple[str, str] | None:
+    """Return the line and the error text for a no-break space where YAML needs an ordinary one, if any.
+
+    Text copied from a web page often has no-break spaces, and they look like ordinary ones.
+    """
     found = re.search(r"^ *(?:-|[\w.]+:)?\xa0", text, re.MULTILINE)
     if not found:
         return None
@@ -61,24 +65,28 @@ def _hard_space(text: str) -> tuple[str, str] | None:
     return f"line {line}", "has a no-break space. Type an ordinary space in its place."
 
 
-def _syntax(error: yaml.YAMLError) -> tuple[str, str]:
-    # The error's own text quotes the line, which may hold a secret.
+def _syntax_error(error: yaml.YAMLError) -> tuple[str, str]:
+    """Return the line and the error text for a YAML syntax error."""
+    # `str(error)` is not used, because it quotes the line, which may hold a secret.
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or getattr(error, "reason", "")
     place = f"line {mark.line + 1}" if mark else ""
-    if "nesting depth" in str(problem):  # some builds of libyaml have a limit of their own
+    if "nesting depth" in str(problem):  # Some builds of libyaml have their own depth limit.
         return place, "nests too deeply. Is this the config file?"
     cure = "Indent with spaces, and put quotes around text that holds any of { } [ ] : # * %."
     return place, f"is not YAML ({problem}). {cure}"
 
 
-class _Reader:
+class _YamlReader:
+    """Converts YAML to plain values, with limits on the nesting depth and the size after alias expansion."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._budget = _LIMIT
+        self._bytes_left = _MAX_BYTES
 
     def read(self, text: str) -> Any:
-        # The composer recurses in C, so depth is checked before it runs.
+        """Return the value of the only YAML document in `text`, or None if there is no document."""
+        # The YAML composer recurses in C and could overflow the stack, so the depth is checked first.
         depth = 0
         for event in yaml.parse(text, _LOADER):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -93,8 +101,8 @@ class _Reader:
 
     def _value(self, node: yaml.Node, key: str, depth: int) -> Any:
         self._check_depth(depth, key)
-        self._budget -= 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 2)
-        if self._budget < 0:
+        self._bytes_left -= 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 2)
+        if self._bytes_left < 0:
             raise config_error(str(self._path), "", "expands beyond 1 MB. Use fewer aliases.")
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             raise config_error(
@@ -107,12 +115,13 @@ class _Reader:
         return None if node.tag.endswith(":null") else node.value
 
     def _map(self, node: yaml.MappingNode, key: str, depth: int) -> dict[str, Any]:
+        """Convert a mapping. Duplicate keys are refused, and explicit keys override those merged by `<<`."""
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         for name_node, value_node in node.value:
             name = str(self._value(name_node, key, depth))
             path = f"{key}.{name}" if key else name
-            if name in own:
+            if name in explicit:
                 line = name_node.start_mark.line + 1
                 raise config_error(
                     str(self._path), path, f"is given again on line {line}. Keep one of the two."
@@ -123,26 +132,32 @@ class _Reader:
                 for base in bases:
                     merged = base | merged
             else:
-                own[name] = value
-        return merged | own
+                explicit[name] = value
+        return merged | explicit
 
     def _check_depth(self, depth: int, key: str) -> None:
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise config_error(str(self._path), key[:60], "nests too deeply. Does an alias hold itself?")
 
 
 def interpolate(value: Any, path: Path, key: str = "") -> Any:
-    """Fill in `${VAR}`, `${VAR:-default}` and `${file:PATH}`. `$${` stands for `${`."""
+    """Expand `${VAR}`, `${VAR:-default}` and `${file:PATH}` in every string. `$${` gives a literal `${`.
+
+    `path` is the config file, and `${file:PATH}` is relative to its directory. `key` names `value` in error
+    messages. Raises ConfigError for an unset variable without a default, or an unreadable file.
+    """
     if isinstance(value, dict):
         return {name: interpolate(item, path, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     if isinstance(value, list):
         return [interpolate(item, path, f"{key}[{index}]") for index, item in enumerate(value)]
     if not isinstance(value, str):
         return value
-    return _REFERENCE.sub(lambda found: found[0][1:] if found[1] else _look_up(found[2], path, key), value)
+    return _REFERENCE.sub(
+        lambda found: found[0][1:] if found[1] else _resolve_reference(found[2], path, key), value
+    )
 
 
-def _look_up(reference: str, path: Path, key: str) -> str:
+def _resolve_reference(reference: str, path: Path, key: str) -> str:
     if reference.startswith("file:"):
         secret = path.parent / reference.removeprefix("file:")
         try:

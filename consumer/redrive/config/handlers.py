@@ -1,4 +1,4 @@
-"""The settings that say what a handler is and how it is run."""
+"""Defines the settings that say what a handler is and how it is run."""
 
 import re
 from collections.abc import Iterator
@@ -16,30 +16,34 @@ from redrive.config.values import (
     Duration,
     ErrorClass,
     Matches,
-    Period,
+    OneOrMany,
+    PositiveDuration,
     Rate,
-    Several,
     TopicName,
-    code,
+    code_reference,
 )
 
 
 class ErrorSettings(Section):
-    transient: Several[ErrorClass] = Field(default_factory=list)
-    business: Several[ErrorClass] = Field(default_factory=list)
-    poison: Several[ErrorClass] = Field(default_factory=list)
+    """The `errors:` section, which says how exceptions are classified."""
+
+    transient: OneOrMany[ErrorClass] = Field(default_factory=list)
+    business: OneOrMany[ErrorClass] = Field(default_factory=list)
+    poison: OneOrMany[ErrorClass] = Field(default_factory=list)
     default: Literal["transient", "business", "poison"] = "transient"
     classify: Code | None = None
     details: bool = True
 
 
 class BatchSettings(Section):
+    """The `batch:` section: the maximum size of a batch, and how long to wait for one to fill."""
+
     size: Count = 500
     wait: Duration = 0.05
 
 
 class SharedSettings(RetrySettings):
-    """What a service sets for all its handlers, and each of them may override."""
+    """The settings that a service gives all its handlers, and that each handler may override."""
 
     format: Literal["json", "avro", "protobuf", "text", "bytes"] = "json"
     schema_file: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = Field(
@@ -48,32 +52,34 @@ class SharedSettings(RetrySettings):
     concurrency: Annotated[Count, Field(le=100_000)] = 16
     rate_limit: Rate | None = None
     batch: BatchSettings | None = None
-    timeout: Period = 300
+    timeout: PositiveDuration = 300
     errors: ErrorSettings = ErrorSettings()
 
 
 class Target(Section):
-    """Where messages go: a function, a URL or a file."""
+    """The destination of messages: a function, a URL or a file, with an optional fallback."""
 
     call: Code | None = None
     url: str | None = Field(default=None, repr=False)
     file: Path | None = None
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    timeout: Period = 300
+    timeout: PositiveDuration = 300
     fallback: "Target | None" = None
 
     def chain(self) -> Iterator["Target"]:
+        """Yield this target and then each of its fallbacks, in the order in which they are tried."""
         yield self
         if self.fallback:
             yield from self.fallback.chain()
 
     @model_validator(mode="before")
     @classmethod
-    def _short_form(cls, data: Any) -> Any:
-        return {"call": code(data)} if isinstance(data, str) or callable(data) else data
+    def _expand_short_form(cls, data: Any) -> Any:
+        """Accept `handler: app:handle` as short for `handler: {call: app:handle}`."""
+        return {"call": code_reference(data)} if isinstance(data, str) or callable(data) else data
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_target(self) -> Self:
         if sum(kind is not None for kind in (self.call, self.url, self.file)) != 1:
             raise ValueError("needs exactly one of call, url and file. Write it like call: app.main:handle.")
         if self.url is not None and not _is_http(self.url):
@@ -89,23 +95,32 @@ class Target(Section):
 
 
 class HandlerSettings(Target, SharedSettings):
-    when: Matches = ()
-    aliases: Several[TopicName] = Field(default_factory=list)
+    """One handler: its target, the messages that it receives, and its overrides of the shared settings."""
 
-    def over(self, service: SharedSettings) -> Self:
-        """With the service's settings wherever the handler has none."""
+    when: Matches = ()
+    aliases: OneOrMany[TopicName] = Field(default_factory=list)
+
+    def merged_with(self, service: SharedSettings) -> Self:
+        """Return a copy that uses the service's value for each setting that the handler does not set.
+
+        Nested sections and retry levels are merged key by key.
+        """
         inherited = {
             name: getattr(service, name)
             for name in service.model_fields_set & set(SharedSettings.model_fields)
         }
-        own = {
-            name: _over(getattr(self, name), getattr(service, name, None)) for name in self.model_fields_set
+        overridden = {
+            name: _merge(getattr(self, name), getattr(service, name, None)) for name in self.model_fields_set
         }
-        if "retry_levels" in own:
-            own["retry_levels"] = list(map(_over, self.retry_levels, service.retry_levels))
-        return self.model_copy(update=inherited | own)
+        if "retry_levels" in overridden:
+            overridden["retry_levels"] = list(map(_merge, self.retry_levels, service.retry_levels))
+        return self.model_copy(update=inherited | overridden)
 
     def check_levels(self, suffixes: tuple[str, ...], key: str) -> None:
+        """Raise InvalidSetting if the handler has more levels than the service, or changes a topic suffix.
+
+        `suffixes` are the service's topic suffixes. `key` is the handler's path in the config.
+        """
         if "retry_levels" not in self.model_fields_set:
             return
         cure = "The levels' topics are the service's: change the top-level retry_levels."
@@ -118,10 +133,11 @@ class HandlerSettings(Target, SharedSettings):
                 raise InvalidSetting(f"{key}.retry_levels[{index}].topic_suffix", f"cannot differ. {cure}")
 
 
-def _over(own: Any, base: Any) -> Any:
-    if not (isinstance(own, Section) and isinstance(base, Section)):
-        return own
-    return base.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+def _merge(override: Any, base: Any) -> Any:
+    """Merge two sections key by key. For any other kind of value, `override` replaces `base`."""
+    if not (isinstance(override, Section) and isinstance(base, Section)):
+        return override
+    return base.model_copy(update={name: getattr(override, name) for name in override.model_fields_set})
 
 
 def _is_http(url: str) -> bool:

@@ -1,4 +1,4 @@
-"""The `idempotency:` section."""
+"""Defines the `idempotency:` section of the config."""
 
 import re
 from typing import Literal, Self
@@ -6,19 +6,21 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from redrive.config.section import InvalidSetting, Section
-from redrive.config.values import Period, Selected
+from redrive.config.values import ParsedSelector, PositiveDuration
 from redrive.core.model.selector import Selector
 
 
 class IdempotencySettings(Section):
+    """Says which Redis detects duplicates, what identifies a message, and how long claims and marks last."""
+
     redis_url: str | None = Field(default=None, repr=False)
-    key: Selected = Selector("header", "idempotency-key")
-    ttl: Period = 86_400
-    lease: Period = 30
+    key: ParsedSelector = Selector("header", "idempotency-key")
+    ttl: PositiveDuration = 86_400
+    lease: PositiveDuration = 30
     on_outage: Literal["wait", "proceed"] = "wait"
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_values(self) -> Self:
         if self.redis_url is not None and not re.match(
             r"(rediss?(\+sentinel|\+cluster)?|unix)://.", self.redis_url
         ):

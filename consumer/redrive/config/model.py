@@ -1,4 +1,4 @@
-"""Every setting of a service."""
+"""Defines `Config`, which holds every setting of a service, and builds it from its sources."""
 
 import os
 from collections import Counter
@@ -15,22 +15,28 @@ from redrive.config.document import interpolate, read_document
 from redrive.config.handlers import HandlerSettings, SharedSettings
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.section import InvalidSetting, Section, config_error, validation_error
-from redrive.config.values import Code, Count, Duration, GroupName, Listen, Several, Size, TopicName
+from redrive.config.values import Code, Count, Duration, GroupName, ListenAddress, OneOrMany, Size, TopicName
 from redrive.core.model.errors import ConfigError
 from redrive.core.model.plan import Names, Ordering, ledger_of
 
 
 class BufferSettings(Section):
+    """The `buffer:` section, which limits the records held in memory and the size of the scratch file."""
+
     records: Count = 100_000
     bytes: Size = 64 << 20
     scratch: Size = 2 << 30
 
 
 class Config(SharedSettings):
-    """A service's settings: `Config.load(path)`, or the file's keys as keyword arguments."""
+    """A service's settings.
+
+    Read them from a file with `Config.load(path)`, or pass the file's keys as keyword arguments. Both raise
+    ConfigError for invalid settings.
+    """
 
     group: GroupName
-    topics: Annotated[Several[TopicName], Field(min_length=1)]
+    topics: Annotated[OneOrMany[TopicName], Field(min_length=1)]
     handler: HandlerSettings | None = None
     handlers: dict[TopicName, HandlerSettings] = Field(default_factory=dict)
     lifespan: Code | None = None
@@ -40,7 +46,7 @@ class Config(SharedSettings):
     buffer: BufferSettings = BufferSettings()
     shutdown_timeout: Duration = 25
     create_topics: bool = True
-    listen: Listen | None = None
+    listen: ListenAddress | None = None
     retry_topic_prefix: TopicName | None = None
     dlq_topic_suffix: TopicName = "dlq"
     dlq: DlqSettings = DlqSettings()
@@ -54,16 +60,19 @@ class Config(SharedSettings):
         except ValidationError as error:
             raise validation_error(error, {}, "") from None
 
-    # Pydantic would otherwise route `model_validate` through `__init__`, which does not know the file.
+    # Without this flag, `model_validate` would call `__init__`, whose errors cannot name the file.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Config":
-        """Read a YAML file. `REDRIVE_*` variables beat what it says."""
+        """Read a YAML config file. `REDRIVE_*` environment variables override its settings.
+
+        Raises ConfigError if the file cannot be read or a setting is invalid.
+        """
         return assemble(Path(path))
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_ladder_and_topics(self) -> Self:
         self.check_ladder(self.dlq.retention)
         names = names_of(self)
         for stage, count in Counter([*names.stages, "dlq-replay"]).items():
@@ -71,8 +80,10 @@ class Config(SharedSettings):
                 raise InvalidSetting(
                     "retry_levels", f'the name "{stage}" is taken. Give each level its own topic_suffix.'
                 )
-        own = [topic for level in range(1, len(names.stages)) for topic in names.topics(level)] + names.dlqs()
-        for topic, count in Counter([*own, *map(ledger_of, names.dlqs())]).items():
+        own_topics = [
+            topic for level in range(1, len(names.stages)) for topic in names.topics(level)
+        ] + names.dlqs()
+        for topic, count in Counter([*own_topics, *map(ledger_of, names.dlqs())]).items():
             if topic in self.topics:
                 cure = "Remove it: failures would circle for ever."
                 raise InvalidSetting("topics", f'"{topic}" is one of this service\'s own topics. {cure}')
@@ -85,7 +96,7 @@ class Config(SharedSettings):
         return self
 
     @model_validator(mode="after")
-    def _handlers_coherent(self) -> Self:
+    def _check_handlers(self) -> Self:
         if self.handler and self.handlers:
             raise InvalidSetting("handler", "is given beside handlers. Keep one of the two.")
         handlers = handlers_of(self)
@@ -96,14 +107,17 @@ class Config(SharedSettings):
                 raise InvalidSetting(
                     "handlers", f'"{name}" is the name or alias of two handlers. Keep it for one.'
                 )
-        for name, own in _declared(self).items():
-            self._check_handler(own, handlers[name], key_of(self, name))
+        for name, declared in _declared_handlers(self).items():
+            self._check_handler(declared, handlers[name], key_of(self, name))
         return self
 
-    def _check_handler(self, own: HandlerSettings, merged: HandlerSettings, key: str) -> None:
-        own.check_levels(names_of(self).suffixes, key)
-        # The service's max_retries is no mistake on a handler's shorter ladder.
-        merged.model_copy(update={"max_retries": own.max_retries}).check_ladder(self.dlq.retention, f"{key}.")
+    def _check_handler(self, declared: HandlerSettings, merged: HandlerSettings, key: str) -> None:
+        """Check one handler. `declared` is what the user wrote, and `merged` adds the service's settings."""
+        declared.check_levels(names_of(self).suffixes, key)
+        # Only the handler's own max_retries is checked. An inherited one may exceed a shorter ladder.
+        merged.model_copy(update={"max_retries": declared.max_retries}).check_ladder(
+            self.dlq.retention, f"{key}."
+        )
         if merged.batch and merged.url:
             raise InvalidSetting(
                 f"{key}.batch", "is not for a url, which gets one message a request. Write batch: null."
@@ -120,12 +134,16 @@ class Config(SharedSettings):
 def assemble(
     path: Path | None, flags: Sequence[overrides.Override] = (), defaults: dict[str, Any] | None = None
 ) -> Config:
-    """Flags beat variables, which beat the file."""
+    """Build a config from flags, `REDRIVE_*` variables, the file and `defaults`, in that precedence.
+
+    Raises ConfigError, which names the flag, variable or file that each invalid setting came from.
+    """
     document = (defaults or {}) | (read_document(path) if path else {})
     variables = overrides.from_environment(os.environ, Config.keys())
     changes = [*variables, *flags]
-    # What is overridden need not be resolvable, and what overrides it is taken as it is.
-    overrides.make_way(document, changes)
+    # Overridden values are cleared before interpolation, so their `${...}` references need not resolve.
+    # Overrides are applied after it, so they are taken literally.
+    overrides.clear_overridden(document, changes)
     document = interpolate(document, path or Path())
     overrides.apply(document, variables)
     overrides.apply(document, flags)
@@ -139,6 +157,7 @@ def assemble(
 
 
 def names_of(config: Config) -> Names:
+    """Return the names of the service's topics, stages and consumer groups."""
     return Names(
         config.group,
         sources=tuple(dict.fromkeys(config.topics)),
@@ -150,23 +169,24 @@ def names_of(config: Config) -> Names:
 
 
 def handlers_of(config: Config) -> dict[str, HandlerSettings]:
-    """Each with the service's settings filled in."""
-    return {name: settings.over(config) for name, settings in _declared(config).items()}
+    """Return the handlers by name, each merged with the service's settings."""
+    return {name: settings.merged_with(config) for name, settings in _declared_handlers(config).items()}
 
 
-def _declared(config: Config) -> dict[str, HandlerSettings]:
+def _declared_handlers(config: Config) -> dict[str, HandlerSettings]:
     return {"default": config.handler} if config.handler else config.handlers
 
 
 def key_of(config: Config, handler: str) -> str:
+    """Return the handler's path in the config, for error messages."""
     return f"handlers.{handler}" if config.handlers else "handler"
 
 
 def path_in(config: Config, path: str) -> Path:
-    """A path is relative to the config's file."""
+    """Resolve `path` against the config file's directory, or the working directory if there is no file."""
     return (config._path.parent if config._path else Path()) / path
 
 
 def setting_error(config: Config, key: str, text: str) -> ConfigError:
-    """A mistake that shows only when the setting is used."""
+    """Build the error for a setting that passed validation but turns out to be wrong when it is used."""
     return config_error(str(config._path or ""), key, text)

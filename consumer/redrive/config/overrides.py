@@ -1,4 +1,4 @@
-"""Settings from outside the file: `REDRIVE_*` variables, and flags."""
+"""Applies settings from outside the config file: `REDRIVE_*` variables and command-line flags."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,13 +10,19 @@ _CLIENT_SECTIONS = ("kafka", "schema_registry")
 
 
 class Override(NamedTuple):
+    """One overridden setting. `source` names the variable or flag for error messages."""
+
     source: str
     path: tuple[str, ...]
     value: Any
 
 
 def from_environment(environment: Mapping[str, str], keys: Iterable[str]) -> list[Override]:
-    """`__` goes down a level. Other names are left alone: Kubernetes injects the likes of REDRIVE_PORT."""
+    """Return an override for each non-empty `REDRIVE_*` variable that names one of the top-level `keys`.
+
+    A double underscore separates nested keys, as in REDRIVE_DLQ__RETENTION. Unknown names are ignored,
+    because Kubernetes injects variables such as REDRIVE_PORT.
+    """
     known, overrides = set(keys), []
     for variable, value in sorted(environment.items()):
         if not variable.startswith(_PREFIX) or not value:
@@ -31,8 +37,12 @@ def from_environment(environment: Mapping[str, str], keys: Iterable[str]) -> lis
     return overrides
 
 
-def make_way(document: dict[str, Any], overrides: Iterable[Override]) -> None:
-    """Clear what the overrides replace. A client property replaces each side's own, however it is nested."""
+def clear_overridden(document: dict[str, Any], overrides: Iterable[Override]) -> None:
+    """Clear the values in `document` that the overrides will replace.
+
+    A Kafka property also clears its consumer-only and producer-only values, whether their names are dotted or
+    nested.
+    """
     for override in overrides:
         section, *rest = override.path
         if section == "kafka" and rest and isinstance(document.get(section), dict):
@@ -46,8 +56,11 @@ def make_way(document: dict[str, Any], overrides: Iterable[Override]) -> None:
 
 
 def apply(document: dict[str, Any], overrides: Sequence[Override]) -> None:
-    """The overrides are of one rank, so they replace what was there and not each other."""
-    make_way(document, overrides)
+    """Write the overrides into `document`.
+
+    The overrides of one call have equal precedence. They clear existing values, but not each other's.
+    """
+    clear_overridden(document, overrides)
     for override in overrides:
         _set(document, override)
 

@@ -1,4 +1,4 @@
-"""Turns a config into the core's plan."""
+"""Converts a config to the core's `Plan`."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,10 @@ from redrive.core.model.plan import Batch, DlqRules, Plan, Policy, fallback_name
 
 
 def plan_of(config: Config) -> Plan:
-    # Commands that run nothing need no handler, but do need its ladder.
-    handlers = handlers_of(config) or {"default": HandlerSettings(call=print).over(config)}
+    """Build the plan that the engine runs, with one policy for each handler."""
+    # Commands that process no messages work without a handler. They still need a ladder, so they get a
+    # placeholder handler with the service's settings.
+    handlers = handlers_of(config) or {"default": HandlerSettings(call=print).merged_with(config)}
     dlq = config.dlq
     return Plan(
         names_of(config),
@@ -38,6 +40,6 @@ def _policy(name: str, settings: HandlerSettings) -> Policy:
 
 
 def _fallbacks(name: str, settings: HandlerSettings) -> Iterator[Policy]:
-    never_again = settings.model_copy(update={"max_retries": 0}).ladder()
+    no_retries = settings.model_copy(update={"max_retries": 0}).ladder()
     for depth in range(1, len(list(settings.chain()))):
-        yield Policy(fallback_name(name, depth), never_again, settings.concurrency, fallback_for=name)
+        yield Policy(fallback_name(name, depth), no_retries, settings.concurrency, fallback_for=name)

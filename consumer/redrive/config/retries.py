@@ -1,19 +1,21 @@
-"""The retry settings, and the ladder that they describe."""
+"""Defines the retry and circuit breaker settings, and builds the ladder from them."""
 
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from redrive.config.section import InvalidSetting, Section
-from redrive.config.values import Count, Delay, Fraction, Period, TopicName
+from redrive.config.values import Count, Delay, Fraction, PositiveDuration, TopicName
 from redrive.core.model.ladder import Ladder, Level
 from redrive.core.model.plan import BreakerPlan
 from redrive.core.util.units import format_duration
 
-_MAX_DELAY = 1800.0
+_DEFAULT_MAX_DELAY = 1800.0
 
 
 class _Defaults(NamedTuple):
+    """The default settings of one retry level."""
+
     delay: float
     max_attempts: int
     topic_suffix: str
@@ -33,6 +35,11 @@ def _defaults(number: int) -> _Defaults:
 
 
 class LevelSettings(Section):
+    """One entry of `retry_levels`.
+
+    Unset values take defaults that depend on the level's `number`, which counts from 1.
+    """
+
     level: Count | None = None
     delay: Delay | None = None
     max_attempts: Annotated[Count, Field(le=10_000)] | None = None
@@ -42,12 +49,15 @@ class LevelSettings(Section):
     circuit_breaker: bool | None = None
 
     def has_breaker(self, number: int) -> bool:
+        """Return whether the level has a circuit breaker. By default, levels 3 and above have one."""
         return number >= 3 if self.circuit_breaker is None else self.circuit_breaker
 
     def suffix(self, number: int) -> str:
+        """Return the suffix of the level's topic, such as `retry-fast`."""
         return self.topic_suffix or _defaults(number).topic_suffix
 
     def build(self, number: int, default_delay: float | None) -> Level:
+        """Build the core's level. `default_delay`, if given, replaces the built-in default delay."""
         defaults = _defaults(number)
         jitter = defaults.jitter if self.jitter_percent is None else self.jitter_percent
         return Level(
@@ -59,42 +69,48 @@ class LevelSettings(Section):
 
 
 class BreakerSettings(Section):
+    """The `breaker:` section. `main` gives the main stage a circuit breaker too."""
+
     threshold: Count = 10
-    reset_timeout: Period = 30
+    reset_timeout: PositiveDuration = 30
     main: bool = False
 
 
 class RetrySettings(Section):
+    """The settings that define the ladder and its circuit breakers."""
+
     max_retries: Annotated[int, Field(ge=0)] | None = None
     initial_delay: Delay | None = None
     max_delay: Delay | None = None
     backoff_multiple: Annotated[float, Field(ge=1)] = 1.0
-    retry_window: Period | None = None
+    retry_window: PositiveDuration | None = None
     retry_levels: Annotated[list[LevelSettings], Field(max_length=20)] = [LevelSettings()] * len(_DEFAULTS)
     breaker: BreakerSettings = BreakerSettings()
 
     def breakers(self) -> dict[int, BreakerPlan]:
+        """Return the breaker settings of each level that has a breaker. Level 0 is the main stage."""
         wanted = [self.breaker.main, *(level.has_breaker(n) for n, level in enumerate(self.retry_levels, 1))]
         plan = BreakerPlan(self.breaker.threshold, self.breaker.reset_timeout)
         return {level: plan for level, has_one in enumerate(wanted) if has_one}
 
     def ladder(self) -> Ladder:
+        """Build the ladder. `max_retries` is capped at the total attempts of its levels."""
         levels = tuple(
             settings.build(number, self.initial_delay if number == 1 else None)
             for number, settings in enumerate(self.retry_levels, 1)
         )
-        most = sum(level.max_attempts for level in levels)
-        longest = max([_MAX_DELAY, *(level.delay for level in levels)])
+        total_attempts = sum(level.max_attempts for level in levels)
+        longest = max([_DEFAULT_MAX_DELAY, *(level.delay for level in levels)])
         return Ladder(
             levels,
-            max_retries=most if self.max_retries is None else min(self.max_retries, most),
+            max_retries=total_attempts if self.max_retries is None else min(self.max_retries, total_attempts),
             max_delay=longest if self.max_delay is None else self.max_delay,
             backoff_multiple=self.backoff_multiple,
             window=self.retry_window,
         )
 
     @model_validator(mode="after")
-    def _levels_in_order(self) -> Self:
+    def _check_level_numbers(self) -> Self:
         for index, settings in enumerate(self.retry_levels):
             if settings.level not in (None, index + 1):
                 cure = "The list is the whole ladder: number its levels 1, 2, 3 and so on."
@@ -104,6 +120,11 @@ class RetrySettings(Section):
         return self
 
     def check_ladder(self, retention: float, prefix: str = "") -> None:
+        """Raise InvalidSetting if `max_retries` exceeds the levels' attempts, or a retry could expire.
+
+        `retention` is the retention of Redrive's topics in seconds. `prefix` is the handler's path in the
+        config, for error messages.
+        """
         ladder = self.ladder()
         if (self.max_retries or 0) > ladder.max_retries:
             cure = "Lower it, or raise a level's max_attempts."

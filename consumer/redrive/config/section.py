@@ -1,4 +1,4 @@
-"""What every part of the config has in common, and how its mistakes are told."""
+"""Defines the base class of all config sections, and formats their validation errors."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from redrive.core.util.text import clipped, printable, redacted
 
 
 class InvalidSetting(ValueError):
-    """A mistake in one key of the section that is being checked."""
+    """Raised by a validator to blame one key. `key` is relative to the section that is being validated."""
 
     def __init__(self, key: str, text: str) -> None:
         super().__init__(text)
@@ -19,39 +19,49 @@ class InvalidSetting(ValueError):
 
 
 class Section(BaseModel):
+    """An immutable group of settings that rejects unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def keys(cls) -> dict[str, Any]:
+        """Return the section's fields, by the names that they have in the config file."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
         fields = cls.keys()
         for key in data:
             if key not in fields:
                 raise InvalidSetting(str(key), f"is not a setting. {suggestion(str(key), fields)}")
-        # A key with nothing after it is a key left out, unless null means something there.
+        # A key with no value counts as omitted. The exception is a field whose default is None, where an
+        # explicit null can override an inherited value.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the closest known name, or lists them all if none is close."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(wrong.lower().replace("-", "_"), choices, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
 
 
 def config_error(source: str, key: str, text: str) -> ConfigError:
-    return ConfigError(_line(source, key, text))
+    """Build a ConfigError that reads `source: key: text`. Empty parts are omitted."""
+    return ConfigError(_format_line(source, key, text))
 
 
 def validation_error(
     error: ValidationError, source_of: Mapping[str, str], default_source: str
 ) -> ConfigError:
-    """One line for each mistake, naming the flag, variable or file that it came from."""
+    """Convert pydantic's error to a ConfigError with one line for each of the first ten mistakes.
+
+    Each line names where the setting came from. `source_of` maps overridden keys to their flag or variable.
+    All other keys come from `default_source`, which is the file.
+    """
     lines = []
     for found in error.errors(include_url=False)[:10]:
         cause = found.get("ctx", {}).get("error")
@@ -59,7 +69,9 @@ def validation_error(
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
         sources = [where for start, where in source_of.items() if _within(key, start)]
         lines.append(
-            _line(sources[-1] if sources else default_source, key, str(cause) if cause else _explain(found))
+            _format_line(
+                sources[-1] if sources else default_source, key, str(cause) if cause else _explain(found)
+            )
         )
     return ConfigError("\n".join(lines))
 
@@ -88,5 +100,5 @@ def _explain(found: Mapping[str, Any]) -> str:
     return f"{shown} will not do. It must be {wanted}."
 
 
-def _line(source: str, key: str, text: str) -> str:
+def _format_line(source: str, key: str, text: str) -> str:
     return printable(redacted(clipped(": ".join(filter(None, [source, key, text])), 600)))

@@ -1,4 +1,4 @@
-"""The kinds of value that a config holds. Each reads the spellings that people use."""
+"""Defines the types of config values, such as durations and sizes, and the spellings that each accepts."""
 
 import re
 from collections.abc import Callable
@@ -12,19 +12,23 @@ from redrive.core.util.units import parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
 
-_LONGEST_DELAY = 180 * 86_400  # with full jitter, still short of what the header block takes for damage
+# The header block treats a due time over 366 days away as damaged. This stays below that with 100% jitter.
+_MAX_DELAY = 180 * 86_400
 
 
 class Seconds(float):
-    """A duration that has been read, as opposed to a bare number, which could mean any unit."""
+    """A duration that is already parsed. A plain number is refused, because it could mean any unit."""
 
 
 class Address(NamedTuple):
+    """A host and port to listen on."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, value: object) -> "Address":
+        """Parse `HOST:PORT` or `[IPV6]:PORT`. Raises ValueError for anything else."""
         found = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", str(value).strip())
         if not found or int(found[3]) > 65_535:
             raise ValueError(
@@ -53,7 +57,7 @@ def _positive(seconds: float) -> float:
 
 
 def _delay(seconds: float) -> float:
-    if seconds > _LONGEST_DELAY:
+    if seconds > _MAX_DELAY:
         raise ValueError("is too long for a retry. Write at most 180d.")
     return seconds
 
@@ -83,7 +87,8 @@ def _group_name(name: str) -> str:
     return name
 
 
-def code(value: object) -> object:
+def code_reference(value: object) -> object:
+    """Return `value` if it is a callable or a `module:function` string, and raise ValueError otherwise."""
     if not callable(value) and not re.fullmatch(r"[\w.]+:[\w.]+", str(value)):
         raise ValueError(f'"{value}" does not name a function. Write module:function, like app.main:handle.')
     return value
@@ -96,13 +101,18 @@ def _error_class(value: object) -> object:
 
 
 def _matches(value: object) -> tuple[Match, ...]:
-    """One match or a list of them, of which any may hold."""
+    """Parse one match or a list of matches. A message needs to satisfy only one of them."""
     given = value if isinstance(value, list | tuple) else [value]
     return tuple(each if isinstance(each, Match) else match(each) for each in given)
 
 
 def match(value: object) -> Match:
-    # An empty match would hold for everything, and under never_save would drop it all.
+    """Parse a map from selectors to globs, such as `{header.event-type: "order.*"}`.
+
+    Raises ValueError if the map is empty or malformed.
+    """
+    # An empty match is refused because it would match everything. Under never_save, that would drop every
+    # dead letter.
     if not isinstance(value, dict) or not value or any(globs in (None, []) for globs in value.values()):
         raise ValueError('is not a match. Write it like {header.event-type: "order.*"}.')
     entries = []
@@ -114,7 +124,8 @@ def match(value: object) -> Match:
     return Match(tuple(entries))
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
+    """Accept a comma-separated string, a single class or map, or null where a list is expected."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     if value is None:
@@ -123,17 +134,17 @@ def _listed(value: object) -> object:
 
 
 Duration = Annotated[float, PlainValidator(_duration)]
-Period = Annotated[Duration, AfterValidator(_positive)]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
 Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
-Selected = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
+ParsedSelector = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 Matches = Annotated[tuple[Match, ...], PlainValidator(_matches)]
-Listen = Annotated[Address, PlainValidator(Address.parse)]
+ListenAddress = Annotated[Address, PlainValidator(Address.parse)]
 Count = Annotated[int, Field(ge=1)]
 Size = Annotated[Count, BeforeValidator(lambda value: parse_size(str(value)))]
 TopicName = Annotated[str, AfterValidator(_topic_name)]
 GroupName = Annotated[str, AfterValidator(_group_name)]
-Code = Annotated[str | Callable[..., Any], PlainValidator(code)]
+Code = Annotated[str | Callable[..., Any], PlainValidator(code_reference)]
 ErrorClass = Annotated[str | type[BaseException], PlainValidator(_error_class)]
-Several = Annotated[list[T], BeforeValidator(_listed)]
+OneOrMany = Annotated[list[T], BeforeValidator(_as_list)]

@@ -10,21 +10,26 @@ def _empty_directory(tmp_path, monkeypatch):
 
 @pytest.fixture
 def load(tmp_path):
-    """Saves `redrive.yaml` and loads it. Text follows a group and a topic; bytes are the whole file."""
+    """Return a function that writes `redrive.yaml` and loads it.
 
-    def saved(content=""):
+    A string is appended to a minimal config with a group and a topic. Bytes are written as the whole file.
+    """
+
+    def save_and_load(content=""):
         data = content if isinstance(content, bytes) else f"group: g\ntopics: [t]\n{content}".encode()
         (tmp_path / "redrive.yaml").write_bytes(data)
         return Config.load("redrive.yaml")
 
-    return saved
+    return save_and_load
 
 
 @pytest.fixture
-def refusal(load):
-    def told(content=""):
+def load_error(load):
+    """Return a function that loads an invalid config and returns the error message."""
+
+    def error_message(content=""):
         with pytest.raises(ConfigError) as raised:
             load(content)
         return str(raised.value)
 
-    return told
+    return error_message

@@ -14,12 +14,12 @@ from redrive.config.advice import warnings
         ("max_delay: 10m", "retry_levels[3].delay is cut to 10m"),
     ],
 )
-def test_a_setting_without_effect_earns_one_warning(load, text, warning):
+def test_a_setting_without_effect_gives_one_warning(load, text, warning):
     (found,) = warnings(load(text))
     assert warning in found
 
 
-def test_a_misspelt_variable_earns_a_warning_and_an_injected_one_does_not(load, monkeypatch):
+def test_a_misspelt_variable_gives_a_warning_and_a_kubernetes_one_does_not(load, monkeypatch):
     for name in ["REDRIVE_CONCURENCY", "REDRIVE_PORT", "REDRIVE_SERVICE_HOST", "REDIS_PORT"]:
         monkeypatch.setenv(name, "4")
     assert warnings(load()) == [

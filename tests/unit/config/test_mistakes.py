@@ -43,10 +43,10 @@ from redrive import Config, ConfigError
         ("dlq:\n\ttopic: x", "line 4", "Indent with spaces"),
     ],
 )
-def test_a_mistake_names_the_file_the_key_and_the_cure(refusal, text, key, advice):
-    told = refusal(text)
-    assert told.startswith(f"redrive.yaml: {key}: ")
-    assert advice in told
+def test_an_error_names_the_file_the_key_and_the_fix(load_error, text, key, advice):
+    message = load_error(text)
+    assert message.startswith(f"redrive.yaml: {key}: ")
+    assert advice in message
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_a_mistake_names_the_file_the_key_and_the_cure(refusal, text, key, advic
         (b"group: a\n---\ngroup: b", "several YAML documents"),
     ],
 )
-def test_a_file_that_describes_no_service_is_refused(refusal, data, advice):
-    assert advice in refusal(data)
+def test_a_file_that_describes_no_service_is_refused(load_error, data, advice):
+    assert advice in load_error(data)
 
 
 @pytest.mark.parametrize("own", ["t-retry-fast", "t-retry-very-slow", "t-dlq"])
@@ -72,12 +72,12 @@ def test_a_service_cannot_read_its_own_topics_as_sources(own):
         Config(group="g", topics=["t", own])
 
 
-def test_every_wrong_value_is_told_at_once(refusal):
-    assert len(refusal("timeout: 5\nconcurrency: x").splitlines()) == 2
+def test_all_invalid_values_are_reported_together(load_error):
+    assert len(load_error("timeout: 5\nconcurrency: x").splitlines()) == 2
 
 
-def test_a_syntax_error_does_not_quote_a_secret(refusal):
-    assert "hunter2" not in refusal("kafka: {sasl.password: hunter2: [}")
+def test_a_syntax_error_does_not_quote_a_secret(load_error):
+    assert "hunter2" not in load_error("kafka: {sasl.password: hunter2: [}")
 
 
 ALIASES = "x-0: &a0 [x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
@@ -92,7 +92,7 @@ ALIASES = "x-0: &a0 [x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n
         pytest.param("x-a: " + "[" * 100_000, "nests too deeply", id="deep"),
     ],
 )
-def test_a_huge_config_is_refused_quickly(refusal, text, cause):
+def test_a_huge_config_is_refused_quickly(load_error, text, cause):
     started = time.process_time()
-    assert cause in refusal(text)
+    assert cause in load_error(text)
     assert time.process_time() - started < 3

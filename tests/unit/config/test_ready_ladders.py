@@ -17,14 +17,14 @@ from tests.support.programs import ROOT
         ("exponential", [0.1, 0.2, 0.4]),
     ],
 )
-def test_each_ready_ladder_has_its_schedule(name, waits):
+def test_each_bundled_ladder_has_the_expected_delays(name, waits):
     config = Config.load(ROOT / "topics" / f"{name}.yaml")
     assert [step.delay for step in config.ladder().steps()] == waits
     assert not warnings(config)
     assert not config.kafka.address
 
 
-def test_vendor_events_spells_out_the_default_ladder():
+def test_vendor_events_equals_the_default_ladder():
     assert Config.load(ROOT / "topics/vendor-events.yaml").ladder() == Config(group="g", topics="t").ladder()
 
 

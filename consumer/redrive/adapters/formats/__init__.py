@@ -1,4 +1,4 @@
-"""Payload formats: bytes in, the handler's annotated type out."""
+"""This package decodes payloads into the type that a handler is annotated with, and encodes values."""
 
 from redrive.adapters.formats.catalog import Formats
 from redrive.adapters.formats.codec import Codec, Decoder

@@ -1,4 +1,4 @@
-"""Fits plain values to a handler's annotation."""
+"""Converts plain values, such as dicts and lists, to the type that a handler is annotated with."""
 
 from collections.abc import Callable
 from typing import Any, get_args
@@ -9,43 +9,54 @@ from pydantic.dataclasses import is_pydantic_dataclass
 
 
 def converter(annotation: Any) -> Callable[[Any], Any]:
+    """Return a function that validates a plain value and converts it to `annotation`.
+
+    Raises TypeError if no value could be converted to that type.
+    """
     if annotation in (Any, object):
         return lambda value: value
     if needs_pydantic(annotation):
         return pydantic.TypeAdapter(annotation).validate_python
     require_structure(annotation)
-    return lambda value: msgspec.convert(value, annotation, dec_hook=custom, str_keys=True)
+    return lambda value: msgspec.convert(value, annotation, dec_hook=decode_nested_model, str_keys=True)
 
 
 def require_structure(annotation: Any) -> None:
-    # No payload would ever fit, so the whole topic would go to the DLQ.
+    """Raise TypeError if `annotation` is an ordinary class, which msgspec cannot build from a payload."""
+    # No payload would ever match such a class, so the whole topic would go to the DLQ.
     info = msgspec.inspect.type_info(annotation)
     if annotation is not object and isinstance(info, msgspec.inspect.CustomType):
         raise TypeError("it is not a dataclass, TypedDict, Struct or pydantic model")
 
 
-def require(annotation: Any, given: type) -> None:
+def require_type(annotation: Any, given: type) -> None:
+    """Raise TypeError unless `annotation` accepts `given`, the only type that the format produces."""
     if annotation not in (Any, object, given, given | None):
         raise TypeError(f"this format gives {given.__name__}")
 
 
 def needs_pydantic(annotation: Any) -> bool:
-    """msgspec would refuse a union of models, and skip the validators of a pydantic dataclass."""
+    """Return whether `annotation` is or contains a pydantic model or a pydantic dataclass.
+
+    msgspec cannot decode these. It refuses a union of models, and skips a pydantic dataclass's validators.
+    """
     if _is_model(annotation) or (isinstance(annotation, type) and is_pydantic_dataclass(annotation)):
         return True
     return any(map(needs_pydantic, get_args(annotation)))
 
 
-def custom(annotation: Any, value: Any) -> Any:
+def decode_nested_model(annotation: Any, value: Any) -> Any:
+    """Validate a pydantic model nested in a type that msgspec decodes. This is msgspec's `dec_hook`."""
     if not _is_model(annotation):
         return value
     try:
         return annotation.model_validate(value)
     except pydantic.ValidationError as error:
-        raise ValueError(problem(error)) from None
+        raise ValueError(describe_error(error)) from None
 
 
-def problem(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
+    """Describe a decoding error. For pydantic's errors, the description omits the input values."""
     if isinstance(error, pydantic.ValidationError):
         return "; ".join(
             f"{'.'.join(map(str, found['loc'])) or '$'}: {found['msg']}" for found in error.errors()

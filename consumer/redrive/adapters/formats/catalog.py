@@ -1,4 +1,4 @@
-"""Makes the codec that a handler's settings ask for."""
+"""Builds the codec for the format in a handler's settings."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Formats:
-    """One for a service, so that its handlers share what the registry has answered."""
+    """Builds codecs. A service has one instance, so that its handlers share one schema cache."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -24,37 +24,41 @@ class Formats:
 
     @property
     def registry_up(self) -> bool | None:
-        """False while the last request has failed; None without a registry."""
+        """False if the latest registry request failed, None if no registry is configured, otherwise True."""
         if self._config.schema_registry is None:
             return None
         return self._cache is None or self._cache.registry.up
 
     def codec(self, settings: SharedSettings, annotation: Any = Any) -> Codec:
-        """Raises TypeError for an annotation that the format cannot give."""
+        """Return a codec that decodes the format in `settings` to the type `annotation`.
+
+        Raises TypeError if the format cannot produce that type. Raises ConfigError if the schema or registry
+        settings are wrong, or the protobuf package is missing.
+        """
         if settings.format == "avro":
-            return self._avro(settings, annotation)
+            return self._avro_codec(settings, annotation)
         if settings.format == "protobuf":
-            return self._protobuf(annotation)
+            return self._protobuf_codec(annotation)
         return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[settings.format](annotation)
 
-    def _avro(self, settings: SharedSettings, annotation: Any) -> Codec:
+    def _avro_codec(self, settings: SharedSettings, annotation: Any) -> Codec:
         from redrive.adapters.formats.avro.codec import local_codec, registry_codec
 
-        schema = self._schema(settings.schema_file) if settings.schema_file else None
+        schema = self._read_schema_file(settings.schema_file) if settings.schema_file else None
         if self._config.schema_registry is not None:
-            return registry_codec(self._schemas(), schema, annotation)
+            return registry_codec(self._schema_cache(), schema, annotation)
         if schema is None:
             cure = "Set schema to an .avsc file, or schema_registry.url."
             raise setting_error(self._config, "format", f"avro needs a schema. {cure}")
         return local_codec(schema, annotation)
 
-    def _protobuf(self, annotation: Any) -> Codec:
+    def _protobuf_codec(self, annotation: Any) -> Codec:
         if annotation not in (Any, object) and not (find_spec("google") and find_spec("google.protobuf")):
             cure = "Install it: pip install 'redrive[protobuf]'."
             raise setting_error(self._config, "format", f"protobuf needs an extra. {cure}")
         return protobuf_codec(annotation)
 
-    def _schema(self, name: str) -> "AvroSchema":
+    def _read_schema_file(self, name: str) -> "AvroSchema":
         from redrive.adapters.formats.avro.schema import AvroSchema
 
         path = path_in(self._config, name)
@@ -66,7 +70,7 @@ class Formats:
             text = f"{path} is not an Avro schema ({error}). Correct the file."
         raise setting_error(self._config, "schema", text)
 
-    def _schemas(self) -> "SchemaCache":
+    def _schema_cache(self) -> "SchemaCache":
         from redrive.adapters.formats.avro.registry import Registry
         from redrive.adapters.formats.avro.schema_cache import SchemaCache
 

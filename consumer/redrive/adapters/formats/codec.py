@@ -1,10 +1,10 @@
-"""What every format offers, and the rules that they share."""
+"""Defines the interface of a payload format, and the handling of tombstones and errors that all share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from redrive.adapters.formats.annotations import problem
+from redrive.adapters.formats.annotations import describe_error
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 
@@ -13,16 +13,22 @@ Decoder = Callable[[Record], Any]
 
 @dataclass(frozen=True, slots=True)
 class Codec:
+    """The functions that decode and encode one payload format."""
+
     decode: Decoder
-    """Gives the annotated type."""
+    """Decodes a record to the handler's annotated type."""
     plain: Decoder
-    """Gives dicts, lists and scalars, for selectors and display."""
+    """Decodes a record to dicts, lists and scalars, for selectors and display."""
     write: Callable[[Any, str], bytes]
+    """Encodes a value for the named topic."""
     ready: Callable[[Record], bool] | None = None
-    """Whether a record can be read without waiting for the registry. Never blocks."""
+    """Returns whether a record can be decoded without waiting for the registry. It never blocks."""
 
     def encode(self, value: Any, topic: str) -> bytes | None:
-        """Bytes go as they are, and `None` is a tombstone. A misfit is a TypeError or a ValueError."""
+        """Encode a value for `topic`. Bytes are passed through, and None stays None, which is a tombstone.
+
+        Raises TypeError or ValueError if the value does not fit the format.
+        """
         if value is None:
             return None
         if isinstance(value, bytes | bytearray | memoryview):
@@ -31,20 +37,28 @@ class Codec:
 
 
 def decoder(format: str, parse: Callable[[bytes], Any]) -> Decoder:
+    """Build a decoder from a function that parses a payload.
+
+    The decoder returns None for a tombstone, and raises DeserializationError if `parse` fails.
+    """
+
     def decode(record: Record) -> Any:
         if record.value is None:
             return None
         try:
             return parse(record.value)
         except Exception as error:
-            # Without the cause, whose text may quote the payload.
-            raise _unreadable(format, error) from None
+            # The original exception is not chained, because its text may quote the payload.
+            raise _deserialization_error(format, error) from None
 
     return decode
 
 
 def record_decoder(format: str, parse: Decoder) -> Decoder:
-    """For a format that needs the headers too, and whose registry may be away."""
+    """Build a decoder like `decoder` does, for a format that needs the record's headers too.
+
+    A TransientError passes through unchanged, because it means that the registry is unavailable.
+    """
 
     def decode(record: Record) -> Any:
         if record.value is None:
@@ -54,10 +68,10 @@ def record_decoder(format: str, parse: Decoder) -> Decoder:
         except TransientError:
             raise
         except Exception as error:
-            raise _unreadable(format, error) from None
+            raise _deserialization_error(format, error) from None
 
     return decode
 
 
-def _unreadable(format: str, error: Exception) -> DeserializationError:
-    return DeserializationError(f"Cannot read the payload as {format}: {problem(error)}")
+def _deserialization_error(format: str, error: Exception) -> DeserializationError:
+    return DeserializationError(f"Cannot read the payload as {format}: {describe_error(error)}")

@@ -1,4 +1,4 @@
-"""How Confluent's serializers name a payload's schema."""
+"""Reads and writes the schema id that Confluent's serializers put in a payload prefix or a header."""
 
 from uuid import UUID
 
@@ -10,7 +10,7 @@ _HEADER = "__value_schema_id"
 
 
 def unframe(record: Record) -> tuple[SchemaId, bytes] | None:
-    """The id and the encoded value, or None if the record names no schema."""
+    """Return the record's schema id and its encoded value, or None if the record has no schema id."""
     data = record.value or b""
     header = last_header(record.headers, _HEADER)
     if header is None:
@@ -20,8 +20,13 @@ def unframe(record: Record) -> tuple[SchemaId, bytes] | None:
 
 
 def split_id(data: bytes) -> tuple[SchemaId, bytes] | None:
+    """Split `data` into a schema id and the remaining bytes. Returns None if it does not start with an id.
+
+    An id is either a zero byte and a 4-byte number, or the byte 1 and a 16-byte GUID.
+    """
     if len(data) >= 5 and data[0] == 0:
-        # Signed, as in the registry, which answers a larger number with an error that is not "unknown id".
+        # The registry's ids are signed. It answers a larger number with an error other than "unknown id",
+        # which would look like an outage.
         number = int.from_bytes(data[1:5], signed=True)
         return (number, data[5:]) if number >= 0 else None
     if len(data) >= 17 and data[0] == 1:
@@ -30,11 +35,15 @@ def split_id(data: bytes) -> tuple[SchemaId, bytes] | None:
 
 
 def prefix(number: int) -> bytes:
+    """Return the payload prefix for a numeric schema id."""
     return b"\0" + number.to_bytes(4)
 
 
 def read_long(data: bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint, and where it ends. Raises IndexError if it is cut short."""
+    """Read the zigzag varint at index `at`. Returns its value and the index after it.
+
+    Raises IndexError if the data is truncated, and ValueError if the number exceeds 64 bits.
+    """
     byte = data[at]
     value, shift = byte & 0x7F, 7
     while byte & 0x80:

@@ -1,4 +1,4 @@
-"""Protobuf, read by the class that the handler names."""
+"""Implements the `protobuf` format, using the generated class that the handler is annotated with."""
 
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -8,6 +8,10 @@ from redrive.adapters.formats.framing import read_long, split_id
 
 
 def protobuf_codec(annotation: Any) -> Codec:
+    """Return a codec for a class that protoc generated. Without a class, payloads stay bytes.
+
+    Raises TypeError if `annotation` is any other type.
+    """
     cls = _without_none(annotation)
     if cls in (Any, object, bytes):
         raw = decoder("protobuf", bytes)
@@ -20,12 +24,12 @@ def protobuf_codec(annotation: Any) -> Codec:
 
     def parse(data: bytes) -> Any:
         try:
-            return cls.FromString(_body(data))
+            return cls.FromString(_strip_prefix(data))
         except (message.DecodeError, IndexError, UnicodeDecodeError):
             raise ValueError(f"it is not a {cls.DESCRIPTOR.full_name}") from None
 
     def plain(data: bytes) -> Any:
-        # A field at its default is not on the wire, and a selector must still be able to match it.
+        # Protobuf omits a field that has its default value, but a selector must still be able to match it.
         return json_format.MessageToDict(
             parse(data), preserving_proto_field_name=True, always_print_fields_with_no_presence=True
         )
@@ -44,8 +48,9 @@ def _without_none(annotation: Any) -> Any:
     return members[0] if get_origin(annotation) in (Union, UnionType) and len(members) == 1 else annotation
 
 
-def _body(data: bytes) -> bytes:
-    # No field has the number 0, so a plain message never starts as a frame does.
+def _strip_prefix(data: bytes) -> bytes:
+    """Remove Confluent's prefix, which is a schema id and a list of message indexes, if there is one."""
+    # No field has the number 0, so a message without a prefix never starts with the byte 0 or 1.
     framed = split_id(data)
     if framed is None:
         return data

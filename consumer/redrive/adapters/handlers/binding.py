@@ -21,6 +21,8 @@ _HTTP_TIMEOUT = 20.0
 
 @dataclass
 class Bound:
+    """The loaded code of a service: its handlers and codecs by name, and the `dlq.save_if` function."""
+
     formats: Formats
     save_if: Callable[..., Any] | None
     handlers: dict[str, Handler] = field(default_factory=dict)
@@ -28,10 +30,15 @@ class Bound:
 
     @property
     def hooks(self) -> Hooks:
+        """The codecs and `save_if`, in the form that the engine takes."""
         return Hooks(self.codecs, self.save_if)
 
 
 def bind(config: Config, context: Context) -> Bound:
+    """Load every handler and fallback in the config, each with its codec, classifier and timeout.
+
+    Raises ConfigError if there is no handler, or one cannot be loaded or has an unsuitable signature.
+    """
     if not handlers_of(config):
         raise setting_error(config, "handler", "is required. Add handler: module:function.")
     bound = Bound(Formats(config), load(config, "dlq.save_if", config.dlq.save_if))
@@ -39,25 +46,29 @@ def bind(config: Config, context: Context) -> Bound:
         for depth, target in enumerate(settings.chain()):
             key = key_of(config, name) + ".fallback" * depth
             batched = settings.batch is not None and not depth
-            function = _function(config, key, target, settings, context)
-            codec = _codec(config, key, bound.formats, settings, function if target.call else None, batched)
+            function = _load_function(config, key, target, settings, context)
+            codec = _build_codec(
+                config, key, bound.formats, settings, function if target.call else None, batched
+            )
             bound.codecs.setdefault(name, codec)
             bound.handlers[fallback_name(name, depth)] = (BatchHandler if batched else Handler)(
                 function,
                 is_async(function),
                 codec.decode,
-                _classifier(config, settings.errors),
+                _build_classifier(config, settings.errors),
                 _timeout(target, settings),
                 context,
             )
     return bound
 
 
-def _function(config: Config, key: str, target: Target, settings: HandlerSettings, context: Context) -> Any:
+def _load_function(
+    config: Config, key: str, target: Target, settings: HandlerSettings, context: Context
+) -> Any:
     if target.file:
         return FileHandler(target.file.absolute())
     if target.url:
-        from redrive.adapters.handlers.http import HttpHandler  # aiohttp is slow to import
+        from redrive.adapters.handlers.http import HttpHandler  # Importing aiohttp is slow.
 
         handler = HttpHandler(target.url, target.headers, settings.format)
         context.closers.append(handler.close)
@@ -65,7 +76,7 @@ def _function(config: Config, key: str, target: Target, settings: HandlerSetting
     return load(config, key, target.call)
 
 
-def _codec(
+def _build_codec(
     config: Config, key: str, formats: Formats, settings: HandlerSettings, function: Any, batched: bool
 ) -> Codec:
     try:
@@ -80,11 +91,12 @@ def _codec(
 
 
 def _timeout(target: Target, settings: HandlerSettings) -> float:
+    """Return the target's timeout, or else the handler's. If neither is set, a URL gets a shorter default."""
     given = [each.timeout for each in (target, settings) if "timeout" in each.model_fields_set]
     return given[0] if given else _HTTP_TIMEOUT if target.url else settings.timeout
 
 
-def _classifier(config: Config, errors: ErrorSettings) -> Classifier:
+def _build_classifier(config: Config, errors: ErrorSettings) -> Classifier:
     listed: dict[type, Category] = {}
     for category in (Category.TRANSIENT, Category.BUSINESS, Category.POISON):
         for index, name in enumerate(getattr(errors, category)):

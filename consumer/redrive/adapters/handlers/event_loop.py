@@ -1,4 +1,4 @@
-"""The one event loop that a service's lifespan and async handlers share, on a thread of its own."""
+"""Runs the event loop that a service's lifespan and async handlers share."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,20 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_CLOSING = 2.0
+_CLOSE_TIMEOUT = 2.0
 
 
 class EventLoop:
+    """An asyncio event loop on its own thread. Call its methods from other threads."""
+
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="redrive-async", daemon=True)
         self._thread.start()
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Run `awaitable` on the loop, block until it finishes, and return its result."""
+
         async def awaited() -> T:
             return await awaitable
 
@@ -27,45 +31,48 @@ class EventLoop:
 
     @contextlib.contextmanager
     def holding(self, lifespan: Callable[[], Any], ended: Callable[[], None]) -> Iterator[Any]:
-        """Enters and leaves a context manager, sync or async, within one task, as task groups require.
+        """Keep the sync or async context manager `lifespan` open on the loop, and yield its value.
 
-        `ended` is called if it unwinds early, as when a task of its group fails. Leaving then raises that.
+        One task both enters and exits it, as task groups require. If it exits early, for example because a
+        task in its group fails, `ended` is called. Leaving the `with` block then raises that failure.
         """
         entered: Future[Any] = Future()
         leave = asyncio.Event()
 
-        async def hold() -> None:
+        async def run_lifespan() -> None:
             async with _as_async(lifespan) as state:
                 entered.set_result(state)
                 await leave.wait()
 
-        held = asyncio.run_coroutine_threadsafe(hold(), self.loop)
-        wait([entered, held], return_when=FIRST_COMPLETED)
-        state = (entered if entered.done() else held).result()
-        held.add_done_callback(lambda _: None if leave.is_set() else ended())
+        lifespan_task = asyncio.run_coroutine_threadsafe(run_lifespan(), self.loop)
+        wait([entered, lifespan_task], return_when=FIRST_COMPLETED)
+        state = (entered if entered.done() else lifespan_task).result()
+        lifespan_task.add_done_callback(lambda _: None if leave.is_set() else ended())
         try:
             yield state
         finally:
             self.loop.call_soon_threadsafe(leave.set)
-            if self._responds():
-                held.result()
+            if self._is_responsive():
+                lifespan_task.result()
 
     def finish(self, close: Callable[[], Awaitable[None]]) -> None:
-        if self._responds():
+        """Run the clean-up function `close` on the loop, unless a handler is blocking the loop."""
+        if self._is_responsive():
             self.wait_for(close())
 
-    def _responds(self) -> bool:
-        """False if a handler blocks the loop, in which case nothing can be closed on it."""
+    def _is_responsive(self) -> bool:
+        """Return False if a handler is blocking the loop. No clean-up can run on the loop in that case."""
         answer = threading.Event()
         self.loop.call_soon_threadsafe(answer.set)
-        return answer.wait(_CLOSING)
+        return answer.wait(_CLOSE_TIMEOUT)
 
     def close(self) -> None:
+        """Stop the loop, and wait a short time for its thread to end."""
         self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join(_CLOSING)
+        self._thread.join(_CLOSE_TIMEOUT)
 
     def _run(self) -> None:
-        # The runner cancels the tasks that are left, and closes the loop.
+        # On exit, the runner cancels the remaining tasks and closes the loop.
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             asyncio.set_event_loop(runner.get_loop())
             self.loop.run_forever()

@@ -1,4 +1,4 @@
-"""The `url:` handler: posts each message, and turns the reply into a success or a failure."""
+"""Implements the `url:` handler, which posts each message to an HTTP endpoint."""
 
 import asyncio
 import base64
@@ -31,23 +31,30 @@ _CONTENT_TYPES = {
     "text": "text/plain; charset=utf-8",
     "bytes": "application/octet-stream",
 }
-_HEADER_BYTES = 1024
-_REPLY_BYTES = 64 * 1024
-_REPLY_SECONDS = 1
-_EXCERPT_BYTES = 300
-# Many servers drop a connection after five idle seconds, and a request that crosses that close is lost.
+_MAX_HEADER_BYTES = 1024
+_MAX_REPLY_BYTES = 64 * 1024
+_BODY_TIMEOUT = 1
+_MAX_EXCERPT_BYTES = 300
+# Many servers close a connection after five idle seconds, and a request sent at that moment is lost. Redrive
+# closes idle connections sooner.
 _IDLE_SECONDS = 4
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{1,200})?")
 _TRACESTATE = re.compile(rb"[ -~]{1,512}")
 
 
 class HttpHandler:
+    """Posts one message per request, and treats a 2xx status as success.
+
+    Any other status raises BusinessError or TransientError, depending on the status. A request that gets no
+    reply raises TransientError.
+    """
+
     def __init__(self, url: str, headers: Mapping[str, str], format: str) -> None:
         parts = urlsplit(url)
         host = parts.netloc.rpartition("@")[2]
         given = _basic_auth(parts) | {name.lower(): value for name, value in headers.items()}
         self._url = parts._replace(netloc=host).geturl()
-        # Without the path too, which is where webhooks keep their secret.
+        # Errors show only the scheme and the host, because a webhook's path holds its secret.
         self._server = f"{parts.scheme}://{host}"
         self._secrets = _secrets(parts, given)
         self._format = format
@@ -62,15 +69,15 @@ class HttpHandler:
     async def __call__(self, message: Message[Any]) -> None:
         body, headers = self._body(message), _headers_of(message)
         try:
-            async with self._pool().post(
+            async with self._get_session().post(
                 self._url, data=body, headers=headers, allow_redirects=False
             ) as reply:
-                content = await _read(reply)
+                content = await _read_body(reply)
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            # Without the cause, whose text may quote the URL or a header.
-            raise TransientError(f"No reply from {self._server}: {_problem(error)}") from None
+            # The original exception is not chained, because its text may quote the URL or a header.
+            raise TransientError(f"No reply from {self._server}: {_describe_error(error)}") from None
         if not 200 <= reply.status < 300:
-            raise self._refusal(reply, content)
+            raise self._status_error(reply, content)
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -82,9 +89,9 @@ class HttpHandler:
             return b""
         return formats.to_json(message.value) if self._format == "avro" else message.raw
 
-    def _pool(self) -> aiohttp.ClientSession:
+    def _get_session(self) -> aiohttp.ClientSession:
         if self._session is None:
-            # The engine bounds both the number of calls and their time.
+            # The session needs no limits, because the engine limits the number of calls and their duration.
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
                 timeout=aiohttp.ClientTimeout(),
@@ -94,7 +101,7 @@ class HttpHandler:
             )
         return self._session
 
-    def _refusal(self, reply: aiohttp.ClientResponse, content: bytes) -> Exception:
+    def _status_error(self, reply: aiohttp.ClientResponse, content: bytes) -> Exception:
         text = f"HTTP {reply.status} from {self._server}"
         if 300 <= reply.status < 400:
             text += ": redirects are not followed. Set url to the final address."
@@ -105,11 +112,13 @@ class HttpHandler:
         return TransientError(text, retry_after=parse_retry_after(reply.headers, time.time()))
 
     def _excerpt(self, content: bytes) -> str:
-        # Error pages often quote the request. Hiding comes first, or the cut could leave half a secret.
+        """Return the start of a reply's body for an error message, with secrets hidden."""
+        # Error pages often quote the request. Secrets are hidden before the text is shortened, because the
+        # cut could otherwise leave half of one visible.
         text = content.decode(errors="replace")
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return clipped(printable(" ".join(text.split())), _EXCERPT_BYTES)
+        return clipped(printable(" ".join(text.split())), _MAX_EXCERPT_BYTES)
 
 
 def _headers_of(message: Message[Any]) -> dict[str, str]:
@@ -125,11 +134,11 @@ def _headers_of(message: Message[Any]) -> dict[str, str]:
         headers["Redrive-Key"] = _header_value(message.key)
     if message.raw is None:
         headers["Redrive-Tombstone"] = "true"
-    return headers | (_current_trace() or _producers_trace(message))
+    return headers | (_current_trace() or _producer_trace(message))
 
 
 def _current_trace() -> dict[str, str]:
-    """The attempt's span. There is none unless something has imported OpenTelemetry."""
+    """Return the trace headers of the attempt's span. There is no span unless OpenTelemetry is imported."""
     headers: dict[str, str] = {}
     if "opentelemetry.trace" in sys.modules:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -138,9 +147,10 @@ def _current_trace() -> dict[str, str]:
     return headers
 
 
-def _producers_trace(message: Message[Any]) -> dict[str, str]:
+def _producer_trace(message: Message[Any]) -> dict[str, str]:
+    """Return the valid trace headers that the producer put on the record."""
     headers = {}
-    # Tracers do not percent-decode, so a trace context goes as it is or not at all.
+    # Tracers do not percent-decode, so a trace header is either sent unchanged or omitted.
     for name, form in (("traceparent", _TRACEPARENT), ("tracestate", _TRACESTATE)):
         if not (found := form.fullmatch(message.headers.get(name) or b"")):
             break
@@ -149,22 +159,26 @@ def _producers_trace(message: Message[Any]) -> dict[str, str]:
 
 
 def _header_value(data: bytes) -> str:
-    text = quote(data[: _HEADER_BYTES + 1], safe=":/@=")
-    # A digest, because a cut would make two long keys into one.
-    return text if len(text) <= _HEADER_BYTES else f"sha256;{hashlib.sha256(data).hexdigest()}"
+    text = quote(data[: _MAX_HEADER_BYTES + 1], safe=":/@=")
+    # A long value is replaced by its hash, because truncation could make two different keys equal.
+    return text if len(text) <= _MAX_HEADER_BYTES else f"sha256;{hashlib.sha256(data).hexdigest()}"
 
 
-async def _read(reply: aiohttp.ClientResponse) -> bytes:
-    """The start of the body. The status has decided already, so a body that breaks or stalls is no fault."""
+async def _read_body(reply: aiohttp.ClientResponse) -> bytes:
+    """Read the start of the reply's body.
+
+    The status has already decided the outcome, so a body that breaks off or stalls is not an error.
+    """
     content = bytearray()
     with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-        async with asyncio.timeout(_REPLY_SECONDS):
-            while len(content) < _REPLY_BYTES and (part := await reply.content.read(_REPLY_BYTES)):
+        async with asyncio.timeout(_BODY_TIMEOUT):
+            while len(content) < _MAX_REPLY_BYTES and (part := await reply.content.read(_MAX_REPLY_BYTES)):
                 content += part
     return bytes(content)
 
 
-def _problem(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
+    """Describe a failed request without quoting its URL or headers."""
     cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
     if isinstance(cause, ssl.SSLError | socket.gaierror):
         return str(cause)
@@ -183,13 +197,16 @@ def _basic_auth(url: SplitResult) -> dict[str, str]:
 
 
 def _secrets(url: SplitResult, headers: Mapping[str, str]) -> list[str]:
-    """What a reply must not bring into an error's text, in the spellings that servers use, longest first."""
+    """Return the strings to hide when an error message quotes a reply, longest first.
+
+    Each secret is listed in every encoding in which a server is likely to echo it.
+    """
     whole = [url.query, url.password or ""]
     parts = [url.username or "", *headers.values()]
     parts += [word for value in headers.values() for word in value.split()[1:]]
     parts += [pair.split("=", 1)[-1] for pair in url.query.split("&")]
     spellings = set()
-    # A value such as the 2 of ?v=2 is no secret, and hiding it would garble the reply.
+    # A short value, such as the 2 in ?v=2, is not a secret, and hiding it would garble the reply.
     for secret in [*filter(None, whole), *(part for part in parts if len(part) > 3)]:
         for text in (secret, unquote(secret)):
             as_json = json.dumps(text)[1:-1]

@@ -1,4 +1,4 @@
-"""Loads the user's code that a config names."""
+"""Imports the user's functions and classes that a config names."""
 
 import pkgutil
 import sys
@@ -10,11 +10,15 @@ from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.text import redacted
 
-_CALLERS = {"redrive", "asyncio", "concurrent", "contextlib"}
+_FRAMEWORK_PACKAGES = {"redrive", "asyncio", "concurrent", "contextlib"}
 
 
 def load(config: Config, key: str, target: object) -> Any:
-    """Import `module:name` from the working directory. What is not text is the thing itself."""
+    """Import `module:name`, with the working directory on the import path.
+
+    A `target` that is not a string is returned unchanged. Raises ConfigError for the setting `key` if the
+    import fails or the object is not callable.
+    """
     if not isinstance(target, str):
         return target
     if str(Path.cwd()) not in sys.path:
@@ -22,7 +26,7 @@ def load(config: Config, key: str, target: object) -> Any:
     try:
         found = pkgutil.resolve_name(target if "." in target or ":" in target else f"builtins:{target}")
     except Exception as error:
-        cure = _where(error) or f"Check the name: modules are imported from {Path.cwd()}."
+        cure = _import_failure_hint(error) or f"Check the name: modules are imported from {Path.cwd()}."
         raise setting_error(
             config, key, f'"{target}" cannot be loaded ({type(error).__name__}: {error}). {cure}'
         ) from error
@@ -34,15 +38,19 @@ def load(config: Config, key: str, target: object) -> Any:
 
 
 def failure_of(key: str, error: Exception) -> RedriveError:
-    """For the user's code that has raised: its stack trace, from its own first frame."""
+    """Build the error to report when the user's code for the setting `key` has raised `error`.
+
+    The message holds the stack trace, starting at the first frame of the user's code.
+    """
     trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _CALLERS:
+    while trace and trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _FRAMEWORK_PACKAGES:
         trace = trace.tb_next
     lines = traceback.format_exception(type(error), error, trace)
     return RedriveError(redacted(f"The {key} has failed.\n{''.join(lines).rstrip()}"))
 
 
-def _where(error: Exception) -> str | None:
+def _import_failure_hint(error: Exception) -> str | None:
+    """Return advice that names the file and line at which an import failed, if a module's code raised."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.name == "<module>"]
-    return f"Mend {own[-1].filename}, line {own[-1].lineno}." if own else None
+    module_frames = [frame for frame in frames if frame.name == "<module>"]
+    return f"Mend {module_frames[-1].filename}, line {module_frames[-1].lineno}." if module_frames else None

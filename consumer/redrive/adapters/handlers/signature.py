@@ -1,4 +1,4 @@
-"""What a handler's signature says about how to call it."""
+"""Inspects a handler's signature to find out how to call it and which payload type it expects."""
 
 import contextlib
 import functools
@@ -11,16 +11,20 @@ from redrive.core.model.message import Message
 
 
 def is_async(function: Callable[..., Any]) -> bool:
+    """Return whether `function` is an `async def`, also inside a partial or a callable object."""
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def schema_of(function: Callable[..., Any], *, batched: bool) -> Any:
-    """The `T` of `Message[T]`. Raises TypeError for what cannot be a handler."""
-    if inspect.isgeneratorfunction(_inner(function)) or inspect.isasyncgenfunction(_inner(function)):
+    """Return the `T` in the handler's `Message[T]` annotation, or `Any` if it names no type.
+
+    A `batched` handler takes `list[Message[T]]`. Raises TypeError if the function cannot be a handler.
+    """
+    if inspect.isgeneratorfunction(_unwrap(function)) or inspect.isasyncgenfunction(_unwrap(function)):
         raise TypeError("it is a generator, so calling it would do nothing. Remove the yield.")
-    annotation = _annotation(function)
+    annotation = _message_annotation(function)
     if (typing.get_origin(annotation) or annotation) in (list, Sequence):
         if not batched:
             raise TypeError("it takes a list. Add batch: {size: 500}, or have it take one Message.")
@@ -34,35 +38,35 @@ def schema_of(function: Callable[..., Any], *, batched: bool) -> Any:
     return typing.get_args(annotation)[0]
 
 
-def _annotation(function: Callable[..., Any]) -> Any:
+def _message_annotation(function: Callable[..., Any]) -> Any:
     try:
         signature = inspect.signature(function)
     except ValueError:
-        return Any  # built in
+        return Any  # Some built-in functions have no signature.
     parameters = list(signature.parameters.values())
-    if _takes_one(signature):
-        return _resolved(parameters[0].annotation, function)
-    if not _takes_one(inspect.signature(function, follow_wrapped=False)):
+    if _takes_one_argument(signature):
+        return _resolve_annotation(parameters[0].annotation, function)
+    if not _takes_one_argument(inspect.signature(function, follow_wrapped=False)):
         raise TypeError("it must take one argument, the message.")
-    # A decorator supplies the other arguments, so only its annotation tells which one is the message.
+    # A decorator supplies the other arguments, so only the annotations show which parameter is the message.
     for parameter in parameters:
         if "Message[" in str(parameter.annotation):
-            return _resolved(parameter.annotation, function)
+            return _resolve_annotation(parameter.annotation, function)
     return Any
 
 
-def _takes_one(signature: inspect.Signature) -> bool:
+def _takes_one_argument(signature: inspect.Signature) -> bool:
     with contextlib.suppress(TypeError):
         signature.bind(None)
         return True
     return False
 
 
-def _resolved(written: Any, function: Callable[..., Any]) -> Any:
+def _resolve_annotation(written: Any, function: Callable[..., Any]) -> Any:
     if written is inspect.Parameter.empty:
         return Any
-    # Only this annotation is resolved: the others may name what is imported for type checkers alone.
-    names = {"Message": Message, **getattr(_inner(function), "__globals__", {})}
+    # Only this annotation is resolved, because the others may use names imported only for type checking.
+    names = {"Message": Message, **getattr(_unwrap(function), "__globals__", {})}
     holder = type("Holder", (), {"__annotations__": {"message": written}})
     try:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["message"]
@@ -70,10 +74,10 @@ def _resolved(written: Any, function: Callable[..., Any]) -> Any:
         raise TypeError(f"its annotation cannot be read: {error}. Define it in the module itself.") from None
 
 
-def _inner(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that was written, beneath partials, decorators and callable objects."""
+def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the user's own function from inside any partials, decorators and callable objects."""
     inner: Callable[..., Any] = inspect.unwrap(function)
     if isinstance(inner, functools.partial):
-        return _inner(inner.func)
+        return _unwrap(inner.func)
     call = type(inner).__call__
-    return _inner(call) if inspect.isfunction(call) else inner
+    return _unwrap(call) if inspect.isfunction(call) else inner

@@ -1,1 +1,1 @@
-"""Kafka, through confluent-kafka."""
+"""This package talks to Kafka through the confluent-kafka library."""

@@ -1,4 +1,7 @@
-"""Makes Kafka clients: Redrive's defaults, then the user's properties, then what must not change."""
+"""Creates Kafka clients.
+
+The user's properties override Redrive's defaults. The properties that Redrive depends on override both.
+"""
 
 import logging
 import re
@@ -17,24 +20,26 @@ from redrive.core.util.text import printable
 
 C = TypeVar("C")
 
-# librdkafka repeats every failed connection here; its errors also arrive through `error_cb`.
+# librdkafka logs every failed connection attempt. This logger is silenced because the same errors also arrive
+# through `error_cb`.
 _client_log = logging.getLogger("redrive.librdkafka")
 _client_log.setLevel(logging.CRITICAL)
 
-_SHARED = {"client.id": "redrive", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
-_CONSUMER = {
+_SHARED_DEFAULTS = {"client.id": "redrive", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
+_CONSUMER_DEFAULTS = {
     "isolation.level": "read_committed",
-    # The defaults, 64 MiB and a second, cost memory and stall a consumer whose prefetch has filled.
+    # librdkafka's defaults are 64 MiB and one second. The first costs memory, and the second stalls a
+    # consumer whose prefetch queue has filled.
     "queued.max.messages.kbytes": 8192,
     "fetch.queue.backoff.ms": 5,
-    # A resumed partition waits for the fetch that is under way.
+    # This is short because a resumed partition has to wait for the fetch that is in progress.
     "fetch.wait.max.ms": 250,
 }
-_PRODUCER = {
-    "partitioner": "murmur2_random",  # as Java's clients choose
+_PRODUCER_DEFAULTS = {
+    "partitioner": "murmur2_random",  # This chooses the same partitions as the Java client.
     "compression.type": "lz4",
     "linger.ms": 2,
-    # A topic's size limit applies to a whole batch, and none that Redrive creates allows less than this.
+    # A topic's size limit applies to a whole batch. Every topic that Redrive creates allows this size.
     "batch.size": 32_000,
     "message.timeout.ms": 30_000,
     "queue.buffering.max.messages": 0,
@@ -48,6 +53,11 @@ _COMMON_PROPERTIES = """
 
 
 class Clients:
+    """Creates the consumers, producers and admin clients of one config.
+
+    `last_error` is the latest error that any of them reported. Errors are logged if `throttle` is given.
+    """
+
     def __init__(self, config: Config, throttle: Throttle | None = None) -> None:
         self.address = config.kafka.address
         self.last_error: KafkaError | None = None
@@ -60,58 +70,74 @@ class Clients:
 
     @property
     def incremental(self) -> bool:
-        """Whether a rebalance moves only the partitions that change hands."""
+        """Whether rebalances are cooperative, so that only the partitions that change owner are revoked."""
         return "cooperative" in self.consumer_settings.get("partition.assignment.strategy", "cooperative")
 
     def check(self) -> None:
-        """Have librdkafka judge the user's properties, without connecting or asking for a token."""
-        self.consumer("check", **_offline(self.consumer_settings)).close()
-        self.producer(**_offline(self._producer_settings))
+        """Raise ConfigError if librdkafka rejects the user's properties.
+
+        This neither connects to Kafka nor requests a token.
+        """
+        self.consumer("check", **_offline_overrides(self.consumer_settings)).close()
+        self.producer(**_offline_overrides(self._producer_settings))
 
     def require_tokens(self) -> None:
-        """Raise if `oauth_cb` fails. A client would wait ten seconds, and not tell why."""
+        """Call `oauth_cb`, if there is one, and raise RedriveError if it fails.
+
+        A client would wait ten seconds for a token and then fail without giving the cause.
+        """
         for settings in (self.consumer_settings, self._producer_settings):
             if isinstance(source := settings.get("oauth_cb"), TokenSource):
                 source.fetch(settings.get("sasl.oauthbearer.config"))
 
     def require_address(self) -> None:
+        """Raise ConfigError if `bootstrap.servers` is not set."""
         if not self.address:
             cure = "Add it, give -b HOST:PORT, or set REDRIVE_BOOTSTRAP_SERVERS."
             raise setting_error(self._config, "kafka.bootstrap.servers", f"is required. {cure}")
 
     def admin(self) -> AdminClient:
+        """Create an admin client, which uses the consumer's properties."""
         self.require_address()
-        return self._make(AdminClient, self.consumer_settings | {"allow.auto.create.topics": False})
+        return self._create(AdminClient, self.consumer_settings | {"allow.auto.create.topics": False})
 
     def consumer(self, group: str, on_commit: Callable[..., None] | None = None, **fixed: Any) -> Consumer:
-        defaults: dict[str, Any] = dict(_CONSUMER)
+        """Create a consumer for `group` that never commits automatically.
+
+        `fixed` holds properties that override all others, with underscores in place of dots. A value of None
+        removes the property.
+        """
+        defaults: dict[str, Any] = dict(_CONSUMER_DEFAULTS)
         if self.consumer_settings.get("group.protocol") != "consumer":
             defaults["partition.assignment.strategy"] = "cooperative-sticky"
-        own = {
+        required = {
             "group.id": group,
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
-            # A position that has left the log must never skip to its end.
+            # If the position is outside the log, the consumer must not skip to the end and lose records.
             "auto.offset.reset": "earliest",
             "on_commit": on_commit or (lambda *_: None),
         }
-        return self._make(Consumer, defaults | self.consumer_settings | own | _dotted(fixed))
+        return self._create(Consumer, defaults | self.consumer_settings | required | _dotted(fixed))
 
     def producer(self, **fixed: Any) -> Producer:
-        own = {
+        """Create an idempotent producer that waits for all in-sync replicas. `fixed` is as in `consumer`."""
+        required = {
             "acks": "all",
             "enable.idempotence": True,
-            # The client checks this before compression, and would refuse records that the topic takes.
+            # The client checks this before compression, and could refuse records the topic accepts.
             "message.max.bytes": 1_000_000_000,
             "allow.auto.create.topics": False,
         }
-        return self._make(Producer, _PRODUCER | self._producer_settings | own | _dotted(fixed))
+        return self._create(
+            Producer, _PRODUCER_DEFAULTS | self._producer_settings | required | _dotted(fixed)
+        )
 
-    def _make(self, client: Callable[[dict[str, Any]], C], settings: dict[str, Any]) -> C:
+    def _create(self, client: Callable[[dict[str, Any]], C], settings: dict[str, Any]) -> C:
         try:
             given = {name: value for name, value in settings.items() if value is not None}
-            return client(_SHARED | {"error_cb": self._on_error, "logger": _client_log} | given)
+            return client(_SHARED_DEFAULTS | {"error_cb": self._on_error, "logger": _client_log} | given)
         except KafkaException as error:
             cause = error.args[0].str()
             if isinstance(source := settings.get("oauth_cb"), TokenSource) and source.failure:
@@ -125,7 +151,7 @@ class Clients:
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
-            return  # it follows the error that tells why
+            return  # This error always follows another one that gives the cause.
         self.last_error = error
         if self._throttle:
             self._throttle.log(
@@ -138,15 +164,16 @@ def _with_tokens(config: Config, side: dict[str, Any]) -> dict[str, Any]:
     return settings | {"oauth_cb": token_source(config, settings)}
 
 
-def _offline(settings: dict[str, Any]) -> dict[str, Any]:
-    nowhere: dict[str, Any] = {"bootstrap.servers": "", "metadata.broker.list": ""}
+def _offline_overrides(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the property overrides that keep a client from contacting a broker or a token endpoint."""
+    no_brokers: dict[str, Any] = {"bootstrap.servers": "", "metadata.broker.list": ""}
     if settings["oauth_cb"]:
-        return nowhere | {"oauth_cb": placeholder_token}
-    # With `oidc`, a client turns to the token endpoint as soon as it is made.
+        return no_brokers | {"oauth_cb": placeholder_token}
+    # With `oidc`, a client contacts the token endpoint as soon as it is created.
     if settings.get("sasl.oauthbearer.method", "").lower() == "oidc":
         no_endpoint = {"sasl.oauthbearer.method": None, "sasl.oauthbearer.metadata.authentication.type": None}
-        return nowhere | no_endpoint | {"oauth_cb": placeholder_token}
-    return nowhere
+        return no_brokers | no_endpoint | {"oauth_cb": placeholder_token}
+    return no_brokers
 
 
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Kafka's errors: which pass with time, and what to tell of the rest."""
+"""Retries temporary Kafka errors, and converts the others to messages that say how to fix them."""
 
 import re
 import time
@@ -15,26 +15,27 @@ from redrive.core.model.errors import RedriveError
 
 TIMEOUT = 10.0
 
-_DENIED = {
+_AUTHORIZATION_ERRORS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
-COORDINATOR_MOVING = {
+COORDINATOR_NOT_READY = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 }
-# Brokers learn of a new topic one by one, so one may deny a topic that another has just described.
-TOPIC_SPREADING = {KafkaError.UNKNOWN_TOPIC_OR_PART}
+# Brokers learn of a new topic one by one, so one may not know a topic that another has just described.
+TOPIC_NOT_PROPAGATED = {KafkaError.UNKNOWN_TOPIC_OR_PART}
 
 
 class Denied(RedriveError):
-    """An ACL is missing."""
+    """Kafka refused a request because an ACL is missing."""
 
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
+    """Convert a KafkaException in the block to a RedriveError, as `explain` does."""
     try:
         yield
     except KafkaException as failure:
@@ -42,48 +43,58 @@ def explained(action: str) -> Iterator[None]:
 
 
 def explain(error: KafkaError, action: str) -> RedriveError:
-    if error.code() in _DENIED:
+    """Build the error for a failed `action`, such as "list topics". A missing ACL gives `Denied`."""
+    if error.code() in _AUTHORIZATION_ERRORS:
         return Denied(
             f"Not allowed to {action} ({error.name()}). Grant the ACLs that `redrive topics plan` lists."
         )
     return RedriveError(f"Cannot {action}: {error.str()}")
 
 
-def retry_while(ask: Callable[[], "Future[Any]"], passing: set[int]) -> "Future[Any]":
-    """Asks again while the answer is one of the `passing` errors, which the admin client does not."""
+def retry_while(request: Callable[[], "Future[Any]"], retriable: set[int]) -> "Future[Any]":
+    """Repeat `request` while it fails with one of the `retriable` codes, for up to TIMEOUT seconds.
+
+    Returns the last future, which may have failed. The admin client does not retry these errors itself.
+    """
     deadline = time.monotonic() + TIMEOUT
     while True:
-        future = ask()
-        if not failed_with(future, passing) or time.monotonic() > deadline:
+        future = request()
+        if not failed_with(future, retriable) or time.monotonic() > deadline:
             return future
         time.sleep(0.1)
 
 
 def failed_with(future: "Future[Any]", codes: set[int]) -> bool:
+    """Wait for `future`, and return whether it failed with one of the Kafka error codes."""
     failure = future.exception()
     return isinstance(failure, KafkaException) and failure.args[0].code() in codes
 
 
-def result(future: "Future[Any]", action: str, harmless: int | None = None) -> Any:
+def result(future: "Future[Any]", action: str, ignored_code: int | None = None) -> Any:
+    """Wait for `future` and return its result.
+
+    Returns None if it fails with the code `ignored_code`. Raises RedriveError for any other Kafka error.
+    """
     try:
         return future.result()
     except KafkaException as failure:
-        if failure.args[0].code() == harmless:
+        if failure.args[0].code() == ignored_code:
             return None
         raise explain(failure.args[0], action) from failure
 
 
 def unreachable_message(clients: Clients, cause: str) -> str:
+    """Return the message for a cluster that cannot be reached, with advice on what to check."""
     cure = "Check bootstrap.servers and security.protocol, and that Kafka is running."
     protocol = clients.consumer_settings.get("security.protocol", "plaintext").lower()
-    # The client reports no error when a broker hangs up on it.
+    # A TLS port closes a plaintext connection, and the client reports no specific error for that.
     if protocol.endswith("plaintext") and re.search("no answer|Disconnected|Invalid response", cause):
         cure = f"A port that expects TLS treats {protocol} this way. {cure}"
     return f"Cannot reach Kafka at {clients.address}: {cause}. {cure}"
 
 
-def refusal(clients: Clients, error: KafkaError) -> str | None:
-    """What to say of a failure to connect that waiting will not mend."""
+def auth_failure_message(clients: Clients, error: KafkaError) -> str | None:
+    """Return the message for a login or certificate failure, which a retry cannot fix. Otherwise None."""
     kafka, cause = f"Kafka at {clients.address}", error.str()
     if error.code() == KafkaError._AUTHENTICATION:
         bearer = uses_tokens(clients.consumer_settings)

@@ -1,4 +1,4 @@
-"""Reads and writes the ledger topics."""
+"""Reads and writes the ledger topics, which record replays, discards and commands to running stages."""
 
 import getpass
 import socket
@@ -12,10 +12,12 @@ from redrive.adapters.kafka.produce.sender import Sender
 from redrive.core.stored.ledger import Action, Entry, decode_entry
 from redrive.core.util.ranges import Ranges
 
-_MOST_RANGES = 10_000  # keeps an entry well under Kafka's size limit
+_MAX_RANGES = 10_000  # This keeps an entry well under Kafka's record size limit.
 
 
 class LedgerReader:
+    """Reads one group's entries from ledger topics, and remembers how far it has read."""
+
     def __init__(self, cluster: Cluster, group: str, ledgers: Iterable[str]) -> None:
         self._cluster = cluster
         self._group = group
@@ -23,15 +25,15 @@ class LedgerReader:
         self._positions: dict[tuple[str, PartitionRef], int] = {}
 
     def read(self) -> Iterator[Entry]:
-        """The group's entries that this reader has yet to give. A ledger that does not exist has none."""
+        """Yield the group's entries written since the last complete read. Missing ledgers are skipped."""
         topics = self._cluster.topics(self._ledgers)
         offset_ranges = self._cluster.offset_ranges(
             (ref for topic in topics.values() for ref in topic.refs), committed=True
         )
-        topic_ids = {ref: (topics[ref[0]].id, ref) for ref in offset_ranges}
+        position_keys = {ref: (topics[ref[0]].id, ref) for ref in offset_ranges}
         unread = {
             ref: OffsetRange(
-                max(offset_range.first, self._positions.get(topic_ids[ref], 0)), offset_range.end
+                max(offset_range.first, self._positions.get(position_keys[ref], 0)), offset_range.end
             )
             for ref, offset_range in offset_ranges.items()
         }
@@ -40,34 +42,41 @@ class LedgerReader:
                 entry = decode_entry(record.value)
                 if entry and entry.group == self._group:
                     yield entry
-        self._positions = {topic_ids[ref]: offset_range.end for ref, offset_range in offset_ranges.items()}
+        self._positions = {
+            position_keys[ref]: offset_range.end for ref, offset_range in offset_ranges.items()
+        }
 
 
 class LedgerWriter:
+    """Appends one group's entries to ledger topics, each marked with the current user and host."""
+
     def __init__(self, sender: Sender, group: str) -> None:
         self._sender = sender
         self._group = group
-        self._by = _operator()
+        self._author = _user_at_host()
 
     def write(self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges) -> None:
-        """Returns once the broker has it."""
-        for start in range(0, len(offsets), _MOST_RANGES):
+        """Record `action` for offsets in a partition of `topic`, and wait for the broker to acknowledge it.
+
+        Raises RedriveError if the write fails.
+        """
+        for start in range(0, len(offsets), _MAX_RANGES):
             entry = Entry(
                 action=action,
                 group=self._group,
-                by=self._by,
+                by=self._author,
                 at=int(time.time() * 1000),
                 topic=topic.name,
                 topic_id=topic.id,
                 partition=partition,
-                offsets=list(offsets[start : start + _MOST_RANGES]),
+                offsets=list(offsets[start : start + _MAX_RANGES]),
             )
             self._sender.send(ledger, self._group.encode(), entry.encode())
         self._sender.flush()
 
 
-def _operator() -> str:
+def _user_at_host() -> str:
     user = "unknown"
-    with suppress(KeyError, OSError):  # a container's user may have no name
+    with suppress(KeyError, OSError):  # The user in a container may have no name.
         user = getpass.getuser()
     return f"{user}@{socket.gethostname()}"

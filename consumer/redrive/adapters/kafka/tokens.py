@@ -1,4 +1,4 @@
-"""OAUTHBEARER tokens, from the function that `kafka.oauth_cb` names."""
+"""Gets OAUTHBEARER tokens from the function that `kafka.oauth_cb` names."""
 
 import logging
 import time
@@ -13,18 +13,21 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.util.text import clipped, printable, redacted
 
 Token = tuple[Any, ...]
-"""The token and its expiry in epoch seconds; then, optionally, a principal and a dict of extensions."""
+"""The token and its expiry in epoch seconds, optionally followed by a principal and a dict of extensions."""
 
 
 class TokenSource:
-    """Tells why the function failed, which the client does not."""
+    """Wraps the user's token function and records why it failed, which the client does not report."""
 
     def __init__(self, function: Callable[[str | None], Any]) -> None:
         self.failure: str | None = None
         self._function = function
 
     def __call__(self, oauth_config: str | None) -> Token:
-        """The client calls this on a thread of its own, and again ten seconds after a failure."""
+        """Fetch a token for the Kafka client, and log any failure.
+
+        The client calls this on its own thread, and calls again ten seconds after a failure.
+        """
         try:
             token = self.fetch(oauth_config)
         except RedriveError as error:
@@ -35,6 +38,7 @@ class TokenSource:
         return token
 
     def fetch(self, oauth_config: str | None) -> Token:
+        """Call the user's function. Raises RedriveError if it fails or its token is invalid or expired."""
         try:
             token = self._function(oauth_config)
         except Exception as error:
@@ -53,11 +57,16 @@ class TokenSource:
 
 
 def uses_tokens(settings: Mapping[str, Any]) -> bool:
+    """Return whether the client properties select SASL with the OAUTHBEARER mechanism."""
     mechanism = settings.get("sasl.mechanism") or settings.get("sasl.mechanisms")
     return mechanism == "OAUTHBEARER" and str(settings.get("security.protocol")).lower().startswith("sasl")
 
 
 def token_source(config: Config, settings: Mapping[str, Any]) -> TokenSource | None:
+    """Load the `oauth_cb` function in `settings`, or return None if there is none.
+
+    Raises ConfigError if it cannot be loaded, is async, or would never be called.
+    """
     if "oauth_cb" not in settings:
         return None
     if not uses_tokens(settings):
@@ -72,5 +81,5 @@ def token_source(config: Config, settings: Mapping[str, Any]) -> TokenSource | N
 
 
 def placeholder_token(_oauth_config: str | None) -> Token:
-    """For a client that connects to nothing."""
+    """Return a dummy token for a client that never connects."""
     return "unused", time.time() + 3600

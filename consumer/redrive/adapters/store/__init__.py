@@ -1,1 +1,1 @@
-"""The idempotency store: Redis, or memory where there is none."""
+"""This package implements the idempotency store, in Redis or in memory."""

@@ -1,4 +1,4 @@
-"""Carries the engine's requests to the store, in order and in batches, and rides out its outages."""
+"""Sends the engine's requests to the idempotency store in ordered batches, and handles store outages."""
 
 import logging
 import threading
@@ -12,12 +12,18 @@ from redrive.adapters.store.redis import Outage, RedisStore, Refusal
 from redrive.config.model import Config
 from redrive.core.model.store import GRANTED, Answer, Request
 
-_BATCH = 2000  # Redis does nothing else while a script runs
+_MAX_BATCH = 2000  # Batches are limited because Redis serves nobody else while a script runs.
 _RETRY_AFTER = 0.25
-_CLOSING = 1.0
+_CLOSE_TIMEOUT = 1.0
 
 
 class StoreBatcher:
+    """Queues requests from any thread, and sends them to the store from the thread that calls `run`.
+
+    During an outage `up` is False, and requests wait for the store. If `proceed` is true, they are all
+    granted instead.
+    """
+
     def __init__(self, store: RedisStore | MemoryStore, throttle: Throttle, *, proceed: bool) -> None:
         self.up = True
         self._store = store
@@ -27,24 +33,27 @@ class StoreBatcher:
         self._done = threading.Event()
 
     def send(self, requests: list[Request]) -> None:
+        """Queue requests without blocking."""
         self._queue.put(requests)
 
     def close(self, last: list[Request]) -> None:
+        """Queue the `last` requests and stop `run`. Logs a warning if they are not sent in time."""
         self._queue.put(last)
         self._queue.put(None)
-        if not self._done.wait(_CLOSING):
+        if not self._done.wait(_CLOSE_TIMEOUT):
             log(logging.WARNING, "Redis has missed the last done marks, so their duplicates may run")
         self._done.set()
 
     def run(self, answered: Callable[[list[Request], list[Answer]], None]) -> None:
+        """Send queued requests until `close` is called, and pass each batch's answers to `answered`."""
         while (requests := self._queue.get()) is not None:
             closing = False
             while not (closing or self._queue.empty()):
                 more = self._queue.get()
                 requests += more or ()
                 closing = more is None
-            for start in range(0, len(requests), _BATCH):
-                batch = requests[start : start + _BATCH]
+            for start in range(0, len(requests), _MAX_BATCH):
+                batch = requests[start : start + _MAX_BATCH]
                 answered(batch, self._serve(batch))
             if closing:
                 break
@@ -55,40 +64,46 @@ class StoreBatcher:
             try:
                 answers = self._store.serve(requests)
             except Outage as outage:
-                self._tell(outage)
+                self._on_outage(outage)
                 if self._proceed:
-                    # Aside, because each try at a frozen server would hold up the records.
-                    threading.Thread(target=self._watch, name="redrive-store-watch", daemon=True).start()
+                    # Another thread probes the store, because waiting on a frozen server would delay records.
+                    threading.Thread(
+                        target=self._probe_until_up, name="redrive-store-watch", daemon=True
+                    ).start()
                 elif self._done.wait(_RETRY_AFTER):
                     break
             else:
-                self._recovered()
+                self._on_success()
                 return answers
         return [GRANTED] * len(requests)
 
-    def _watch(self) -> None:
+    def _probe_until_up(self) -> None:
         while not self._done.wait(_RETRY_AFTER):
             try:
                 self._store.probe()
             except Outage as outage:
-                self._tell(outage)
+                self._on_outage(outage)
             else:
-                self._recovered()
+                self._on_success()
                 return
 
-    def _tell(self, outage: Outage) -> None:
+    def _on_outage(self, outage: Outage) -> None:
         self.up = False
         effect = "going on without it, so duplicates may run" if self._proceed else "records wait for it"
         self._throttle.log(logging.ERROR, f"Redis is away: {effect}", cause=str(outage))
 
-    def _recovered(self) -> None:
+    def _on_success(self) -> None:
         if not self.up:
             self.up = True
             log(logging.INFO, "Redis is back", address=self._store.address)
 
 
 def batcher_for(config: Config, throttle: Throttle, *, embedded: bool) -> StoreBatcher | None:
-    """Raises if Redis refuses the service. One that is only away is waited for."""
+    """Build the batcher for a config, or return None if idempotency is not configured.
+
+    The embedded broker gets a store in memory unless a Redis URL is set. Raises Refusal if Redis rejects the
+    service. If Redis is only unavailable, this logs an error and the batcher handles the outage.
+    """
     settings = config.idempotency
     if settings is None:
         return None

@@ -1,4 +1,4 @@
-"""Makes a client for a single Redis, Sentinel or Cluster from a URL. It connects on first use."""
+"""Creates a client for a single Redis server, Sentinel or Redis Cluster from a URL."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +12,10 @@ from redis.sentinel import Sentinel
 
 
 class Address:
-    """Raises ValueError for a URL that cannot be read."""
+    """A parsed Redis URL. `shown` is its hosts or socket path, which is safe to log.
+
+    The constructor raises ValueError for an invalid URL.
+    """
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -28,7 +31,7 @@ class Address:
                 raise ValueError("it names no service")
         single = f"{scheme}://{login}{at}{self._hosts[0].netloc}{path}?{parts.query}"
         given: dict[str, Any] = parse_url(single)  # type: ignore[no-untyped-call]
-        # A frozen server must look like an outage, and the caller does the retrying.
+        # The timeouts turn a frozen server into an outage. Retries are off because the caller does its own.
         self._options: dict[str, Any] = {
             "socket_timeout": 3,
             "socket_connect_timeout": 3,
@@ -41,6 +44,7 @@ class Address:
             self._options["unix_socket_path"] = self._options.pop("path", "")
 
     def client(self) -> Any:
+        """Create a client. A cluster client connects at once, and the others connect on first use."""
         if not self._kind:
             return Redis(**self._options)
         options = {name: value for name, value in self._options.items() if name not in ("host", "port")}

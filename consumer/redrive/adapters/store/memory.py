@@ -1,4 +1,4 @@
-"""The store in memory, for tests and the embedded broker. It keeps the same contract as `serve.lua`."""
+"""Implements the idempotency store in memory, for tests and the embedded broker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Req
 
 @dataclass
 class _Entry:
+    """The claim on one message, with the same fields that `serve.lua` stores."""
+
     owner: str = ""
-    until: float = 0.0
+    lease_end: float = 0.0
     isolated: bool = False
     lost: int = 0
     lost_alone: int = 0
@@ -18,6 +20,8 @@ class _Entry:
 
 
 class MemoryStore:
+    """An idempotency store that must answer every request exactly as `serve.lua` does."""
+
     address = "memory"
 
     def __init__(self, settings: IdempotencySettings, clock: Callable[[], float]) -> None:
@@ -27,10 +31,11 @@ class MemoryStore:
         self._entries: dict[str, _Entry] = {}
 
     def serve(self, requests: list[Request]) -> list[Answer]:
+        """Apply the requests in order, and return one answer for each."""
         return [self._serve(request, self._clock()) for request in requests]
 
     def probe(self) -> None:
-        """Memory is never away."""
+        """Do nothing, because a store in memory is always available."""
 
     def _serve(self, request: Request, now: float) -> Answer:
         name, entry = request.name, self._entries.get(request.name)
@@ -50,11 +55,11 @@ class MemoryStore:
     def _claim(self, request: Request, now: float) -> Answer:
         entry = self._entries.setdefault(request.name, _Entry())
         if entry.owner not in ("", request.token):
-            if entry.until > now:
+            if entry.lease_end > now:
                 return Answer(ClaimState.TAKEN)
             entry.lost += 1
             entry.lost_alone += entry.isolated
             entry.isolated = False
-        entry.owner, entry.until = request.token, now + self._settings.lease
+        entry.owner, entry.lease_end = request.token, now + self._settings.lease
         entry.isolated |= request.operation is Operation.ISOLATE
         return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone, entry.note)

@@ -1,4 +1,4 @@
-"""The store in Redis: one script serves a whole batch of requests."""
+"""Implements the idempotency store in Redis. One call of the script `serve.lua` handles a whole batch."""
 
 import binascii
 import re
@@ -21,21 +21,27 @@ from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Req
 from redrive.core.util.text import redacted
 
 _SCRIPT = files(__package__).joinpath("serve.lua").read_text()
-_PLAIN = {b"": GRANTED, b"d": Answer(ClaimState.DONE), b"t": Answer(ClaimState.TAKEN)}
+_FIXED_ANSWERS = {b"": GRANTED, b"d": Answer(ClaimState.DONE), b"t": Answer(ClaimState.TAKEN)}
 _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.MovedError)
-# An ACL's denial inside a script, and a Sentinel's of a login, have no class of their own.
-_REFUSED = re.compile("ACL failure|user executing the script|AuthenticationError")
+# redis-py has no exception class for an ACL denial inside a script or for a login that Sentinel rejects, so
+# these are recognised by their text.
+_REFUSAL_PATTERN = re.compile("ACL failure|user executing the script|AuthenticationError")
 
 
 class Outage(RedriveError):
-    """The store does not serve requests."""
+    """The store cannot serve requests."""
 
 
 class Refusal(Outage):
-    """The store answers, and waiting is unlikely to change what it says."""
+    """The store is reachable but rejects the service, for example its login. A retry is unlikely to help."""
 
 
 class RedisStore:
+    """Keeps claims and done marks in Redis. It connects on first use.
+
+    The constructor raises ConfigError if the URL is missing or invalid.
+    """
+
     def __init__(self, config: Config, settings: IdempotencySettings) -> None:
         if not settings.redis_url:
             raise setting_error(
@@ -44,7 +50,7 @@ class RedisStore:
         try:
             self._address = Address(settings.redis_url)
         except ValueError:
-            # Without the cause, which may quote the password.
+            # The original exception is not chained, because its text may quote the password.
             cure = (
                 "Write redis://HOST:6379/0, redis+sentinel://HOST:26379/SERVICE or redis+cluster://HOST:6379."
             )
@@ -52,32 +58,36 @@ class RedisStore:
         self.address = self._address.shown
         self._config = config
         self._group = config.group.encode()
-        self._times = round(settings.lease * 1000), max(round(settings.ttl * 1000), 1)
+        self._lease_and_ttl_ms = round(settings.lease * 1000), max(round(settings.ttl * 1000), 1)
         self._client: Any = None
-        # Each name comes twice in quick succession: for its claim, and for its mark.
+        # Keys are cached because each is needed twice in quick succession, for the claim and for the mark.
         self.key = lru_cache(maxsize=4096)(self._key)
 
     def _key(self, name: str) -> bytes:
         digest = blake2b(name.encode(errors="surrogatepass"), digest_size=12).digest()
         text = binascii.b2a_base64(digest, newline=False)
-        # The braces put all keys into 64 of a cluster's slots, so a batch takes at most 64 scripts.
+        # The hash tag in braces maps all keys to 64 cluster slots, so a batch needs at most 64 script calls.
         return b"redrive:1:{%c}%b:%b" % (text[0], self._group, text[1:])
 
     def serve(self, requests: list[Request]) -> list[Answer]:
+        """Apply the requests and return one answer for each. Raises Outage or Refusal if Redis fails."""
         keys = [self.key(request.name) for request in requests]
-        words = [request.operation + f" {request.token} {request.note}\n" for request in requests]
+        request_lines = [request.operation + f" {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
             if isinstance(client, RedisCluster):
-                lines = self._serve_by_slot(client, keys, words)
+                lines = self._serve_by_slot(client, keys, request_lines)
             else:
-                lines = client.eval(_SCRIPT, len(keys), *keys, *self._times, "".join(words)).split(b"\n")
-        return [_PLAIN.get(line) or _granted(line) for line in lines]
+                lines = client.eval(
+                    _SCRIPT, len(keys), *keys, *self._lease_and_ttl_ms, "".join(request_lines)
+                ).split(b"\n")
+        return [_FIXED_ANSWERS.get(line) or _parse_granted(line) for line in lines]
 
     def probe(self) -> None:
-        """Raises unless the store can be written to."""
+        """Raise Outage or Refusal unless the store accepts writes."""
         self.serve([Request(Operation.CLAIM, "", "probe"), Request(Operation.RELEASE, "", "probe")])
 
     def risks(self) -> Iterator[str]:
+        """Yield a warning if Redis is configured to evict keys, which would lose done marks."""
         memory: dict[str, Any] = {}
         with suppress(Refusal), self._connected() as client:
             memory = client.info("memory")
@@ -86,13 +96,18 @@ class RedisStore:
         ):
             yield f"A full Redis evicts done marks ({policy}). Set maxmemory-policy noeviction."
 
-    def _serve_by_slot(self, client: Any, keys: list[bytes], words: list[str]) -> list[bytes]:
+    def _serve_by_slot(self, client: Any, keys: list[bytes], request_lines: list[str]) -> list[bytes]:
+        """Run the script once for each cluster slot, because all keys of one call must share a slot."""
         slots = defaultdict(list)
         for index, key in enumerate(keys):
             slots[key[: key.index(b"}")]].append(index)
         pipeline = client.pipeline()
         for indexes in slots.values():
-            arguments = [*(keys[i] for i in indexes), *self._times, "".join(words[i] for i in indexes)]
+            arguments = [
+                *(keys[i] for i in indexes),
+                *self._lease_and_ttl_ms,
+                "".join(request_lines[i] for i in indexes),
+            ]
             pipeline.execute_command("EVAL", _SCRIPT, len(indexes), *arguments)
         lines = [b""] * len(keys)
         for indexes, reply in zip(slots.values(), pipeline.execute(), strict=True):
@@ -102,16 +117,17 @@ class RedisStore:
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
+        """Yield the client, and convert its errors to Outage or Refusal."""
         try:
             self._client = self._client or self._connect()
             yield self._client
         except (errors.RedisError, errors.RedisClusterException, OSError) as error:
-            # A new client looks up the primary and the slots afresh.
+            # The client is discarded so that the next one looks up the primary and the slots again.
             self._client = None
-            # A pipeline's error quotes the whole command.
+            # A pipeline's error quotes the whole command, so only the cause at its end is kept.
             cause = redacted(str(error).rpartition("caused error: ")[2]).rstrip(".")
             refused = isinstance(error, _MISCONFIGURED) or isinstance(error.__cause__, _MISCONFIGURED)
-            if refused or _REFUSED.search(cause):
+            if refused or _REFUSAL_PATTERN.search(cause):
                 cure = "Check the login in idempotency.redis_url, and its ACL. A cluster's URL begins redis+cluster://."
                 raise Refusal(f"Redis at {self.address} refuses: {cause}. {cure}") from None
             cure = "Check idempotency.redis_url, and that Redis is running and has room."
@@ -126,6 +142,6 @@ class RedisStore:
             ) from None
 
 
-def _granted(line: bytes) -> Answer:
+def _parse_granted(line: bytes) -> Answer:
     _, lost, lost_alone, note = line.decode(errors="replace").split(" ", 3)
     return Answer(ClaimState.GRANTED, int(lost), int(lost_alone), note)

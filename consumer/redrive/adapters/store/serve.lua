@@ -1,11 +1,13 @@
--- Serves a batch of requests. ARGV: the lease and the ttl in milliseconds, then a line `verb token note` for each key.
--- A key holds `1` (done; Redis stores a small number for free), or
--- `token|lease's end|isolated|lost|lost alone|note`, with no token if unclaimed.
+-- Applies one request to each key, and returns one line for each.
+-- ARGV holds the lease and the ttl in milliseconds, then a string with a line `verb token note` for each key.
+-- The verbs are the values of `Operation` in core/model/store.py.
+-- The key of a done message holds `1`, because Redis needs no extra memory for a small integer.
+-- Any other key holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
 local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local ends = string.format('%.0f', now + lease)
--- The count of lost claims must outlive the lease, and a supervisor's pause before it restarts.
+-- The count of lost claims must outlive the lease plus the time that a crashed process takes to be restarted.
 local kept = string.format('%.0f', math.max(ttl, lease + 86400000))
 
 local function write(key, ...)

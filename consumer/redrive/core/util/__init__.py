@@ -1,1 +1,1 @@
-"""Small helpers that know nothing about Kafka or retries."""
+"""This package holds small helpers that know nothing about Kafka or retries."""

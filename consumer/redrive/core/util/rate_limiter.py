@@ -1,24 +1,27 @@
-"""A rate limit."""
+"""Limits how many operations may start per second."""
 
 import math
 
-# Unused time is credited for this long, so that a loop that wakes late still reaches the rate.
-_SLACK = 0.05
+# Up to this many seconds of unused time can be spent later, so a loop that wakes late still reaches the rate.
+_MAX_CREDIT_SECONDS = 0.05
 
 
 class RateLimiter:
+    """Spaces operations evenly at a given rate. `free_at` is the time at which the next one may start."""
+
     def __init__(self, per_second: float) -> None:
         self._interval = 1 / per_second
         self.free_at = -math.inf
-        self._last = -math.inf
+        self._last_now = -math.inf
 
     def allowance(self, now: float) -> int:
-        if now < self._last:
-            self.free_at -= self._last - now  # the clock was set back
-        self._last = now
-        self.free_at = max(self.free_at, now - _SLACK)
+        """Return how many operations may start at `now`."""
+        if now < self._last_now:
+            self.free_at -= self._last_now - now  # The clock was set back.
+        self._last_now = now
+        self.free_at = max(self.free_at, now - _MAX_CREDIT_SECONDS)
         return int((now - self.free_at) / self._interval) + 1 if now >= self.free_at else 0
 
     def spend(self, count: int) -> None:
-        """More than the allowance is a debt, paid by waiting."""
+        """Record that `count` operations started. Spending more than the allowance delays later ones."""
         self.free_at += count * self._interval

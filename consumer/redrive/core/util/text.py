@@ -1,30 +1,33 @@
-"""Makes users' text safe to store and to show."""
+"""Makes text from users safe to store and to display."""
 
 import re
 
-# Control characters, lone surrogates, and the marks that reorder or break a line.
+# This matches control characters, lone surrogates, and the Unicode marks that reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]{0,200}:)[^/\s]{1,500}@")
 
 
 def printable(text: str, *, keep: str = "") -> str:
-    """Spell out every character that a terminal would obey, except those in `keep`."""
+    """Escape every character that could control a terminal, except those in `keep`."""
     return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def redacted(text: str) -> str:
-    """Hide the passwords in URLs."""
+    """Replace the password in each URL with `***`."""
     return _URL_PASSWORD.sub(r"\1***@", text)
 
 
 def clipped(text: str, limit: int) -> str:
-    """At most `limit` bytes of UTF-8, from the start of `text`."""
+    """Shorten `text` to at most `limit` bytes of UTF-8 by cutting off its end."""
     data = text[: limit + 1].encode(errors="replace")
     return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
 
 
 def clipped_middle(text: str, limit: int) -> str:
-    """At most `limit` bytes of UTF-8, mostly from the end of `text`, where a trace has its cause."""
+    """Shorten `text` to at most `limit` bytes of UTF-8 by cutting out its middle.
+
+    Most of the kept text comes from the end, because a stack trace ends with its cause.
+    """
     data = text.encode(errors="replace")
     if len(data) <= limit:
         return text

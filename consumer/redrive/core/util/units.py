@@ -1,4 +1,4 @@
-"""Durations, sizes and times, read as people write them and written as people read them."""
+"""Parses and formats durations, sizes, rates and times."""
 
 import re
 from contextlib import suppress
@@ -22,11 +22,14 @@ _PART = re.compile(rf"({_NUMBER})[\s.]*([a-z]+)[\s,]*")
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmg])(i?))?b?")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-LAST_MILLISECOND = 253_402_300_799_999  # of the year 9999, where datetime ends
+LAST_MILLISECOND = 253_402_300_799_999  # This is the end of the year 9999, the limit of datetime.
 
 
 def parse_duration(written: str) -> float:
-    """Seconds, from `30s`, `30 s`, `1h30m` or `5.seconds`."""
+    """Parse a duration such as `30s`, `30 s`, `1h30m` or `5.seconds` into seconds.
+
+    Raises ValueError for anything else, including a number without a unit.
+    """
     text = written.strip().lower()
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f'"{written}" has no unit. Write {text}s or {text}ms.')
@@ -37,7 +40,7 @@ def parse_duration(written: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units of a duration, such as `1h30m`."""
+    """Format a duration with at most its two largest units, such as `1h30m`."""
     milliseconds = round(seconds * 1000)
     if 0 < milliseconds < 1000:
         return f"{milliseconds}ms"
@@ -53,26 +56,33 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_size(written: str) -> int:
-    """Bytes, from `4096`, `64MB` or `64 MiB`."""
+    """Parse a size such as `4096`, `64MB` or `64 MiB` into bytes. Raises ValueError for anything else."""
     found = _SIZE.fullmatch(written.strip().lower())
     if not found:
         raise ValueError(f'"{written}" is not a size. Write it like 512KiB, 64MiB or 1GiB.')
     number, prefix, binary = found.groups()
     factor: int = (1024 if binary else 1000) ** " kmg".index(prefix or " ")
-    return int(Fraction(number) * factor)  # as floats, 1.001 × 1000 is below 1001
+    return int(Fraction(number) * factor)  # Fraction is exact. With floats, 1.001 × 1000 is below 1001.
 
 
 def to_datetime(milliseconds: int) -> datetime:
-    """Any producer can write any timestamp, so those outside the calendar are moved to its edge."""
+    """Convert epoch milliseconds to a UTC datetime.
+
+    A producer can write any timestamp, so the result is clamped to the years 1970 to 9999.
+    """
     return _EPOCH + _MILLISECOND * min(max(milliseconds, 0), LAST_MILLISECOND)
 
 
 def to_milliseconds(time: datetime) -> int:
+    """Convert a datetime that has a time zone to epoch milliseconds."""
     return (time - _EPOCH) // _MILLISECOND
 
 
 def parse_rate(written: str) -> float:
-    """Per second, from `200/s`, `10 per minute` or `5/10s`."""
+    """Parse a rate such as `200/s`, `10 per minute` or `5/10s` into a count per second.
+
+    Raises ValueError for anything else, including a count or period of zero.
+    """
     found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per\b)\s*(.+)", written.strip().lower())
     with suppress(ValueError, ZeroDivisionError):
         if found and float(found[1]):
@@ -82,9 +92,11 @@ def parse_rate(written: str) -> float:
 
 
 def format_time(time: datetime) -> str:
+    """Format a time in UTC, such as `2025-01-31 09:30:00Z`."""
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
 
 
 def format_relative(time: datetime, now: float) -> str:
+    """Format a time relative to `now`, such as `in 5m` or `2h ago`."""
     seconds = round(time.timestamp() - now)
     return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"

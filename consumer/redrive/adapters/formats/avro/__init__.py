@@ -1,1 +1,1 @@
-"""Avro, with a local schema file or a schema registry."""
+"""This package implements the `avro` format, with a local schema file or a schema registry."""

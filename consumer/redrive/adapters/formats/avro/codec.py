@@ -1,4 +1,4 @@
-"""Avro, by a local schema or by a registry's."""
+"""Builds the Avro codecs, for a local schema or for schemas from a registry."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,12 +14,18 @@ if TYPE_CHECKING:
 
 
 def local_codec(schema: AvroSchema, annotation: Any) -> Codec:
+    """Return a codec for plain Avro payloads, which are all written with `schema` and have no schema id."""
     return _codec(
         annotation, lambda record: schema.read(record.value or b""), lambda value, _: schema.write(value)
     )
 
 
 def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: Any) -> Codec:
+    """Return a codec for payloads that carry the id of a schema in the registry.
+
+    If `reader` is given, decoded values are resolved to that schema, and values are encoded with it.
+    Otherwise values are encoded with the latest schema of the subject `TOPIC-value`.
+    """
     ids: dict[str, int] = {}
 
     def ready(record: Record) -> bool:
@@ -33,11 +39,12 @@ def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: 
         return cache.get(framed[0]).read(framed[1], reader)
 
     def write(value: Any, topic: str) -> bytes:
-        # First, so that a value which does not fit registers nothing.
+        # The value is encoded first, so that an invalid value does not register a schema.
         body = reader.write(value) if reader else None
         if topic not in ids:
             ids[topic] = cache.registry.id_for(f"{topic}-value", reader.text if reader else None)
-        # Fetched in any case: the Harness's clock does not wait for a background request.
+        # The schema is fetched even if `reader` encoded the value. This fills the cache for the Harness,
+        # whose virtual clock does not wait for a background request.
         registered = cache.get(ids[topic])
         return prefix(ids[topic]) + (registered.write(value) if body is None else body)
 

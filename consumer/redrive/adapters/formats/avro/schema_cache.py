@@ -1,4 +1,4 @@
-"""Remembers what the registry has answered, and asks it in the background."""
+"""Caches schemas from the registry, and fetches missing ones in the background."""
 
 import logging
 import threading
@@ -10,46 +10,65 @@ from redrive.adapters.formats.framing import SchemaId
 from redrive.adapters.log import Throttle, log
 from redrive.core.model.errors import TransientError
 
-_PAUSE = 0.5
+_RETRY_AFTER = 0.5
 _REFUSAL_SECONDS = 30.0
-# Garbage can name any number of ids.
-_MOST_REFUSALS = 10_000
-_MOST_WANTED = 1_000
+# Corrupt payloads can contain any number of different ids, so both collections are limited.
+_MAX_REFUSALS = 10_000
+_MAX_PENDING = 1_000
 
 
 class SchemaCache:
+    """Holds Avro schemas by id.
+
+    An id that has no usable Avro schema is remembered as a refusal, which expires after a short time.
+    """
+
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self._schemas: dict[SchemaId, AvroSchema] = {}
         self._refusals: dict[SchemaId, tuple[float, str]] = {}
-        self._wanted: dict[SchemaId, None] = {}
+        self._pending: dict[SchemaId, None] = {}
         self._lock = threading.Lock()
         self._throttle = Throttle()
 
     def ready(self, id: SchemaId) -> bool:
-        """Never blocks. Asking is what retries a fetch, so nothing runs on once the service has stopped."""
-        if id in self._schemas or self._refusal(id, _REFUSAL_SECONDS):
+        """Return whether `get` can answer without a request. If it cannot, start a background fetch.
+
+        This never blocks. A failed fetch is retried only when this is called again, so no requests continue
+        after the service has stopped.
+        """
+        if id in self._schemas or self._recent_refusal(id, _REFUSAL_SECONDS):
             return True
         with self._lock:
-            if not self._wanted:
-                threading.Thread(target=self._work, name="redrive-registry", daemon=True).start()
-            if len(self._wanted) < _MOST_WANTED:
-                self._wanted[id] = None
+            if not self._pending:
+                threading.Thread(target=self._fetch_pending, name="redrive-registry", daemon=True).start()
+            if len(self._pending) < _MAX_PENDING:
+                self._pending[id] = None
         return False
 
     def get(self, id: SchemaId) -> AvroSchema:
-        """Raises ValueError for an id that gives no Avro schema, and TransientError in an outage."""
-        # A refusal lasts longer here, so that a record just found ready does not block its caller.
-        found = self._schemas.get(id) or self._refusal(id, 2 * _REFUSAL_SECONDS) or self._learn(id)
+        """Return the schema, and fetch it first if it is not cached.
+
+        Raises ValueError if the id has no usable Avro schema, and TransientError if the registry is
+        unavailable.
+        """
+        # A refusal stays valid longer here than in `ready`. Otherwise it could expire between the two calls,
+        # and this one would block.
+        found = (
+            self._schemas.get(id)
+            or self._recent_refusal(id, 2 * _REFUSAL_SECONDS)
+            or self._fetch_and_cache(id)
+        )
         if isinstance(found, str):
             raise ValueError(found)
         return found
 
-    def _refusal(self, id: SchemaId, seconds: float) -> str | None:
+    def _recent_refusal(self, id: SchemaId, seconds: float) -> str | None:
+        """Return why the id was refused, if that happened within the last `seconds`."""
         found = self._refusals.get(id)
         return found[1] if found and time.monotonic() - found[0] < seconds else None
 
-    def _learn(self, id: SchemaId) -> AvroSchema | str:
+    def _fetch_and_cache(self, id: SchemaId) -> AvroSchema | str:
         found = self._fetch(id)
         with self._lock:
             self._refusals.pop(id, None)
@@ -57,11 +76,12 @@ class SchemaCache:
                 self._schemas[id] = found
             else:
                 self._refusals[id] = (time.monotonic(), found)
-            if len(self._refusals) > _MOST_REFUSALS:
+            if len(self._refusals) > _MAX_REFUSALS:
                 del self._refusals[next(iter(self._refusals))]
         return found
 
     def _fetch(self, id: SchemaId) -> AvroSchema | str:
+        """Return the schema, or the reason why the id has no usable one."""
         answer = self.registry.fetch(id)
         if answer is None:
             return f"the registry has no schema {id}"
@@ -73,27 +93,27 @@ class SchemaCache:
         except ValueError as error:
             return f"schema {id} is not valid ({error})"
 
-    def _work(self) -> None:
-        # The thread lives exactly as long as something is wanted.
+    def _fetch_pending(self) -> None:
+        # This thread ends when no id is pending, and `ready` starts a new one for the next id.
         while True:
             with self._lock:
-                id = next(iter(self._wanted))
-            self._attempt(id)
+                id = next(iter(self._pending))
+            self._try_fetch(id)
             with self._lock:
-                del self._wanted[id]
-                if not self._wanted:
+                del self._pending[id]
+                if not self._pending:
                     return
 
-    def _attempt(self, id: SchemaId) -> None:
+    def _try_fetch(self, id: SchemaId) -> None:
         was_up = self.registry.up
         self._throttle.summarise()
         try:
-            self._learn(id)
+            self._fetch_and_cache(id)
         except TransientError as error:
             self._throttle.log(
                 logging.WARNING, "Records wait for their schema", schema=str(id), error=str(error)
             )
-            time.sleep(_PAUSE)
+            time.sleep(_RETRY_AFTER)
         else:
             if not was_up:
                 log(logging.INFO, "The schema registry answers again")

@@ -1,4 +1,4 @@
-"""Turns objects, and JSON as `to_json` writes it, into the values that an Avro schema takes."""
+"""Converts objects, and JSON values in the form that `to_json` writes, to what an Avro schema expects."""
 
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -35,12 +35,16 @@ _BITS = {"int": 31, "long": 63}
 
 
 def fit(value: Any, schema: Any, named: dict[str, Any]) -> Any:
-    """Raises ValueError, naming the field."""
+    """Convert `value` to the types that fastavro needs for `schema`, and fill in defaults.
+
+    `named` maps type names to their definitions. Raises ValueError, which names the field that does not fit,
+    or TypeError for an object of an unsupported class.
+    """
     kept = (bytes, date, datetime, time, Decimal, UUID)
-    return _fit(msgspec.to_builtins(value, builtin_types=kept, enc_hook=_dump), schema, named, "$")
+    return _fit(msgspec.to_builtins(value, builtin_types=kept, enc_hook=_dump_model), schema, named, "$")
 
 
-def _dump(value: Any) -> Any:
+def _dump_model(value: Any) -> Any:
     if not isinstance(value, pydantic.BaseModel):
         raise TypeError(f"A {type(value).__name__} cannot be written as Avro. Send a dict, or bytes.")
     return value.model_dump(by_alias=True)
@@ -48,13 +52,13 @@ def _dump(value: Any) -> Any:
 
 def _fit(value: Any, schema: Any, named: dict[str, Any], path: str) -> Any:
     if isinstance(schema, list):
-        return _union(value, schema, named, path)
+        return _fit_union(value, schema, named, path)
     if isinstance(schema, str):
         schema = named.get(schema) or {"type": schema}
-    value = _converted(value, schema, path)
+    value = _convert_type(value, schema, path)
     match schema["type"]:
         case "record" | "error":
-            return _record(value, schema["fields"], named, path)
+            return _fit_record(value, schema["fields"], named, path)
         case "array":
             return [_fit(each, schema["items"], named, f"{path}[{at}]") for at, each in enumerate(value)]
         case "map":
@@ -66,7 +70,7 @@ def _fit(value: Any, schema: Any, named: dict[str, Any], path: str) -> Any:
     return value
 
 
-def _converted(value: Any, schema: Any, path: str) -> Any:
+def _convert_type(value: Any, schema: Any, path: str) -> Any:
     kind, logical = schema["type"], schema.get("logicalType")
     if logical not in _LOGICAL or (kind in _BITS and isinstance(value, int)):
         logical = None
@@ -76,18 +80,18 @@ def _converted(value: Any, schema: Any, path: str) -> Any:
         raise ValueError(f"{path} is not of the type {logical or kind}") from None
 
 
-def _union(value: Any, branches: list[Any], named: dict[str, Any], path: str) -> Any:
-    refusal = ValueError(f"{path} must be null")
+def _fit_union(value: Any, branches: list[Any], named: dict[str, Any], path: str) -> Any:
+    last_error = ValueError(f"{path} must be null")
     for branch in branches:
         try:
             return _fit(value, branch, named, path)
         except ValueError as error:
-            refusal = refusal if branch == "null" else error
-    raise refusal
+            last_error = last_error if branch == "null" else error
+    raise last_error
 
 
-def _record(value: dict[str, Any], fields: list[Any], named: dict[str, Any], path: str) -> dict[str, Any]:
-    # fastavro would drop a misspelt field, and write the default in its place.
+def _fit_record(value: dict[str, Any], fields: list[Any], named: dict[str, Any], path: str) -> dict[str, Any]:
+    # fastavro would silently drop a misspelt field, and write the default in its place.
     if unknown := value.keys() - {field["name"] for field in fields}:
         raise ValueError(f"{path}.{min(unknown)} is not in the schema")
     fitted = {}
@@ -96,28 +100,35 @@ def _record(value: dict[str, Any], fields: list[Any], named: dict[str, Any], pat
         if name in value:
             fitted[name] = _fit(value[name], field["type"], named, f"{path}.{name}")
         elif "default" in field:
-            fitted[name] = _default(field["default"], field["type"], named)
+            fitted[name] = _convert_default(field["default"], field["type"], named)
         else:
             raise ValueError(f"{path}.{name} is missing")
     return fitted
 
 
-def _default(value: Any, schema: Any, named: dict[str, Any]) -> Any:
-    """A default as the writer takes it. A schema spells bytes as text, a character for each."""
+def _convert_default(value: Any, schema: Any, named: dict[str, Any]) -> Any:
+    """Convert a field's default to the form that fastavro's writer expects.
+
+    A schema writes a bytes default as a string with one character for each byte.
+    """
     if isinstance(schema, list):
-        return None if value is None else _default(value, next(s for s in schema if s != "null"), named)
+        return (
+            None if value is None else _convert_default(value, next(s for s in schema if s != "null"), named)
+        )
     if isinstance(schema, str):
         schema = named.get(schema) or {"type": schema}
     match schema["type"]:
         case "bytes" | "fixed" if isinstance(value, str):
             return value.encode("latin-1")
         case "array" if isinstance(value, list):
-            return [_default(each, schema["items"], named) for each in value]
+            return [_convert_default(each, schema["items"], named) for each in value]
         case "map" if isinstance(value, dict):
-            return {key: _default(each, schema["values"], named) for key, each in value.items()}
+            return {key: _convert_default(each, schema["values"], named) for key, each in value.items()}
         case "record" if isinstance(value, dict):
             return {
-                field["name"]: _default(value.get(field["name"], field.get("default")), field["type"], named)
+                field["name"]: _convert_default(
+                    value.get(field["name"], field.get("default")), field["type"], named
+                )
                 for field in schema["fields"]
             }
     return value

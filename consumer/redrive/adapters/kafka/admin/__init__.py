@@ -1,1 +1,1 @@
-"""Inspects and manages the cluster: its topics, offsets, groups and ACLs."""
+"""This package inspects and manages the cluster's topics, offsets and groups, and lists the needed ACLs."""

@@ -1,4 +1,4 @@
-"""The ACLs that a service needs."""
+"""Lists the Kafka ACLs that a service needs."""
 
 from typing import NamedTuple
 
@@ -7,20 +7,32 @@ from redrive.core.model.plan import ledger_of
 
 
 class Grant(NamedTuple):
+    """The operations to allow on one topic or group."""
+
     resource: str
     name: str
     operations: list[str]
 
 
 def access(config: Config) -> list[Grant]:
-    """Kafka lets Read and Write imply Describe. Only `dlq purge` needs Delete."""
+    """Return the ACLs that the service and its commands need.
+
+    Describe is not listed, because Read and Write imply it. Only `dlq purge` needs Delete.
+    """
     names = names_of(config)
-    own = ["Read", "Write", "DescribeConfigs", *(["Create"] if config.create_topics else [])]
+    own_topic_operations = ["Read", "Write", "DescribeConfigs", *(["Create"] if config.create_topics else [])]
     topics = dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source))
     return [
         *(Grant("topic", source, ["Read", "DescribeConfigs"]) for source in names.sources),
-        *(Grant("topic", topic, [*own, "Delete"] if topic in names.dlqs() else own) for topic in topics),
-        *(Grant("topic", ledger_of(dlq), own) for dlq in names.dlqs()),
+        *(
+            Grant(
+                "topic",
+                topic,
+                [*own_topic_operations, "Delete"] if topic in names.dlqs() else own_topic_operations,
+            )
+            for topic in topics
+        ),
+        *(Grant("topic", ledger_of(dlq), own_topic_operations) for dlq in names.dlqs()),
         *(Grant("group", names.stage_group(level), ["Read"]) for level in range(len(names.stages))),
         Grant("group", names.replay_group, ["Read"]),
     ]

@@ -1,4 +1,4 @@
-"""Keeps clients between questions, because connecting costs more than asking."""
+"""Reuses Kafka clients between requests, because connecting costs more than a request does."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,16 +11,18 @@ C = TypeVar("C", AdminClient, Consumer)
 
 
 class ClientPool:
-    """Holds one client of each name, and lends it to one thread at a time."""
+    """Keeps one idle client for each name. A client is used by only one thread at a time."""
 
     def __init__(self) -> None:
         self._idle: dict[str, Any] = {}
 
     @contextmanager
     def borrow(self, name: str, make: Callable[[], C]) -> Iterator[C]:
-        """A client that has failed is not kept: it can wait for ever on the coordinator that it knew.
+        """Yield the idle client called `name`, or a new one from `make`, and return it to the pool after.
 
-        It is closed at once, as its error holds it, and its threads, until the next garbage collection.
+        If the block raises, the client is not reused, because it could wait for ever on a stale coordinator.
+        It is closed at once. Otherwise the exception would keep it and its threads alive until the next
+        garbage collection.
         """
         client: C = self._idle.pop(name, None)
         if client is None:

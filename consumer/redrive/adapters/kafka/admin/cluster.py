@@ -1,4 +1,4 @@
-"""Questions and requests to the Kafka cluster. Every failure is a `RedriveError` that names its cause."""
+"""Sends admin requests to the Kafka cluster."""
 
 import time
 import warnings
@@ -23,13 +23,13 @@ from confluent_kafka.cimpl import NewTopic
 from redrive.adapters.kafka.admin.client_pool import ClientPool
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import (
-    COORDINATOR_MOVING,
+    COORDINATOR_NOT_READY,
     TIMEOUT,
-    TOPIC_SPREADING,
+    TOPIC_NOT_PROPAGATED,
+    auth_failure_message,
     explain,
     explained,
     failed_with,
-    refusal,
     result,
     retry_while,
     unreachable_message,
@@ -37,11 +37,13 @@ from redrive.adapters.kafka.errors import (
 from redrive.core.model.errors import RedriveError
 
 PartitionRef = tuple[str, int]
-"""A topic and a partition."""
+"""A topic name and a partition number."""
 
 
 @dataclass(frozen=True)
 class Topic:
+    """An existing topic. `id` changes if the topic is recreated, and is empty on the embedded broker."""
+
     name: str
     id: str
     partitions: int
@@ -49,24 +51,27 @@ class Topic:
 
     @property
     def refs(self) -> list[PartitionRef]:
+        """A reference to each of the topic's partitions."""
         return [(self.name, number) for number in range(self.partitions)]
 
 
 class OffsetRange(NamedTuple):
-    """The offsets that a partition holds, from `first` up to `end`."""
+    """A range of offsets in a partition. It includes `first` and excludes `end`."""
 
     first: int
     end: int
 
 
 class Cluster:
+    """Inspects and manages topics, offsets and groups. A failed request raises RedriveError."""
+
     def __init__(self, clients: Clients) -> None:
-        """Connects, and raises if it cannot."""
+        """Check the client properties and connect. Raises RedriveError if either fails."""
         clients.check()
         clients.require_tokens()
         self.clients = clients
         self._pool = ClientPool()
-        # The embedded broker answers few admin requests, and makes topics when they are first named.
+        # The embedded broker supports few admin requests, and creates a topic on its first use.
         self.embedded = self._connect().startswith("mockCluster")
 
     def close(self) -> None:
@@ -76,12 +81,12 @@ class Cluster:
         return set(self._metadata())
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
-        """Those of the topics that exist."""
+        """Describe the named topics. Topics that do not exist are omitted."""
         wanted, found = list(set(names)), {}
         if self.embedded or not wanted:
             known = self._metadata()
             return {name: Topic(name, "", len(known[name].partitions), 1) for name in wanted if name in known}
-        with self._asking() as admin:
+        with self._admin_client() as admin:
             for name, future in admin.describe_topics(
                 TopicCollection(wanted), request_timeout=TIMEOUT
             ).items():
@@ -91,50 +96,57 @@ class Cluster:
         return found
 
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Return the config of each named topic. On the embedded broker, every config is empty."""
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
         if self.embedded or not resources:
             return {resource.name: {} for resource in resources}
         settings = {}
-        with self._asking() as admin:
+        with self._admin_client() as admin:
 
-            def ask(resource: ConfigResource) -> "Future[Any]":
+            def describe(resource: ConfigResource) -> "Future[Any]":
                 return admin.describe_configs([resource], request_timeout=TIMEOUT)[resource]
 
             for resource, future in admin.describe_configs(resources, request_timeout=TIMEOUT).items():
-                if failed_with(future, TOPIC_SPREADING):
-                    future = retry_while(partial(ask, resource), TOPIC_SPREADING)
+                if failed_with(future, TOPIC_NOT_PROPAGATED):
+                    future = retry_while(partial(describe, resource), TOPIC_NOT_PROPAGATED)
                 entries = result(future, f"read the settings of the topic {resource.name}")
                 settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
 
     def create(self, name: str, partitions: int, replicas: int, settings: Mapping[str, str]) -> None:
+        """Create a topic. It is not an error if the topic already exists."""
         if self.embedded:
             self.clients.producer(allow_auto_create_topics=True).list_topics(name, TIMEOUT)
             return
         request = NewTopic(name, partitions, replicas, config=dict(settings))
-        with self._asking() as admin:
+        with self._admin_client() as admin:
             future = admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
-            # Another replica may be starting at the same moment.
+            # Another replica of the service may be creating the same topic at this moment.
             result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
 
     def offset_ranges(
         self, refs: Iterable[PartitionRef], *, committed: bool = False
     ) -> dict[PartitionRef, OffsetRange]:
-        """If `committed`, a span ends before the first open transaction."""
+        """Return the range of offsets that each partition holds.
+
+        If `committed` is true, each range ends before the partition's first open transaction.
+        """
         wanted = list(refs)
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-        firsts = self._offsets(wanted, OffsetSpec.earliest(), isolation)  # type: ignore[no-untyped-call]
-        ends = self._offsets(wanted, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+        firsts = self._list_offsets(wanted, OffsetSpec.earliest(), isolation)  # type: ignore[no-untyped-call]
+        ends = self._list_offsets(wanted, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
         return {ref: OffsetRange(firsts[ref], ends[ref]) for ref in wanted}
 
     def commits(self, group: str, refs: Iterable[PartitionRef]) -> dict[PartitionRef, tuple[int, str | None]]:
-        """The offset and metadata of each place at which the group has committed."""
+        """Return the group's committed offset and metadata for each partition that has a commit."""
         partitions = [TopicPartition(*ref) for ref in refs]
         if not partitions:
             return {}
         action = f"read the offsets of the group {group}"
         with explained(action):
-            found = retry_while(partial(self._committed, group, partitions), COORDINATOR_MOVING).result()
+            found = retry_while(
+                partial(self._fetch_committed, group, partitions), COORDINATOR_NOT_READY
+            ).result()
         for commit in found:
             if commit.error:
                 raise explain(commit.error, f"{action} on {commit.topic}")
@@ -143,12 +155,19 @@ class Cluster:
         }
 
     def members(self, group: str) -> int | None:
-        """`None` if Kafka does not tell, as for a group of the `consumer` protocol."""
+        """Return the number of members in the group.
+
+        Returns None if Kafka does not report it, for example for a group that uses the `consumer` protocol.
+        """
         if self.embedded:
             return None
-        with self._asking() as admin, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with (
+            self._admin_client() as admin,
+            warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        ):
             try:
-                # Its successor, describe_consumer_groups, can abort the process when a broker dies under it.
+                # list_groups is deprecated. Its replacement, describe_consumer_groups, can abort the process
+                # if a broker dies during the request.
                 listed = admin.list_groups(group, timeout=3)
             except KafkaException:
                 return None
@@ -157,46 +176,48 @@ class Cluster:
         return sum(len(each.members) for each in listed)
 
     def delete_below(self, ref: PartitionRef, offset: int) -> None:
+        """Delete the partition's records before `offset`. The embedded broker does not support this."""
         if self.embedded:
             raise RedriveError("The embedded broker cannot delete records. Discard them instead.")
-        with self._asking() as admin:
+        with self._admin_client() as admin:
             for future in admin.delete_records(
                 [TopicPartition(*ref, offset)], request_timeout=3 * TIMEOUT
             ).values():
                 result(future, f"delete records from {ref[0]}")
 
-    def _asking(self) -> AbstractContextManager[AdminClient]:
+    def _admin_client(self) -> AbstractContextManager[AdminClient]:
         return self._pool.borrow("admin", self.clients.admin)
 
-    def _looking_into(self, group: str) -> AbstractContextManager[Consumer]:
-        """A consumer that never joins.
+    def _offset_consumer(self, group: str) -> AbstractContextManager[Consumer]:
+        """Borrow a consumer that reads the group's offsets without joining the group.
 
-        An admin client crashes the process when a request for offsets is answered with NOT_COORDINATOR.
+        An admin client cannot be used. It crashes the process if an offset request gets NOT_COORDINATOR.
         """
-        # With read_committed, the answer would wait for transactions that hold offsets.
+        # With read_committed, the request would wait for open transactions that include offset commits.
         fixed: dict[str, Any] = {"group_instance_id": None, "isolation_level": "read_uncommitted"}
         return self._pool.borrow(f"group {group}", partial(self.clients.consumer, group, **fixed))
 
-    def _committed(self, group: str, partitions: list[TopicPartition]) -> "Future[Any]":
+    def _fetch_committed(self, group: str, partitions: list[TopicPartition]) -> "Future[Any]":
+        """Fetch the committed offsets, and wrap the outcome in a future for `retry_while`."""
         answer: Future[Any] = Future()
         try:
-            with self._looking_into(group) as consumer:
+            with self._offset_consumer(group) as consumer:
                 answer.set_result(consumer.committed(partitions, timeout=TIMEOUT))
         except KafkaException as failure:
             answer.set_exception(failure)
         return answer
 
     def _metadata(self) -> dict[str, TopicMetadata]:
-        with self._asking() as admin, explained("list topics"):
+        with self._admin_client() as admin, explained("list topics"):
             return admin.list_topics(timeout=TIMEOUT).topics
 
-    def _offsets(
+    def _list_offsets(
         self, refs: list[PartitionRef], spec: Any, isolation: IsolationLevel
     ) -> dict[PartitionRef, int]:
         if not refs:
             return {}
         request = {TopicPartition(*ref): spec for ref in refs}
-        with self._asking() as admin:
+        with self._admin_client() as admin:
             futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=TIMEOUT)
             return {
                 (ref.topic, ref.partition): result(future, f"read the offsets of {ref.topic}").offset
@@ -204,16 +225,17 @@ class Cluster:
             }
 
     def _connect(self) -> str:
+        """Wait for a broker to answer, and return the cluster id."""
         deadline = time.monotonic() + TIMEOUT
-        with self._asking() as admin:
+        with self._admin_client() as admin:
             while True:
                 try:
                     return admin.list_topics(timeout=2).cluster_id or ""
                 except KafkaException:
                     admin.poll(0)
                 error = self.clients.last_error
-                if error and (refused := refusal(self.clients, error)):
-                    raise RedriveError(refused)
+                if error and (message := auth_failure_message(self.clients, error)):
+                    raise RedriveError(message)
                 if time.monotonic() > deadline:
                     raise RedriveError(
                         unreachable_message(self.clients, error.str() if error else "no answer")

@@ -1,4 +1,4 @@
-"""The topics that a service needs: which are missing, and which would lose records."""
+"""Works out which topics a service needs, creates missing ones, and finds settings that risk data loss."""
 
 import math
 import time
@@ -13,22 +13,26 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.util.units import format_duration
 
-# The header block is at most 16 KiB. As much again allows for framing, and for compression that grows data.
-_HEADROOM = 32 << 10
-_KAFKAS_LIMIT = 1_048_588
+# Redrive's topics allow records this much larger than the source's. The header block takes at most 16 KiB.
+# The other 16 KiB is for framing, and for data that compression makes larger.
+_HEADROOM_BYTES = 32 << 10
+_KAFKA_DEFAULT_MAX_BYTES = 1_048_588
 
 
 @dataclass(frozen=True)
 class TopicSpec:
+    """A topic that Redrive needs, with the settings that it should have. Durations are in seconds."""
+
     name: str
     partitions: int
     replicas: int
     retention: float
     max_bytes: int
-    least_retention: float
+    min_retention: float
+    """An existing topic with a shorter retention than this could lose records."""
     min_in_sync: str | None
     existing: Mapping[str, str] | None
-    """The topic's present settings, or `None` if it is missing."""
+    """The topic's current settings, or None if the topic does not exist."""
     is_ledger: bool = False
 
     @property
@@ -37,6 +41,7 @@ class TopicSpec:
 
     @property
     def settings(self) -> dict[str, str]:
+        """The Kafka topic config to create the topic with."""
         settings = {
             "cleanup.policy": "delete",
             "retention.ms": "-1" if self.retention == math.inf else str(int(self.retention * 1000)),
@@ -47,25 +52,31 @@ class TopicSpec:
         return settings | ({"min.insync.replicas": self.min_in_sync} if self.min_in_sync else {})
 
     def risks(self) -> Iterator[str]:
+        """Yield a warning, with its fix, for each setting of the existing topic that could lose records."""
         existing = self.existing or {}
         if "compact" in existing.get("cleanup.policy", ""):
             yield f"{self.name} is compacted, so a key keeps only one record. Set cleanup.policy=delete."
-        if 0 <= (kept := int(existing.get("retention.ms", -1)) / 1000) < self.least_retention:
+        if 0 <= (kept := int(existing.get("retention.ms", -1)) / 1000) < self.min_retention:
             cure = f"Set retention.ms={self.settings['retention.ms']}."
-            needed = "for ever" if self.least_retention == math.inf else format_duration(self.least_retention)
+            needed = "for ever" if self.min_retention == math.inf else format_duration(self.min_retention)
             yield f"{self.name} keeps records for {format_duration(kept)}, and they may need {needed}. {cure}"
         if int(existing.get("retention.bytes", -1)) >= 0:
             yield f"{self.name} deletes records by size, finished or not. Set retention.bytes=-1."
-        if int(existing.get("max.message.bytes", self.max_bytes)) < self.max_bytes - _HEADROOM // 2:
+        if int(existing.get("max.message.bytes", self.max_bytes)) < self.max_bytes - _HEADROOM_BYTES // 2:
             cure = f"Set max.message.bytes={self.max_bytes}."
             yield f"{self.name} cannot hold the source's largest record with its header block. {cure}"
 
 
 def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
+    """Return the specs of the service's retry, dead-letter and ledger topics.
+
+    Retry and dead-letter topics are sized after their source topics. Raises RedriveError if a source topic
+    does not exist.
+    """
     plan = plan_of(config)
     names = plan.names
-    own = list(dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source)))
-    topics = cluster.topics([*names.sources, *own, *map(ledger_of, names.dlqs())])
+    own_topics = list(dict.fromkeys(topic for source in names.sources for topic in names.own_topics(source)))
+    topics = cluster.topics([*names.sources, *own_topics, *map(ledger_of, names.dlqs())])
     if missing := [source for source in names.sources if source not in topics]:
         cure = "Check the name, or create it: Redrive creates only its own topics."
         raise RedriveError(
@@ -75,23 +86,25 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
     longest_wait = max(policy.ladder.longest_wait() for policy in plan.policies)
 
     def spec(name: str, sources: list[Topic]) -> TopicSpec:
-        widest = max(sources, key=lambda source: source.replicas)
+        most_replicated = max(sources, key=lambda source: source.replicas)
         largest = max(
-            int(settings[source.name].get("max.message.bytes", _KAFKAS_LIMIT)) for source in sources
+            int(settings[source.name].get("max.message.bytes", _KAFKA_DEFAULT_MAX_BYTES))
+            for source in sources
         )
         return TopicSpec(
             name,
             partitions=max(source.partitions for source in sources),
-            replicas=widest.replicas,
+            replicas=most_replicated.replicas,
             retention=config.dlq.retention,
-            max_bytes=min(largest + _HEADROOM, 2**31 - 1),
-            least_retention=config.dlq.retention if name in names.dlqs() else longest_wait,
-            min_in_sync=settings[widest.name].get("min.insync.replicas"),
+            max_bytes=min(largest + _HEADROOM_BYTES, 2**31 - 1),
+            min_retention=config.dlq.retention if name in names.dlqs() else longest_wait,
+            min_in_sync=settings[most_replicated.name].get("min.insync.replicas"),
             existing=settings.get(name),
         )
 
     specs = {
-        name: spec(name, [topics[s] for s in names.sources if name in names.own_topics(s)]) for name in own
+        name: spec(name, [topics[s] for s in names.sources if name in names.own_topics(s)])
+        for name in own_topics
     }
     ledgers = [
         ledger_spec(
@@ -105,18 +118,32 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
 def ledger_spec(
     dlq: str, replicas: int, settings: Mapping[str, str], existing: Mapping[str, str] | None
 ) -> TopicSpec:
-    """`settings` are the DLQ's. A mark that expired before its dead letter would make it pending again."""
+    """Return the spec of a DLQ's ledger.
+
+    `settings` is the DLQ's topic config, and `existing` is the ledger's, or None if the ledger is missing.
+    The ledger must keep records longer than the DLQ. If an entry expired before its dead letter, that dead
+    letter would be pending again.
+    """
     milliseconds = int(settings.get("retention.ms", -1))
     kept = math.inf if milliseconds < 0 else milliseconds / 1000
-    # Kafka deletes whole segments, so a dead letter can outstay its retention by a segment's age.
+    # Kafka deletes whole segments, so a dead letter can outlive its retention by up to `segment.ms`.
     retention = 2 * (kept + int(settings.get("segment.ms", 7 * 86_400_000)) / 1000)
     in_sync = settings.get("min.insync.replicas")
     return TopicSpec(
-        ledger_of(dlq), 1, replicas, retention, _KAFKAS_LIMIT, kept, in_sync, existing, is_ledger=True
+        ledger_of(dlq),
+        1,
+        replicas,
+        retention,
+        _KAFKA_DEFAULT_MAX_BYTES,
+        kept,
+        in_sync,
+        existing,
+        is_ledger=True,
     )
 
 
 def require_lasting(specs: list[TopicSpec]) -> None:
+    """Raise RedriveError if a ledger's settings could delete an entry before its dead letter expires."""
     if risks := [risk for spec in specs if spec.is_ledger for risk in spec.risks()]:
         raise RedriveError(
             f"A ledger must outlast its DLQ, or what was replayed is pending again. {risks[0]}"
@@ -124,12 +151,15 @@ def require_lasting(specs: list[TopicSpec]) -> None:
 
 
 def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
-    """Existing topics are left as they are: other groups may share them."""
+    """Create the topics that do not exist, and return their names.
+
+    Existing topics are never changed, because other groups may share them.
+    """
     missing = [spec for spec in specs if not spec.exists]
     for spec in missing:
         cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings)
     names = [spec.name for spec in missing]
-    # Brokers learn of a topic a moment after the controller has made it.
+    # Brokers learn of a topic shortly after the controller creates it, so wait until it is visible.
     deadline = time.monotonic() + TIMEOUT
     while len(cluster.topics(names)) < len(names) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -137,6 +167,7 @@ def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
 
 
 def require_present(specs: list[TopicSpec]) -> None:
+    """Raise RedriveError if any topic is missing. This is the check for `create_topics: false`."""
     if missing := [spec.name for spec in specs if not spec.exists]:
         cure = "Run `redrive topics apply`, or create them as `redrive topics plan` shows."
         raise RedriveError(

@@ -1,1 +1,1 @@
-"""Reads from Kafka, as a member of a consumer group or from outside it."""
+"""This package reads from Kafka, either as a member of a consumer group or without joining one."""

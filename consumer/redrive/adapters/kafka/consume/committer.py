@@ -11,59 +11,69 @@ from redrive.adapters.log import Throttle
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
 _RETRY_AFTER = 1.0
-_FINAL_TRIES = 3
+_FINAL_COMMIT_ATTEMPTS = 3
 
 
 class Committer:
+    """Keeps the latest checkpoint of each partition, commits it, and retries failed commits."""
+
     def __init__(self, group: str, throttle: Throttle) -> None:
         self._group = group
         self._throttle = throttle
         self._latest: dict[PartitionRef, Checkpoint] = {}
         self._unsent: set[PartitionRef] = set()
-        self._limit = METADATA_LIMIT
-        self._not_before = 0.0
+        self._metadata_limit = METADATA_LIMIT
+        self._retry_at = 0.0
 
     def offer(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
+        """Set the checkpoint that the next commit sends for the partition."""
         self._latest[ref] = checkpoint
         self._unsent.add(ref)
 
     def forget(self, ref: PartitionRef) -> None:
+        """Discard the checkpoint of a partition that the consumer has given up."""
         self._latest.pop(ref, None)
         self._unsent.discard(ref)
 
     def send(self, consumer: Consumer) -> None:
-        """Without waiting: the answer comes to `answered`."""
-        if self._unsent and time.monotonic() >= self._not_before:
+        """Commit the unsent checkpoints asynchronously. The client passes the result to `answered`."""
+        if self._unsent and time.monotonic() >= self._retry_at:
             offsets, self._unsent = self._offsets(self._unsent), set()
             consumer.commit(offsets=offsets, asynchronous=True)
 
     def send_final(self, consumer: Consumer, refs: Iterable[PartitionRef]) -> None:
+        """Commit the partitions' checkpoints synchronously, before they are handed over.
+
+        A failure is logged and retried a few times. It is never raised.
+        """
         wanted = [ref for ref in refs if ref in self._latest]
-        for _ in range(_FINAL_TRIES if wanted else 0):
+        for _ in range(_FINAL_COMMIT_ATTEMPTS if wanted else 0):
             try:
                 error = _first_error(consumer.commit(offsets=self._offsets(wanted), asynchronous=False))
             except KafkaException as failure:
                 error = failure.args[0]
             if error is None:
                 return
-            self._failed(error)
+            self._on_failure(error)
 
     def answered(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
+        """Handle a commit's result, as the consumer's `on_commit`. A failed commit is sent again later."""
         if error := error or _first_error(offsets):
-            self._failed(error)
+            self._on_failure(error)
             self._unsent |= {(offset.topic, offset.partition) for offset in offsets} & self._latest.keys()
-            self._not_before = time.monotonic() + _RETRY_AFTER
+            self._retry_at = time.monotonic() + _RETRY_AFTER
 
-    def _failed(self, error: KafkaError) -> None:
+    def _on_failure(self, error: KafkaError) -> None:
         if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
-            self._limit //= 4
-        # The next owner starts from an older commit. That repeats work, and loses none.
+            self._metadata_limit //= 4
+        # Logging is enough here. At worst the next owner starts from an older commit, which repeats work but
+        # loses nothing.
         level = logging.DEBUG if error.code() == KafkaError.REBALANCE_IN_PROGRESS else logging.WARNING
         self._throttle.log(level, "A commit failed", error.name(), group=self._group, cause=error.str())
 
     def _offsets(self, refs: Iterable[PartitionRef]) -> list[TopicPartition]:
         return [
-            TopicPartition(*ref, self._latest[ref].offset, self._latest[ref].encode(self._limit))
+            TopicPartition(*ref, self._latest[ref].offset, self._latest[ref].encode(self._metadata_limit))
             for ref in refs
         ]
 

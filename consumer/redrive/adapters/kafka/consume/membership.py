@@ -1,4 +1,4 @@
-"""Membership of a group, used as a lock on partitions and as a place to show progress."""
+"""Joins a consumer group in order to lock partitions and to publish progress, without reading records."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,23 +10,28 @@ from redrive.adapters.kafka.errors import Denied, explain
 
 
 class Membership:
-    """Partitions change hands only inside `poll`."""
+    """A group member whose partitions are all paused. Partitions change owner only during `poll`.
+
+    `owned` holds its partitions. `assignments` counts assignments and revocations, so that a caller can
+    detect a rebalance.
+    """
 
     def __init__(self, cluster: Cluster, group: str, topics: list[str]) -> None:
         self.owned: set[PartitionRef] = set()
         self.assignments = 0
         self.settled = False
-        """Whether the last thing that happened was an assignment."""
+        """False until the first assignment, and from an eager revocation until the next assignment."""
         self._group = group
         self._eager = not cluster.embedded
-        # A short session, because the next replay waits this long for one that was killed.
+        # The session timeout is short, because the next replay must wait this long after one is killed.
         classic = {"group_protocol": "classic", "partition_assignment_strategy": "range"}
         timing = {"session_timeout_ms": 10_000, "heartbeat_interval_ms": 500, "max_poll_interval_ms": 300_000}
         fixed: dict[str, Any] = {} if cluster.embedded else classic | timing | {"group_remote_assignor": None}
         self._consumer = cluster.clients.consumer(group, group_instance_id=None, **fixed)
-        self._consumer.subscribe(topics, on_assign=self._assigned, on_revoke=self._revoked)
+        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def poll(self, timeout: float = 0) -> None:
+        """Take part in any rebalance. Raises RedriveError for a missing ACL or a fatal client error."""
         message = self._consumer.poll(timeout)
         error = message.error() if message is not None else None
         if error and error.code() != KafkaError._PARTITION_EOF:
@@ -35,20 +40,21 @@ class Membership:
                 raise problem
 
     def commit(self, ref: PartitionRef, offset: int) -> None:
-        # The offset is only for show: the ledger is what a replay resumes from.
+        """Commit an offset so that monitoring tools can show progress."""
+        # A failed commit is harmless, because a replay resumes from the ledger and not from this offset.
         with suppress(KafkaException):
             self._consumer.commit(offsets=[TopicPartition(*ref, offset)], asynchronous=False)
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _assigned(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+    def _on_assign(self, consumer: Any, partitions: list[TopicPartition]) -> None:
         self.owned |= {(each.topic, each.partition) for each in partitions}
         self.assignments += 1
         self.settled = True
         consumer.pause(partitions)
 
-    def _revoked(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
+    def _on_revoke(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
         self.owned -= {(each.topic, each.partition) for each in partitions}
         self.assignments += 1
         self.settled = not self._eager

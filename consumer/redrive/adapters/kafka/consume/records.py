@@ -1,16 +1,18 @@
-"""From the client's messages to the core's records."""
+"""Converts confluent-kafka's messages to the core's records."""
 
 from operator import methodcaller
 from typing import Any
 
 from redrive.core.model.record import Record
 
-# For a name that is not UTF-8, the client sets an exception and still returns a half-built list, which
-# crashes whoever reads it. CPython catches that in a call made from C, but not at a warmed-up call site.
+# If a header name is not UTF-8, the client sets an exception but still returns a half-built list. Reading
+# that list crashes the interpreter. CPython detects the exception in a call made from C, as methodcaller's
+# is, but not at a Python call site that it has specialised.
 _headers_of = methodcaller("headers")
 
 
 def to_record(message: Any, topic: str, partition: int) -> Record:
+    """Convert a message. If its headers cannot be read, the record has none and is marked as unreadable."""
     try:
         headers, unreadable = _headers_of(message) or (), False
     except (SystemError, UnicodeDecodeError):

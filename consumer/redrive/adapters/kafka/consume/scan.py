@@ -1,4 +1,4 @@
-"""Reads ranges of offsets, joining no group and committing nothing."""
+"""Reads ranges of offsets without joining a group or committing."""
 
 import time
 from collections.abc import Generator, Mapping
@@ -13,13 +13,17 @@ from redrive.adapters.kafka.errors import TIMEOUT, explain, explained
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
 
-_NEAR = 300  # reading this many records costs about as much as a seek
+_MAX_GAP = 300  # Reading this many records costs about as much as a seek, so smaller gaps are read through.
 
 
 def scan(
     clients: Clients, group: str, offset_ranges: Mapping[PartitionRef, OffsetRange]
 ) -> Generator[Record, None, None]:
-    """The committed records in `spans`, each partition's in order. `group` is only named, for its ACL."""
+    """Yield the records in `offset_ranges`, in offset order within each partition.
+
+    Records of aborted or open transactions are skipped. The consumer never joins `group`, and uses that name
+    only because the ACLs allow it. Raises RedriveError if a read fails or Kafka stops answering.
+    """
     ends = {
         ref: offset_range.end
         for ref, offset_range in offset_ranges.items()
@@ -36,41 +40,44 @@ def scan(
 def pick(
     clients: Clients, group: str, refs: list[tuple[str, int, int]]
 ) -> dict[tuple[str, int, int], Record]:
-    """Single records, by topic, partition and offset. Those that have been deleted are left out."""
-    wanted, runs = set(refs), _runs(refs)
-    if not runs:
+    """Fetch individual records by topic, partition and offset. Deleted records are omitted."""
+    wanted, ranges_left = set(refs), _group_into_ranges(refs)
+    if not ranges_left:
         return {}
     found = {}
-    small = {"max_partition_fetch_bytes": 65_536, "queued_min_messages": _NEAR, "fetch_wait_max_ms": 1}
-    with closing(clients.consumer(group, None, **small)) as consumer, explained("read dead letters"):
-        consumer.assign([TopicPartition(*ref, offset_ranges[0].first) for ref, offset_ranges in runs.items()])
-        while runs:
-            for record in _read(
-                consumer, {ref: offset_ranges.pop(0).end for ref, offset_ranges in runs.items()}
-            ):
+    small_fetches = {
+        "max_partition_fetch_bytes": 65_536,
+        "queued_min_messages": _MAX_GAP,
+        "fetch_wait_max_ms": 1,
+    }
+    with closing(clients.consumer(group, None, **small_fetches)) as consumer, explained("read dead letters"):
+        consumer.assign([TopicPartition(*ref, ranges[0].first) for ref, ranges in ranges_left.items()])
+        while ranges_left:
+            for record in _read(consumer, {ref: ranges.pop(0).end for ref, ranges in ranges_left.items()}):
                 if (ref := (record.topic, record.partition, record.offset)) in wanted:
                     found[ref] = record
-            runs = {ref: offset_ranges for ref, offset_ranges in runs.items() if offset_ranges}
-            for partition, offset_ranges in runs.items():
-                # A resume or a new assignment alone takes up to a second to fetch again.
+            ranges_left = {ref: ranges for ref, ranges in ranges_left.items() if ranges}
+            for partition, ranges in ranges_left.items():
+                # After a resume or a new assignment, the client takes up to a second to fetch again. A seek
+                # makes it fetch at once.
                 consumer.resume([TopicPartition(*partition)])
-                consumer.seek(TopicPartition(*partition, offset_ranges[0].first))
+                consumer.seek(TopicPartition(*partition, ranges[0].first))
     return found
 
 
-def _runs(refs: list[tuple[str, int, int]]) -> dict[PartitionRef, list[OffsetRange]]:
-    runs: dict[PartitionRef, list[OffsetRange]] = {}
+def _group_into_ranges(refs: list[tuple[str, int, int]]) -> dict[PartitionRef, list[OffsetRange]]:
+    """Group each partition's offsets into ranges. Offsets that are close together share a range."""
+    by_partition: dict[PartitionRef, list[OffsetRange]] = {}
     for topic, partition, offset in sorted(refs):
-        offset_ranges = runs.setdefault((topic, partition), [])
-        first = (
-            offset_ranges.pop().first if offset_ranges and offset - offset_ranges[-1].end < _NEAR else offset
-        )
-        offset_ranges.append(OffsetRange(first, offset + 1))
-    return runs
+        ranges = by_partition.setdefault((topic, partition), [])
+        first = ranges.pop().first if ranges and offset - ranges[-1].end < _MAX_GAP else offset
+        ranges.append(OffsetRange(first, offset + 1))
+    return by_partition
 
 
 def _read(consumer: Consumer, ends: dict[PartitionRef, int]) -> Generator[Record, None, None]:
-    heard = time.monotonic()
+    """Yield records until each partition reaches its offset in `ends`, and pause it there."""
+    last_message_at = time.monotonic()
     while ends:
         messages = consumer.consume(500, 0) or consumer.consume(1, 0.2)
         for message in messages:
@@ -85,13 +92,14 @@ def _read(consumer: Consumer, ends: dict[PartitionRef, int]) -> Generator[Record
                 continue
             if not error and offset < ends[ref]:
                 yield to_record(message, *ref)
-            # A range that ends in a transaction marker has no last record, only the partition's end.
+            # If a range ends with a transaction marker, no record has its last offset. The end-of-partition
+            # event ends such a range.
             if error or offset + 1 >= ends[ref]:
                 del ends[ref]
                 consumer.pause([TopicPartition(*ref)])
         if messages:
-            heard = time.monotonic()
-        elif time.monotonic() - heard > 3 * TIMEOUT:
+            last_message_at = time.monotonic()
+        elif time.monotonic() - last_message_at > 3 * TIMEOUT:
             raise RedriveError(
                 f"Kafka has stopped answering while {next(iter(ends))[0]} was read. Try again."
             )

@@ -1,4 +1,4 @@
-"""Finds where a group stands on its partitions."""
+"""Finds the position from which a group resumes each partition."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,22 +8,28 @@ from redrive.core.stored.checkpoint import Checkpoint, inherit
 
 
 class Start(NamedTuple):
+    """A partition's starting checkpoint, and the range of offsets that the partition holds."""
+
     checkpoint: Checkpoint
     offset_range: OffsetRange
     gap: int
-    """Offsets that were deleted before the group had finished them."""
+    """The number of offsets that Kafka deleted before the group had finished them."""
 
 
 def find_starts(
     cluster: Cluster, group: str, refs: Iterable[PartitionRef], *, latest: bool = False
 ) -> dict[PartitionRef, Start]:
-    """A group without a commit starts at the beginning, unless `latest`. Deleted topics are left out."""
+    """Return where the group resumes each partition. Partitions that do not exist are omitted.
+
+    A partition without a commit starts at its beginning, or at its end if `latest` is true.
+    """
     wanted = list(refs)
     topics = cluster.topics(topic for topic, _ in wanted)
     wanted = [
         (topic, number) for topic, number in wanted if topic in topics and number < topics[topic].partitions
     ]
-    # Commits first: read after the spans, a fresh commit could seem to reach past the log's end.
+    # Commits are read before the offset ranges. In the other order, a new commit could appear to be past the
+    # end of the log.
     commits = cluster.commits(group, wanted)
     starts = {}
     for ref, offset_range in cluster.offset_ranges(wanted).items():

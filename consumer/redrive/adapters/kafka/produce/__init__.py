@@ -1,1 +1,1 @@
-"""Writes to Kafka."""
+"""This package writes records to Kafka."""

@@ -1,4 +1,4 @@
-"""Writes records for commands, which wait for the broker's answers."""
+"""Writes records for commands such as `produce` and `dlq replay`, which wait for acknowledgements."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,14 +9,16 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain, explained
 from redrive.core.model.record import RawHeaders
 
-_MOST_UNANSWERED = 5000
+_MAX_IN_FLIGHT = 5000
 
 
 class Sender:
+    """A producer that reports a failed write by raising. `acknowledged` counts the successful writes."""
+
     def __init__(self, clients: Clients) -> None:
         self.acknowledged = 0
         self._producer = clients.producer()
-        self._refusal: tuple[KafkaError, str] | None = None
+        self._first_failure: tuple[KafkaError, str] | None = None
 
     def send(
         self,
@@ -26,9 +28,13 @@ class Sender:
         headers: RawHeaders = (),
         acknowledged: Callable[[], None] | None = None,
     ) -> None:
-        answered = partial(self._answered, topic, acknowledged)
+        """Queue a record. The callback `acknowledged` runs during a flush, once the broker has the record.
+
+        This flushes when too many records are in flight, so it can block and raise as `flush` does.
+        """
+        on_delivery = partial(self._on_delivery, topic, acknowledged)
         produce = partial(
-            self._producer.produce, topic, value, key, headers=list(headers), on_delivery=answered
+            self._producer.produce, topic, value, key, headers=list(headers), on_delivery=on_delivery
         )
         with explained(f"write to {topic}"):
             try:
@@ -36,22 +42,22 @@ class Sender:
             except BufferError:
                 self.flush()
                 produce()
-        if len(self._producer) >= _MOST_UNANSWERED:
+        if len(self._producer) >= _MAX_IN_FLIGHT:
             self.flush()
 
     def flush(self) -> None:
-        """Returns once the broker has acknowledged everything, and raises if it has refused anything."""
+        """Wait for the broker to answer every write. Raises RedriveError if any write so far has failed."""
         with explained("write"):
             self._producer.flush()
-        if self._refusal:
-            error, topic = self._refusal
+        if self._first_failure:
+            error, topic = self._first_failure
             raise explain(error, f"write to {topic}")
 
-    def _answered(
+    def _on_delivery(
         self, topic: str, acknowledged: Callable[[], None] | None, error: KafkaError | None, _message: object
     ) -> None:
         if error is not None:
-            self._refusal = self._refusal or (error, topic)
+            self._first_failure = self._first_failure or (error, topic)
             return
         self.acknowledged += 1
         if acknowledged:
