@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import sys
 import zlib
 from collections.abc import Iterator
@@ -9,7 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from redrive.config.document import encoding_of
 from redrive.core.model.errors import ConfigError
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -31,7 +31,9 @@ def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
             data: Any = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
             if data.peek(2).startswith(_GZIP_MAGIC):
                 data = gzip.GzipFile(fileobj=data)
-            text = io.TextIOWrapper(data, encoding_of(data.peek(4)), errors="surrogateescape")
+            # A pipe may have delivered fewer than the four bytes that detect_encoding examines.
+            encoding = json.detect_encoding(data.peek(4).ljust(4))
+            text = io.TextIOWrapper(data, encoding, errors="surrogateescape")
             for number, line in enumerate(text, 1):
                 line.encode()  # This raises for undecodable bytes, so the error can name their line.
                 if line.strip():

@@ -4,7 +4,7 @@ Every scalar stays a string, and the setting that receives it parses it. YAML's 
 the topic `no` into false and the password `0123` into 83.
 """
 
-import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -20,17 +20,6 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
-def encoding_of(start: bytes) -> str:
-    """Windows tools save UTF-16, with or without a mark, and UTF-8 with one."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if start[:1] == b"\0" else "utf-8-sig"
-
-
 def read_document(path: Path) -> dict[str, Any]:
     """Return the file's top-level settings. Raises ConfigError if the file is unreadable or malformed."""
     try:
@@ -38,7 +27,7 @@ def read_document(path: Path) -> dict[str, Any]:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise config_error(str(path), "", "is larger than 1 MB. Is this the config file?")
-        text = data.decode(encoding_of(data))
+        text = data.decode(json.detect_encoding(data))
         document = _YamlReader(path).read(text)
     except OSError as error:
         raise config_error(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
@@ -162,7 +151,7 @@ def _resolve_reference(reference: str, path: Path, key: str) -> str:
         secret = path.parent / reference.removeprefix("file:")
         try:
             data = secret.read_bytes()
-            return data.decode(encoding_of(data)).rstrip("\r\n")
+            return data.decode(json.detect_encoding(data)).rstrip("\r\n")
         except (OSError, ValueError):
             raise config_error(str(path), key, f"{secret} cannot be read as text. Check the path.") from None
     name, has_default, default = reference.partition(":-")

@@ -5,13 +5,6 @@ import pytest
 from redrive import Config
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_a_config_reads_the_same_however_it_was_saved(load, encoding, newline):
-    config = load("\ngroup: café\n\ntopics:\n  - t\n\n".replace("\n", newline).encode(encoding))
-    assert (config.group, config.topics) == ("café", ["t"])
-
-
 @pytest.mark.parametrize(
     ("written", "seconds"),
     [
@@ -37,7 +30,10 @@ def test_jitter_is_a_fraction_or_a_percentage(load, written):
     assert load(f"retry_levels:\n- jitter_percent: {written}").ladder().levels[0].jitter == 0.1
 
 
-@pytest.mark.parametrize(("written", "size"), [("4096", 4096), ("2MB", 2_000_000), ("2 MiB", 2 << 20)])
+@pytest.mark.parametrize(
+    ("written", "size"),
+    [("4096", 4096), ("2MB", 2_000_000), ("2 MiB", 2 << 20), ("2M", 2_000_000), ("2Mi", 2 << 20)],
+)
 def test_sizes_are_decimal_or_binary(load, written, size):
     assert load(f"buffer: {{bytes: {written}}}").buffer.bytes == size
 

@@ -1,5 +1,7 @@
 """Builds the codec for the format in a handler's settings."""
 
+import io
+import json
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +65,11 @@ class Formats:
 
         path = path_in(self._config, name)
         try:
-            return AvroSchema(path.read_text(encoding="utf-8-sig"))
+            with (
+                path.open("rb") as file,
+                io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as stream,
+            ):
+                return AvroSchema(stream.read())
         except OSError as error:
             text = f"cannot read {path} ({error.strerror}). Check the path."
         except ValueError as error:

@@ -57,6 +57,7 @@ def format_duration(seconds: float) -> str:
 
 def parse_size(written: str) -> int:
     """Parse a size such as `4096`, `64MB` or `64 MiB` into bytes. Raises ValueError for anything else."""
+    # Pydantic's ByteSize is not used: it refuses `64Mi`, reads `1.001kb` as 1000, and reads `1,000` as 1.
     found = _SIZE.fullmatch(written.strip().lower())
     if not found:
         raise ValueError(f'"{written}" is not a size. Write it like 512KiB, 64MiB or 1GiB.')
