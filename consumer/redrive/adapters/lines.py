@@ -36,8 +36,9 @@ def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
             text = io.TextIOWrapper(data, encoding, errors="surrogateescape")
             for number, line in enumerate(text, 1):
                 line.encode()  # This raises for undecodable bytes, so the error can name their line.
-                if line.strip():
-                    yield number, line.removeprefix("\ufeff").removesuffix("\n")
+                # Files that were joined with `cat` have a byte-order mark at the start of later lines too.
+                if (content := line.removeprefix("\ufeff")).strip():
+                    yield number, content.removesuffix("\n")
     except UnicodeError:
         raise ConfigError(f"{name_of(path)}: line {number}: is not UTF-8. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:

@@ -28,7 +28,7 @@ def early(history):
     for forward in history.forwards:
         if forward.due is not None:
             next_call = forward.id, forward.handler, forward.replays, forward.attempts + 1
-            dues[next_call] = min(dues[next_call], -NEVER if forward.hurried else forward.due)
+            dues[next_call] = min(dues[next_call], -NEVER if forward.forced else forward.due)
     for call in history.calls:
         next_call = call.id, call.handler, call.replays, call.attempt + 1
         failed[next_call] = min(failed[next_call], call.clock)
@@ -128,9 +128,9 @@ def _predecessors(history):
     for record in sorted(history.produced.values(), key=lambda each: each.offset):
         by_key = history.ordering != "partition"
         for handler in () if by_key and record.content.key is None else record.handlers:
-            lane = record.partition, handler, by_key and record.content.key
-            if lane in last:
-                before[record.id, handler] = last[lane]
+            queue = record.partition, handler, by_key and record.content.key
+            if queue in last:
+                before[record.id, handler] = last[queue]
             if not record.compacted:
-                last[lane] = record.id
+                last[queue] = record.id
     return before

@@ -57,7 +57,8 @@ class Forwarded:
     due: float | None
     block_size: int
     replays: int = 0
-    hurried: bool = False
+    forced: bool = False
+    """Whether an operator has ordered it to run before its due time."""
 
 
 @dataclass

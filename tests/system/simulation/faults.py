@@ -1,4 +1,4 @@
-"""The faults that strike at a moment. Those that befall single writes are in `World`."""
+"""Faults that are injected at a random moment. Faults of single writes are in `Simulation`."""
 
 import json
 
@@ -53,7 +53,7 @@ def new_config(simulation, replica):
 
 
 def store_outage(simulation, _replica):
-    simulation.store_back = simulation.now + simulation.rng.uniform(0, 3)
+    simulation.store_available_at = simulation.now + simulation.rng.uniform(0, 3)
 
 
 def clock_jump(simulation, _replica):
@@ -73,7 +73,7 @@ def operator(simulation, _replica):
     id = simulation.rng.choice([id for id in simulation.groups.ids if id.level])
     offsets = [offset for offset in simulation.cluster.logs[id[1:]].records if simulation.rng.random() < 0.5]
     for offset in offsets:
-        simulation.written[id[1:], offset].hurried = True
+        simulation.written[id[1:], offset].forced = True
     action = simulation.rng.choice([Action.RUN_NOW, Action.DEAD_LETTER])
     place = {"topic": id.topic, "topic_id": "", "partition": id.number}
     simulation.commands.append(

@@ -1,4 +1,4 @@
-"""One process: the real engine, with its consumers, workers, producer and store client played by events."""
+"""One process: the real engine, with simulated consumers, workers, producer and store client."""
 
 import json
 from collections import deque
@@ -24,7 +24,7 @@ class Replica(Observer):
     def __init__(self, simulation, config):
         self.simulation, self.rng = simulation, simulation.rng
         self.alive, self.stopping, self.frozen_until = True, False, 0
-        self.positions, self.paused, self.leaving = {}, set(), {}
+        self.positions, self.not_fetching, self.leaving = {}, set(), {}
         self.scratch = MemoryScratch(full=lambda: simulation.happens("scratch full", 0.4))
         hooks = bind(config, Context(None, None)).hooks
         self._policies = {policy.name: policy for policy in plan_of(config).with_fallbacks}
@@ -36,13 +36,14 @@ class Replica(Observer):
             observer=self,
             scratch=self.scratch,
         )
-        self._requests, self._serving, self._alarm, self._polling = deque(), False, None, set()
+        self._requests, self._serving, self._wake_time, self._polling = deque(), False, None, set()
+        self._lost_commits = {}
         for entry in simulation.commands:
             self.engine.commanded(entry)
         self._tick()
 
     def after(self, delay, action, *arguments):
-        """Later, unless the process is dead by then; and not while it is frozen."""
+        """Run `action` later, unless the process has died. A frozen process runs it when it wakes."""
 
         def run():
             if self.alive and self.simulation.now < self.frozen_until:
@@ -87,12 +88,20 @@ class Replica(Observer):
 
     def _tick(self):
         self.engine.commit()
+        for order in list(self._lost_commits.values()):
+            self._commit(order)
         self.after(self.rng.uniform(0.05, 1), self._tick)
+
+    def _commit(self, order):
+        """Like the real committer, send a lost commit again later, unless a newer one replaces it."""
+        self._lost_commits.pop(order.partition, None)
+        if not self.simulation.commit(self, order) and not order.final:
+            self._lost_commits[order.partition] = order
 
     def _fetch(self, id):
         self._polling.discard(id)
         log = self.simulation.cluster.logs[id[1:]]
-        if id in self.positions and id not in self.paused and self.positions[id] < log.end:
+        if id in self.positions and id not in self.not_fetching and self.positions[id] < log.end:
             fetch = log.fetch(id.level, self.positions[id], self.rng.choice([1, 3, 50]))
             self.positions[id] = fetch.end
             self.engine.fetched(fetch)
@@ -111,13 +120,15 @@ class Replica(Observer):
             self._ask()
         for order in orders.partitions:
             self._obey(order)
-        self._note_oversleeping()
+        self._check_wake_time()
         wait = max(self.engine.next_step - self.simulation.clock(), 0) + 1e-6
-        if wait < 1 and not (self._alarm and self.simulation.now < self._alarm <= self.simulation.now + wait):
-            self._alarm = self.simulation.now + wait
+        if wait < 1 and not (
+            self._wake_time and self.simulation.now < self._wake_time <= self.simulation.now + wait
+        ):
+            self._wake_time = self.simulation.now + wait
             self.after(wait, lambda: None)
 
-    def _note_oversleeping(self):
+    def _check_wake_time(self):
         if "clock jump" in self.simulation.scenario.faults:
             return  # a time that was set before a jump may be any distance off
         now, wakes = self.simulation.clock(), self.engine.next_step
@@ -130,18 +141,18 @@ class Replica(Observer):
     def _obey(self, order):
         id = order.partition
         if isinstance(order, StopFetching):
-            self.paused.add(id)
+            self.not_fetching.add(id)
         elif isinstance(order, Reload):
             self.simulation.groups.move(id)
         elif not isinstance(order, Commit):
-            self.paused.discard(id)
+            self.not_fetching.discard(id)
             self.positions[id] = order.offset
             self.poll(id)
         else:
-            self.simulation.commit(self, order)
+            self._commit(order)
             if order.final:
                 del self.positions[id]
-                self.paused.discard(id)
+                self.not_fetching.discard(id)
                 self.simulation.after(0, lambda: self.leaving.pop(id)())
 
     def _start(self, call):
@@ -177,7 +188,7 @@ class Replica(Observer):
         if self._requests and not self._serving:
             self._serving = True
             self.after(
-                max(self.simulation.store_back - self.simulation.now, 0) + self.simulation.latency(),
+                max(self.simulation.store_available_at - self.simulation.now, 0) + self.simulation.latency(),
                 self._serve,
             )
 

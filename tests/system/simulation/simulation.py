@@ -18,15 +18,15 @@ from tests.system.simulation.replica import Replica
 from tests.system.simulation.scenario import Scenario
 
 EPOCH = 1_800_000_000
-TROUBLE = 8.0
-PATIENCE = 900.0
+FAULTS_END = 8.0
+TIME_LIMIT = 900.0
 
 
 class Simulation:
     def __init__(self, seed):
         self.rng = rng = Random(seed)
         self.scenario = scenario = Scenario.draw(rng)
-        self.now = self.skew = self.latest_clock = self.store_back = 0.0
+        self.now = self.skew = self.latest_clock = self.store_available_at = 0.0
         self.faults_injected = 0
         self._events, self._sequence = [], count()
         config = scenario.config()
@@ -47,14 +47,17 @@ class Simulation:
         for id, time in enumerate(sorted(self.rng.uniform(0, 4) for _ in range(self.scenario.records))):
             self.after(time, self._produce, id)
         for _ in range(self.rng.randint(1, 14)):
-            self.after(self.rng.uniform(0, TROUBLE), inject_fault, self)
-        checked = TROUBLE + 4
-        while self.now < checked or not self._finished(checked := self.now + 1):
-            assert self.now < PATIENCE, "The work did not finish after the faults had stopped."
+            self.after(self.rng.uniform(0, FAULTS_END), inject_fault, self)
+        next_check = FAULTS_END + 4
+        while True:
+            if self.now >= next_check:
+                if self._finished():
+                    return self.history
+                next_check = self.now + 1
+            assert self.now < TIME_LIMIT, "The work did not finish after the faults had stopped."
             time, _, action, arguments = heapq.heappop(self._events)
             self.now = max(time, self.now + 1e-7)
             action(*arguments)
-        return self.history
 
     def clock(self):
         if self.happens("clock jump", 0.02):
@@ -69,38 +72,37 @@ class Simulation:
         return self.rng.random() * self.rng.choice([0.001, 0.05])
 
     def happens(self, fault, chance):
-        return fault in self.scenario.faults and self.now < TROUBLE and self.rng.random() < chance
+        return fault in self.scenario.faults and self.now < FAULTS_END and self.rng.random() < chance
 
     def write(self, replica, forward):
-        """A write may land after its process has died, and may land though it is reported as failed."""
+        """A write may be stored after its process has died, or although it is reported as failed."""
         record, headers = forward.delivery.record, forward.headers
         delay = self.latency() + 3 * self.happens("late acknowledgements", 0.2)
         refused = self.happens("refused writes", 0.3)
 
-        def land():
+        def arrive():
             if replica.alive or self.rng.random() < 0.5:
-                self._land(forward.topic, record, headers)
+                self._store_forward(forward.topic, record, headers)
 
         if not refused:
-            self.after(delay * self.rng.random(), land)
+            self.after(delay * self.rng.random(), arrive)
         if refused or self.happens("lost acknowledgements", 0.2):
             replica.after(delay + 1e-5, replica.engine.refused, forward, "refused", self.rng.random() < 0.3)
         else:
             replica.after(delay + 1e-5, replica.engine.forwarded, forward)
 
     def commit(self, replica, order):
+        """Returns False if the commit is lost on its way to the broker."""
         id, checkpoint = order.partition, order.checkpoint
         if self.happens("lost commits", 0.4):
-            # The real committer sends it again, unless a newer one has come.
-            partition = replica.partition(id)
-            return partition and setattr(partition, "_committed", None)
+            return False
         metadata = checkpoint.encode(
             self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
         )
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
             stored = inherit(checkpoint.offset, metadata, topic_id="", first=0, end=2**62)
             self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))
-        return None
+        return True
 
     def serve(self, requests):
         for request in requests:
@@ -131,7 +133,7 @@ class Simulation:
         identity = script["identity"] if self.store else None
         self.history.produced[id] = Produced(id, place[1], offset, content, handlers, identity)
 
-    def _land(self, topic, record, headers):
+    def _store_forward(self, topic, record, headers):
         place = topic, self._partition(record.key)
         offset = self._append(place, Content(record.key, record.value, headers))
         start = max(index for index, (name, _) in enumerate(headers) if name == "redrive-version")
@@ -176,6 +178,6 @@ class Simulation:
                     produced = self.history.produced[json.loads(record.value)["id"]]
                     yield from ((produced.id, handler, 0) for handler in produced.handlers)
 
-    def _finished(self, _next_check):
+    def _finished(self):
         ends = ((id, self.cluster.logs[id[1:]].end) for id in self.groups.ids)
         return all(self.cluster.committed(id.level, id[1:])[0] == end for id, end in ends)
