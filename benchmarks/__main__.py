@@ -6,10 +6,10 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
-from benchmarks.arena import Arena
 from benchmarks.kafka import kafka_address
 from benchmarks.peers import PEERS
 from benchmarks.plots import draw
+from benchmarks.runner import Arena
 from benchmarks.sections import SECTIONS
 
 

@@ -7,8 +7,8 @@ import time
 from random import Random
 from urllib.request import urlopen
 
-from benchmarks.arena import payload
 from benchmarks.kafka import kafka_address
+from benchmarks.runner import payload
 from tests.support.kafka import Kafka
 from tests.support.letters import letter, prepare
 from tests.support.waiting import wait_until

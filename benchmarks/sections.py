@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from benchmarks.arena import KEYS, payload
-from benchmarks.contestant import percentiles
 from benchmarks.peers import PEERS
+from benchmarks.runner import KEYS, payload
+from benchmarks.workloads import percentiles
 from tests.support.redis import RedisServer
 from tests.support.waiting import wait_until
 

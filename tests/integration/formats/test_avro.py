@@ -14,7 +14,7 @@ import pytest
 from redrive import Category, ConfigError, Message
 from redrive.adapters.formats import to_json
 from redrive.testing import Harness
-from tests.integration.formats.schemas import (
+from tests.support.avro_schemas import (
     AN_ORDER,
     AN_ORDER_AS_JSON,
     COUNT,

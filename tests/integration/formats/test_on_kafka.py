@@ -12,7 +12,7 @@ from confluent_kafka.serialization import SerializationContext
 from google.protobuf.type_pb2 import Field, Type
 
 from redrive import Message, Service
-from tests.integration.formats.schemas import (
+from tests.support.avro_schemas import (
     AN_ORDER,
     AN_ORDER_AS_JSON,
     COUNT,

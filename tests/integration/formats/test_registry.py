@@ -4,7 +4,7 @@ from redrive import Config, DeserializationError, TransientError
 from redrive.adapters.formats import Formats, schema_cache
 from redrive.core.model.record import Record
 from redrive.testing import Harness
-from tests.integration.formats.schemas import COUNT, framed, record
+from tests.support.avro_schemas import COUNT, framed, record
 from tests.support.waiting import wait_until
 
 

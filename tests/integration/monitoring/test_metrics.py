@@ -101,7 +101,7 @@ def test_a_revoked_partitions_series_go(kafka, replicas):
 
 def test_neither_the_texts_nor_the_types_of_errors_add_series_without_end(kafka, replicas):
     kafka.create()
-    service = Watched(replicas, kafka.settings(handler="tests.integration.monitoring.failing:handle"))
+    service = Watched(replicas, kafka.settings(handler="tests.integration.monitoring.failing_handler:handle"))
     kafka.send({"id": 0})
     service.wait_for(1, "dlq_pending_records")
     service.wait_for(5, "stage_partitions")

@@ -8,14 +8,14 @@ from functools import partial
 from redrive import Config, Service
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.clients import Clients
-from tests.integration.security.secured import PASSWORD, SecuredBroker, token
+from tests.integration.security.secured_broker import PASSWORD, SecuredBroker, token
 from tests.support.handlers import first_attempts_fail
 from tests.support.kafka import Kafka, redrive
 from tests.support.programs import ROOT
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_until
 
-SECURED = "tests.integration.security.secured"
+SECURED = "tests.integration.security.secured_broker"
 SCRAM = "SCRAM-SHA-512"
 
 

@@ -13,7 +13,7 @@ from random import Random
 
 from tests.system.chaos.deployment import running
 from tests.system.chaos.faults import schedule
-from tests.system.chaos.growth import leaks, quarters, watching
+from tests.system.chaos.leaks import leaks, quarters, watching
 from tests.system.chaos.rounds import Round
 from tests.system.guarantees.checkers import ALWAYS, repeats
 

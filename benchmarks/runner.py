@@ -72,7 +72,7 @@ class Arena:
             "group": self.name(),
         }
         spec = {"address": self.kafka.address, "topic": topic, "work": work, **defaults, **spec}
-        own = [sys.executable, "-m", "benchmarks.contestant", json.dumps(spec)]
+        own = [sys.executable, "-m", "benchmarks.workloads", json.dumps(spec)]
         process = subprocess.Popen(
             own if who == "Redrive" else PEERS[who].command(spec), stdout=subprocess.PIPE
         )

@@ -85,7 +85,10 @@ class SecuredBroker(Broker):
                 "ssl.certificate.location": str(self.client.cert),
                 "ssl.key.location": str(self.client.key),
             },
-            "OAUTHBEARER": {"sasl.mechanism": way, "oauth_cb": "tests.integration.security.secured:token"},
+            "OAUTHBEARER": {
+                "sasl.mechanism": way,
+                "oauth_cb": "tests.integration.security.secured_broker:token",
+            },
         }.get(way, {"sasl.mechanism": way, "sasl.username": USER, "sasl.password": PASSWORD})
         trust = {"security.protocol": protocol, "ssl.ca.location": str(self.own.cert)}
         return {"bootstrap.servers": self.addresses[protocol], **trust, **own}
