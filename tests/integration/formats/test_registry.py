@@ -1,7 +1,8 @@
 import pytest
 
 from redrive import Config, DeserializationError, TransientError
-from redrive.adapters.formats import Formats, schema_cache
+from redrive.adapters.formats import Formats
+from redrive.adapters.formats.avro import schema_cache
 from redrive.core.model.record import Record
 from redrive.testing import Harness
 from tests.support.avro_schemas import COUNT, framed, record
