@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -51,3 +52,15 @@ def replicas(tmp_path):
 def redis(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server
+
+
+@pytest.fixture
+def avsc(tmp_path):
+    """Writes a schema, and gives the file's path."""
+
+    def write(schema, name="schema"):
+        path = tmp_path / f"{name}.avsc"
+        path.write_text(json.dumps(schema))
+        return str(path)
+
+    return write

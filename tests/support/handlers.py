@@ -1,3 +1,6 @@
+from redrive.testing import Harness
+
+
 class Recorder:
     """A handler that keeps what it is given, and raises what `error` gives for it."""
 
@@ -21,3 +24,10 @@ def always(error):
 
 def first_attempts_fail(count=1):
     return Recorder(lambda message: message.attempt <= count and ConnectionError("down"))
+
+
+def harness_after_sending(values, handler, config):
+    harness = Harness(handler, config)
+    for value in values:
+        harness.send(value)
+    return harness

@@ -1,6 +1,3 @@
-import json
-import os
-
 from tests.support.kafka import redrive
 
 
@@ -12,13 +9,6 @@ def test_check_prints_the_schedule_and_reaches_kafka_without_creating_anything(k
     assert " \n" not in done.stdout
     assert "Kafka answers" in done.stderr
     assert kafka.dlq not in kafka.topics()
-
-
-def test_check_gives_scripts_the_attempts_and_the_warnings(tmp_path):
-    (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nmax_retries: 4")
-    lines = [json.loads(line) for line in redrive("check", "--offline", "--json").stdout.splitlines()]
-    assert [line["elapsed"] for line in lines if "attempt" in line] == [0, 1, 2, 3, 33]
-    assert sum("unreachable" in line.get("warning", "") for line in lines) == 2
 
 
 def test_check_warns_of_existing_topics_that_would_lose_records(kafka, configure):
@@ -37,9 +27,3 @@ def test_check_names_missing_topics_that_the_service_may_not_create(kafka, confi
     done = redrive("check")
     assert done.returncode == 1
     assert kafka.dlq in done.stderr
-
-
-def test_check_works_under_an_ascii_locale():
-    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    done = redrive("check", "--offline", "-g", "g", "-t", "t", env=env)
-    assert (done.returncode, done.stderr) == (0, "")

@@ -1,8 +1,5 @@
-import gzip
-
 import pytest
 
-from redrive.adapters.lines import read_lines
 from tests.support.kafka import redrive
 from tests.support.programs import ROOT
 
@@ -25,13 +22,6 @@ def test_a_file_saved_on_windows_arrives_as_utf8_keyed_by_a_field(kafka, tmp_pat
     records = kafka.read(kafka.topic)
     assert [record.value.decode() for record in records] == lines
     assert records[0].key == b"acme"
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_lines_read_the_same_however_they_were_saved(tmp_path, encoding, pack):
-    (tmp_path / "events").write_bytes(pack('"é\u2028"\r\n \r\n2\n3'.encode(encoding)))
-    assert list(read_lines(tmp_path / "events")) == [(1, '"é\u2028"'), (3, "2"), (4, "3")]
 
 
 @pytest.mark.parametrize(

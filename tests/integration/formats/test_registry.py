@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 
 from redrive import Config, DeserializationError, TransientError
@@ -5,7 +7,7 @@ from redrive.adapters.formats import Formats
 from redrive.adapters.formats.avro import schema_cache
 from redrive.core.model.record import Record
 from redrive.testing import Harness
-from tests.support.avro_schemas import COUNT, framed, record
+from tests.support.avro_schemas import COUNT, DAY, array, framed, record
 from tests.support.waiting import wait_until
 
 
@@ -100,3 +102,18 @@ def test_the_harness_writes_with_the_subjects_latest_schema(registry):
     harness = Harness(lambda message: None, {"format": "avro", "schema_registry": {"url": registry.url}})
     harness.send({"n": 1})
     assert harness.calls[0].value == {"n": 1, "unit": "kg"}
+
+
+def test_a_field_that_the_writer_lacked_gets_its_own_typed_default(avsc, registry):
+    def handle(message):
+        message.value["tags"].append("seen")
+
+    reader = record("Count", n="long", due=(DAY, 1), seal=("bytes", "\u00ff"), tags=(array("string"), []))
+    config = {"format": "avro", "schema": avsc(reader), "schema_registry": {"url": registry.url}}
+    harness = Harness(handle, config)
+    older = framed(registry.add("events-value", COUNT), b"\x02")
+    harness.send(older)
+    harness.send(older)
+    harness.drain()
+    expected = {"n": 1, "due": date(1970, 1, 2), "seal": b"\xff", "tags": ["seen"]}
+    assert [call.value for call in harness.calls] == [expected] * 2

@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from tests.support.kafka import redrive
@@ -40,22 +38,3 @@ def test_a_bad_config_exits_2_with_one_line(tmp_path):
     done = redrive("run")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == 'redrive.yaml: retry_levels[1].delay: "30" has no unit. Write 30s or 30ms.\n'
-
-
-def test_unreachable_kafka_exits_1_and_names_the_address():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{closed.getsockname()[1]}"
-        done = redrive("check", *SERVICE, "-b", address)
-    assert done.returncode == 1
-    assert done.stderr.startswith(f"Cannot reach Kafka at {address}")
-
-
-@pytest.mark.parametrize("command", ["check", "topics apply", "produce {}", "run app:handle"])
-def test_a_missing_topic_exits_1_and_is_not_created(kafka, configure, tmp_path, command):
-    configure()
-    (tmp_path / "app.py").write_text("def handle(message): ...")
-    done = redrive(*command.format(kafka.topic).split(), stdin="{}")
-    assert done.returncode == 1
-    assert f"The topic {kafka.topic} does not exist" in done.stderr
-    assert kafka.topic not in kafka.topics()

@@ -18,11 +18,9 @@ from tests.support.avro_schemas import (
     AN_ORDER,
     AN_ORDER_AS_JSON,
     COUNT,
-    DAY,
     MONEY,
     ORDER,
     array,
-    framed,
     record,
 )
 
@@ -106,20 +104,6 @@ def test_a_claim_of_great_size_is_refused_under_a_memory_cap(avsc, bomb):
     command = [sys.executable, "-c", UNDER_A_CAP, avsc(schema)]
     done = subprocess.run(command, input=value, capture_output=True, timeout=240)
     assert done.stdout == b"2 deserialization\n", done.stderr
-
-
-def test_a_field_that_the_writer_lacked_gets_its_own_typed_default(avsc, registry):
-    def handle(message):
-        message.value["tags"].append("seen")
-
-    reader = record("Count", n="long", due=(DAY, 1), seal=("bytes", "\u00ff"), tags=(array("string"), []))
-    harness = avro(handle, schema=avsc(reader), schema_registry={"url": registry.url})
-    older = framed(registry.add("events-value", COUNT), b"\x02")
-    harness.send(older)
-    harness.send(older)
-    harness.drain()
-    expected = {"n": 1, "due": date(1970, 1, 2), "seal": b"\xff", "tags": ["seen"]}
-    assert [call.value for call in harness.calls] == [expected] * 2
 
 
 @pytest.mark.parametrize(

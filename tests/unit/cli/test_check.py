@@ -1,0 +1,17 @@
+import json
+import os
+
+from tests.support.kafka import redrive
+
+
+def test_check_gives_scripts_the_attempts_and_the_warnings(tmp_path):
+    (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nmax_retries: 4")
+    lines = [json.loads(line) for line in redrive("check", "--offline", "--json").stdout.splitlines()]
+    assert [line["elapsed"] for line in lines if "attempt" in line] == [0, 1, 2, 3, 33]
+    assert sum("unreachable" in line.get("warning", "") for line in lines) == 2
+
+
+def test_check_works_under_an_ascii_locale():
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = redrive("check", "--offline", "-g", "g", "-t", "t", env=env)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,0 +1,21 @@
+from collections import Counter
+
+from redrive import BusinessError
+from tests.support.handlers import always, first_attempts_fail, harness_after_sending
+
+
+def test_a_rate_limit_makes_first_attempts_and_retries_wait():
+    harness = harness_after_sending(range(100), first_attempts_fail(), {"rate_limit": "10/s"})
+    harness.advance(5)
+    assert 50 <= len(harness.calls) <= 52
+    harness.drain()
+    assert Counter(call.attempt for call in harness.calls) == {1: 100, 2: 100}
+
+
+def test_a_bad_deploy_stalls_at_the_dlq_rate_limit():
+    harness = harness_after_sending(range(3000), always(BusinessError()), {"dlq": {"rate_limit": "1/s"}})
+    harness.advance(9.5)
+    assert len(harness.dead_letters) == 10
+    assert len(harness.calls) < 1100
+    harness.drain()
+    assert len(harness.dead_letters) == 3000
