@@ -9,11 +9,11 @@ from statistics import median
 from benchmarks.kafka import kafka_address
 from benchmarks.peers import PEERS
 from benchmarks.plots import draw
-from benchmarks.runner import Arena
+from benchmarks.runner import Runner
 from benchmarks.sections import SECTIONS
 
 
-def shown(number):
+def format_number(number):
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.1f}"
 
 
@@ -26,19 +26,23 @@ def main():
         parser.error(f"{', '.join(unknown)} is not a section. Choose from {', '.join(SECTIONS)}.")
     rows = defaultdict(dict)
     with ExitStack() as stack:
-        arena = Arena(stack.enter_context(kafka_address()), options.runs)
-        stack.callback(arena.delete)
+        runner = Runner(stack.enter_context(kafka_address()), options.runs)
+        stack.callback(runner.delete)
         for name in options.sections or SECTIONS:
-            for row, who, unit, figure in SECTIONS[name](arena):
+            for row, who, unit, figure in SECTIONS[name](runner):
                 rows[row].setdefault(who, (unit, []))[1].append(figure)
                 if unit != "percentiles":
-                    print(f"{row}, {who}: {shown(figure)} {unit}", file=sys.stderr, flush=True)
+                    print(f"{row}, {who}: {format_number(figure)} {unit}", file=sys.stderr, flush=True)
     print("| Work | Who | Median | Range |\n|---|---|---|---|")
-    for row, contestants in rows.items():
-        for who, (unit, figures) in contestants.items() if row != "lateness" else ():
+    for row, results in rows.items():
+        for who, (unit, figures) in results.items() if row != "lateness" else ():
             version = f" {PEERS[who].version()}" if who in PEERS else ""
-            spread = f"{shown(min(figures))} to {shown(max(figures))}" if len(figures) > 1 else "one run"
-            print(f"| {row} | {who}{version} | {shown(median(figures))} {unit} | {spread} |")
+            spread = (
+                f"{format_number(min(figures))} to {format_number(max(figures))}"
+                if len(figures) > 1
+                else "one run"
+            )
+            print(f"| {row} | {who}{version} | {format_number(median(figures))} {unit} | {spread} |")
     draw(rows)
 
 

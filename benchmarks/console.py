@@ -1,4 +1,4 @@
-"""How long the console's pages take with 200,000 dead letters: python -m benchmarks.console"""
+"""Measures the console's page load times with 200,000 dead letters: python -m benchmarks.console"""
 
 import re
 import subprocess
@@ -17,7 +17,7 @@ COUNT = 200_000
 
 
 def fill(kafka):
-    """One cause is rare, so that its page must gather records from all over the log."""
+    """Fills the DLQ. One cause is rare, so its page must fetch records from all over the topic."""
     value = payload(0, Random(0))
     prepare(kafka, partitions=4)
     kinds = ({"error_type": "Rare"} if n % 2000 == 0 else {} for n in range(COUNT))
@@ -43,9 +43,9 @@ if __name__ == "__main__":
     with kafka_address() as address:
         kafka = Kafka(address)
         fill(kafka)
-        place = ["-b", address, "-t", kafka.topic, "-g", kafka.group, "--listen", "127.0.0.1:0"]
+        flags = ["-b", address, "-t", kafka.topic, "-g", kafka.group, "--listen", "127.0.0.1:0"]
         with subprocess.Popen(
-            [sys.executable, "-m", "redrive", "console", *place], stdout=subprocess.PIPE
+            [sys.executable, "-m", "redrive", "console", *flags], stdout=subprocess.PIPE
         ) as console:
             try:
                 measure(console.stdout.readline().decode().strip(), kafka)

@@ -24,7 +24,7 @@ from tests.support.kafka import Kafka
 PARTITIONS = 4
 PAYLOAD_BYTES = 1024
 MEMORY_LIMIT_MB = 300
-# Ten times the letters may take twelve times as long.
+# Ten times as many dead letters may take at most twelve times as long.
 SLACK = 1.2
 
 
@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 
 def fill(address: str, topic: str, group: str, letters: int) -> None:
-    """Keys and error texts all differ, so that anything kept for each of them shows as memory."""
+    """Fills the DLQ. Keys and error texts all differ, so any state kept for each shows in memory use."""
     producer = Kafka(address).producer(queue_buffering_max_kbytes=65_536, linger_ms=50)
     rng, now = random.Random(0), int(time.time() * 1000)
     for number in range(letters):
@@ -44,7 +44,7 @@ def fill(address: str, topic: str, group: str, letters: int) -> None:
         origin = Origin(topic, partition, offset, now)
         envelope = Envelope(group, "default", origin, 1, first_failed=now, failures=(failure,))
         headers = write_block(envelope.dead(Reason.NOT_RETRYABLE, "Traceback (most recent call last): ..."))
-        # Random, so that compression does not shrink the work.
+        # The payload is random, so that compression does not reduce the work.
         value = f'{{"id": {number}, "note": "{rng.randbytes(PAYLOAD_BYTES // 2).hex()}'[: PAYLOAD_BYTES - 2]
         while True:
             try:
@@ -58,7 +58,7 @@ def fill(address: str, topic: str, group: str, letters: int) -> None:
 
 
 def run(kafka: Kafka, *arguments: str) -> tuple[Cost, str]:
-    """Runs `redrive dlq` as a process of its own. Returns what it cost and what it printed."""
+    """Runs `redrive dlq` in a child process. Returns its resource use and its output."""
     service = ["-b", kafka.address, "-t", kafka.topic, "-g", kafka.group]
     command = [sys.executable, "-m", "redrive", "dlq", *arguments, *service, "--json"]
     started = time.monotonic()
@@ -75,7 +75,8 @@ def measure(address: str, letters: int) -> dict[str, Cost]:
     try:
         for topic in kafka.topic, kafka.fast, kafka.dlq:
             kafka.create(topic, PARTITIONS)
-        # A child's peak memory starts at its parent's, so this process must stay small.
+        # A child's peak memory starts at its parent's, so another process fills the DLQ to keep this one
+        # small.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             pool.submit(fill, address, kafka.topic, kafka.group, letters).result()
         assert kafka.count(kafka.dlq) == letters

@@ -1,3 +1,5 @@
+"""Provides the broker that the benchmarks run on."""
+
 import os
 import tempfile
 from contextlib import contextmanager
@@ -8,7 +10,7 @@ from tests.support.broker import Broker
 
 @contextmanager
 def kafka_address():
-    """That of TEST_KAFKA_ADDRESS, or of a broker that lives as long as the block."""
+    """Yields TEST_KAFKA_ADDRESS if it is set. Otherwise runs a broker until the `with` block ends."""
     if address := os.environ.get("TEST_KAFKA_ADDRESS"):
         yield address
         return

@@ -1,4 +1,4 @@
-"""What a two-hour outage costs under each ready config, on virtual time: python -m benchmarks.outage"""
+"""Simulates a two-hour outage under two configs from topics/: python -m benchmarks.outage"""
 
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +18,7 @@ class Result(NamedTuple):
 
 
 def outage(config, per_second):
+    """Sends records on virtual time while the handler fails, then lets it recover and drains the retries."""
     down, handled = True, set()
 
     def handle(message):

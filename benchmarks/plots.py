@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from tests.support.programs import ROOT
 
-OURS, THEIRS = "#2563eb", "#94a3b8"
-RACES = [
+REDRIVE_COLOUR, PEER_COLOUR = "#2563eb", "#94a3b8"
+THROUGHPUT_ROWS = [
     "Empty handler",
     "Empty batch handler",
     "10 ms of I/O",
@@ -17,8 +17,8 @@ RACES = [
 
 
 def draw(rows):
-    """`rows` maps a row's name to its contestants' units and figures."""
-    if all(race in rows for race in RACES):
+    """Draws each plot whose rows were measured. `rows` is {row name: {system: (unit, figures)}}."""
+    if all(row in rows for row in THROUGHPUT_ROWS):
         _throughput(rows)
     if "lateness" in rows:
         _lateness(rows["lateness"])
@@ -26,25 +26,25 @@ def draw(rows):
 
 def _throughput(rows):
     figure = Figure(figsize=(8, 8), layout="constrained")
-    panels = figure.subplots(len(RACES), height_ratios=[len(rows[race]) for race in RACES])
-    for panel, race in zip(panels, RACES, strict=True):
-        rates = sorted((median(figures), who) for who, (_, figures) in rows[race].items())
-        colours = [OURS if who.startswith("Redrive") else THEIRS for _, who in rates]
-        bars = panel.barh([who for _, who in rates], [rate for rate, _ in rates], color=colours)
+    panels = figure.subplots(len(THROUGHPUT_ROWS), height_ratios=[len(rows[row]) for row in THROUGHPUT_ROWS])
+    for panel, row in zip(panels, THROUGHPUT_ROWS, strict=True):
+        rates = sorted((median(figures), system) for system, (_, figures) in rows[row].items())
+        colours = [REDRIVE_COLOUR if system.startswith("Redrive") else PEER_COLOUR for _, system in rates]
+        bars = panel.barh([system for _, system in rates], [rate for rate, _ in rates], color=colours)
         panel.bar_label(bars, fmt="{:,.0f}", padding=3)
-        panel.set_title(f"{race}, records a second", loc="left", fontweight="bold", fontsize=10)
+        panel.set_title(f"{row}, records a second", loc="left", fontweight="bold", fontsize=10)
         panel.set(xticks=[], xlim=(0, rates[-1][0] * 1.12), frame_on=False)
         panel.tick_params(length=0)
     _save(figure, "throughput")
 
 
-def _lateness(contestants):
+def _lateness(results):
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     panel = figure.subplots()
-    for who, (_, runs) in contestants.items():
-        colour = OURS if who == "Redrive" else "#64748b"
+    for system, (_, runs) in results.items():
+        colour = REDRIVE_COLOUR if system == "Redrive" else "#64748b"
         panel.plot(
-            [max(ms, 0.1) for ms in runs[0]], [each / 10 for each in range(1001)], label=who, color=colour
+            [max(ms, 0.1) for ms in runs[0]], [each / 10 for each in range(1001)], label=system, color=colour
         )
     panel.set(xscale="log", xlabel="milliseconds after the due time", ylabel="% of retries that have run")
     panel.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,4 @@
-"""One broker, topics of sample records, and a way to run any contestant on them."""
+"""Creates topics of sample records on one broker, and runs Redrive or a peer on them."""
 
 import json
 import subprocess
@@ -13,18 +13,19 @@ from tests.support.kafka import Kafka
 
 KEYS = 5000
 TRIES = 3
-MOST_STOLEN = 0.03
-SHORT = 30.0
+# A short run is repeated if other virtual machines took more than this share of the CPU time.
+MAX_STEAL_SHARE = 0.03
+SHORT_RUN_SECONDS = 30.0
 
 
-def _ticks():
-    """The processor time that went to other virtual machines, and all of it. Linux only."""
+def _cpu_ticks():
+    """Returns the CPU time that went to other virtual machines, and the total CPU time. Linux only."""
     ticks = [int(each) for each in Path("/proc/stat").read_text().split()[1:9]]
     return ticks[7], sum(ticks)
 
 
 def payload(number, rng, size=1000, **fields):
-    """An order with eight lines for each kilobyte."""
+    """Builds a JSON order of about `size` bytes, with eight order lines for each kilobyte."""
     lines = [
         {
             "sku": f"sku-{rng.randrange(10**6):06}",
@@ -38,7 +39,7 @@ def payload(number, rng, size=1000, **fields):
     return json.dumps(order | {"memo": "x" * (size - len(json.dumps(order)) - 12)}).encode()
 
 
-class Arena:
+class Runner:
     def __init__(self, address, runs):
         self.runs = runs
         self.kafka = Kafka(address)
@@ -46,9 +47,11 @@ class Arena:
         self._topics = {}
 
     def name(self):
+        """Returns a new name for a topic or a group."""
         return f"{self._prefix}-{uuid.uuid4().hex[:8]}"
 
     def topic(self, count, partitions=4, size=1000, *, fresh=False):
+        """Returns a topic of sample records. Topics of the same shape are reused unless `fresh` is set."""
         shape = count, partitions, size
         if fresh or shape not in self._topics:
             rng, name = Random(0), self.name()
@@ -62,7 +65,8 @@ class Arena:
             self._topics[shape] = name
         return self._topics[shape]
 
-    def start(self, who, work, topic, **spec):
+    def start(self, system, work, topic, **spec):
+        """Starts Redrive or a peer as a process that runs the workload named `work`."""
         defaults = {
             "count": 0,
             "warmup": 1,
@@ -72,9 +76,9 @@ class Arena:
             "group": self.name(),
         }
         spec = {"address": self.kafka.address, "topic": topic, "work": work, **defaults, **spec}
-        own = [sys.executable, "-m", "benchmarks.workloads", json.dumps(spec)]
+        redrive = [sys.executable, "-m", "benchmarks.workloads", json.dumps(spec)]
         process = subprocess.Popen(
-            own if who == "Redrive" else PEERS[who].command(spec), stdout=subprocess.PIPE
+            redrive if system == "Redrive" else PEERS[system].command(spec), stdout=subprocess.PIPE
         )
         process.group = spec["group"]
         return process
@@ -86,22 +90,27 @@ class Arena:
             process.kill()
         return json.loads(output.splitlines()[-1])
 
-    def run(self, who, work, topic, **spec):
-        """`topic` is a name, or makes one. A short run that the hypervisor disturbed is made again."""
+    def run(self, system, work, topic, **spec):
+        """Runs one workload to its end, and returns the result.
+
+        `topic` is a topic's name, or a function that creates a topic for each try. A short run is repeated if
+        other virtual machines took too much of the CPU.
+        """
         for _ in range(TRIES):
-            process = self.start(who, work, topic() if callable(topic) else topic, **spec)
-            began, (stolen, total) = time.monotonic(), _ticks()
+            process = self.start(system, work, topic() if callable(topic) else topic, **spec)
+            began, (stolen, total) = time.monotonic(), _cpu_ticks()
             result = self.result(process)
-            stolen_after, total_after = _ticks()
+            stolen_after, total_after = _cpu_ticks()
             self.delete(process.group)
             if (
-                stolen_after - stolen <= MOST_STOLEN * (total_after - total)
-                or time.monotonic() - began > SHORT
+                stolen_after - stolen <= MAX_STEAL_SHARE * (total_after - total)
+                or time.monotonic() - began > SHORT_RUN_SECONDS
             ):
                 break
         return result
 
     def delete(self, prefix=None):
+        """Deletes the topics whose names start with `prefix`, by default all of this runner's topics."""
         names = [name for name in self.kafka.topics() if name.startswith(prefix or self._prefix)]
         for deleted in self.kafka.admin.delete_topics(names).values() if names else ():
             deleted.result()

@@ -1,4 +1,4 @@
-"""Redrive doing one piece of work, as a process. It takes a JSON spec and prints a JSON result."""
+"""Runs Redrive on one workload, as a process that takes a JSON spec and prints a JSON result."""
 
 import asyncio
 import itertools
@@ -14,11 +14,11 @@ from pathlib import Path
 
 from redrive import Config, Service
 
-LONGEST = 6.0
+MEASURED_SECONDS = 6.0
 
 
 def memory(field):
-    """Megabytes. Linux only."""
+    """Returns a memory field of /proc/self/status, in megabytes. Linux only."""
     line = next(each for each in Path("/proc/self/status").read_text().splitlines() if each.startswith(field))
     return int(line.split()[1]) * 1024 / 1e6
 
@@ -29,32 +29,43 @@ def finish(**result):
 
 
 def percentiles(values):
+    """Returns 1,001 values, one for each tenth of a percent. Index 990 is the 99th percentile."""
     ordered = sorted(values)
     return [ordered[round((len(ordered) - 1) * share / 1000)] for share in range(1001)]
 
 
-class Contestant:
+class Workloads:
+    """Counts handler calls and reports their rate.
+
+    The spec's `work` names one of the methods from `nothing` onwards. Each returns the service's settings.
+    """
+
     def __init__(self, spec):
         self.spec = spec
         self.numbers = itertools.count(1)
-        self.marks = {spec["warmup"], spec["count"]}
+        self.milestones = {spec["warmup"], spec["count"]}
         self.samples = array("f")
         self.per_second = Counter()
         self.most_waiting = 0
 
     def count(self, _message=None):
-        if (number := next(self.numbers)) in self.marks:
-            self.mark(number)
+        if (number := next(self.numbers)) in self.milestones:
+            self.on_milestone(number)
 
-    def mark(self, number):
+    def on_milestone(self, number):
+        """Starts the clock after the warm-up, and reports the result at the end of the run.
+
+        The run ends after MEASURED_SECONDS at the latest, unless the spec sets `whole`.
+        """
         if number == self.spec["warmup"]:
             self.started = time.perf_counter()
             if not self.spec.get("whole"):
-                threading.Timer(LONGEST, lambda: self.mark(next(self.numbers))).start()
+                threading.Timer(MEASURED_SECONDS, lambda: self.on_milestone(next(self.numbers))).start()
         else:
             rate = (number - self.spec["warmup"]) / (time.perf_counter() - self.started)
             busiest = max(self.per_second.values(), default=0)
-            peak = memory("VmHWM")  # before the samples are sorted
+            # Sorting the samples takes memory, so the peak is read first.
+            peak = memory("VmHWM")
             ms = percentiles(self.samples or [0])
             finish(rate=rate, peak_mb=peak, busiest=busiest, most_waiting=self.most_waiting, ms=ms)
 
@@ -77,8 +88,8 @@ class Contestant:
     def batch(self):
         def handle(messages):
             for _ in messages:
-                if (number := next(self.numbers)) in self.marks:
-                    self.mark(number)
+                if (number := next(self.numbers)) in self.milestones:
+                    self.on_milestone(number)
 
         return {"handler": handle, "batch": {"size": 500}}
 
@@ -137,30 +148,34 @@ class Contestant:
         return {"handler": handle}
 
     def shared(self):
-        """One of several replicas: its rate between two moments."""
+        """Runs as one of several replicas, which all measure their rate over the same period."""
 
         def measure():
             time.sleep(self.spec["start"] - time.time())
             before = next(self.numbers)
-            time.sleep(LONGEST)
-            finish(rate=(next(self.numbers) - before) / LONGEST)
+            time.sleep(MEASURED_SECONDS)
+            finish(rate=(next(self.numbers) - before) / MEASURED_SECONDS)
 
-        self.marks = set()
+        self.milestones = set()
         threading.Thread(target=measure).start()
         return self.io()
 
     def resting(self):
-        """Memory and processor time once all is read. With `failing`, every record waits as a retry."""
+        """Measures memory and CPU use after the whole topic has been read.
+
+        If the spec sets `failing`, every record is waiting for its retry at that time.
+        """
 
         def handle(_message):
             if self.spec["failing"]:
                 raise ConnectionError("erp.internal:443 refused the connection")
 
         def measure():
-            time.sleep(3 * LONGEST)  # freed memory goes back to the system every ten seconds
+            # The service returns freed memory to the system every ten seconds, so wait for that.
+            time.sleep(3 * MEASURED_SECONDS)
             before = time.process_time()
-            time.sleep(LONGEST)
-            finish(core=(time.process_time() - before) / LONGEST, mb=memory("VmRSS"))
+            time.sleep(MEASURED_SECONDS)
+            finish(core=(time.process_time() - before) / MEASURED_SECONDS, mb=memory("VmRSS"))
 
         threading.Thread(target=measure).start()
         return {"handler": handle, "initial_delay": "10m"}
@@ -168,10 +183,10 @@ class Contestant:
 
 def main(spec):
     logging.disable(logging.WARNING)
-    settings = getattr(Contestant(spec), spec["work"])()
-    place = {"group": spec["group"], "topics": spec["topic"], "retry_topic_prefix": spec["group"]}
+    settings = getattr(Workloads(spec), spec["work"])()
+    names = {"group": spec["group"], "topics": spec["topic"], "retry_topic_prefix": spec["group"]}
     kafka, dlq = {"bootstrap.servers": spec["address"]}, {"topic": f"{spec['group']}-dlq"}
-    Service(Config(kafka=kafka, dlq=dlq, listen="127.0.0.1:0", **place, **settings)).run()
+    Service(Config(kafka=kafka, dlq=dlq, listen="127.0.0.1:0", **names, **settings)).run()
 
 
 if __name__ == "__main__":

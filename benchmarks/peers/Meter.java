@@ -10,10 +10,10 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 
 /**
- * What the Java peers share. Times the records from the end of the warm-up to the count-th, then halts.
+ * Measures the rate of a Java peer from the end of the warm-up to the spec's count, then halts the JVM.
  *
- * <p>For the JIT's sake, the warm-up lasts 6 s or half of the count. The run is cut short after 6 s, unless
- * the work is "lateness".
+ * <p>The warm-up gives the JIT compiler time. It lasts 6 s or half of the count, whichever comes first. The
+ * run ends after 6 s at the latest, unless the workload is "lateness".
  */
 final class Meter {
     private static final ObjectMapper JSON = new ObjectMapper();

@@ -8,22 +8,22 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import reactor.core.publisher.Mono;
 
-/** Confluent's Parallel Consumer in key order, with its Reactor module for waits that do not block. */
+/** Confluent's Parallel Consumer in key order. Its Reactor module runs the non-blocking workload. */
 public class ParallelConsumerPeer {
     public static void main(String[] arguments) {
         var meter = new Meter(arguments[0]);
         var topics = List.of(meter.spec.get("topic").asText());
-        // Keys are strings because it tells them apart by `equals`.
+        // Keys are strings, because Parallel Consumer compares keys with `equals`.
         var consumer =
             new KafkaConsumer<>(meter.consumerSettings(), new StringDeserializer(), new ByteArrayDeserializer());
         var options = ParallelConsumerOptions.<String, byte[]>builder()
             .consumer(consumer)
             .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
-            // At least once, and the commit mode that holds up the work least.
+            // Of the at-least-once commit modes, this one delays the work least.
             .commitMode(ParallelConsumerOptions.CommitMode.PERIODIC_CONSUMER_ASYNCHRONOUS)
-            // Its default of 16 threads where the handler never waits.
+            // A handler that never waits gets the default of 16 threads.
             .maxConcurrency(meter.work.equals("nothing") ? 16 : meter.spec.get("concurrency").asInt())
-            // Left alone, the buffer starts small and grows in steps for longer than a run lasts.
+            // By default, the buffer starts small and takes longer to grow than a run lasts.
             .messageBufferSize(10_000)
             .build();
 

@@ -23,8 +23,8 @@ import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
 /**
  * Spring Kafka with one listener thread for each of the four partitions.
  *
- * <p>It commits after each poll's records, which is its default and at least once. Its docs suggest a commit
- * for each record with retry topics, but allow any mode, and that one is slower.
+ * <p>It commits after each poll's records, which is its default and gives at-least-once delivery. With retry
+ * topics, its docs suggest a commit for each record. They allow any mode, and that one is slower.
  */
 @EnableKafka
 @Configuration(proxyBeanMethods = false)
@@ -39,7 +39,7 @@ public class SpringPeer {
         System.setProperty("delay", String.valueOf(delay));
         System.setProperty("jitter", String.valueOf(Math.round(delay * jitter)));
         System.setProperty("longest", String.valueOf(2 * delay));
-        // The listeners carry no annotation of their own, or Spring would start all three.
+        // The listener classes are not annotated as components, because Spring would then start all three.
         switch (meter.work) {
             case "nothing", "io" -> new AnnotationConfigApplicationContext(SpringPeer.class, Single.class);
             case "batch" -> new AnnotationConfigApplicationContext(SpringPeer.class, Batch.class);
@@ -70,7 +70,7 @@ public class SpringPeer {
     }
 
     public static class Failing {
-        /** Spring draws the jitter as it starts, so all records of a retry topic get the same delay. */
+        /** Spring picks the jitter once at startup, so all records of a retry topic get the same delay. */
         @RetryableTopic(attempts = "2", numPartitions = "4", autoStartDltHandler = "false",
             backOff = @BackOff(delayString = "${delay}", jitterString = "${jitter}", maxDelayString = "${longest}"))
         @KafkaListener(topics = "${topic}")
@@ -90,10 +90,12 @@ public class SpringPeer {
         var factory = new ConcurrentKafkaListenerContainerFactory<byte[], byte[]>();
         var bytes = new ByteArrayDeserializer();
         var settings = meter.consumerSettings();
-        // A thread that joins late gets its partition at the others' next heartbeat: 3 s by default.
+        // A thread that joins late gets its partition at the other threads' next heartbeat, which takes up to
+        // 3 s by default.
         settings.put("heartbeat.interval.ms", 300);
         if (meter.work.equals("io")) {
-            // It must also wait for their polls to end, and 500 slow records take 5 s.
+            // That thread must also wait until the others have processed their polls, and 500 slow records
+            // take 5 s.
             settings.put("max.poll.records", 100);
         }
         factory.setConsumerFactory(new DefaultKafkaConsumerFactory<>(settings, bytes, bytes));
@@ -106,13 +108,13 @@ public class SpringPeer {
 
 @Configuration
 class Retries extends RetryTopicConfigurationSupport {
-    /** By default, each failure throws away the rest of the poll and fetches it again. */
+    /** By default, Spring discards the rest of the poll after each failure and fetches it again. */
     @Override
     protected void configureCustomizers(CustomizersConfigurer customizers) {
         customizers.customizeErrorHandler(handler -> handler.setSeekAfterError(false));
     }
 
-    /** Spring waits for each failed record's send, so lingering for a fuller batch only loses time. */
+    /** Spring waits for each failed record's send, so a linger time would only slow it down. */
     @Bean
     KafkaTemplate<byte[], byte[]> defaultRetryTopicKafkaTemplate() {
         Map<String, Object> settings = Map.of(

@@ -1,8 +1,8 @@
-"""The systems that `make bench` runs beside Redrive, each installed on first use.
+"""The peers are the systems that `make bench` compares with Redrive. Each is installed on first use.
 
 A peer is a program that takes a spec as JSON: address, topic, group, work, count, warmup, concurrency,
 delay_ms and jitter. It reads the topic from its start, prints one line, {"rate": records a second}, and
-exits. meter.py and Meter.java say which stretch of the run the rate covers.
+exits. meter.py and Meter.java define which part of the run the rate covers.
 """
 
 import json
@@ -22,8 +22,9 @@ HERE = Path(__file__).parent
 class Peer(ABC):
     source: str
     packages: list[str]
-    """What to install. The first is the peer itself."""
-    works: set[str]
+    """The packages to install. The first one is the peer itself."""
+    workloads: set[str]
+    """The names of the workloads that the peer supports."""
 
     @abstractmethod
     def version(self) -> str: ...
@@ -32,17 +33,17 @@ class Peer(ABC):
     def _launcher(self) -> list[str]: ...
 
     def command(self, spec: dict) -> list[str]:
-        if spec["work"] not in self.works:
-            raise ValueError(f"{self.source} does {sorted(self.works)}, not {spec['work']!r}")
+        if spec["work"] not in self.workloads:
+            raise ValueError(f"{self.source} does {sorted(self.workloads)}, not {spec['work']!r}")
         return [*self._launcher(), json.dumps(spec)]
 
     @property
-    def _home(self):
+    def _directory(self):
         return CACHE / "peers" / Path(self.source).stem
 
 
 class PythonPeer(Peer):
-    """Gets the newest release. Delete its directory under .cache/peers/ to get a newer one."""
+    """Installs the newest release on first use. To upgrade it, delete its directory under .cache/peers/."""
 
     def version(self):
         code = f"from importlib.metadata import version; print(version({self.packages[0]!r}))"
@@ -52,10 +53,10 @@ class PythonPeer(Peer):
         return [self._python(), str(HERE / self.source)]
 
     def _python(self):
-        python, complete = str(self._home / "bin" / "python"), self._home / "complete"
+        python, complete = str(self._directory / "bin" / "python"), self._directory / "complete"
         with installing():
             if not complete.exists():
-                _run(sys.executable, "-m", "venv", "--without-pip", self._home)
+                _run(sys.executable, "-m", "venv", "--without-pip", self._directory)
                 _run(sys.executable, "-m", "pip", "--python", python, "install", *self.packages)
                 complete.touch()
         return python
@@ -68,18 +69,19 @@ class JavaPeer(Peer):
     def _launcher(self):
         java, sources = program("java"), [HERE / self.source, HERE / "Meter.java"]
         shared = ["com.fasterxml.jackson.core:jackson-databind:2.19.2", "org.slf4j:slf4j-simple:2.0.17"]
-        libraries = Path(jars(f"{self._home.name}-{self.version()}", *self.packages, *shared)).parent
-        classpath = os.pathsep.join(map(str, [self._home, *sorted(libraries.glob("*.jar"))]))
-        complete = self._home / "complete"
+        libraries = Path(jars(f"{self._directory.name}-{self.version()}", *self.packages, *shared)).parent
+        classpath = os.pathsep.join(map(str, [self._directory, *sorted(libraries.glob("*.jar"))]))
+        complete = self._directory / "complete"
         with installing():
             if not complete.exists() or any(s.stat().st_mtime > complete.stat().st_mtime for s in sources):
-                # A runtime without `javac` can still have the compiler's module.
+                # A Java runtime without `javac` can still include the compiler module.
                 compiler = [java, "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]
-                _run(*compiler, "-cp", classpath, "-d", self._home, *sources)
+                _run(*compiler, "-cp", classpath, "-d", self._directory, *sources)
                 complete.touch()
-        # The JVM takes a machine with one core or under 2 GB for a client, and would pick another collector.
+        # With one core or under 2 GB, the JVM would treat the machine as a client and pick another garbage
+        # collector.
         options = ["-XX:+AlwaysActAsServerClassMachine", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
-        return [java, *options, "-cp", classpath, self._home.name]
+        return [java, *options, "-cp", classpath, self._directory.name]
 
 
 def _run(*command):

@@ -1,4 +1,4 @@
-"""The ceiling for Python: confluent-kafka's `consume` and `json.loads`, with no framework."""
+"""The baseline for Python: confluent-kafka's `consume` and `json.loads`, with no framework."""
 
 import json
 
@@ -11,7 +11,8 @@ def handle(value):
 
 
 def main():
-    # At least once, as librdkafka advises: store offsets after the work, and commit them in the background.
+    # This is librdkafka's advice for at-least-once delivery: store offsets after the work, and commit them in
+    # the background.
     settings = {"bootstrap.servers": SPEC["address"], "group.id": SPEC["group"]}
     consumer = Consumer(
         settings | FETCHING | {"auto.offset.reset": "earliest", "enable.auto.offset.store": False}
@@ -19,7 +20,7 @@ def main():
     consumer.subscribe([SPEC["topic"]])
     meter, batched = Meter(), SPEC["work"] == "batch"
     while True:
-        # A short timeout, since `consume` waits it out for a last batch that is not full.
+        # The timeout is short, because `consume` waits for all of it when the last batch is not full.
         records = consumer.consume(BATCH, 0.01)
         if not records:
             continue
@@ -28,7 +29,7 @@ def main():
         else:
             for record in records:
                 handle(json.loads(record.value()))
-        # The positions are where this batch ends, which saves asking each record for its offset.
+        # The consumer's positions are the end of this batch, so no record has to be asked for its offset.
         consumer.store_offsets(
             offsets=[at for at in consumer.position(consumer.assignment()) if at.offset >= 0]
         )

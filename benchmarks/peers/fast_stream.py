@@ -1,7 +1,7 @@
-"""FastStream on aiokafka, with uvloop and orjson, and without its log line and validation for each record.
+"""FastStream on aiokafka, with uvloop and orjson. Its per-record logging and validation are turned off.
 
-Its default policy commits before the handler has run, and the automatic ones that are at least once wait
-for a commit after every record. Acknowledging by hand, once in 500 records, is as safe and far quicker.
+FastStream's default policy commits before the handler has run. Its automatic at-least-once policies wait for
+a commit after every record. A manual acknowledgement every 500 records is as safe and much faster.
 """
 
 import asyncio
@@ -19,7 +19,8 @@ broker = KafkaBroker(SPEC["address"], logger=None, apply_types=False)
 
 
 async def handle(value):
-    assert isinstance(value, dict)  # FastStream passes on as bytes what it has not parsed
+    # FastStream passes a payload on as bytes if it has not parsed it.
+    assert isinstance(value, dict)
     meter.add()
     if meter.finished % BATCH == 0:
         await broker.context.get_local("message").ack()
@@ -42,7 +43,8 @@ async def handle_async_io(value):
 
 
 def main():
-    # With any policy but the default, each worker is a consumer: more workers than partitions would idle.
+    # With any policy but the default, each worker is a consumer. Workers beyond the number of partitions
+    # would be idle.
     handler, options = {
         "nothing": (handle, {}),
         "batch": (handle_batch, {"batch": True, "max_records": BATCH}),

@@ -1,4 +1,4 @@
-"""What the Python peers share. They run as scripts, each in its own environment."""
+"""Measures the rate of a Python peer. The peers run as scripts, each in its own virtual environment."""
 
 import json
 import os
@@ -11,35 +11,35 @@ BATCH = 500
 LONGEST_WARMUP = 6
 LONGEST_RUN = 6
 
-# Once its queue is full, librdkafka stops fetching for a second by default, and a quick consumer runs dry.
-# Every peer that is built on it gets this cure.
+# By default, librdkafka stops fetching for a second when its queue is full, and a fast consumer then runs out
+# of records. Every peer that is built on librdkafka gets this setting.
 FETCHING = {"fetch.queue.backoff.ms": 5}
 
 
 class Meter:
-    """Times the records from the warmup-th to the count-th, then ends the process.
+    """Times the records between the spec's `warmup` and `count`, prints the rate and ends the process.
 
-    A slow peer's warm-up and run are cut short after LONGEST_WARMUP and LONGEST_RUN seconds.
+    For a slow peer, the warm-up ends after LONGEST_WARMUP seconds and the run after LONGEST_RUN seconds.
     """
 
     def __init__(self):
         self.finished = 0
-        self._mark = 1
+        self._milestone = 1
         self._began = self._start = None
         self._reporting = threading.Lock()
 
     def add(self, records=1):
-        """Call from one thread only."""
+        """Counts finished records. Call it from one thread only."""
         self.finished += records
-        if self.finished >= self._mark:
-            self._passed_mark()
+        if self.finished >= self._milestone:
+            self._on_milestone()
 
-    def _passed_mark(self):
+    def _on_milestone(self):
         now = time.perf_counter()
         if self._start:
             self._report()
         elif self.finished >= SPEC["warmup"] or (self._began and now - self._began >= LONGEST_WARMUP):
-            self._start, self._mark = (now, self.finished), SPEC["count"]
+            self._start, self._milestone = (now, self.finished), SPEC["count"]
             threading.Timer(LONGEST_RUN, self._report).start()
         else:
             self._began = self._began or now

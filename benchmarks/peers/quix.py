@@ -1,4 +1,4 @@
-"""Quix Streams. It handles one record at a time, so it sits out the works that wait."""
+"""Quix Streams. It handles one record at a time, so it does not run the workloads that wait for I/O."""
 
 from meter import BATCH, FETCHING, SPEC, Meter
 from quixstreams import Application
@@ -14,8 +14,8 @@ class Sink(BatchingSink):
 
 def main():
     batched = SPEC["work"] == "batch"
-    # At least once is its default: a checkpoint every 5 s. A sink gets its batches at checkpoints, so
-    # `commit_every` is what bounds their size. Its JSON deserializer uses orjson.
+    # At-least-once is the default in Quix Streams, with a checkpoint every 5 s. A sink receives its batches
+    # at checkpoints, so `commit_every` limits their size. The JSON deserializer uses orjson.
     app = Application(
         broker_address=SPEC["address"],
         consumer_group=SPEC["group"],

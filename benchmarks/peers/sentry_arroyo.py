@@ -1,4 +1,4 @@
-"""Arroyo, at least once as its docs advise: `CommitOffsets` ends the chain, and commits once a second."""
+"""Arroyo, set up for at-least-once as its docs advise: the last step commits offsets once a second."""
 
 import json
 import time
@@ -35,7 +35,8 @@ class Chain(ProcessingStrategyFactory):
             return RunTask(handle, last)
         if SPEC["work"] == "batch":
             return BatchStep(BATCH, 0.05, RunTask(handle_batch, last))
-        # The consumer naps when the strategy is full, so the backlog must keep the threads busy meanwhile.
+        # The consumer sleeps while the strategy is full, so enough tasks must be queued to keep the threads
+        # busy.
         threads = SPEC["concurrency"]
         return RunTaskInThreads(handle_slowly, threads, 16 * threads, RunTask(lambda _: meter.add(), last))
 
