@@ -26,7 +26,7 @@ services:
       timeout: 20s
       retries: 12
 
-  # Redrive creates its own topics, but never a source.
+  # Redrive creates its retry and dead-letter topics, but never a source topic.
   source-topic:
     image: apache/kafka:4.1.0
     entrypoint: [/opt/kafka/bin/kafka-topics.sh]
@@ -59,7 +59,7 @@ services:
     volumes:
       - ./examples/procurement:/app/example:ro
       - ledger:/app/spool
-    # A stop takes up to shutdown_timeout + 4 s, and Compose would kill after 10.
+    # Shutdown takes up to shutdown_timeout + 4 s. By default, Compose would kill the service after 10 s.
     stop_grace_period: 35s
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as http; http.urlopen('http://127.0.0.1:8080/readyz')"]
@@ -69,7 +69,8 @@ services:
       source-topic: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
 
-  # export REDRIVE_CONSOLE_TOKEN=$(openssl rand -hex 16); docker compose --profile console up --build
+  # To start the console too:
+  #   export REDRIVE_CONSOLE_TOKEN=$(openssl rand -hex 16); docker compose --profile console up --build
   console:
     profiles: [console]
     build: .

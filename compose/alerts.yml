@@ -1,4 +1,5 @@
-# The default rendering of helm/redrive/files/alerts.yaml for the example's group. A test keeps them equal.
+# This is helm/redrive/files/alerts.yaml, rendered with default values for the example's group. A test checks
+# that the two match.
 groups:
 - name: redrive-procurement
   rules:

@@ -1,4 +1,4 @@
-# For work that is costly to repeat: 1 + 4 calls over about four minutes.
+# For work that is expensive to repeat: one attempt and 4 retries over about four minutes.
 group: batch-service
 topics: [batch]
 

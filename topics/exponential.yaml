@@ -1,4 +1,4 @@
-# One level whose wait doubles: 100, 200 and 400 ms.
+# One level whose delay doubles with each retry: 100, 200 and 400 ms.
 group: exponential-service
 topics: [exponential]
 

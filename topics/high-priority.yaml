@@ -1,4 +1,4 @@
-# For work that someone is waiting on: 1 + 10 calls within about half a minute.
+# For work that someone is waiting on: one attempt and 10 retries within about half a minute.
 group: high-priority-service
 topics: [high-priority]
 

@@ -1,5 +1,5 @@
-# For a downstream system that can be away for hours: records wait in Kafka instead of climbing the ladder.
-# The price is that ten transient failures in a row hold back healthy records too.
+# For a downstream system that can be unavailable for hours. Records wait in Kafka and do not use up their
+# retries. The drawback is that ten transient failures in a row also delay healthy records.
 group: vendor-service
 topics: [vendor-events]
 

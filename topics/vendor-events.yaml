@@ -1,4 +1,4 @@
-# The default ladder, spelled out: 1 + 10 calls over about 72 minutes.
+# The default ladder, written out in full: one attempt and 10 retries over about 72 minutes.
 #   redrive run HANDLER -c topics/vendor-events.yaml -b HOST:PORT
 group: vendor-service
 topics: [vendor-events]

@@ -1,5 +1,5 @@
-# A service with no code: it posts each event to an endpoint, and spools what the endpoint never takes.
-# From this directory:
+# This service needs no code. It posts each event to an endpoint, and appends the event to a file if every
+# attempt fails. Run it from this directory:
 #   SEARCH_URL=http://HOST:PORT/ingest SEARCH_TOKEN=... redrive run -c redrive.yaml -b HOST:PORT
 group: vendor-search
 topics: [vendor-events]

@@ -1,4 +1,4 @@
-# From the repository's root:
+# Build it from the repository's root:
 #   docker build -t redrive:0.1.0 .
 #   docker build -t procurement:1 examples/procurement
 FROM redrive:0.1.0

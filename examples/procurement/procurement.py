@@ -20,13 +20,13 @@ class VendorEvent:
 
 class Ledger:
     def __init__(self, path: str) -> None:
-        # SQLite blocks, and every async handler shares one event loop.
+        # SQLite calls block, so they run on their own thread and not on the shared event loop.
         self._thread = ThreadPoolExecutor(1)
         self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._database.execute("CREATE TABLE IF NOT EXISTS invoices (id TEXT PRIMARY KEY, vendor, amount)")
 
     async def post(self, event: VendorEvent) -> None:
-        # A message can arrive twice, and must be posted once.
+        # A message can be delivered twice, so the insert ignores an id that is already there.
         insert = "INSERT OR IGNORE INTO invoices VALUES (?, ?, ?)"
         row = (event.id, event.vendor, event.amount)
         await asyncio.wrap_future(self._thread.submit(self._database.execute, insert, row))

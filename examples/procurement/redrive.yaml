@@ -1,4 +1,4 @@
-# From this directory:
+# Run the service from this directory:
 #   redrive run -c redrive.yaml -b HOST:PORT
 group: procurement
 topics: [vendor-events]

@@ -1,4 +1,4 @@
-"""Run from this directory: python -m pytest"""
+"""Tests the handler without Kafka. Run `python -m pytest` in this directory."""
 
 import sqlite3
 from unittest.mock import AsyncMock

@@ -1,56 +1,58 @@
-# docs/deploying.md explains these by task.
+# docs/deploying.md explains how to use these values.
 
-# Your image: Redrive's, with your handler added. Both names are required.
+# Your image, which is Redrive's image with your handler added. `repository` and `tag` are required.
 image:
   repository: ""
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
-# How the image starts Redrive. The chart adds the subcommand.
+# The command that starts Redrive in the image. The chart adds the subcommand.
 command: [redrive]
-# Handlers import from here, and a file handler's relative path starts here.
+# Handlers are imported from this directory. A file handler's relative path also starts here.
 workingDir: /app
 
-# The service's YAML, as in redrive.yaml. It lands in a ConfigMap, so write secrets as ${VAR} or ${file:PATH}.
+# The service's config, as in redrive.yaml. It is stored in a ConfigMap, so write secrets as ${VAR} or
+# ${file:PATH}.
 config: {}
 
-# Metrics and probes. This beats config.listen. Use "::" on an IPv6 cluster.
+# The address for metrics and probes. It overrides config.listen. Use "::" as the host on an IPv6 cluster.
 listen:
   host: 0.0.0.0
   port: 8080
 
-# single: one Deployment runs every stage. perStage: main and each level get their own.
+# With `single`, one Deployment runs every stage. With `perStage`, main and each level get a Deployment.
 layout: single
 replicaCount: 1
 resources:
   requests:
     cpu: 100m
     memory: 256Mi
-# With perStage, what differs for a stage: replicaCount, resources, nodeSelector, tolerations, affinity, keda.
+# With `layout: perStage`, each stage can override replicaCount, resources, nodeSelector,
+# tolerations, affinity and keda. For example:
 #   main: {replicaCount: 6, keda: {maxReplicas: 12}}
 stages: {}
 
-# Names of Secrets. Each key becomes a variable, and a file /secrets/NAME/KEY.
+# Names of existing Secrets. Each key becomes an environment variable and a file, /secrets/NAME/KEY.
 existingSecrets: []
 env: []
 envFrom: []
 volumes: []
 volumeMounts: []
 
-# Where file handlers write. Pods on several nodes need a ReadWriteMany claim.
+# The volume that file handlers write to. Pods on several nodes need a ReadWriteMany claim.
 persistence:
   existingClaim: ""
   mountPath: /app/spool
 
-# The writable /tmp. Waiting retries go there, up to config.buffer.scratch (2GiB), and so do the dead
-# letters that a replay has chosen. Keep this limit above that one.
+# The writable /tmp volume. It holds waiting retries, up to config.buffer.scratch (2GiB by default), and the
+# dead letters that a replay has selected. Keep sizeLimit above config.buffer.scratch.
 tmp:
   sizeLimit: 3Gi
 
 # The default is config.shutdown_timeout plus 10 s.
 # terminationGracePeriodSeconds: 60
 
-# Timings only: the chart supplies the paths.
+# Set only the probes' timings. The chart supplies their paths.
 startupProbe:
   periodSeconds: 2
   timeoutSeconds: 2
@@ -64,14 +66,14 @@ readinessProbe:
   timeoutSeconds: 5
   failureThreshold: 3
 
-# Each pod that comes or goes causes a rebalance, so a rollout moves one at a time.
+# Each pod that starts or stops causes a rebalance, so a rollout replaces one pod at a time.
 strategy:
   type: RollingUpdate
   rollingUpdate:
     maxSurge: 1
     maxUnavailable: 0
 
-# One for each Deployment.
+# The chart creates one budget for each Deployment.
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
@@ -110,13 +112,15 @@ priorityClassName: ""
 # Runs `redrive topics apply` before each install and upgrade.
 topicsJob:
   enabled: false
-  # Added to env: credentials that may create topics, which the service then need not have.
+  # Extra variables for this Job. Put credentials that may create topics here, so that the service does not
+  # need them.
   env: []
   resources: {}
   backoffLimit: 2
   activeDeadlineSeconds: 240
 
-# Both run `redrive dlq replay --yes` with their args, such as [--reason, exhausted, --rate, 200/s].
+# The Job and the CronJob run `redrive dlq replay --yes` with their `args`.
+# Example: [--reason, exhausted, --rate, 200/s]
 replay:
   # Runs once for each revision of the release in which it is enabled.
   job:
@@ -133,13 +137,13 @@ replay:
     resources: {}
     backoffLimit: 0
 
-# The web console, behind a token. Reach it with kubectl port-forward, or with an Ingress of your own.
+# The web console, which requires a token. Reach it with kubectl port-forward or with your own Ingress.
 console:
   enabled: false
-  # An existing Secret, and its key, that hold the token.
+  # The name of an existing Secret, and the key in it that holds the token.
   tokenSecret: {name: "", key: token}
   readOnly: false
-  # Host names under which it is reached, besides localhost and its Service's.
+  # Extra host names that the console accepts. It always accepts localhost and the names of its Service.
   allowHosts: []
   resources: {}
 
@@ -153,9 +157,9 @@ serviceMonitor:
 keda:
   enabled: false
   serverAddress: ""
-  # Due records for each replica.
+  # The target number of due records for each replica.
   threshold: 1000
-  # At least 1: only a running replica can report that work is due.
+  # This must be at least 1, because only a running replica can report that records are due.
   minReplicas: 1
   # Replicas beyond the number of partitions stay idle.
   maxReplicas: 6
@@ -171,11 +175,11 @@ prometheusRule:
   labels: {}
   # The `group` label of the service's series. The default is config.group.
   group: ""
-  # Where your readers find docs/runbook.md. Each alert adds its #section.
+  # The URL at which your team can read docs/runbook.md. Each alert appends its #section.
   runbookUrl: docs/runbook.md
   # An alert fires above its threshold.
   thresholds:
-    # For level 1, 2 and so on. A level past the end has no alert.
+    # One threshold for each level, starting at level 1. Levels beyond the list have no alert.
     retriesPerMinute: [100, 50, 10, 5]
     retriesPerSecond: 10
     exhaustedPerSecond: 1
@@ -185,7 +189,7 @@ prometheusRule:
     overdueRecords: 0
     retentionUsed: 0.8
 
-# A ConfigMap for Grafana's dashboard sidecar. It shows every group, so one release is enough.
+# A ConfigMap for Grafana's dashboard sidecar. The dashboard shows every group, so enable it in one release.
 dashboard:
   enabled: false
   namespace: ""

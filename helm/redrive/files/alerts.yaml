@@ -43,7 +43,7 @@ groups:
         annotations:
           summary: More than {{ $limit.deadLettersPerHour }} dead letters came in the last hour.
           runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
-      # `max`, because two replicas may both report a DLQ around a handover.
+      # The query uses `max`, because two replicas may both report the same DLQ during a rebalance.
       - alert: RedriveDlqPending
         expr: sum by (group) (max by (group, topic) (redrive_dlq_pending_records{ {{- $group -}} })) > {{ $limit.pendingWarning }}
         for: 5m
@@ -60,7 +60,7 @@ groups:
         annotations:
           summary: More than {{ $limit.pendingCritical }} dead letters are pending.
           runbook_url: {{ printf "%s#the-dlq-is-filling" $runbook | quote }}
-      # Probing counts as open, or each probe would start the wait anew.
+      # A breaker that is probing counts as open. Otherwise each probe would restart the `for` period.
       - alert: RedriveBreakerOpen
         expr: max by (group, handler, stage) (redrive_breaker_state{ {{- $group -}} }) > 0
         for: 2m
@@ -101,7 +101,7 @@ groups:
         annotations:
           summary: Requests to the schema registry fail.
           runbook_url: {{ printf "%s#redis-or-the-registry-is-down" $runbook | quote }}
-      # Every process reports on every stage, so those that run speak for those that do not.
+      # Every process exports this gauge for every stage, so a stage that no process runs shows as 0.
       - alert: RedriveStageAbsent
         expr: max by (group, stage) (redrive_stage_running{ {{- $group -}} }) == 0
         for: 5m
@@ -126,7 +126,7 @@ groups:
         annotations:
           summary: Kafka will soon delete unfinished records of {{ `{{ $labels.topic }}` }}.
           runbook_url: {{ printf "%s#records-near-their-retention" $runbook | quote }}
-      # A new process counts its gaps before its first scrape, which `increase` alone would miss.
+      # A new process can count skipped offsets before its first scrape. `increase` alone would miss those.
       {{- $skipped := printf "redrive_skipped_offsets_total{%s}" $group }}
       - alert: RedriveRecordsSkipped
         expr: sum by (group, topic) (({{ $skipped }} unless {{ $skipped }} offset 1h) or increase({{ $skipped }}[1h])) > 0

@@ -1,6 +1,6 @@
-{{/* What the chart has to know about the service's config. The tests hold these to Redrive's own reading. */}}
+{{/* These helpers read the service's config. Tests check that they read it the same way as Redrive. */}}
 
-{{/* The stages' names, as a JSON list. */}}
+{{/* Returns the names of the stages, as a JSON list. */}}
 {{- define "redrive.stages" -}}
 {{- $defaults := list "retry-fast" "retry-medium" "retry-slow" "retry-very-slow" }}
 {{- $levels := .Values.config.retry_levels }}
@@ -18,7 +18,7 @@
 {{- toJson $stages }}
 {{- end }}
 
-{{/* The Deployments, as a JSON list. Each has its name, stage, labels and settings. */}}
+{{/* Returns the Deployments, as a JSON list. Each has its name, stage, labels and settings. */}}
 {{- define "redrive.deployments" -}}
 {{- $shared := pick .Values "replicaCount" "resources" "nodeSelector" "tolerations" "affinity" "keda" }}
 {{- $deployments := list }}
@@ -40,7 +40,7 @@
     {{- end }}
     {{- $one := dict "name" (include "redrive.partName" (list $ $stage)) "stage" $stage "label" (include "redrive.safeName" $stage) }}
     {{- $own := get $.Values.stages $stage | default dict }}
-    {{- /* Key by key, because merge takes 0 and false for absent. */}}
+    {{- /* The values are copied key by key, because `merge` treats 0 and false as missing. */}}
     {{- range $key, $value := $shared }}
       {{- $_ := set $one $key (hasKey $own $key | ternary (get $own $key) $value) }}
     {{- end }}
@@ -54,7 +54,7 @@
 {{- toJson $deployments }}
 {{- end }}
 
-{{/* Whole seconds, rounded up, from a duration. Empty if it is not one. */}}
+{{/* Converts a duration to whole seconds, rounded up. Returns nothing if the text is not a duration. */}}
 {{- define "redrive.seconds" -}}
 {{- $part := `([0-9]*\.?[0-9]+)[\s.]*(ms|milli|millisecond|s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?` }}
 {{- $text := toString . | lower | trim }}
@@ -71,7 +71,7 @@
 {{- end }}
 {{- end }}
 
-{{/* A stop takes at most shutdown_timeout + 4 s. A kill before then would repeat finished work. */}}
+{{/* Shutdown takes at most shutdown_timeout + 4 s. Killing the pod earlier would repeat finished work. */}}
 {{- define "redrive.gracePeriod" -}}
 {{- $timeout := .Values.config.shutdown_timeout }}
 {{- if kindIs "invalid" $timeout }}
@@ -103,9 +103,9 @@
 {{- define "redrive.checkFile" -}}
 {{- $root := index . 0 }}
 {{- $key := index . 1 }}
-{{- $outlet := index . 2 }}
-{{- if kindIs "map" $outlet }}
-  {{- with $outlet.file }}
+{{- $target := index . 2 }}
+{{- if kindIs "map" $target }}
+  {{- with $target.file }}
     {{- $volume := $root.Values.persistence }}
     {{- $path := isAbs . | ternary . (printf "%s/%s" $root.Values.workingDir .) | clean }}
     {{- if not $volume.existingClaim }}
@@ -114,7 +114,7 @@
       {{- fail (printf "%s.file: %s is outside the persistent volume at %s. Change the path or persistence.mountPath." $key $path $volume.mountPath) }}
     {{- end }}
   {{- end }}
-  {{- include "redrive.checkFile" (list $root (printf "%s.fallback" $key) $outlet.fallback) }}
+  {{- include "redrive.checkFile" (list $root (printf "%s.fallback" $key) $target.fallback) }}
 {{- end }}
 {{- end }}
 

@@ -9,8 +9,9 @@
 {{- end }}
 
 {{/*
-Any text as a DNS label of at most 52 characters, which is the limit of a CronJob and leaves room for the
-prefix of KEDA's autoscaler. A name that had to change ends in a hash, so that two cannot become one.
+Converts any text to a DNS label of at most 52 characters. That is the limit for a CronJob's name, and it
+leaves room for the prefix of KEDA's autoscaler. A name that had to be changed ends in a hash, so that
+different names stay different.
 */}}
 {{- define "redrive.safeName" -}}
 {{- $safe := regexReplaceAll "[^a-z0-9]" (lower .) "-" | trimAll "-" }}
@@ -21,7 +22,7 @@ prefix of KEDA's autoscaler. A name that had to change ends in a hash, so that t
 {{- end }}
 {{- end }}
 
-{{/* The name of one part of the release. Takes (list $ "suffix"). */}}
+{{/* Returns the name of one part of the release. Takes (list $ "suffix"). */}}
 {{- define "redrive.partName" -}}
 {{ include "redrive.safeName" (printf "%s-%s" (include "redrive.fullname" (first .)) (last .)) }}
 {{- end }}
@@ -41,7 +42,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 {{- end }}
 
-{{/* The pods that consume. The component keeps Jobs out of their Service and disruption budgets. */}}
+{{/* Selects the consumer pods. The component label keeps Jobs out of the Service and disruption budgets. */}}
 {{- define "redrive.serviceSelector" -}}
 {{ include "redrive.selectorLabels" . }}
 app.kubernetes.io/component: service

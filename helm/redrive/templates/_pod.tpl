@@ -44,7 +44,8 @@ spec:
       args: {{ toStrings .args | toJson }}
       workingDir: {{ $values.workingDir | quote }}
       terminationMessagePolicy: FallbackToLogsOnError
-      {{- /* The last of a name wins, because the API server warns of repeats. Order stays, for $(VAR). */}}
+      {{- /* The API server warns about duplicate variables, so only the last value of each name is kept. */}}
+      {{- /* The order is preserved, because $(VAR) can only refer to an earlier variable. */}}
       {{- $env := list }}
       {{- $fixed := list (dict "name" "REDRIVE_CONFIG" "value" "/etc/redrive/redrive.yaml") (dict "name" "TMPDIR" "value" "/tmp") }}
       {{- $byName := dict }}

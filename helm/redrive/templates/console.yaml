@@ -18,7 +18,7 @@ metadata:
     {{- include "redrive.labels" . | nindent 4 }}
     app.kubernetes.io/component: console
 spec:
-  {{- /* An action lives in the process that previewed it. */}}
+  {{- /* There is one replica, because only the process that previewed an action can confirm it. */}}
   replicas: 1
   selector:
     matchLabels:

@@ -17,7 +17,7 @@ metadata:
     app.kubernetes.io/component: service
     redrive/stage: {{ quote .label }}
 spec:
-  {{- /* Under KEDA, an upgrade must not reset the count. */}}
+  {{- /* With KEDA, `replicas` is left out so that an upgrade does not reset the replica count. */}}
   {{- if not .keda.enabled }}
   replicas: {{ int .replicaCount }}
   {{- end }}

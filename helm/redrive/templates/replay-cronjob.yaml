@@ -14,7 +14,7 @@ spec:
   timeZone: {{ quote . }}
   {{- end }}
   suspend: {{ $cron.suspend }}
-  {{- /* Overlapping replays would add up their rates. */}}
+  {{- /* Replays must not overlap, because together they would exceed the rate that each is given. */}}
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:

@@ -25,13 +25,13 @@ spec:
   minReplicaCount: {{ int .keda.minReplicas }}
   maxReplicaCount: {{ int .keda.maxReplicas }}
   triggers:
-    {{- /* Kafka's lag also counts retries that wait for their time, which more replicas cannot hurry. */}}
+    {{- /* Kafka's lag is not used: it includes retries that are not due yet, and more replicas do not help those. */}}
     - type: prometheus
       metadata:
         serverAddress: {{ required "keda.serverAddress: is empty. Give the URL of the Prometheus that scrapes this service." .keda.serverAddress | quote }}
         query: {{ printf "sum(redrive_due_records{%s})" $matchers | quote }}
         threshold: {{ int .keda.threshold | quote }}
-        {{- /* By default KEDA takes missing series for no work, and would scale down when scrapes fail. */}}
+        {{- /* By default, KEDA treats a missing series as zero, and would scale down when scrapes fail. */}}
         {{- merge (omit .keda.metadata "serverAddress" "query" "threshold") (dict "ignoreNullValues" "false") | toYaml | nindent 8 }}
       {{- with .keda.authenticationRef }}
       authenticationRef:

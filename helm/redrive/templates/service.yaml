@@ -7,7 +7,7 @@ metadata:
     {{- include "redrive.labels" . | nindent 4 }}
     app.kubernetes.io/component: service
 spec:
-  {{- /* Each pod has its own metrics, so there is nothing to balance. */}}
+  {{- /* The Service is headless, because each pod is scraped for its own metrics. */}}
   clusterIP: None
   selector:
     {{- include "redrive.serviceSelector" . | nindent 4 }}

@@ -1,6 +1,6 @@
 {{- /*
-The hook runs before the release's ConfigMap and ServiceAccount exist, and on an upgrade the ConfigMap still
-holds the old ladder. So it brings its own of both.
+The hook has its own ConfigMap and ServiceAccount. On an install it runs before those of the release exist,
+and on an upgrade the release's ConfigMap still holds the old ladder.
 */}}
 {{- define "redrive.topicsMetadata" -}}
 name: {{ include "redrive.partName" (list .root "topics") }}
