@@ -14,7 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# They would beat the tests' own settings.
+# REDRIVE_* variables from the developer's shell would override the tests' own settings.
 for name in [name for name in os.environ if name.startswith("REDRIVE_")]:
     del os.environ[name]
 
@@ -30,20 +30,20 @@ def kafka_address(tmp_path_factory):
 
 @pytest.fixture
 def kafka(kafka_address):
-    """Real Kafka, with a topic name and a group that belong to this test."""
+    """A client for a real broker, with a topic name and a group name that are unique to this test."""
     return Kafka(kafka_address)
 
 
 @pytest.fixture
 def own_broker(tmp_path):
-    """A broker that the test may stop."""
+    """A broker for this test alone, so the test may stop it."""
     with Broker(tmp_path / "kafka") as broker:
         yield broker
 
 
 @pytest.fixture
 def replicas(tmp_path):
-    """Starts `redrive run` processes, and kills those that are left."""
+    """Starts `redrive run` processes, and kills any that still run when the test ends."""
     with Replicas(tmp_path) as started:
         yield started
 
@@ -56,7 +56,7 @@ def redis(tmp_path):
 
 @pytest.fixture
 def avsc(tmp_path):
-    """Writes a schema, and gives the file's path."""
+    """A function that writes an Avro schema to a file and returns the file's path."""
 
     def write(schema, name="schema"):
         path = tmp_path / f"{name}.avsc"

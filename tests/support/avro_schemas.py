@@ -1,10 +1,12 @@
+"""Avro schemas and sample values for the tests of payload formats."""
+
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
 
 def record(name, /, **fields):
-    """A field is a type, or a type and its default."""
+    """Builds a record schema. Each field is given as a type, or as a (type, default) tuple."""
     listed = [
         {
             "name": key,
@@ -23,8 +25,9 @@ def array(items):
     return {"type": "array", "items": items}
 
 
-def framed(number, body):
-    return b"\0" + number.to_bytes(4) + body
+def framed(schema_id, body):
+    """Adds the Schema Registry prefix: a zero byte and the schema's id."""
+    return b"\0" + schema_id.to_bytes(4) + body
 
 
 DAY = {"type": "int", "logicalType": "date"}

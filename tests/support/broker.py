@@ -1,4 +1,4 @@
-"""Apache Kafka, run from its Maven artifacts on loopback ports."""
+"""Runs Apache Kafka from its Maven artifacts, on loopback ports."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m"]
 
 
 def java(main, *arguments, options=QUICK_START):
-    """The command line of one of Kafka's own programs."""
+    """Returns the command line that runs one of Kafka's own Java programs."""
     classpath = jars(
         f"kafka-{VERSION}",
         f"org.apache.kafka:kafka_2.13:{VERSION}",
@@ -35,7 +35,7 @@ def kafka_tool(name, *arguments, stdin=""):
 
 
 class Broker:
-    """One KRaft node, which by default is a whole cluster."""
+    """One KRaft node. With the default settings it is a complete cluster."""
 
     def __init__(self, directory, settings=None, java_options=QUICK_START):
         self.port, controller = free_port(), free_port()

@@ -1,4 +1,4 @@
-"""A real HTTP server on loopback, which keeps its requests and answers as the test says."""
+"""A real HTTP server on loopback that records requests and answers them as the test specifies."""
 
 import json
 import ssl
@@ -17,12 +17,16 @@ class Request(NamedTuple):
 
 
 class Endpoint(ThreadingHTTPServer):
-    """`answer` gives a status, or (status, headers, body). A body that is not bytes is sent in its parts."""
+    """Calls `answer` with each request.
+
+    `answer` returns a status, or (status, headers, body). A body is bytes, or an iterable of chunks to
+    stream.
+    """
 
     request_queue_size = 128
 
     def __init__(self, answer=lambda request: 204, port=0, tls=None):
-        super().__init__(("127.0.0.1", port), _Exchange)
+        super().__init__(("127.0.0.1", port), _RequestHandler)
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
@@ -43,7 +47,7 @@ class Endpoint(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Exchange(BaseHTTPRequestHandler):
+class _RequestHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def handle(self):

@@ -1,8 +1,10 @@
+"""Handlers that record their calls and fail on demand."""
+
 from redrive.testing import Harness
 
 
 class Recorder:
-    """A handler that keeps what it is given, and raises what `error` gives for it."""
+    """A handler that records each message. If `error(message)` returns an exception, it raises that."""
 
     def __init__(self, error=lambda message: None):
         self.calls = []
@@ -19,10 +21,12 @@ class Recorder:
 
 
 def always(error):
+    """Returns a `Recorder` that raises `error` on every call."""
     return Recorder(lambda _: error)
 
 
 def first_attempts_fail(count=1):
+    """Returns a `Recorder` that fails each message's first `count` attempts with a transient error."""
     return Recorder(lambda message: message.attempt <= count and ConnectionError("down"))
 
 

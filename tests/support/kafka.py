@@ -1,4 +1,4 @@
-"""Looks at Kafka through the plain client, independently of the code under test."""
+"""Reads and writes Kafka with the plain client, independently of the code under test."""
 
 import io
 import json
@@ -32,13 +32,13 @@ _NO_COORDINATOR = {
 
 
 def redrive(*arguments, stdin=None, cwd=None, env=None):
-    """Runs the command line to its end."""
+    """Runs the `redrive` command and waits for it to exit."""
     command = [sys.executable, "-m", "redrive", *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=cwd, env=env, timeout=120)
 
 
 @dataclass
-class Stored:
+class StoredRecord:
     key: bytes | None
     value: bytes | None
     headers: list
@@ -47,16 +47,19 @@ class Stored:
     timestamp: int
 
     def __getitem__(self, name):
-        """The text of one of Redrive's headers."""
+        """Returns the text of the header `redrive-<name>`."""
         return dict(self.headers)[f"redrive-{name}"].decode()
 
     @property
     def own_headers(self):
+        """The producer's headers, which come before Redrive's header block."""
         names = [name for name, _ in self.headers]
         return self.headers[: len(names) - 1 - names[::-1].index("redrive-version")]
 
 
 class Kafka:
+    """A test's access to a broker, with unique names for the test's topics and group."""
+
     def __init__(self, address, **client):
         self.address = address
         self.client = {"bootstrap.servers": address, "log_level": 0, **client}
@@ -65,10 +68,10 @@ class Kafka:
         self.group = f"g{uuid.uuid4().hex[:10]}"
         self.dlq = f"{self.topic}-dlq"
         self.fast = f"{self.topic}-retry-fast"
-        self._onlookers = {}
+        self._offset_consumers = {}
 
     def settings(self, **changes):
-        """A service on this test's topic, with a ladder of short delays."""
+        """Returns the settings of a service on this test's topic, with short retry delays."""
         kafka = {"bootstrap.servers": self.address, "heartbeat.interval.ms": 300, "session.timeout.ms": 6000}
         kafka |= changes.pop("kafka", {})
         if kafka.get("group.protocol") == "consumer":
@@ -85,7 +88,7 @@ class Kafka:
         return Config(handler=handler, **self.settings(**changes))
 
     def create(self, topic=None, partitions=1, replicas=1, **settings):
-        """Underscores in `settings` stand for dots."""
+        """Creates a topic. Underscores in the names of `settings` become dots."""
         topic = topic or self.topic
         request = NewTopic(topic, partitions, replicas, config=_dotted(settings))
         self.admin.create_topics([request])[topic].result()
@@ -126,7 +129,10 @@ class Kafka:
         self.send_all(({"value": value, **fields} for value in values), topic=topic)
 
     def send_all(self, records, topic=None, **settings):
-        """Each record is the arguments of `produce`. A value that is not bytes or None goes as JSON."""
+        """Produces records, each given as keyword arguments for `produce`.
+
+        A value that is neither bytes nor None is encoded as JSON.
+        """
         producer, errors = self.producer(**settings), []
         for record in records:
             value = record["value"]
@@ -145,21 +151,23 @@ class Kafka:
             producer.produce(topic, **record)
         producer.flush()
         (producer.abort_transaction if abort else producer.commit_transaction)()
-        wait_until(lambda: self.count(topic) > before + len(records))  # the marker follows the answer
+        # The broker writes the transaction marker after it has answered.
+        wait_until(lambda: self.count(topic) > before + len(records))
 
     def ends(self, topic):
         request = {
             TopicPartition(topic, number): OffsetSpec.latest() for number in self.topics()[topic].partitions
         }
         return {
-            place.partition: found.result().offset
-            for place, found in self.admin.list_offsets(request).items()
+            each.partition: found.result().offset for each, found in self.admin.list_offsets(request).items()
         }
 
     def count(self, topic):
+        """Returns the sum of the topic's end offsets, or 0 if the topic does not exist yet."""
         return sum(self.ends(topic).values()) if self._has_leaders(topic) else 0
 
     def read(self, topic, at_least=0):
+        """Waits until the topic holds `at_least` records, then returns all of them."""
         wait_until(
             lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}"
         )
@@ -173,41 +181,41 @@ class Kafka:
                 if each.error():
                     reading.discard(each.partition())
                     continue
-                place = each.partition(), each.offset(), each.timestamp()[1]
-                records.append(Stored(each.key(), each.value(), each.headers() or [], *place))
+                position = each.partition(), each.offset(), each.timestamp()[1]
+                records.append(StoredRecord(each.key(), each.value(), each.headers() or [], *position))
         consumer.close()
         return records
 
     def commits(self, group=None, topic=None):
-        """The partitions at which the group has committed, of one topic or of all.
+        """Returns the group's committed offsets, for one topic or for all topics.
 
-        Asked through a consumer that never joins: an admin client crashes the process when a request for
-        offsets is answered with NOT_COORDINATOR, as a new broker does.
+        The request goes through a consumer that never joins the group. An admin client would crash the
+        process if the answer were NOT_COORDINATOR, which a new broker can give.
         """
         group = group or self.group
-        places = [
+        partitions = [
             TopicPartition(name, number)
             for name, found in self.topics().items()
             if topic in (None, name)
             for number in found.partitions
         ]
-        found = wait_until(lambda: self._committed(group, places)) if places else []
+        found = wait_until(lambda: self._committed(group, partitions)) if partitions else []
         return [each for each in found if each.offset >= 0]
 
-    def _committed(self, group, places):
-        """`None` while the group has no coordinator."""
-        # With read_committed, the answer would wait for transactions that hold offsets.
+    def _committed(self, group, partitions):
+        """Returns the committed offsets, or None while the group has no coordinator."""
+        # With read_committed, the broker would not answer until transactions that hold offsets have ended.
         settings = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
-        if (consumer := self._onlookers.pop(group, None)) is None:
+        if (consumer := self._offset_consumers.pop(group, None)) is None:
             consumer = Consumer(self.client | settings)
         try:
-            found = consumer.committed(places, timeout=10)
+            found = consumer.committed(partitions, timeout=10)
         except KafkaException as failure:
             consumer.close()
             if failure.args[0].code() not in _NO_COORDINATOR:
                 raise
             return None
-        self._onlookers[group] = consumer
+        self._offset_consumers[group] = consumer
         return found
 
     def lag(self, topic=None, group=None):
@@ -220,23 +228,26 @@ class Kafka:
         )
 
     def members(self, group=None):
-        """How many partitions each member of a group has."""
+        """Returns the sorted numbers of partitions that the group's members own."""
         group = group or self.group
         try:
-            # The newer call can abort the process when a broker dies under it, so it is the last resort.
+            # describe_consumer_groups can abort the process if a broker dies during the call, so the
+            # deprecated list_groups is tried first.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 listed = self.admin.list_groups(group, timeout=10)
             if all(each.state != "Dead" for each in listed):
-                return sorted(_assigned(member.assignment) for each in listed for member in each.members)
+                return sorted(
+                    _count_assigned(member.assignment) for each in listed for member in each.members
+                )
             members = self.admin.describe_consumer_groups([group])[group].result().members
         except KafkaException:
-            return None  # a new broker has no coordinator yet
+            return None  # A new broker has no coordinator yet.
         return sorted(len(member.assignment.topic_partitions) for member in members)
 
     def _has_leaders(self, topic):
         try:
             return self.ends(topic)
-        except (KafkaException, KeyError):  # brokers learn of a new topic one by one
+        except (KafkaException, KeyError):  # Brokers learn of a new topic one by one.
             return False
 
 
@@ -244,8 +255,8 @@ def _dotted(settings):
     return {name.replace("_", "."): str(value) for name, value in settings.items()}
 
 
-def _assigned(assignment):
-    """How many partitions a classic member's assignment holds: a version, then topics and partitions."""
+def _count_assigned(assignment):
+    """Counts the partitions in a classic-protocol assignment: a version, then topics with partitions."""
     data, count = io.BytesIO((assignment or b"")[2:]), 0
     for _ in range(int.from_bytes(data.read(4))):
         data.read(int.from_bytes(data.read(2)))

@@ -1,4 +1,4 @@
-"""Writes dead letters straight into a DLQ."""
+"""Builds dead letters that a test can write directly to a DLQ."""
 
 import json
 import time
@@ -12,7 +12,7 @@ from redrive.core.stored.header_block import write_block
 
 
 def letter(kafka, number, *, value=..., key=None, headers=(), group=None, handler="default", age=0, **fault):
-    """The arguments of `produce` for a dead letter whose origin offset is `number`."""
+    """Returns the arguments of `produce` for a dead letter whose origin offset is `number`."""
     now = time.time() - age
     fields = {
         "category": Category.TRANSIENT,
@@ -28,6 +28,6 @@ def letter(kafka, number, *, value=..., key=None, headers=(), group=None, handle
 
 
 def prepare(kafka, partitions=1):
-    """The source and the topics that a replay needs."""
+    """Creates the source topic, the DLQ and the first retry topic, which a replay needs."""
     for topic in (kafka.topic, kafka.dlq, kafka.fast):
         kafka.create(topic, partitions)

@@ -11,7 +11,7 @@ from filelock import FileLock
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache"
 
-# program: (Debian package, conda-forge package)
+# Maps each program to its Debian package and its conda-forge package.
 PACKAGES = {
     "java": ("default-jre-headless", "openjdk"),
     "mvn": ("maven", "maven"),
@@ -31,14 +31,14 @@ PACKAGES = {
 
 
 def installing():
-    """Keeps parallel test workers from installing at once."""
+    """Returns a lock that keeps parallel test workers from installing at the same time."""
     CACHE.mkdir(exist_ok=True)
     return FileLock(CACHE / "install.lock", is_singleton=True)
 
 
 @cache
 def program(name):
-    """The path of `name`: from PATH, else installed from Debian or conda-forge."""
+    """Returns the path of a program. If it is not on PATH, installs it from Debian or conda-forge."""
     debian, conda = PACKAGES[name]
     prefix = CACHE / "conda" / conda
     search = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
@@ -74,7 +74,10 @@ def _installers(debian, conda, prefix):
 
 
 def go_program(name, package):
-    """The path of a program that neither Debian nor conda-forge has, built from `package` (path@version)."""
+    """Builds a Go program from `package` (path@version), and returns its path.
+
+    Use this for programs that neither Debian nor conda-forge has.
+    """
     directory = CACHE / "go" / name
     with installing():
         if not any(directory.glob("*")):
@@ -86,7 +89,7 @@ def go_program(name, package):
 
 
 def jars(name, *artifacts):
-    """A class path holding Maven `artifacts` (group:artifact:version) and all that they need."""
+    """Returns a class path with the Maven `artifacts` (group:artifact:version) and their dependencies."""
     directory = CACHE / "jars" / name
     with installing():
         if not (directory / "complete").exists():

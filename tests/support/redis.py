@@ -1,4 +1,4 @@
-"""Real Redis servers on loopback: alone, behind Sentinel, or as a cluster."""
+"""Runs real Redis servers on loopback: a single server, a pair behind Sentinel, or a cluster."""
 
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -50,7 +50,7 @@ class RedisServer:
 
 @contextmanager
 def secured(directory):
-    """This and the next two yield a URL and the servers. All three ask for a password and TLS."""
+    """Runs one server that requires TLS and a password. Yields its URL and a list with the server."""
     tls = certificate(directory)
     with RedisServer(directory, tls=tls) as server:
         yield f"rediss://:{PASSWORD}@127.0.0.1:{server.port}/3?ssl_ca_certs={tls.cert}", [server]
@@ -58,6 +58,7 @@ def secured(directory):
 
 @contextmanager
 def behind_sentinel(directory):
+    """Runs a primary, a replica and a Sentinel with TLS and a password. Yields the URL and both servers."""
     tls = certificate(directory)
     with ExitStack() as stack:
         primary = stack.enter_context(RedisServer(directory, "repl-diskless-sync-delay 0", tls=tls))
@@ -78,6 +79,7 @@ def behind_sentinel(directory):
 
 @contextmanager
 def cluster(directory):
+    """Runs a cluster of three nodes with TLS and a password. Yields its URL and the nodes."""
     tls, buses = certificate(directory), [free_port() for _ in range(3)]
     with ExitStack() as stack:
         nodes = [

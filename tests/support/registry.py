@@ -1,4 +1,4 @@
-"""A stand-in for Confluent's Schema Registry: the part of its REST API that clients use."""
+"""A fake Confluent Schema Registry, with the part of the REST API that clients use."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ class Registry:
         self.credentials = None
         self.looks_up = {"ids", "guids"}
         self.outage = None
-        """The status and the body of every answer, while it is set."""
+        """If set to (status, body), every request gets that response."""
         self.responsive = threading.Event()
         self.responsive.set()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)

@@ -1,4 +1,4 @@
-"""Services as real processes, which can be signalled and killed."""
+"""Runs services as real processes, so that tests can signal and kill them."""
 
 import json
 import os
@@ -38,7 +38,7 @@ class Replicas:
         self.started = []
         self._calls = (directory / "calls").open("ab")
         self._reading = (directory / "calls").open("rb")
-        self._events, self._unfinished = [], b""
+        self._events, self._partial_line = [], b""
 
     def start(self, settings, *arguments):
         name = self.directory / f"replica-{len(self.started)}"
@@ -58,7 +58,7 @@ class Replicas:
 
     def events(self, kind):
         # A read can end in the middle of a line that is being written.
-        *lines, self._unfinished = (self._unfinished + self._reading.read()).split(b"\n")
+        *lines, self._partial_line = (self._partial_line + self._reading.read()).split(b"\n")
         self._events += [Event(*json.loads(line)) for line in lines]
         return [event for event in self._events if event.kind == kind]
 
@@ -66,7 +66,7 @@ class Replicas:
         return [event.id for event in self.events(kind)]
 
     def wait_for(self, count, kind="done", timeout=90):
-        """Until that many different ids have got there."""
+        """Waits until `count` different message ids have an event of this kind."""
         wait_until(lambda: len(set(self.ids(kind))) >= count, timeout, self._logs)
 
     def _logs(self):

@@ -1,4 +1,4 @@
-"""A handler for replicas: the payload says what to do, and every call is written down before it does it."""
+"""The default handler for replicas. It logs each call first, then does what the payload tells it to do."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from redrive import BusinessError
 
 def handle(message):
     script = message.value
-    note("call", message)
+    log_event("call", message)
     time.sleep(script.get("sleep", 0))
     while "until" in script and not os.access(script["until"], os.F_OK):
         time.sleep(0.01)
@@ -19,9 +19,9 @@ def handle(message):
         raise BusinessError("rejected")
     if message.attempt <= script.get("fail", 0):
         raise ConnectionError("down")
-    note("done", message)
+    log_event("done", message)
 
 
-def note(event, message):
+def log_event(event, message):
     line = [event, message.value["id"], message.attempt, time.time(), os.getpid()]
     os.write(int(os.environ["CALLS_FD"]), json.dumps(line).encode() + b"\n")

@@ -11,7 +11,7 @@ class Certificate(NamedTuple):
 
 
 def certificate(directory, name="localhost"):
-    """Self-signed, for the loopback address."""
+    """Creates a self-signed certificate for the loopback address."""
     made = Certificate(directory / f"{name}.crt", directory / f"{name}.key")
     subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", made.key, "-out", made.cert]

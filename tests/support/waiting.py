@@ -1,18 +1,20 @@
+"""Waits for conditions, and finds free ports for the servers that tests start."""
+
 import itertools
 import os
 import socket
 import time
 from contextlib import suppress
 
-# A port that the kernel picks may go to an outgoing connection before its server has started. These lie
-# below that range, and each parallel worker has its own.
-_PORTS_EACH = 2000
-_FIRST_PORT = 12_000 + _PORTS_EACH * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
-_turns = itertools.count(os.getpid() * 97)
+# The kernel may give an ephemeral port to an outgoing connection before the server has bound it. These ports
+# are below the ephemeral range, and each parallel worker has its own range.
+_PORTS_PER_WORKER = 2000
+_FIRST_PORT = 12_000 + _PORTS_PER_WORKER * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+_port_counter = itertools.count(os.getpid() * 97)
 
 
 def wait_until(condition, timeout=60, explain=lambda: ""):
-    """Returns the condition's first true value."""
+    """Polls `condition` until it returns a true value, and returns that value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Still waiting after {timeout} s. {explain()}"
@@ -22,7 +24,7 @@ def wait_until(condition, timeout=60, explain=lambda: ""):
 
 def free_port():
     while True:
-        port = _FIRST_PORT + next(_turns) % _PORTS_EACH
+        port = _FIRST_PORT + next(_port_counter) % _PORTS_PER_WORKER
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port

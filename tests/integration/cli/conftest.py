@@ -10,5 +10,5 @@ def _empty_directory(tmp_path, monkeypatch):
 
 @pytest.fixture
 def configure(kafka, tmp_path):
-    """Writes `redrive.yaml` for the test's topic."""
+    """A function that writes `redrive.yaml` for the test's topic."""
     return lambda **changes: (tmp_path / "redrive.yaml").write_text(json.dumps(kafka.settings(**changes)))

@@ -12,11 +12,11 @@ from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 
-def test_the_piped_demo_tells_every_fate_in_plain_lines():
+def test_the_piped_demo_prints_every_outcome_as_plain_text():
     done = redrive("demo")
     assert (done.returncode, done.stderr) == (0, "")
-    for fate in ["1 +handled", "11 .*transient", "4 .*poison", "1 .*business", "0 .*deserialization"]:
-        assert re.search(f" {fate}", done.stdout), done.stdout
+    for outcome in ["1 +handled", "11 .*transient", "4 .*poison", "1 .*business", "0 .*deserialization"]:
+        assert re.search(f" {outcome}", done.stdout), done.stdout
     assert not re.search(r"\x1b| $", done.stdout, re.MULTILINE)
 
 
@@ -50,7 +50,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(package, tmp_path):
         shutil.copy(ROOT / name, source)
     pip("install", "--target", site, package(source))
     shutil.rmtree(source)
-    # Only the dependencies come from the tests' environment, which saves downloading them.
+    # Only the dependencies come from the test environment, so they need not be downloaded again.
     env = os.environ | {"PYTHONPATH": str(site)}
     assert str(site) in run(sys.executable, "-c", "import redrive; print(redrive.__file__)", env=env)
     assert (site / "redrive/py.typed").exists()

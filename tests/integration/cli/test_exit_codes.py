@@ -1,3 +1,5 @@
+"""Exit codes of commands that fail on Kafka. tests/unit/cli/test_usage.py covers bad usage."""
+
 import socket
 
 import pytest

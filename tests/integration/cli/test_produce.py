@@ -4,7 +4,7 @@ from tests.support.kafka import redrive
 from tests.support.programs import ROOT
 
 
-def test_a_key_lands_where_javas_producer_puts_it(kafka):
+def test_a_key_goes_to_the_same_partition_as_with_the_java_producer(kafka):
     kafka.create(partitions=15)
     done = redrive(
         "produce", kafka.topic, "-b", kafka.address, "--key", "TT0124", "-H", "a=b=c", stdin="{ }\n"
@@ -42,7 +42,7 @@ def test_a_bad_line_in_a_file_is_named_before_anything_is_written(kafka, tmp_pat
     assert kafka.count(kafka.topic) == 0
 
 
-def test_a_bad_line_in_a_pipe_tells_how_many_were_written(kafka):
+def test_a_bad_line_in_a_pipe_reports_how_many_records_were_written(kafka):
     kafka.create()
     done = redrive("produce", kafka.topic, "-b", kafka.address, stdin="1\n2\noops\n4\n")
     assert done.returncode == 2

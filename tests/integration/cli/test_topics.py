@@ -15,7 +15,7 @@ def test_plan_lists_topics_groups_and_acls_and_creates_nothing(kafka, configure)
     assert {line["exists"] for line in lines if "topic" in line} == {False}
 
 
-def test_apply_creates_topics_that_follow_the_source_and_leaves_the_rest(kafka, configure):
+def test_apply_creates_topics_that_match_the_source_and_leaves_existing_ones_alone(kafka, configure):
     kafka.create(partitions=2, cleanup_policy="compact", max_message_bytes=3_000_000)
     kafka.create(kafka.fast, retention_ms=-1)
     configure()

@@ -1,3 +1,5 @@
+"""Starts the Chromium browser that the console's tests drive."""
+
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright

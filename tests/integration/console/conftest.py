@@ -9,7 +9,7 @@ from tests.integration.console.browser import browser
 
 @pytest.fixture
 def console(kafka):
-    """Starts a console for the test's service, and gives its URL."""
+    """A function that starts a console for the test's service and returns its URL."""
     with ExitStack() as stack:
         yield lambda config=None, **options: stack.enter_context(
             serving(config or kafka.config(), Address("127.0.0.1", 0), **options)
@@ -18,10 +18,11 @@ def console(kafka):
 
 @pytest.fixture
 def page():
+    """A browser page. The test fails on any script error or Content Security Policy violation."""
     with browser() as chromium:
-        page, complaints = chromium.new_page(), []
-        page.on("pageerror", lambda error: complaints.append(error.message))
-        page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
+        page, errors = chromium.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
         page.set_default_timeout(60_000)
         yield page
-    assert not complaints
+    assert not errors

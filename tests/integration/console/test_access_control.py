@@ -32,7 +32,7 @@ def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka,
     wait_until(lambda: "Yes, discard" in session.get(task).text)
     yes = form | {"answer": "yes"}
     for target in (task, f"{url}/discard?scope=all", f"{url}/replay?scope=all", f"{url}/run-now"):
-        answers = [
+        responses = [
             requests.post(target, yes),
             requests.post(target, yes, cookies={"redrive_session": "guessed"}),
             session.post(target, {"answer": "yes"}),
@@ -41,7 +41,7 @@ def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka,
             session.post(target, yes, headers={"Sec-Fetch-Site": "same-site"}),
             session.post(target, yes, headers={"Host": "other.example"}),
         ]
-        assert [answer.status_code for answer in answers] == [401, 401, 403, 403, 403, 403, 403]
+        assert [response.status_code for response in responses] == [401, 401, 403, 403, 403, 403, 403]
     assert session.get(f"{url}/discard?scope=all").status_code == 405
     assert "Yes, discard" in session.get(task).text
     assert DeadLetters(kafka.config()).stats().pending == 1
@@ -52,16 +52,16 @@ def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka,
 def test_nothing_is_shown_without_the_token(kafka, console):
     url = console(token=TOKEN)
     for path in ("/", "/letters", f"/letters/{kafka.dlq}:0:0", "/nowhere"):
-        answer = requests.get(url + path)
-        assert (answer.url, kafka.group in answer.text) == (f"{url}/login", False)
+        response = requests.get(url + path)
+        assert (response.url, kafka.group in response.text) == (f"{url}/login", False)
     assert requests.post(f"{url}/login", {"token": "wrong"}).status_code == 401
 
 
-def test_answers_carry_a_strict_policy_and_requests_are_limited(console):
+def test_responses_have_a_strict_content_security_policy_and_request_size_is_limited(console):
     url = console(hosts=["console.example"])
-    answer = requests.get(url, headers={"Host": "console.example:8070"})
-    assert answer.status_code == 200
-    assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'")
+    response = requests.get(url, headers={"Host": "console.example:8070"})
+    assert response.status_code == 200
+    assert response.headers["Content-Security-Policy"].startswith("default-src 'none'")
     assert requests.post(f"{url}/login", {"token": "x" * 4_200_000}).status_code == 413
 
 
@@ -77,8 +77,8 @@ def test_read_only_removes_the_actions(kafka, console):
     assert session.post(f"{url}/discard?scope=all", form).status_code == 403
 
 
-def test_an_address_beyond_loopback_needs_a_token(kafka):
+def test_listening_on_a_non_loopback_address_requires_a_token(kafka):
     environment = {name: value for name, value in os.environ.items() if name != "REDRIVE_CONSOLE_TOKEN"}
-    place = "-b", kafka.address, "-t", kafka.topic, "-g", kafka.group
-    done = redrive("console", *place, "--listen", "0.0.0.0:8070", env=environment)
+    flags = "-b", kafka.address, "-t", kafka.topic, "-g", kafka.group
+    done = redrive("console", *flags, "--listen", "0.0.0.0:8070", env=environment)
     assert (done.returncode, "Set REDRIVE_CONSOLE_TOKEN" in done.stderr) == (2, True)

@@ -15,7 +15,7 @@ def press(page, name):
     page.get_by_role("button", name=name).first.click()
 
 
-def test_from_the_first_page_to_a_cause_and_its_replay(kafka, console, page):
+def test_a_cause_can_be_opened_from_the_overview_and_replayed(kafka, console, page):
     handler = Recorder(
         lambda message: not message.replays and BusinessError(f"order {message.value} is closed")
     )
@@ -39,7 +39,9 @@ def test_from_the_first_page_to_a_cause_and_its_replay(kafka, console, page):
         expect(page.get_by_text("No dead letter is pending.")).to_be_visible()
 
 
-def test_a_search_a_discard_by_keyboard_and_a_mended_payload(kafka, console, page):
+def test_a_dead_letter_can_be_found_discarded_by_keyboard_and_replayed_with_an_edited_payload(
+    kafka, console, page
+):
     handler = Recorder()
     prepare(kafka)
     kafka.send_all((letter(kafka, n, age=60 - n) for n in range(12)), kafka.dlq)
@@ -96,7 +98,7 @@ def test_markup_in_every_field_shows_as_text(kafka, console, page):
     shows_text()
 
 
-def test_the_pages_say_when_there_is_no_dlq_and_when_kafka_has_gone(own_broker, console, page):
+def test_the_pages_say_when_there_is_no_dlq_and_when_kafka_is_unreachable(own_broker, console, page):
     kafka = Kafka(own_broker.address)
     kafka.create()
     page.goto(console(kafka.config()))

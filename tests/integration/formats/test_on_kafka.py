@@ -1,3 +1,5 @@
+"""Checks Avro and Protobuf on a real broker against Confluent's serializers and Java's Avro library."""
+
 import json
 import subprocess
 from datetime import date
@@ -27,7 +29,7 @@ from tests.support.kafka import redrive
 from tests.support.programs import jars, program
 from tests.support.waiting import wait_until
 
-PLACES_OF_THE_ID = [{}, {"schema.id.serializer": header_schema_id_serializer}]
+SCHEMA_ID_LOCATIONS = [{}, {"schema.id.serializer": header_schema_id_serializer}]
 
 
 def serialized(kafka, serializer, value):
@@ -52,7 +54,7 @@ def test_confluents_avro_is_read_with_the_id_in_the_prefix_or_the_header(kafka, 
     registry.credentials = "user:secret"
     access = {"url": registry.url, "basic.auth.user.info": "user:secret"}
     client = SchemaRegistryClient(access)
-    writers = [AvroSerializer(client, json.dumps(ORDER), conf=conf) for conf in PLACES_OF_THE_ID]
+    writers = [AvroSerializer(client, json.dumps(ORDER), conf=conf) for conf in SCHEMA_ID_LOCATIONS]
     records = [serialized(kafka, writer, AN_ORDER) for writer in writers]
     assert records[1]["headers"]
     assert handled(kafka, records, format="avro", schema_registry=access) == [AN_ORDER] * 2
@@ -61,7 +63,7 @@ def test_confluents_avro_is_read_with_the_id_in_the_prefix_or_the_header(kafka, 
 @pytest.mark.parametrize("value", [Type(name="first in its file"), Field(name="second", number=2)])
 def test_confluents_protobuf_is_read_framed_or_plain(kafka, registry, value):
     client = SchemaRegistryClient({"url": registry.url})
-    writers = [ProtobufSerializer(type(value), client, conf) for conf in PLACES_OF_THE_ID]
+    writers = [ProtobufSerializer(type(value), client, conf) for conf in SCHEMA_ID_LOCATIONS]
     records = [
         *(serialized(kafka, writer, value) for writer in writers),
         {"value": value.SerializeToString()},
@@ -95,7 +97,7 @@ def test_javas_avro_is_read_from_an_older_and_a_newer_schema(kafka, registry, av
     ]
 
 
-def test_records_wait_out_a_registry_outage_and_only_the_unreadable_are_dead_lettered(kafka, registry):
+def test_records_wait_during_a_registry_outage_and_only_unreadable_ones_are_dead_lettered(kafka, registry):
     seen, number = [], registry.add("counts-value", COUNT)
     bad = [framed(99, b"\x02"), b"\xff\x00\xfe", b"", b"\x00\x00\x01"]
     kafka.create()

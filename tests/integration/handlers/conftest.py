@@ -7,7 +7,7 @@ from tests.support.endpoint import Endpoint
 
 @pytest.fixture
 def serve():
-    """Starts endpoints, and closes them."""
+    """A function that starts an HTTP endpoint. The endpoints are closed when the test ends."""
     with ExitStack() as stack:
 
         def start(*arguments, **keywords):

@@ -1,3 +1,5 @@
+"""Runs the services in examples/."""
+
 import json
 import os
 import shutil
@@ -14,7 +16,7 @@ INVOICE = {"id": "acme-1", "vendor": "acme", "amount": 249.5}
 
 @contextmanager
 def running(example, kafka, directory, **variables):
-    """A copy of the example, started as its config says, on this test's topic and group."""
+    """Runs a copy of the example with its own config, on this test's topic and group."""
     shutil.copytree(
         ROOT / "examples" / example,
         directory,
@@ -48,7 +50,7 @@ def test_the_procurement_example_posts_each_good_invoice_once(kafka, tmp_path):
     assert [letter["category"] for letter in kafka.read(kafka.dlq)] == ["business"]
 
 
-def test_the_http_example_posts_with_its_token_and_spools_the_rest(kafka, serve, tmp_path):
+def test_the_http_example_posts_with_its_token_and_writes_failed_events_to_a_file(kafka, serve, tmp_path):
     endpoint = serve(lambda request: 503 if b"acme-2" in request.body else 204)
     spool = tmp_path / "spool/search.jsonl"
     kafka.create()

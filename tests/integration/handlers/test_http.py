@@ -13,13 +13,13 @@ from tests.support.waiting import free_port
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
-def posting(url, headers=None, **settings):
+def http_harness(url, headers=None, **settings):
     return Harness(None, {"handler": {"url": url, "headers": headers or {}}, **settings})
 
 
-def test_the_payload_is_posted_as_it_came_with_its_origin_and_trace(serve):
+def test_the_payload_is_posted_unchanged_with_origin_and_trace_headers(serve):
     endpoint = serve()
-    harness = posting(endpoint.url + "?v=2", {"Authorization": "Bearer token"})
+    harness = http_harness(endpoint.url + "?v=2", {"Authorization": "Bearer token"})
     own = {"idempotency-key": "order-1", "traceparent": TRACEPARENT, "tracestate": "a=1, b=2", "other": "x"}
     harness.send(b'{ "amount": 1.10 }', key="acme", headers=own)
     [request] = endpoint.requests
@@ -45,13 +45,13 @@ def test_avro_is_posted_as_json(serve, tmp_path):
     schema = {"type": "record", "name": "Event", "fields": [{"name": "id", "type": "long"}]}
     (tmp_path / "event.avsc").write_text(json.dumps(schema))
     endpoint = serve()
-    posting(endpoint.url, format="avro", schema=str(tmp_path / "event.avsc")).send(b"\x0e")
+    http_harness(endpoint.url, format="avro", schema=str(tmp_path / "event.avsc")).send(b"\x0e")
     assert endpoint.ids == [7]
 
 
-def test_a_tombstone_is_told_from_an_empty_payload(serve):
+def test_a_tombstone_can_be_distinguished_from_an_empty_payload(serve):
     endpoint = serve()
-    harness = posting(endpoint.url, format="bytes")
+    harness = http_harness(endpoint.url, format="bytes")
     harness.send(None)
     harness.send(b"")
     seen = [(request.body, request.headers["Redrive-Tombstone"]) for request in endpoint.requests]
@@ -60,7 +60,7 @@ def test_a_tombstone_is_told_from_an_empty_payload(serve):
 
 def test_retries_and_replays_are_counted_under_one_idempotency_key(serve):
     endpoint = serve(lambda _: 503)
-    harness = posting(endpoint.url, max_retries=1)
+    harness = http_harness(endpoint.url, max_retries=1)
     harness.send({})
     harness.drain()
     harness.replay()
@@ -76,7 +76,7 @@ def test_retries_and_replays_are_counted_under_one_idempotency_key(serve):
 )
 def test_a_status_decides_the_category_and_no_redirect_is_followed(serve, status, category):
     endpoint = serve(lambda _: (status, {"Location": "/elsewhere"}, b""))
-    harness = posting(endpoint.url, max_retries=0)
+    harness = http_harness(endpoint.url, max_retries=0)
     harness.send({})
     assert [letter.category for letter in harness.dead_letters] == [category]
     assert len(endpoint.requests) == 1
@@ -85,7 +85,7 @@ def test_a_status_decides_the_category_and_no_redirect_is_followed(serve, status
 @pytest.mark.parametrize("wait", [lambda: "120", lambda: formatdate(time.time() + 120, usegmt=True)])
 def test_retry_after_lengthens_the_wait(serve, wait):
     endpoint = serve(lambda _: (429, {"Retry-After": wait()}, b""))
-    harness = posting(endpoint.url)
+    harness = http_harness(endpoint.url)
     harness.send({})
     harness.advance("110s")
     assert len(endpoint.requests) == 1
@@ -95,7 +95,7 @@ def test_retry_after_lengthens_the_wait(serve, wait):
 
 def test_one_connection_serves_many_calls_and_keeps_no_cookie(serve):
     endpoint = serve(lambda _: (200, {"Set-Cookie": "session=1"}, b"ok"))
-    harness = posting(endpoint.url.replace("127.0.0.1", "localhost"))
+    harness = http_harness(endpoint.url.replace("127.0.0.1", "localhost"))
     for number in range(3):
         harness.send(number)
     assert len({request.port for request in endpoint.requests}) == 1
@@ -104,7 +104,7 @@ def test_one_connection_serves_many_calls_and_keeps_no_cookie(serve):
 
 def test_bytes_from_a_record_can_neither_break_nor_add_a_header(serve):
     endpoint, odd = serve(), b" a\r\nX-Added: 1\r\n\r\n\x00\xff%+"
-    harness = posting(endpoint.url)
+    harness = http_harness(endpoint.url)
     harness.send({}, key=odd, headers={"idempotency-key": odd, "traceparent": TRACEPARENT, "tracestate": odd})
     harness.send({}, headers={"traceparent": TRACEPARENT + "\n", "tracestate": "a=1"})
     first, second = (request.headers for request in endpoint.requests)
@@ -114,7 +114,7 @@ def test_bytes_from_a_record_can_neither_break_nor_add_a_header(serve):
 
 def test_long_keys_are_bounded_and_stay_distinct(serve):
     endpoint = serve()
-    harness = posting(endpoint.url)
+    harness = http_harness(endpoint.url)
     for key in ("k" * 100_000 + "1", "k" * 100_000 + "2"):
         harness.send({}, key=key, headers={"idempotency-key": key})
     for name in ("Redrive-Key", "Idempotency-Key"):
@@ -124,31 +124,31 @@ def test_long_keys_are_bounded_and_stay_distinct(serve):
 
 
 @pytest.mark.parametrize("body", ["endless", "stalled", "cut short"])
-def test_a_success_stands_whatever_becomes_of_its_body(serve, body):
+def test_a_success_status_counts_even_if_the_response_body_is_broken(serve, body):
     def stalled():
         yield b"x"
         endpoint.closing.wait()
 
     parts = {"endless": itertools.repeat(b"x" * 8192), "stalled": stalled(), "cut short": [b"x"]}[body]
     endpoint = serve(lambda _: (200, {"Content-Length": 10**12}, parts))
-    harness = posting(endpoint.url, max_retries=0)
+    harness = http_harness(endpoint.url, max_retries=0)
     harness.send({})
     assert (len(endpoint.requests), harness.dead_letters) == (1, [])
 
 
 def test_a_server_that_does_not_answer_times_out(serve):
     endpoint = serve(lambda _: endpoint.closing.wait() and 204)
-    harness = posting(endpoint.url, timeout="100ms", max_retries=0)
+    harness = http_harness(endpoint.url, timeout="100ms", max_retries=0)
     harness.send({})
     [letter] = harness.dead_letters
     assert (letter.category, letter.error_type) == (Category.TRANSIENT, "TimeoutError")
 
 
 @pytest.mark.parametrize(
-    ("server", "told"),
+    ("server", "expected"),
     [("echoes", "unknown vendor"), ("is down", "refused"), ("is garbled", "No reply"), ("lacks TLS", "SSL")],
 )
-def test_an_error_tells_the_cause_and_no_secret(serve, server, told):
+def test_an_error_message_has_the_cause_and_no_secrets(serve, server, expected):
     def echo(request):
         token = request.headers["X-Token"].split()[1]
         return 422, {}, f"unknown vendor {token} {request.path} {request.headers['Authorization']}".encode()
@@ -158,20 +158,20 @@ def test_an_error_tells_the_cause_and_no_secret(serve, server, told):
     )
     scheme = "https" if server == "lacks TLS" else "http"
     url = f"{scheme}://user:hush1@127.0.0.1:{port}/ingest?key=hush2"
-    harness = posting(url, {"X-Token": "Bearer hush3"}, max_retries=0)
+    harness = http_harness(url, {"X-Token": "Bearer hush3"}, max_retries=0)
     harness.send({})
     [letter] = harness.dead_letters
-    assert told in letter.error_message
+    assert expected in letter.error_message
     for secret in ("hush", "dXNlcjpodXNoMQ"):
         assert secret not in f"{letter.error_message} {letter.stacktrace}"
 
 
 def test_a_login_in_the_url_is_sent_as_basic_authentication(serve):
     endpoint = serve()
-    posting(endpoint.url.replace("//", "//user:p%40ss@")).send({})
+    http_harness(endpoint.url.replace("//", "//user:p%40ss@")).send({})
     assert endpoint.requests[0].headers["Authorization"] == "Basic dXNlcjpwQHNz"
 
 
 @pytest.mark.parametrize(("settings", "seconds"), [({}, 20), ({"timeout": "5m"}, 300)])
-def test_a_request_has_20_seconds_unless_a_timeout_is_set(settings, seconds):
-    assert posting("http://127.0.0.1/", **settings)._handlers["default"].timeout == seconds
+def test_the_default_request_timeout_is_20_seconds(settings, seconds):
+    assert http_harness("http://127.0.0.1/", **settings)._handlers["default"].timeout == seconds

@@ -1,3 +1,5 @@
+"""Runs HTTP and file handlers in a service on a real broker."""
+
 import json
 
 from redrive import Service
@@ -25,7 +27,9 @@ def test_a_handler_that_is_down_for_a_while_catches_up_and_the_others_are_called
     assert kafka.count(kafka.dlq) == 0
 
 
-def test_what_an_endpoint_never_takes_is_spooled_with_its_origin(kafka, serve, tmp_path):
+def test_a_message_that_an_endpoint_keeps_refusing_goes_to_the_fallback_file_with_its_origin(
+    kafka, serve, tmp_path
+):
     endpoint, spool = serve(lambda _: 503), tmp_path / "spool.jsonl"
     search = {"url": endpoint.url, "max_retries": 2, "fallback": {"file": str(spool)}}
     kafka.create()
@@ -46,9 +50,9 @@ def test_an_https_endpoint_is_called_only_once_its_certificate_is_trusted(
     settings = kafka.settings(handlers={"search": {"url": endpoint.url}}, max_retries=0)
     kafka.create()
     kafka.send({"id": 1})
-    doubting = replicas.start(settings)
+    without_trust = replicas.start(settings)
     assert "certificate verify failed" in kafka.read(kafka.dlq, 1)[0]["error-message"]
-    doubting.stop()
+    without_trust.stop()
     monkeypatch.setenv("SSL_CERT_FILE", str(tls.cert))
     replicas.start(settings)
     kafka.send({"id": 2})

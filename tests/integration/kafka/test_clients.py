@@ -1,3 +1,5 @@
+"""Checks that Redrive closes the Kafka clients that it opens."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +13,10 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def open_clients(monkeypatch):
-    """Counts those not yet closed. It holds them all, so that no garbage collection can help."""
+    """A function that counts the Kafka clients that are still open.
+
+    The fixture keeps a reference to every client, so the garbage collector cannot close one.
+    """
     made = []
 
     def recording(original):
@@ -33,23 +38,23 @@ def open_clients(monkeypatch):
     return lambda: sum(map(is_open, made))
 
 
-def test_an_outage_leaves_no_clients_behind(own_broker, open_clients, monkeypatch):
+def test_an_outage_leaves_no_clients_open(own_broker, open_clients, monkeypatch):
     kafka = Kafka(own_broker.address)
     kafka.create()
     cluster, refs = Cluster(Clients(kafka.config())), [(kafka.topic, 0)]
-    questions = [lambda: cluster.offset_ranges(refs), lambda: cluster.commits(kafka.group, refs)]
-    for ask in questions * 2:
-        ask()
+    requests = [lambda: cluster.offset_ranges(refs), lambda: cluster.commits(kafka.group, refs)]
+    for request in requests * 2:
+        request()
     assert open_clients() == 2
     own_broker.kill()
     monkeypatch.setattr("redrive.adapters.kafka.admin.cluster.TIMEOUT", 0.2)
-    for ask in questions * 2:
+    for request in requests * 2:
         with pytest.raises(RedriveError, match="Cannot read the offsets"):
-            ask()
+            request()
     assert open_clients() == 0
 
 
-def test_of_the_clients_that_threads_need_at_once_one_is_kept(kafka, open_clients):
+def test_only_one_client_is_kept_after_concurrent_requests(kafka, open_clients):
     kafka.create()
     cluster = Cluster(Clients(kafka.config()))
     with ThreadPoolExecutor(4) as pool:

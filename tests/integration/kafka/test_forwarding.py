@@ -1,3 +1,5 @@
+"""Tests how records and their headers are copied to retry topics and the DLQ."""
+
 import ctypes
 import os
 import time
@@ -21,7 +23,7 @@ def test_headers_do_not_grow_with_attempts_or_error_texts(kafka):
     assert len(dict(dead.headers)) == len(dead.headers)
 
 
-def test_whatever_the_source_held_can_be_forwarded(kafka):
+def test_the_largest_records_that_the_source_accepts_can_be_forwarded(kafka):
     compressible, dense = b"x" * 1_500_000, os.urandom(1_048_588 - 150)
     kafka.create()
     kafka.send_all([{"value": compressible}], compression_type="lz4")
@@ -30,7 +32,7 @@ def test_whatever_the_source_held_can_be_forwarded(kafka):
         assert {each.value for each in kafka.read(kafka.dlq, 2)} == {compressible, dense}
 
 
-def test_a_forward_too_large_for_its_topic_holds_the_commit_and_nothing_else(kafka, caplog):
+def test_a_forward_too_large_for_its_topic_blocks_the_commit_but_not_other_records(kafka, caplog):
     kafka.create()
     kafka.create(kafka.dlq, max_message_bytes=5000)
     kafka.send(os.urandom(20_000), *[b"small"] * 5, key="same")
@@ -46,7 +48,7 @@ def test_a_forward_too_large_for_its_topic_holds_the_commit_and_nothing_else(kaf
     assert kafka.count(kafka.dlq) == 11
 
 
-def test_nulls_empties_and_odd_headers_stay_as_they_came(kafka):
+def test_nulls_empty_values_and_unusual_headers_are_forwarded_unchanged(kafka):
     pairs = {(b"k", None), (b"k", b""), (None, b"v"), (b"\x83\xff", b"v"), (b"", b"v")}
     headers = [("a", b"1"), ("a", b"2"), ("b", None), ("c", b"\xc3\x28"), ("d", b"")]
     handler = always(KeyError())
@@ -64,7 +66,8 @@ def test_nulls_empties_and_odd_headers_stay_as_they_came(kafka):
 def test_a_header_name_that_is_not_utf8_is_dead_lettered_with_its_origin(kafka):
     handler = Recorder()
     kafka.create()
-    kafka.send(*[2] * 200)  # enough for the interpreter to specialise the code that reads headers
+    # 200 records are enough for the interpreter to specialise the code that reads headers.
+    kafka.send(*[2] * 200)
     produce_with_raw_header_name(kafka, b"\xff\xfe", b"1")
     kafka.send(2)
     with Service(kafka.config(handler)):
@@ -78,17 +81,17 @@ def test_a_header_name_that_is_not_utf8_is_dead_lettered_with_its_origin(kafka):
     )
 
 
-def test_borrowed_headers_earn_no_shortcut_and_stay_as_they_came(kafka):
-    borrowed = retry_headers(time.time() + 9999, group="other", attempts=10)
+def test_redrive_headers_on_a_source_record_are_ignored_and_preserved(kafka):
+    copied = retry_headers(time.time() + 9999, group="other", attempts=10)
     handler = always(ConnectionError())
     kafka.create()
-    kafka.send(1, headers=borrowed)
+    kafka.send(1, headers=copied)
     with Service(kafka.config(handler)):
         (dead,) = kafka.read(kafka.dlq, 1)
-    assert (len(handler.calls), dead.own_headers, dead["group"]) == (11, borrowed, kafka.group)
+    assert (len(handler.calls), dead.own_headers, dead["group"]) == (11, copied, kafka.group)
 
 
-def test_a_record_put_on_a_level_without_a_block_is_unroutable(kafka):
+def test_a_record_on_a_level_without_a_header_block_is_unroutable(kafka):
     kafka.create()
     with Service(kafka.config(print)):
         kafka.send(1, topic=kafka.fast, headers=[("own", b"1")])
@@ -100,7 +103,7 @@ def test_a_record_put_on_a_level_without_a_block_is_unroutable(kafka):
     )
 
 
-def test_an_old_record_is_forwarded_with_the_present_time(kafka):
+def test_an_old_record_is_forwarded_with_the_current_timestamp(kafka):
     handler, now = first_attempts_fail(), int(time.time() * 1000)
     kafka.create(retention_ms=-1)
     kafka.send(1, timestamp=now - 30 * 86_400_000)
@@ -122,14 +125,14 @@ def test_levels_may_have_fewer_partitions_than_the_source(kafka):
 
 
 def produce_with_raw_header_name(kafka, name, value):
-    """The Python binding refuses such a name, so this goes straight to librdkafka."""
+    """Calls librdkafka directly, because the Python binding refuses a header name that is not UTF-8."""
     c = ctypes.CDLL(confluent_kafka.cimpl.__file__)
     pointer, text, size = ctypes.c_void_p, ctypes.create_string_buffer(512), ctypes.c_size_t
     c.rd_kafka_conf_new.restype = c.rd_kafka_new.restype = pointer
     settings = pointer(c.rd_kafka_conf_new())
     c.rd_kafka_conf_set(settings, b"bootstrap.servers", kafka.address.encode(), text, size(512))
     producer = pointer(c.rd_kafka_new(0, settings, text, size(512)))
-    topic, payload, header, end = 1, 4, 9, 0  # rd_kafka_vtype_t
+    topic, payload, header, end = 1, 4, 9, 0  # These are values of rd_kafka_vtype_t.
     c.rd_kafka_producev(
         producer,
         topic,

@@ -1,3 +1,5 @@
+"""Tests how a running service calls handlers: concurrency, timeouts and the lifespan."""
+
 import asyncio
 import threading
 from contextlib import asynccontextmanager
@@ -10,7 +12,7 @@ from tests.support.handlers import Recorder
 from tests.support.waiting import wait_until
 
 
-def test_calls_run_at_once_beyond_the_partition_count(kafka):
+def test_concurrency_is_not_limited_by_the_partition_count(kafka):
     barrier = threading.Barrier(8)
     kafka.create()
     kafka.send(*range(8))
@@ -20,24 +22,24 @@ def test_calls_run_at_once_beyond_the_partition_count(kafka):
 
 
 def test_async_handlers_share_the_loop_and_state_of_the_lifespan(kafka):
-    story = []
+    events = []
 
     @asynccontextmanager
     async def lifespan():
         yield asyncio.get_running_loop()
-        story.append("closed")
+        events.append("closed")
 
     async def handle(message):
-        story.append(message.state is asyncio.get_running_loop())
+        events.append(message.state is asyncio.get_running_loop())
 
     kafka.create()
     kafka.send(1)
     with Service(kafka.config(handle, lifespan=lifespan)):
         kafka.wait_for_commit()
-    assert story == [True, "closed"]
+    assert events == [True, "closed"]
 
 
-def test_async_calls_run_side_by_side_and_never_see_each_others_context_variables(kafka):
+def test_async_calls_run_concurrently_and_do_not_share_context_variables(kafka):
     tenant, seen, together = ContextVar("tenant", default=None), [], asyncio.Barrier(4)
 
     async def handle(message):
@@ -55,24 +57,24 @@ def test_async_calls_run_side_by_side_and_never_see_each_others_context_variable
 
 
 def test_an_async_call_is_cancelled_at_its_timeout(kafka):
-    story = []
+    events = []
 
     async def handle(message):
         try:
             await asyncio.sleep(600 if message.attempt == 1 else 0)
-            story.append(message.history[0].error_type)
+            events.append(message.history[0].error_type)
         except asyncio.CancelledError:
-            story.append("cancelled")
+            events.append("cancelled")
             raise
 
     kafka.create()
     kafka.send(1)
     with Service(kafka.config(handle, timeout="300ms")):
-        wait_until(lambda: len(story) == 2)
-    assert story == ["cancelled", "TimeoutError"]
+        wait_until(lambda: len(events) == 2)
+    assert events == ["cancelled", "TimeoutError"]
 
 
-def test_a_def_call_is_abandoned_at_its_timeout_and_its_place_is_freed(kafka):
+def test_a_def_call_is_abandoned_at_its_timeout_and_frees_its_concurrency_slot(kafka):
     release = threading.Event()
     handler = Recorder(lambda message: message.attempt == 1 and release.wait(60) and None)
     kafka.create()
@@ -91,7 +93,7 @@ def test_too_many_abandoned_threads_end_the_process(kafka, replicas):
     assert replica.logged("hang past their timeout")
 
 
-def test_a_lifespan_that_cannot_start_is_named_with_only_its_own_frames(kafka):
+def test_a_lifespan_that_fails_to_start_is_reported_with_only_its_own_stack_frames(kafka):
     def lifespan():
         yield {}["DATABASE_URL"]
 

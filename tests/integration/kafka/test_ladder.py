@@ -11,13 +11,13 @@ from tests.support.handlers import Recorder, always, first_attempts_fail
 from tests.support.waiting import wait_until
 
 
-def test_events_from_kafkas_console_producer_take_their_paths(kafka):
+def test_events_from_kafkas_console_producer_are_routed_by_error_category(kafka):
     errors = {"transient": ConnectionError("down"), "poison": KeyError("x"), "business": BusinessError("no")}
     handler = Recorder(lambda message: errors.get(message.value))
     kafka.create()
-    place = ["--bootstrap-server", kafka.address, "--topic"]
+    flags = ["--bootstrap-server", kafka.address, "--topic"]
     kafka_tool(
-        "ConsoleProducer", *place, kafka.topic, stdin='"fine"\n"transient"\n"poison"\n"business"\n{oops\n'
+        "ConsoleProducer", *flags, kafka.topic, stdin='"fine"\n"transient"\n"poison"\n"business"\n{oops\n'
     )
     with Service(kafka.config(handler)):
         dead = kafka.read(kafka.dlq, 4)
@@ -31,7 +31,7 @@ def test_events_from_kafkas_console_producer_take_their_paths(kafka):
     levels = [kafka.count(f"{kafka.topic}-retry-{name}") for name in ("fast", "medium", "slow", "very-slow")]
     assert levels == [3 + 3, 3, 2, 2]
     options = ["--from-beginning", "--max-messages", 4, "--property", "print.headers=true"]
-    shown = kafka_tool("consumer.ConsoleConsumer", *place, kafka.dlq, *options)
+    shown = kafka_tool("consumer.ConsoleConsumer", *flags, kafka.dlq, *options)
     assert "redrive-attempts:11," in shown
     assert "redrive-error-type:ConnectionError,redrive-error-message:down," in shown
 
@@ -53,7 +53,7 @@ def test_jittered_retries_all_run_by_due_time_and_none_early(kafka):
     assert max(due.values()) - min(due.values()) > 2.5
 
 
-def test_stages_can_run_apart_each_in_its_own_group(kafka):
+def test_stages_can_run_separately_each_in_its_own_group(kafka):
     handler = first_attempts_fail()
     kafka.create()
     kafka.send(1)
@@ -112,7 +112,7 @@ def test_a_service_refuses_to_drop_a_level_that_holds_its_records(kafka):
         assert f"{kafka.topic}-x" in kafka.topics()
 
 
-def test_a_level_that_was_removed_so_long_ago_that_kafka_forgot_its_offsets_stops_no_start(kafka):
+def test_a_removed_level_whose_offsets_have_expired_does_not_block_startup(kafka):
     medium, config = f"{kafka.topic}-retry-medium", kafka.config(print, retry_levels=[{}])
     for topic in (kafka.topic, medium):
         kafka.create(topic)

@@ -21,7 +21,7 @@ def test_logs_name_the_origin_and_ids_but_no_payload_and_summarise_repeats(kafka
     assert not replica.logged("4111-1111")
 
 
-def test_logs_can_be_text_and_quieter(kafka, replicas):
+def test_the_log_format_and_level_can_be_set(kafka, replicas):
     kafka.create()
     kafka.send({"id": 1, "reject": True}, headers={"correlation-id": "\x1b[2J"})
     replica = replicas.start(kafka.settings(), "--log-format", "text", "--log-level", "error")

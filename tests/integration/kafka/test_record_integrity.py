@@ -1,4 +1,4 @@
-"""Ways in which consumers lose or alter records that cut across formats, levels and replays."""
+"""Checks that records are neither lost nor altered in edge cases of formats, levels and replays."""
 
 import json
 import os
@@ -44,7 +44,7 @@ def test_a_record_within_50_bytes_of_its_topics_limit_reaches_the_dlq(kafka):
         assert [each.value for each in kafka.read(kafka.dlq, 1)] == [value]
 
 
-def test_a_record_older_than_its_levels_retention_serves_its_full_delay(kafka):
+def test_a_record_older_than_its_levels_retention_waits_its_full_delay(kafka):
     times = []
 
     def handle(message):
@@ -62,11 +62,11 @@ def test_a_record_older_than_its_levels_retention_serves_its_full_delay(kafka):
 
 
 @pytest.mark.parametrize("name", ["redrive-attempts", "redrive-due"])
-def test_damaged_retries_are_dead_lettered_and_hold_no_commit(kafka, name):
+def test_retries_with_damaged_headers_are_dead_lettered_and_do_not_block_commits(kafka, name):
     texts = [b"abc", b"-1", b"1e309", None, *([b"253400000000000"] if name == "redrive-due" else [])]
-    sound, handler = dict(retry_headers(time.time(), group=kafka.group)), Recorder()
-    missing = {header: text for header, text in sound.items() if header != name}
-    blocks = [missing, *(sound | {name: text} for text in texts)]
+    valid, handler = dict(retry_headers(time.time(), group=kafka.group)), Recorder()
+    missing = {header: text for header, text in valid.items() if header != name}
+    blocks = [missing, *(valid | {name: text} for text in texts)]
     kafka.create()
     with Service(kafka.config(handler)):
         kafka.send_all(({"value": 1, "headers": list(block.items())} for block in blocks), kafka.fast)

@@ -19,7 +19,7 @@ PROTOCOLS = {
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_restart_and_rebalances_amid_20000_jittered_retries_repeat_nothing(kafka, replicas, protocol):
+def test_a_restart_and_rebalances_during_20000_jittered_retries_repeat_nothing(kafka, replicas, protocol):
     kafka.create(partitions=4)
     kafka.send_all({"key": str(n % 500), "value": {"id": n, "fail": 1}} for n in range(20_000))
     settings = kafka.settings(
@@ -38,7 +38,7 @@ def test_a_restart_and_rebalances_amid_20000_jittered_retries_repeat_nothing(kaf
     assert Counter(replicas.ids("call")) == dict.fromkeys(range(20_000), 2)
 
 
-def test_a_new_owner_works_off_an_overdue_backlog_that_is_many_times_its_buffer(kafka, replicas):
+def test_a_new_owner_processes_an_overdue_backlog_much_larger_than_its_buffer(kafka, replicas):
     kafka.create(partitions=2)
     kafka.send_all({"key": str(n), "value": {"id": n, "fail": 1}} for n in range(3000))
     settings = kafka.settings(retry_levels=[{"delay": "6s", "jitter_percent": "90%"}])
@@ -54,7 +54,7 @@ def test_a_new_owner_works_off_an_overdue_backlog_that_is_many_times_its_buffer(
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_paused_partition_flows_again_after_a_replica_joins_and_leaves(kafka, protocol):
+def test_a_paused_partition_resumes_after_a_replica_joins_and_leaves(kafka, protocol):
     ran = []
     handler = Recorder(lambda m: ConnectionError() if m.attempt == 1 else ran.append((m.value, time.time())))
     kafka.create(partitions=2)
@@ -115,7 +115,7 @@ def test_a_record_whose_forward_was_refused_survives_kill_9(kafka, replicas):
     assert sorted(replicas.ids()) == list(range(5))
 
 
-def test_a_record_that_was_overtaken_survives_kill_9(kafka, replicas, tmp_path):
+def test_an_unfinished_record_survives_kill_9_after_a_later_one_has_finished(kafka, replicas, tmp_path):
     kafka.create()
     kafka.send({"id": 0, "reject": True, "until": str(tmp_path / "go")}, {"id": 1, "reject": True})
     settings = kafka.settings(kafka={"session.timeout.ms": 2000})
@@ -139,7 +139,7 @@ def test_sigterm_lets_the_running_call_finish_and_uses_no_attempt(kafka, replica
     assert [(call.id, call.attempt) for call in replicas.events("call")] == [(n, 1) for n in range(100)]
 
 
-def test_sigterm_ends_the_process_while_kafka_is_down_and_an_outage_only_delays(
+def test_sigterm_works_while_kafka_is_down_and_the_other_replica_resumes_afterwards(
     own_broker, replicas, tmp_path
 ):
     kafka = Kafka(own_broker.address)
@@ -160,7 +160,7 @@ def test_sigterm_ends_the_process_while_kafka_is_down_and_an_outage_only_delays(
     assert staying.poll() is None
 
 
-def test_a_broker_that_allows_no_room_for_a_checkpoint_still_gets_commits(tmp_path):
+def test_offsets_are_committed_even_if_the_checkpoint_exceeds_the_brokers_metadata_limit(tmp_path):
     with Broker(tmp_path, {"offset.metadata.max.bytes": 50}) as broker:
         kafka = Kafka(broker.address)
         kafka.create()

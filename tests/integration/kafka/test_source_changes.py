@@ -1,4 +1,4 @@
-"""What Kafka does to its logs: markers, retention, deletion."""
+"""Tests changes that Kafka makes to a source topic: transaction markers, retention, truncation, deletion."""
 
 import ctypes
 
@@ -36,7 +36,7 @@ def test_a_retention_gap_is_logged_and_skips_nothing_more(kafka, caplog):
     assert [line.fields["offsets"] for line in caplog.records if "were deleted" in line.message] == [2]
 
 
-def test_records_deleted_under_a_paused_partition_are_a_gap_too(kafka, replicas, tmp_path):
+def test_records_deleted_while_a_partition_is_paused_are_logged_as_a_gap(kafka, replicas, tmp_path):
     kafka.create()
     kafka.send(*({"id": n, "until": str(tmp_path / "go")} for n in range(10)))
     replica = replicas.start(kafka.settings(buffer={"records": 2}))
@@ -49,16 +49,18 @@ def test_records_deleted_under_a_paused_partition_are_a_gap_too(kafka, replicas,
     assert replica.logged('"offsets": 6')
 
 
-def test_a_log_that_is_cut_back_is_read_again_from_the_first_unfinished_record(kafka):
+def test_a_truncated_log_is_read_again_from_the_first_unfinished_record(kafka):
     handler = Recorder(lambda message: message.value == 0 and ConnectionError())
     kafka.create()
     kafka.send(*range(10))
     with Service(kafka.config(handler, ordering="strict", retry_levels=[{"delay": "10m"}])) as service:
         wait_until(lambda: len(handler.calls) == 10)
-        # One broker cannot lose a tail, so the client is sent back as it would be after an unclean election.
+        # A single broker cannot lose the end of its log. The test rewinds the client instead, as an unclean
+        # leader election would.
         reader = service._loop.readers[0]
 
-        def seek_once():  # on the reader's thread, as another might never get its turn with the client
+        # This runs on the reader's thread, because another thread might wait for the client's lock for ever.
+        def seek_once():
             del reader._read
             reader._consumer.seek(TopicPartition(kafka.topic, 0, 5))
 
@@ -109,7 +111,10 @@ def test_a_fatal_producer_error_fails_the_service_and_loses_nothing(kafka):
 
 
 def raise_fatal_error(producer):
-    """Through librdkafka's own hook for tests. The handle is the first field of the Python object."""
+    """Triggers a fatal error through librdkafka's test hook.
+
+    The librdkafka handle is the first field of the Python object.
+    """
     handle = ctypes.c_void_p.from_address(id(producer) + object.__basicsize__)
     out_of_order_sequence = 45
     ctypes.CDLL(confluent_kafka.cimpl.__file__).rd_kafka_test_fatal_error(

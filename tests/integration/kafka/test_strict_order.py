@@ -1,3 +1,5 @@
+"""Tests strict ordering and circuit breakers on a real broker."""
+
 import threading
 from collections import defaultdict
 
@@ -5,7 +7,7 @@ from redrive import Service
 from tests.support.handlers import Recorder, first_attempts_fail
 from tests.support.waiting import wait_until
 
-PATIENT = [{"delay": "300ms", "max_attempts": 1000}]
+MANY_RETRIES = [{"delay": "300ms", "max_attempts": 1000}]
 
 
 def test_other_keys_finish_while_a_failing_key_keeps_its_order(kafka):
@@ -18,7 +20,7 @@ def test_other_keys_finish_while_a_failing_key_keeps_its_order(kafka):
 
     kafka.create(partitions=2)
     kafka.send_all({"key": str(number % 20), "value": number} for number in range(5000))
-    with Service(kafka.config(handle, ordering="strict", retry_levels=PATIENT)):
+    with Service(kafka.config(handle, ordering="strict", retry_levels=MANY_RETRIES)):
         kafka.wait_for_commit()
     assert done[4750:] == list(range(7, 5000, 20))
     assert (sorted(done), kafka.count(kafka.fast)) == (list(range(5000)), 0)
@@ -32,12 +34,15 @@ def test_order_holds_through_a_rebalance_and_kill_9(kafka, replicas):
         kafka.send_all({"key": str(script["id"] % 20), "value": script} for script in scripts)
 
     send(range(1000))
-    settings = kafka.settings(ordering="strict", retry_levels=PATIENT, kafka={"session.timeout.ms": 3000})
+    settings = kafka.settings(
+        ordering="strict", retry_levels=MANY_RETRIES, kafka={"session.timeout.ms": 3000}
+    )
     first = replicas.start(settings)
     replicas.wait_for(100)
     replicas.start(settings)
     wait_until(lambda: kafka.members() == [2, 2])
-    send(range(1000, 2000))  # only now, so that work is left for the kill however slow the join was
+    # The second half is sent only now, so that work remains at the kill even if the join was slow.
+    send(range(1000, 2000))
     replicas.wait_for(1100)
     first.crash()
     replicas.wait_for(2000)
@@ -54,7 +59,7 @@ def test_a_key_whose_blocked_message_was_compacted_away_loses_nothing(kafka):
     kafka.alter(kafka.topic, min_compaction_lag_ms=9**8)
     kafka.send_all({"key": key, "value": value} for key, value in [("a", 0), ("b", 1), ("b", 2), ("c", 3)])
     blocked = Recorder(lambda message: message.key in (b"a", b"b") and ConnectionError())
-    with Service(kafka.config(blocked, ordering="strict", retry_levels=PATIENT)):
+    with Service(kafka.config(blocked, ordering="strict", retry_levels=MANY_RETRIES)):
         wait_until(lambda: 3 in blocked.values)
     kafka.alter(kafka.topic, min_compaction_lag_ms=0)
 
@@ -69,7 +74,7 @@ def test_a_key_whose_blocked_message_was_compacted_away_loses_nothing(kafka):
     assert {0, 2} <= set(healthy.values)
 
 
-def test_calls_behind_a_breaker_run_at_once(kafka):
+def test_calls_on_a_level_with_a_breaker_run_concurrently(kafka):
     barrier, passed = threading.Barrier(4), []
     handler = Recorder(
         lambda message: ConnectionError() if message.attempt == 1 else passed.append(barrier.wait(30))

@@ -1,4 +1,4 @@
-"""A handler whose every error has a text of its own, and a type of its own if the payload asks."""
+"""A handler that always fails. Each error has a different text, and the payload can name its type."""
 
 from redrive import BusinessError
 

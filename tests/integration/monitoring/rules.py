@@ -1,4 +1,4 @@
-"""The chart's alerts and dashboard, and Prometheus's own tool for checking them."""
+"""Renders the chart's alerts and dashboard, and runs promtool to check them."""
 
 import json
 import shutil
@@ -50,12 +50,16 @@ def promtool(*arguments):
 
 @cache
 def _promtool():
-    """conda-forge's build may lack it, and installing Debian's would start a server, so that is unpacked."""
+    """Returns the path of promtool.
+
+    conda-forge's build of Prometheus may lack it. Installing Debian's package would start a server, so that
+    package is only unpacked.
+    """
     program("prometheus")
     target = CACHE / "conda/prometheus/bin/promtool"
     with installing(), tempfile.TemporaryDirectory() as scratch:
         if not (shutil.which("promtool") or target.exists()) and shutil.which("apt-get"):
-            # Newer releases give it a package of its own.
+            # Newer Debian releases have a separate promtool package.
             fetch = "apt-get download promtool || apt-get download prometheus"
             unpack = f"({fetch} || (apt-get update && ({fetch}))) && dpkg-deb -x *.deb ."
             subprocess.run(unpack, shell=True, cwd=scratch, check=True)

@@ -1,4 +1,4 @@
-"""Looks at a service as its monitoring does: over HTTP."""
+"""Reads a service's metrics and probes over HTTP, as a monitoring system does."""
 
 import json
 import subprocess
@@ -14,18 +14,18 @@ from tests.support.waiting import free_port, wait_until
 
 
 def get(address, path):
-    """The status and the body. The status is None if nothing listens."""
+    """Returns the response's status and body. The status is None if nothing listens at the address."""
     try:
-        with build_opener(ProxyHandler({})).open(f"http://{address}{path}", timeout=15) as answer:
-            return answer.status, answer.read().decode()
+        with build_opener(ProxyHandler({})).open(f"http://{address}{path}", timeout=15) as response:
+            return response.status, response.read().decode()
     except HTTPError as error:
         return error.code, error.read().decode()
     except OSError as error:
         return None, str(error)
 
 
-class Watched:
-    """A replica that is ready."""
+class MonitoredReplica:
+    """Starts a replica, waits until it is ready, and reads its metrics and probes."""
 
     def __init__(self, replicas, settings, *arguments):
         self.address = f"127.0.0.1:{free_port()}"
@@ -62,7 +62,7 @@ class Watched:
 
 @contextmanager
 def prometheus(directory, target):
-    """Yields a function that runs a query, and returns the values."""
+    """Runs a Prometheus that scrapes `target`. Yields a function that returns a query's values."""
     address = f"127.0.0.1:{free_port()}"
     job = {"job_name": "redrive", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
     (directory / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))

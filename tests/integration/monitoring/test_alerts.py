@@ -16,7 +16,7 @@ def steady(value):
     return f"{value}+0x70"
 
 
-# alert: (metric, labels, a series that fires, one that does not)
+# Maps each alert to (metric, labels, a series that fires it, a series that does not).
 CASES = {
     "Level1Retries": ("retries_total", 'level="1"', rising(101), rising(99)),
     "Level2Retries": ("retries_total", 'level="2"', rising(51), rising(49)),
@@ -50,7 +50,7 @@ def rules():
 
 @pytest.fixture
 def expect(rules, tmp_path):
-    """Asserts how many of an alert fire, 65 minutes into the given series."""
+    """A function that asserts how many instances of an alert fire, 65 minutes into the given series."""
 
     def run(count, alert, *inputs, rules=rules):
         query = (
@@ -76,7 +76,7 @@ def test_an_alert_fires_above_its_threshold(expect, alert):
 
 
 @pytest.mark.parametrize("alert", CASES)
-def test_an_alert_is_quiet_below_its_threshold_whatever_other_groups_do(expect, alert):
+def test_an_alert_does_not_fire_below_its_threshold_even_if_another_group_is_above_it(expect, alert):
     metric, labels, firing, quiet = CASES[alert]
     expect(0, alert, series(metric, labels, quiet), series(metric, labels, firing, group="other"))
 

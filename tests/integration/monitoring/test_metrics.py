@@ -1,16 +1,16 @@
 import re
 import time
 
-from tests.integration.monitoring.scraping import Watched
+from tests.integration.monitoring.scraping import MonitoredReplica
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 AN_HOUR = [{"delay": "1h"}]
 
 
-def test_the_manual_lists_exactly_what_is_served_and_it_starts_at_zero(kafka, replicas):
+def test_the_manual_lists_exactly_the_served_metrics_and_counters_start_at_zero(kafka, replicas):
     kafka.create()
-    families = Watched(replicas, kafka.settings()).families()
+    families = MonitoredReplica(replicas, kafka.settings()).families()
     rows = re.findall(
         r"^\| (`redrive_.*?) \|(.*?)\|", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE
     )
@@ -27,10 +27,10 @@ def test_the_manual_lists_exactly_what_is_served_and_it_starts_at_zero(kafka, re
             assert {sample.value for sample in family.samples} == {0}, name
 
 
-def test_retries_that_wait_are_no_reason_to_scale_but_a_backlog_is(kafka, replicas, tmp_path):
+def test_due_records_count_a_backlog_but_not_waiting_retries(kafka, replicas, tmp_path):
     kafka.create()
-    # Most of the records stay unread behind so small a buffer.
-    service = Watched(replicas, kafka.settings(retry_levels=AN_HOUR, buffer={"records": 200}))
+    # The buffer is so small that most of the records stay unread.
+    service = MonitoredReplica(replicas, kafka.settings(retry_levels=AN_HOUR, buffer={"records": 200}))
     kafka.send(*({"id": id, "fail": 1} for id in range(1000)))
     service.wait_for(1000, "waiting_records", stage="retry-fast")
     service.wait_for(0, "lag_records", stage="main")
@@ -40,28 +40,28 @@ def test_retries_that_wait_are_no_reason_to_scale_but_a_backlog_is(kafka, replic
     service.wait_for(1000, "due_records")
 
 
-def test_a_level_that_cannot_keep_up_is_a_reason_to_scale(kafka, replicas, tmp_path):
+def test_a_level_that_cannot_keep_up_reports_due_and_overdue_records(kafka, replicas, tmp_path):
     kafka.create()
     settings, gate = kafka.settings(retry_levels=[{"delay": "50ms"}]), tmp_path / "gate"
     gate.touch()
-    main = Watched(replicas, settings, "--stage", "main")
+    main = MonitoredReplica(replicas, settings, "--stage", "main")
     kafka.send(*({"id": id, "fail": 1, "until": str(gate)} for id in range(100)))
     main.wait_for(100, "retries_total")
     gate.unlink()
-    level = Watched(replicas, settings, "--stage", "retry-fast")
+    level = MonitoredReplica(replicas, settings, "--stage", "retry-fast")
     level.wait_for(100, "due_records")
     level.wait_for(100, "overdue_records")
     assert main.values("stage_running", stage="retry-fast") == [0]
     assert level.values("stage_running", stage="retry-fast") == [1]
 
 
-def test_replicas_share_the_gauges_and_series_leave_with_their_partitions(kafka, replicas):
+def test_each_gauge_is_reported_only_by_the_replica_that_owns_its_partition(kafka, replicas):
     kafka.create()
     settings = kafka.settings(retry_levels=AN_HOUR)
-    first = Watched(replicas, settings)
+    first = MonitoredReplica(replicas, settings)
     kafka.send(*({"id": id, "fail": 1} for id in range(30)), *({"id": id, "reject": True} for id in range(7)))
     first.wait_for(30, "waiting_records", stage="retry-fast")
-    second = Watched(replicas, settings)
+    second = MonitoredReplica(replicas, settings)
     wait_until(lambda: kafka.members() == kafka.members(f"{kafka.group}-retry-fast") == [0, 1])
 
     def reported():
@@ -77,7 +77,7 @@ def test_replicas_share_the_gauges_and_series_leave_with_their_partitions(kafka,
     wait_until(lambda: reported() == [[0], [30], [7]], explain=reported)
 
 
-def test_a_revoked_partitions_series_go(kafka, replicas):
+def test_the_series_of_a_revoked_partition_are_removed(kafka, replicas):
     topics = [kafka.topic, f"{kafka.topic}b"]
     for topic in topics:
         kafka.create(topic)
@@ -93,15 +93,17 @@ def test_a_revoked_partitions_series_go(kafka, replicas):
     def gauges(service):
         return [each for family in service.families() if family.type == "gauge" for each in family.samples]
 
-    first = Watched(replicas, settings)
+    first = MonitoredReplica(replicas, settings)
     wait_until(lambda: reported(first) == topics)
-    second = Watched(replicas, settings)
+    second = MonitoredReplica(replicas, settings)
     wait_until(lambda: sorted([reported(first), reported(second)]) == [[topic] for topic in topics])
 
 
-def test_neither_the_texts_nor_the_types_of_errors_add_series_without_end(kafka, replicas):
+def test_error_texts_add_no_series_and_error_types_add_a_limited_number(kafka, replicas):
     kafka.create()
-    service = Watched(replicas, kafka.settings(handler="tests.integration.monitoring.failing_handler:handle"))
+    service = MonitoredReplica(
+        replicas, kafka.settings(handler="tests.integration.monitoring.failing_handler:handle")
+    )
     kafka.send({"id": 0})
     service.wait_for(1, "dlq_pending_records")
     service.wait_for(5, "stage_partitions")
@@ -117,9 +119,11 @@ def test_neither_the_texts_nor_the_types_of_errors_add_series_without_end(kafka,
     assert service.total("errors_total", error_type="other") == 151
 
 
-def test_an_open_breaker_shows(kafka, replicas):
+def test_an_open_breaker_shows_in_the_breaker_state_gauge(kafka, replicas):
     kafka.create()
-    service = Watched(replicas, kafka.settings(retry_levels=AN_HOUR, breaker={"main": True, "threshold": 2}))
+    service = MonitoredReplica(
+        replicas, kafka.settings(retry_levels=AN_HOUR, breaker={"main": True, "threshold": 2})
+    )
     assert service.values("breaker_state", stage="main") == [0]
     kafka.send({"id": 1, "fail": 1}, {"id": 2, "fail": 1})
     service.wait_for(1, "breaker_state", stage="main")
@@ -127,7 +131,7 @@ def test_an_open_breaker_shows(kafka, replicas):
 
 def test_a_refused_dead_letter_is_not_counted_as_written_and_ages_toward_retention(kafka, replicas):
     kafka.create(retention_ms=3_600_000)
-    service = Watched(replicas, kafka.settings(retry_levels=AN_HOUR))
+    service = MonitoredReplica(replicas, kafka.settings(retry_levels=AN_HOUR))
     kafka.alter(kafka.dlq, max_message_bytes=100)
     kafka.send({"id": 1, "reject": True}, timestamp=int((time.time() - 1800) * 1000))
     wait_until(lambda: service.total("forwards_refused_total", topic=kafka.dlq))

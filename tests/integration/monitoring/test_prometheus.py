@@ -1,13 +1,13 @@
 import re
 
 from tests.integration.monitoring.rules import alerts, dashboard, rule_file
-from tests.integration.monitoring.scraping import Watched, prometheus
+from tests.integration.monitoring.scraping import MonitoredReplica, prometheus
 from tests.support.kafka import redrive
 from tests.support.waiting import wait_until
 
-# 5 succeed at once, 3 on level 1, 2 on level 2, 1 never, and 4 only when replayed.
+# Of these messages, 5 succeed at once, 3 on level 1, 2 on level 2, 1 never, and 4 only when replayed.
 SCRIPTS = [{}] * 5 + [{"fail": 1}] * 3 + [{"fail": 4}] * 2 + [{"fail": 99}] + [{"reject": True}] * 4
-HAPPENED = {
+EXPECTED = {
     'messages_total{outcome="success"}': 12,
     'messages_total{outcome="success",stage="retry-medium"}': 2,
     'messages_total{outcome="retry"}': 21,
@@ -26,7 +26,7 @@ HAPPENED = {
     "handler_seconds_count": 38,
     "attempts_until_success_count": 12,
     "attempts_until_success_sum": 5 + 3 * 2 + 2 * 5 + 2,
-    "retry_lateness_seconds_count": 21 + 2,  # a replay comes in through level 1
+    "retry_lateness_seconds_count": 21 + 2,  # The two replays enter through level 1.
     "dlq_pending_records": 3,
     "lag_records": 0,
     "redis_up": 1,
@@ -40,12 +40,14 @@ def queries(group):
             yield target["expr"].replace("$group", group).replace("$__rate_interval", "1m")
 
 
-def test_prometheus_sees_what_happened_and_can_answer_every_query(kafka, replicas, redis, tmp_path):
+def test_prometheus_scrapes_the_expected_values_and_every_alert_and_dashboard_query_has_data(
+    kafka, replicas, redis, tmp_path
+):
     kafka.create()
-    # The registry is configured so that its gauge exists. JSON payloads never make it ask.
+    # The registry is configured only so that its gauge exists. JSON payloads never cause a request to it.
     registry = {"url": redis.url.replace("redis:", "http:")}
     idempotency = {"redis_url": redis.url, "key": "value.id"}
-    service = Watched(replicas, kafka.settings(idempotency=idempotency, schema_registry=registry))
+    service = MonitoredReplica(replicas, kafka.settings(idempotency=idempotency, schema_registry=registry))
     with prometheus(tmp_path, service.address) as query:
         kafka.send(*({"id": id, **script} for id, script in enumerate(SCRIPTS)))
         service.wait_for(5, "dead_letters_total")
@@ -54,12 +56,12 @@ def test_prometheus_sees_what_happened_and_can_answer_every_query(kafka, replica
         replay = redrive("dlq", "replay", "-c", config, "--category", "business", "--limit", 2, "--yes")
         assert replay.returncode == 0, replay.stderr
 
-        def wrong():
-            seen = {name: query(f"sum(redrive_{name})") for name in HAPPENED}
-            return {name: values for name, values in seen.items() if values != [HAPPENED[name]]}
+        def mismatches():
+            seen = {name: query(f"sum(redrive_{name})") for name in EXPECTED}
+            return {name: values for name, values in seen.items() if values != [EXPECTED[name]]}
 
-        wait_until(lambda: not wrong(), 40, wrong)
-        assert len(replicas.ids("call")) == HAPPENED["handler_seconds_count"]
+        wait_until(lambda: not mismatches(), 40, mismatches)
+        assert len(replicas.ids("call")) == EXPECTED["handler_seconds_count"]
         for expression in queries(kafka.group):
             query(expression)
             selectors = re.findall(r"redrive_\w+\{.*?\}", expression)

@@ -15,7 +15,10 @@ def letters(kafka):
 
 @pytest.fixture
 def cli(kafka, tmp_path):
-    """Runs a command for the test's service, whose handler cannot be imported."""
+    """A function that runs a `redrive` command for the test's service.
+
+    The config names a handler that cannot be imported, because operators' commands must not need it.
+    """
     (tmp_path / "redrive.yaml").write_text(json.dumps(kafka.settings(handler="nowhere:handle")))
 
     def run(*arguments, code=0, stdin=""):

@@ -1,3 +1,5 @@
+"""Tests listing, filtering, discarding, purging, exporting and importing dead letters."""
+
 import gzip
 import json
 from datetime import UTC, datetime, timedelta
@@ -11,7 +13,7 @@ ESCAPE = "\x1b]0;owned\x07\x9b2J\u202e"
 
 
 @pytest.fixture
-def mixed(kafka):
+def assorted_letters(kafka):
     prepare(kafka)
     records = [
         letter(kafka, 0, key="a", age=3 * 86_400),
@@ -31,9 +33,9 @@ def offsets(letters, **filters):
     return [each.message.offset for each in letters.list(**filters)]
 
 
-@pytest.mark.usefixtures("mixed")
+@pytest.mark.usefixtures("assorted_letters")
 class TestFilters:
-    def test_each_filter_selects(self, kafka, letters):
+    def test_each_filter_selects_the_matching_dead_letters(self, kafka, letters):
         yesterday = datetime.now(UTC) - timedelta(days=1)
         cases = [
             ({}, [0, 1, 2, 3]),
@@ -98,7 +100,7 @@ def test_control_characters_never_reach_the_terminal(kafka, cli):
         assert not set("\x1b\x07\x9b\u202e") & set(done.stdout + done.stderr), command
 
 
-def test_discard_marks_and_the_ledger_tells_who_did_it(kafka, cli, letters):
+def test_discard_marks_a_dead_letter_and_the_ledger_records_who_did_it(kafka, cli, letters):
     prepare(kafka)
     kafka.send_all((letter(kafka, n, stacktrace="Traceback here") for n in range(3)), kafka.dlq)
     cli("dlq", "discard", f"{kafka.dlq}:0:1", "--yes")
@@ -118,7 +120,7 @@ def test_discard_marks_and_the_ledger_tells_who_did_it(kafka, cli, letters):
         assert part in shown
 
 
-def test_purge_spares_what_is_pending_and_unselected_and_what_is_another_groups(kafka, letters):
+def test_purge_keeps_unselected_pending_letters_and_those_of_other_groups(kafka, letters):
     prepare(kafka)
     kafka.send_all((letter(kafka, n, group="other" if n == 4 else None) for n in range(6)), kafka.dlq)
     letters.discard(where={"value.id": ["0", "2"]})
@@ -164,7 +166,7 @@ def test_an_empty_filter_or_a_limit_alone_purges_nothing_that_is_pending(kafka, 
         letters.purge(error="")
 
 
-@pytest.mark.usefixtures("mixed")
+@pytest.mark.usefixtures("assorted_letters")
 def test_the_command_line_passes_its_filters_on(cli, tmp_path):
     (tmp_path / "picks.py").write_text("def keyed(letter): return letter.message.key")
     flags = ["--until", "1h", "--older-than", "1d", "--filter", "picks:keyed", "--reason", "exhausted"]

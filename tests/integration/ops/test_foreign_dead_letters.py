@@ -1,4 +1,4 @@
-"""Dead letters that Spring Kafka, Kafka Connect and Kafka Streams wrote."""
+"""Tests dead letters that Spring Kafka, Kafka Connect and Kafka Streams wrote."""
 
 import subprocess
 import time
@@ -12,7 +12,7 @@ from tests.support.kafka import redrive
 from tests.support.programs import jars, program
 from tests.support.waiting import wait_until
 
-OWN = [("trace", b"\xff\x00"), ("trace", b"second"), ("flag", None)]
+PRODUCER_HEADERS = [("trace", b"\xff\x00"), ("trace", b"second"), ("flag", None)]
 
 
 def spring(prefix="kafka_dlt-", topic=b"orders", offset=2**33, message=b"closed"):
@@ -63,7 +63,7 @@ def dlq_of(kafka, *header_lists):
 
 
 def replayed(kafka, letters):
-    """What two replays, one after the other, send to a new topic."""
+    """Replays to a new topic twice, checks that the second replay sends nothing, and returns the records."""
     target = f"{kafka.topic}-again"
     kafka.create(target)
     assert letters.replay(to_topic=target).done == kafka.count(target)
@@ -93,8 +93,8 @@ def test_dead_letters_of_a_real_spring_listener_are_listed_and_replayed_once(kaf
     dlt, sent_at = f"{kafka.topic}-dlt", int(time.time()) - 60
     for topic in kafka.topic, f"{kafka.topic}-retry", dlt:
         kafka.create(topic, partitions=2)
-    # The listener retries all but what starts with "!", so offsets differ from one topic to the next.
-    sent = [(b"a", b"!refused", OWN), (b"b", b"\x00\xfe retried", OWN)]
+    # The listener retries every value that does not start with "!", so offsets differ between the topics.
+    sent = [(b"a", b"!refused", PRODUCER_HEADERS), (b"b", b"\x00\xfe retried", PRODUCER_HEADERS)]
     for key, value, headers in sent:
         kafka.send(value, key=key, headers=headers, partition=1, timestamp=sent_at * 1000)
     run_spring(kafka, tmp_path / "spring.log", until=lambda: kafka.count(dlt) == 2)
@@ -116,11 +116,11 @@ def test_dead_letters_of_a_real_spring_listener_are_listed_and_replayed_once(kaf
     ("system", "headers"), [("spring", spring()), ("connect", CONNECT), ("streams", STREAMS)]
 )
 def test_each_systems_headers_are_understood_and_left_out_of_a_replay(kafka, system, headers):
-    letters = dlq_of(kafka, [*OWN, *headers.items()])
+    letters = dlq_of(kafka, [*PRODUCER_HEADERS, *headers.items()])
     [letter] = letters.list()
     assert (letter.handler, origin(letter), letter.attempts) == (system, ("orders", 7, 2**33), 1)
     assert (error(letter), letter.stacktrace) == ("com.shop.Refused: closed", "at Shop.take")
-    assert replayed(kafka, letters) == [(b"k", b"\x00\xfe", OWN)]
+    assert replayed(kafka, letters) == [(b"k", b"\x00\xfe", PRODUCER_HEADERS)]
 
 
 def test_repeated_headers_give_the_first_origin_and_the_last_error(kafka):
@@ -129,13 +129,13 @@ def test_repeated_headers_give_the_first_origin_and_the_last_error(kafka):
     assert (origin(letter), letter.error_message) == (("orders", 7, 2**33), "still closed")
 
 
-def test_a_record_that_failed_in_two_systems_is_told_by_the_later(kafka):
+def test_a_record_that_failed_in_two_systems_shows_the_later_failure(kafka):
     earlier = spring("kafka_", message=b"old news") | {"retry_topic-attempts": (4).to_bytes(4)}
     [letter] = dlq_of(kafka, [*earlier.items(), *CONNECT.items()]).list()
     assert (letter.handler, letter.error_message, letter.attempts) == ("connect", "closed", 1)
 
 
-def test_a_damaged_origin_gives_way_to_the_place_in_the_dlq_and_the_error_is_kept(kafka):
+def test_a_damaged_origin_is_replaced_by_the_position_in_the_dlq_and_the_error_is_kept(kafka):
     damaged = [
         spring() | {"kafka_dlt-original-partition": b"7"},
         spring() | {"kafka_dlt-original-offset": b"\xff" * 8},
@@ -163,15 +163,15 @@ def test_a_record_of_no_known_system_is_listed_and_replayed_as_it_is(kafka):
 
 def test_garbled_headers_are_shown_without_a_config_and_never_reach_the_terminal(kafka):
     garbled = dict.fromkeys(spring(), b"\x1b[2J\xff" * 5000)
-    beyond_the_calendar = spring() | {"kafka_dlt-original-timestamp": b"\x7f" * 8}
-    dlq_of(kafka, garbled.items(), beyond_the_calendar.items(), dict.fromkeys(CONNECT).items())
+    huge_timestamp = spring() | {"kafka_dlt-original-timestamp": b"\x7f" * 8}
+    dlq_of(kafka, garbled.items(), huge_timestamp.items(), dict.fromkeys(CONNECT).items())
     for command in ["stats"], ["list"], *(["show", f"{kafka.dlq}:0:{offset}"] for offset in range(3)):
         done = redrive("dlq", *command, "--dlq-topic", kafka.dlq, "-b", kafka.address)
         assert done.returncode == 0, done.stderr
         assert "\x1b" not in done.stdout
 
 
-def test_another_systems_dead_letters_are_held_back_without_a_topic_to_go_to(kafka):
+def test_foreign_dead_letters_are_not_replayed_without_a_target_topic(kafka):
     letters = dlq_of(kafka, CONNECT.items())
     outcome = letters.replay()
     assert (outcome.done, outcome.held_back, letters.stats().pending) == (0, 1, 1)

@@ -12,7 +12,7 @@ from tests.support.letters import letter, prepare
 from tests.support.waiting import wait_until
 
 
-def until_replayed():
+def fails_until_replayed():
     return Recorder(lambda message: not message.replays and BusinessError())
 
 
@@ -20,11 +20,11 @@ def replayed_ids(kafka):
     return Counter(json.loads(each.value)["id"] for each in kafka.read(kafka.fast))
 
 
-def test_a_filtered_replay_a_full_one_and_a_third_run_every_dead_letter_once(kafka, cli):
-    handler, bystander = until_replayed(), Recorder()
+def test_a_filtered_replay_and_two_full_replays_run_each_dead_letter_once(kafka, cli):
+    handler, other_group = fails_until_replayed(), Recorder()
     kafka.create(partitions=3)
     kafka.send_all({"key": str(n), "value": {"id": n, "odd": n % 2}} for n in range(200))
-    with Service(kafka.config(handler)), Service(kafka.config(bystander, group=f"{kafka.group}b")):
+    with Service(kafka.config(handler)), Service(kafka.config(other_group, group=f"{kafka.group}b")):
         kafka.read(kafka.dlq, 200)
         pending, outcomes = [cli.json("dlq", "stats")[0]["pending"]], []
         for filters in (["--where", "value.odd=1"], [], []):
@@ -33,25 +33,25 @@ def test_a_filtered_replay_a_full_one_and_a_third_run_every_dead_letter_once(kaf
     assert pending == [200, 100, 0, 0]
     assert [(each["done"], each.get("succeeded")) for each in outcomes] == [(100, 100), (100, 100), (0, None)]
     replays = [(call.value["id"], call.attempt) for call in handler.calls if call.replays]
-    assert (sorted(replays), len(bystander.calls)) == ([(n, 1) for n in range(200)], 200)
+    assert (sorted(replays), len(other_group.calls)) == ([(n, 1) for n in range(200)], 200)
     options = "--bootstrap-server", kafka.address, "--describe", "--group", f"{kafka.group}-dlq-replay"
     rows = [line.split() for line in kafka_tool("consumer.group.ConsumerGroupCommand", *options).splitlines()]
     progress = [(int(row[3]), int(row[5])) for row in rows if row[1:2] == [kafka.dlq]]
     assert (sum(offset for offset, _ in progress), {lag for _, lag in progress}) == (200, {0})
 
 
-@pytest.mark.parametrize(("ending", "most_repeats"), [(signal.SIGKILL, 50), (signal.SIGTERM, 0)])
-def test_a_replay_that_is_ended_midway_loses_nothing_and_resumes(kafka, cli, ending, most_repeats):
+@pytest.mark.parametrize(("stop_signal", "max_repeats"), [(signal.SIGKILL, 50), (signal.SIGTERM, 0)])
+def test_a_replay_that_is_ended_midway_loses_nothing_and_resumes(kafka, cli, stop_signal, max_repeats):
     prepare(kafka, partitions=2)
     kafka.send_all((letter(kafka, n, key=str(n)) for n in range(1000)), kafka.dlq)
     replay = cli.start("dlq", "replay", "--yes", "--rate", "100/s", "--batch-size", "50")
     wait_until(lambda: kafka.count(kafka.fast) >= 120)
-    replay.send_signal(ending)
+    replay.send_signal(stop_signal)
     assert replay.wait(30) != 0
     cli("dlq", "replay", "--yes")
     sent = replayed_ids(kafka)
     assert set(sent) == set(range(1000))
-    assert sent.total() - 1000 <= most_repeats
+    assert sent.total() - 1000 <= max_repeats
 
 
 def test_two_replays_at_once_send_nothing_twice_and_each_finishes_its_own_selection(kafka, cli):
@@ -72,7 +72,7 @@ def test_a_keys_messages_are_replayed_in_the_order_of_their_origin(kafka, letter
     assert [value["id"] for value in handler.values] == list(range(100))
 
 
-def test_an_endless_replay_stops_at_its_end_and_at_max_replays(kafka, letters):
+def test_a_replay_of_letters_that_fail_again_terminates_and_respects_max_replays(kafka, letters):
     kafka.create()
     kafka.send(*range(10))
     with Service(kafka.config(always(BusinessError()))):
@@ -83,8 +83,8 @@ def test_an_endless_replay_stops_at_its_end_and_at_max_replays(kafka, letters):
     ] * 2
 
 
-def test_a_replay_is_not_taken_for_a_duplicate_and_a_second_one_is(kafka, letters, redis):
-    handler = until_replayed()
+def test_a_first_replay_runs_and_a_second_is_skipped_as_a_duplicate(kafka, letters, redis):
+    handler = fails_until_replayed()
     kafka.create()
     kafka.send(1, headers={"idempotency-key": "1"})
     with Service(kafka.config(handler, idempotency={"redis_url": redis.url})):
@@ -93,9 +93,9 @@ def test_a_replay_is_not_taken_for_a_duplicate_and_a_second_one_is(kafka, letter
     assert [(call.attempt, call.replays) for call in handler.calls] == [(1, 0), (1, 1)]
 
 
-def test_bytes_nulls_and_odd_headers_come_through_a_replay(kafka, letters):
+def test_bytes_nulls_and_unusual_headers_survive_a_replay(kafka, letters):
     pairs = {(b"k", None), (b"k", b""), (None, b"\xff\x00\xfe"), (b"\x83\xff", b"\x00\x00\x01")}
-    headers, handler = [("a", b"1"), ("a", b"2"), ("b", None), ("c", b"\xc3\x28")], until_replayed()
+    headers, handler = [("a", b"1"), ("a", b"2"), ("b", None), ("c", b"\xc3\x28")], fails_until_replayed()
     kafka.create()
     kafka.send_all({"key": key, "value": value, "headers": headers} for key, value in pairs)
     with Service(kafka.config(handler, format="bytes")):
@@ -152,7 +152,7 @@ def test_aborted_letters_are_not_listed_or_replayed_and_commands_end(kafka, lett
     assert kafka.lag(kafka.dlq, f"{kafka.group}-dlq-replay") == 0
 
 
-def test_no_letter_of_a_recreated_dlq_is_taken_for_replayed(kafka, letters):
+def test_no_letter_of_a_recreated_dlq_is_mistaken_for_replayed(kafka, letters):
     prepare(kafka)
     kafka.send_all((letter(kafka, n) for n in range(5)), kafka.dlq)
     letters.replay()
@@ -173,7 +173,7 @@ def test_a_ledger_that_expires_before_its_dlq_is_refused(kafka, letters):
     assert kafka.count(kafka.fast) == 0
 
 
-def test_a_change_is_previewed_and_made_only_with_consent(kafka, cli):
+def test_a_replay_is_previewed_and_runs_only_after_confirmation(kafka, cli):
     prepare(kafka)
     kafka.send_all((letter(kafka, n) for n in range(3)), kafka.dlq)
     preview = cli("dlq", "replay", "--dry-run").stderr
@@ -187,7 +187,7 @@ def test_a_change_is_previewed_and_made_only_with_consent(kafka, cli):
 
 def test_a_named_dlq_and_replay_group_are_used(kafka):
     named, group = f"{kafka.topic}-parked", f"{kafka.group}-by-hand"
-    config = kafka.config(until_replayed(), dlq={"topic": named})
+    config = kafka.config(fails_until_replayed(), dlq={"topic": named})
     kafka.create()
     kafka.send(1)
     with Service(config):
@@ -197,7 +197,7 @@ def test_a_named_dlq_and_replay_group_are_used(kafka):
 
 
 @pytest.mark.parametrize("client", [{}, {"queue.buffering.max.kbytes": 20}], ids=["topic", "queue"])
-def test_a_replay_fits_a_topic_or_a_producers_queue_that_is_small(kafka, client):
+def test_a_replay_works_with_a_small_topic_size_limit_or_producer_queue(kafka, client):
     kafka.create()
     kafka.create(kafka.dlq)
     kafka.create(kafka.fast, max_message_bytes=33_000)

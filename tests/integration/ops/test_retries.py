@@ -1,3 +1,5 @@
+"""Tests the `retries` and `status` commands."""
+
 import json
 import os
 import subprocess
@@ -10,7 +12,7 @@ from tests.support.waiting import wait_until
 SLOW = [{"delay": "20m"}]
 
 
-def test_waiting_retries_are_listed_and_run_on_an_operators_order(kafka, cli):
+def test_waiting_retries_can_be_listed_and_run_now(kafka, cli):
     handler = first_attempts_fail()
     kafka.create(partitions=2)
     kafka.send_all({"key": str(n), "value": n} for n in range(10))
@@ -33,7 +35,7 @@ def test_waiting_retries_are_listed_and_run_on_an_operators_order(kafka, cli):
     assert "├▶ retry-fast" in cli("status").stdout
 
 
-def test_an_order_given_while_the_service_is_down_is_obeyed_at_its_start(kafka, cli, letters):
+def test_a_command_given_while_the_service_is_down_takes_effect_when_it_starts(kafka, cli, letters):
     handler = always(ConnectionError("down"))
     kafka.create()
     kafka.send(1, 2)
@@ -48,7 +50,7 @@ def test_an_order_given_while_the_service_is_down_is_obeyed_at_its_start(kafka, 
     assert len(handler.calls) == 2
 
 
-def test_status_keeps_watching_with_the_config_that_a_variable_names(kafka, cli, tmp_path):
+def test_status_watch_keeps_updating_with_the_config_from_the_environment(kafka, cli, tmp_path):
     kafka.create()
     command = [sys.executable, "-m", "redrive", "status", "--watch", "--json"]
     environment = os.environ | {"REDRIVE_CONFIG": str(tmp_path / "redrive.yaml")}

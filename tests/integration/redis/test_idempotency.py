@@ -78,7 +78,7 @@ def test_a_late_success_marks_the_message_done(kafka, redis):
     assert len(handler.calls) == 1
 
 
-def test_a_dead_owners_claim_is_waited_out(kafka, replicas, settings, tmp_path):
+def test_a_new_owner_waits_until_a_crashed_owners_claim_expires(kafka, replicas, settings, tmp_path):
     kafka.create()
     kafka.send({"id": 1, "until": str(tmp_path / "go")})
     replica = replicas.start(settings(idempotency={"lease": "6s"}))
@@ -128,7 +128,9 @@ def test_only_the_record_that_kills_the_process_is_dead_lettered(kafka, replicas
     assert set(replicas.ids()) == set(range(50)) - {20}
 
 
-def test_rolling_restarts_and_a_few_kills_condemn_no_healthy_record(kafka, replicas, settings, tmp_path):
+def test_rolling_restarts_and_a_few_kills_do_not_dead_letter_a_healthy_record(
+    kafka, replicas, settings, tmp_path
+):
     kafka.create()
     kafka.send({"id": 1, "until": str(tmp_path / "go")})
     config = settings(idempotency={"lease": "1s"}, shutdown_timeout="100ms")
@@ -161,7 +163,9 @@ def test_an_outage_of_redis_loses_nothing_and_uses_no_attempts(kafka, replicas, 
     ]
 
 
-def test_proceed_goes_on_without_redis_says_so_and_returns_to_it(kafka, replicas, redis, settings):
+def test_on_outage_proceed_runs_without_redis_logs_it_and_uses_redis_again_when_it_is_back(
+    kafka, replicas, redis, settings
+):
     kafka.create()
     redis.kill()
     replica = replicas.start(settings(idempotency={"on_outage": "proceed"}))

@@ -1,3 +1,5 @@
+"""Tests the Redis store's memory use, stored format, topologies and login errors."""
+
 import json
 from contextlib import nullcontext
 
@@ -66,14 +68,14 @@ def test_a_wrong_password_stops_the_start_and_is_not_shown(kafka, tmp_path):
 
 
 @pytest.mark.parametrize("commands", ["+eval +get +set +del +time", "+eval +get +set +del"])
-def test_the_manuals_acl_is_enough_and_less_is_a_refusal(tmp_path, commands):
+def test_the_acl_in_the_manual_is_sufficient_and_a_smaller_one_is_refused(tmp_path, commands):
     with RedisServer(tmp_path, f"user redrive on >pw ~redrive:* {commands}") as server:
         store = store_at(f"redis://redrive:pw@127.0.0.1:{server.port}")
         with nullcontext() if "+time" in commands else pytest.raises(Refusal, match="its ACL"):
             assert store.serve([Request(Operation.CLAIM, "name", "a")]) == [GRANTED]
 
 
-def test_a_wrong_password_for_sentinel_is_a_refusal(tmp_path):
+def test_a_wrong_sentinel_password_is_reported_as_a_refusal(tmp_path):
     with behind_sentinel(tmp_path) as (url, _), pytest.raises(Refusal, match="Check the login"):
         store_at(f"{url}-wrong").probe()
 

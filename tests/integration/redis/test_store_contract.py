@@ -1,4 +1,4 @@
-"""One contract, kept by the store in memory and by every kind of Redis."""
+"""Runs the same tests against the in-memory store and every Redis topology."""
 
 import time
 import uuid
@@ -41,7 +41,7 @@ def take_over(store, token):
     return wait_until(lambda: (answer := ask(store, Operation.CLAIM, token)) != TAKEN and answer)
 
 
-def test_a_claim_holds_others_back_and_can_be_asked_for_twice(url):
+def test_a_claim_blocks_other_owners_and_its_owner_can_repeat_it(url):
     store = store_at(url)
     assert [ask(store, Operation.CLAIM, token) for token in "aba"] == [GRANTED, TAKEN, GRANTED]
 

@@ -1,4 +1,4 @@
-"""A broker with a listener for each way of logging in, and the standard authorizer."""
+"""A broker with a listener for each login method, and with Kafka's standard authorizer."""
 
 import base64
 import json
@@ -22,25 +22,26 @@ from tests.support.tls import certificate
 from tests.support.waiting import free_port, wait_until
 
 USER, PASSWORD = "orders", "correct-horse-battery"
-# A client logs in again at 80% and 90% of this, and Kafka refuses two logins within a second.
+# A client logs in again at 80% and 90% of a token's lifetime. Kafka refuses two logins within a second, so
+# the lifetime must be over 10 seconds.
 TOKEN_SECONDS = 12
 _MODULES = "org.apache.kafka.common.security"
 
 
 def token(_oauth_config, subject=USER):
-    """An unsecured JWT, which Kafka's default validator takes."""
+    """Returns an unsecured JWT, which Kafka's default validator accepts, and its expiry."""
     now = time.time()
     parts = [{"alg": "none"}, {"sub": subject, "iat": now - 1, "exp": now + TOKEN_SECONDS}]
     encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
     return ".".join([*encoded, ""]), now + TOKEN_SECONDS
 
 
-def token_for_nobody(oauth_config):
+def token_without_subject(oauth_config):
     return token(oauth_config, subject="")
 
 
 class SecuredBroker(Broker):
-    """Its plaintext listener is the administrator's."""
+    """Adds SASL_SSL and SSL listeners. The plaintext listener remains, with administrator rights."""
 
     def __init__(self, directory):
         super().__init__(directory)
@@ -66,7 +67,8 @@ class SecuredBroker(Broker):
             jaas("plain"): f'{_MODULES}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";',
             jaas("oauthbearer"): f"{_MODULES}.oauthbearer.OAuthBearerLoginModule required "
             'unsecuredLoginStringClaim_sub="broker";',
-            # Ends a session with its token, so that a client which does not refresh is cut off.
+            # This makes a session end when its token expires, so a client that does not refresh is
+            # disconnected.
             "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
         }
 
@@ -77,24 +79,24 @@ class SecuredBroker(Broker):
         user = UserScramCredentialUpsertion(USER, scram, PASSWORD.encode())
         self.admin.alter_user_scram_credentials([user])[USER].result()
 
-    def login(self, way):
-        """The client properties for a SASL mechanism, or for `SSL`."""
-        protocol = "SSL" if way == "SSL" else "SASL_SSL"
+    def login(self, method):
+        """Returns the client properties for a login method, which is a SASL mechanism or `SSL`."""
+        protocol = "SSL" if method == "SSL" else "SASL_SSL"
         own = {
             "SSL": {
                 "ssl.certificate.location": str(self.client.cert),
                 "ssl.key.location": str(self.client.key),
             },
             "OAUTHBEARER": {
-                "sasl.mechanism": way,
-                "oauth_cb": "tests.integration.security.secured_broker:token",
+                "sasl.mechanism": method,
+                "oauth_cb": f"{__name__}:token",
             },
-        }.get(way, {"sasl.mechanism": way, "sasl.username": USER, "sasl.password": PASSWORD})
+        }.get(method, {"sasl.mechanism": method, "sasl.username": USER, "sasl.password": PASSWORD})
         trust = {"security.protocol": protocol, "ssl.ca.location": str(self.own.cert)}
         return {"bootstrap.servers": self.addresses[protocol], **trust, **own}
 
     def allow(self, grants):
-        """Each grant is a resource, its name and an operation, as `topics plan` spells them."""
+        """Creates ACLs. Each grant is (resource type, name, operation), as `topics plan` prints them."""
         allow, literal = AclPermissionType.ALLOW, ResourcePatternType.LITERAL
         operations = {each.name.replace("_", ""): each for each in AclOperation}
         acls = [

@@ -1,4 +1,7 @@
-"""One test runs every scenario, so that the broker starts once however the suite is spread over workers."""
+"""Tests logins and ACLs on a secured broker.
+
+One test runs every scenario, so that the broker starts only once when tests run on parallel workers.
+"""
 
 import json
 import time
@@ -24,18 +27,18 @@ def fails_until_replayed(message):
         raise ConnectionError("down")
 
 
-class OpsContext:
-    """A service with a topic and a group of its own. `kafka` looks at them as the administrator."""
+class SecuredService:
+    """A service with its own topic and group. `kafka` accesses them with administrator rights."""
 
     def __init__(self, broker, directory):
         directory.mkdir()
         self.broker, self.directory, self.kafka = broker, directory, Kafka(broker.address)
         self.kafka.create()
 
-    def settings(self, way=SCRAM, client=None, **changes):
+    def settings(self, method=SCRAM, client=None, **changes):
         ladder = [{"delay": "50ms", "max_attempts": 1}]
         given = {"handler": f"{__name__}:fails_until_replayed", "retry_levels": ladder} | changes
-        return self.kafka.settings(kafka=self.broker.login(way) | (client or {}), **given)
+        return self.kafka.settings(kafka=self.broker.login(method) | (client or {}), **given)
 
     def run(self, settings, *arguments, code=0):
         path = self.directory / "redrive.yaml"
@@ -54,82 +57,82 @@ class OpsContext:
         self.broker.allow(grant for grant in grants if grant != without)
 
 
-def the_planned_acls_suffice_for_the_service_and_its_operator(site):
-    kafka = site.kafka
-    settings = site.settings(retry_levels=[{"delay": wait, "max_attempts": 1} for wait in ("50ms", "20m")])
-    site.grant(settings)
+def the_planned_acls_suffice_for_the_service_and_its_operator(service):
+    kafka = service.kafka
+    settings = service.settings(retry_levels=[{"delay": wait, "max_attempts": 1} for wait in ("50ms", "20m")])
+    service.grant(settings)
     kafka.send(1)
-    with Replicas(site.directory) as replicas:
-        service = replicas.start(settings)
-        wait_until(lambda: kafka.count(f"{kafka.topic}-retry-medium"), 60, service.log.read_text)
-        assert '"waiting": 1' in site.run(settings, "status", "--json").stdout
-        site.run(settings, "retries", "run-now", "--limit", 1, "--yes")
+    with Replicas(service.directory) as replicas:
+        replica = replicas.start(settings)
+        wait_until(lambda: kafka.count(f"{kafka.topic}-retry-medium"), 60, replica.log.read_text)
+        assert '"waiting": 1' in service.run(settings, "status", "--json").stdout
+        service.run(settings, "retries", "run-now", "--limit", 1, "--yes")
         kafka.read(kafka.dlq, 1)
-        site.run(settings, "dlq", "replay", "--yes")
+        service.run(settings, "dlq", "replay", "--yes")
         kafka.read(kafka.fast, 2)
         kafka.wait_for_commit(kafka.fast, f"{kafka.group}-retry-fast")
-        site.run(settings, "dlq", "purge", "--yes")
-        service.stop()
+        service.run(settings, "dlq", "purge", "--yes")
+        replica.stop()
     assert kafka.read(kafka.dlq) == []
-    assert not any(map(service.logged, ("AUTHORIZATION", "uthorization failed", PASSWORD)))
+    assert not any(map(replica.logged, ("AUTHORIZATION", "uthorization failed", PASSWORD)))
 
 
-def a_record_is_retried_after_a_login_by(way, site):
+def a_record_is_retried_with_login_method(method, service):
     handler = first_attempts_fail()
-    site.grant(site.settings(way))
-    site.kafka.send(1)
-    with Service(Config(**site.settings(way, handler=handler))):
+    service.grant(service.settings(method))
+    service.kafka.send(1)
+    with Service(Config(**service.settings(method, handler=handler))):
         wait_until(lambda: len(handler.calls) == 2)
 
 
-def every_client_outlives_its_first_token(site):
+def every_client_outlives_its_first_token(service):
     handler, expiries = first_attempts_fail(), []
 
     def counted(oauth_config):
         expiries.append((made := token(oauth_config))[1])
         return made
 
-    site.grant(site.settings())
-    site.run(site.settings("OAUTHBEARER"), "check")
-    config = Config(**site.settings("OAUTHBEARER", {"oauth_cb": counted}, handler=handler))
+    service.grant(service.settings())
+    service.run(service.settings("OAUTHBEARER"), "check")
+    config = Config(**service.settings("OAUTHBEARER", {"oauth_cb": counted}, handler=handler))
     idle = Cluster(Clients(config))
     with Service(config):
-        site.kafka.send(1)
+        service.kafka.send(1)
         wait_until(lambda: len(handler.calls) == 2)
         last = max(expiries)
         wait_until(lambda: time.time() > last + 1)
-        site.kafka.send(2)
+        service.kafka.send(2)
         wait_until(lambda: len(handler.calls) == 4)
-    assert site.kafka.topic in idle.topics([site.kafka.topic])
+    assert service.kafka.topic in idle.topics([service.kafka.topic])
 
 
-def a_failed_connection_names_its_cause(way, client, words, site):
-    said = site.run(site.settings(way, client), "check", code=1).stderr
-    assert all(word in said for word in words), said
+def a_failed_connection_names_its_cause(method, client, words, service):
+    stderr = service.run(service.settings(method, client), "check", code=1).stderr
+    assert all(word in stderr for word in words), stderr
 
 
-def a_missing_read_acl_stops_the_service_and_is_named(resource, site):
-    name = getattr(site.kafka, resource)
-    site.grant(site.settings(), without=(resource, name, "Read"))
-    said = site.run(site.settings(), "run", code=1).stderr.splitlines()[-1]
-    assert all(word in said for word in ("Not allowed", f"{resource} {name}", "topics plan")), said
+def a_missing_read_acl_stops_the_service_and_is_named(resource, service):
+    name = getattr(service.kafka, resource)
+    service.grant(service.settings(), without=(resource, name, "Read"))
+    stderr = service.run(service.settings(), "run", code=1).stderr.splitlines()[-1]
+    assert all(word in stderr for word in ("Not allowed", f"{resource} {name}", "topics plan")), stderr
 
 
-def a_dead_letter_waits_for_its_missing_acl(site):
-    kafka, write = site.kafka, ("topic", site.kafka.dlq, "Write")
-    site.grant(site.settings(), without=write)
+def a_dead_letter_waits_for_its_missing_acl(service):
+    kafka, write = service.kafka, ("topic", service.kafka.dlq, "Write")
+    service.grant(service.settings(), without=write)
     kafka.send(1)
-    with Replicas(site.directory) as replicas:
-        service = replicas.start(site.settings())
-        wait_until(lambda: service.logged(f"Not allowed to write to {kafka.dlq}"), 60, service.log.read_text)
+    with Replicas(service.directory) as replicas:
+        replica = replicas.start(service.settings())
+        wait_until(lambda: replica.logged(f"Not allowed to write to {kafka.dlq}"), 60, replica.log.read_text)
         assert kafka.lag(kafka.fast, f"{kafka.group}-retry-fast") == 1
-        site.broker.allow([write])
+        service.broker.allow([write])
         assert len(kafka.read(kafka.dlq, 1)) == 1
-        service.stop()
-    assert not service.logged(PASSWORD)
+        replica.stop()
+    assert not replica.logged(PASSWORD)
 
 
-def test_a_secured_broker_serves_who_has_the_right_and_the_others_learn_why_not(tmp_path):
+def test_authorized_clients_work_and_the_others_are_told_why_they_were_refused(tmp_path):
     with SecuredBroker(tmp_path) as broker, ThreadPoolExecutor(4) as pool:
         wrong, refused = {"sasl.password": f"not-{PASSWORD}"}, "refused the login"
         failures = [
@@ -137,7 +140,7 @@ def test_a_secured_broker_serves_who_has_the_right_and_the_others_learn_why_not(
             ("PLAIN", wrong, [refused, "sasl.password"]),
             (
                 "OAUTHBEARER",
-                {"oauth_cb": f"{SECURED}:token_for_nobody"},
+                {"oauth_cb": f"{SECURED}:token_without_subject"},
                 [refused, "token"],
             ),
             (SCRAM, {"ssl.ca.location": str(broker.client.cert)}, ["is not trusted", "ssl.ca.location"]),
@@ -149,9 +152,11 @@ def test_a_secured_broker_serves_who_has_the_right_and_the_others_learn_why_not(
             a_dead_letter_waits_for_its_missing_acl,
             every_client_outlives_its_first_token,
             *(partial(a_failed_connection_names_its_cause, *failure) for failure in failures),
-            *(partial(a_record_is_retried_after_a_login_by, way) for way in ("PLAIN", "SSL")),
+            *(partial(a_record_is_retried_with_login_method, method) for method in ("PLAIN", "SSL")),
             *(partial(a_missing_read_acl_stops_the_service_and_is_named, on) for on in ("topic", "group")),
         ]
-        runs = [pool.submit(each, OpsContext(broker, tmp_path / str(n))) for n, each in enumerate(scenarios)]
+        runs = [
+            pool.submit(each, SecuredService(broker, tmp_path / str(n))) for n, each in enumerate(scenarios)
+        ]
         if errors := [error for run in runs if (error := run.exception())]:
             raise ExceptionGroup("Scenarios have failed", errors)

@@ -1,3 +1,5 @@
+"""Tests the OAUTHBEARER token settings."""
+
 import json
 import os
 import time
@@ -30,7 +32,7 @@ def test_an_offline_check_loads_the_callback_and_does_not_call_it(tmp_path):
     assert 'kafka.oauth_cb: "auth:tokn" cannot be loaded' in misspelt.stderr
 
 
-def test_an_offline_check_leaves_the_token_endpoint_alone(tmp_path):
+def test_an_offline_check_does_not_call_the_token_endpoint(tmp_path):
     endpoint = Endpoint()
     oidc = {"method": "oidc", "client.id": "a", "client.secret": "b", "token.endpoint.url": endpoint.url}
     done = check_offline(tmp_path, BEARER | {"sasl.oauthbearer": oidc})
@@ -42,7 +44,7 @@ def unreachable(_):
     raise ConnectionError("no answer from https://me:s3cret@idp.example/token")
 
 
-async def awaited(_):
+async def async_callback(_):
     return "s3cret", time.time() + 60
 
 
@@ -52,13 +54,13 @@ async def awaited(_):
         (BEARER | {"oauth_cb": unreachable}, "oauth_cb raised ConnectionError: no answer"),
         (BEARER | {"oauth_cb": lambda _: "s3cret"}, "oauth_cb returned a str"),
         (BEARER | {"oauth_cb": lambda _: ("s3cret", 3600)}, "an expiry that has passed"),
-        (BEARER | {"oauth_cb": awaited}, "Write a plain def"),
+        (BEARER | {"oauth_cb": async_callback}, "Write a plain def"),
         (BEARER | {"oauth_cb": "s3cret"}, "does not name a function"),
         (BEARER | {"sasl.password": unreachable}, "cannot be a function"),
         ({"oauth_cb": unreachable}, "would never be called"),
     ],
 )
-def test_a_callback_that_will_not_do_stops_the_start_and_no_secret_is_shown(kafka, cause):
+def test_an_invalid_callback_stops_the_start_and_no_secret_is_shown(kafka, cause):
     with pytest.raises((ConfigError, RedriveError), match=cause) as raised:
         Service(Config(handler=print, **settings(**kafka))).run()
     assert "s3cret" not in str(raised.value)

@@ -1,4 +1,7 @@
-"""What the traced services run. They are processes, because a tracer provider can be set only once."""
+"""Handlers and a lifespan for the tracing tests.
+
+The traced services run as separate processes, because a process can set its tracer provider only once.
+"""
 
 import asyncio
 import os

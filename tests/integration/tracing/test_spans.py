@@ -36,7 +36,7 @@ def attributes(of):
 def collector(monkeypatch):
     server = Collector(lambda _: 200)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.url)
-    # Longer than any test, so that spans arrive only if they are flushed at exit.
+    # The delay is longer than any test, so spans arrive only if the service flushes them at exit.
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
     yield server
     server.close()
@@ -107,9 +107,7 @@ def test_an_http_handler_sends_the_attempts_span(kafka, replicas, collector):
     assert request.headers["tracestate"] == "a=1"
 
 
-def test_a_provider_that_the_lifespan_sets_is_used_and_hears_of_timeouts(
-    kafka, replicas, collector, monkeypatch
-):
+def test_a_provider_set_by_the_lifespan_is_used_and_records_timeouts(kafka, replicas, collector, monkeypatch):
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
     monkeypatch.setenv("COLLECTOR", collector.url)
     kafka.create()
@@ -122,7 +120,7 @@ def test_a_provider_that_the_lifespan_sets_is_used_and_hears_of_timeouts(
     assert [attributes(span).get("error.type") for span in collector.spans()] == ["TimeoutError", None]
 
 
-def test_handlers_are_untouched_while_spans_have_nowhere_to_go(monkeypatch):
+def test_handlers_are_not_wrapped_when_no_exporter_is_configured(monkeypatch):
     import opentelemetry.trace  # noqa: F401
 
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT", raising=False)

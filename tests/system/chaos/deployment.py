@@ -1,4 +1,4 @@
-"""Three brokers, Redis and three replicas, which reach the servers only through Toxiproxy."""
+"""Runs three brokers, Redis and three replicas. The replicas reach the servers only through Toxiproxy."""
 
 import math
 import re
@@ -18,12 +18,12 @@ from tests.support.waiting import free_port, wait_until
 from tests.system.chaos.toxiproxy import Toxiproxy
 
 SESSION = 5
-# On a busy host a short session can lapse by itself, and that is not a clean restart.
-PATIENT_SESSION = 60
+# Clean restarts use a long session timeout, because a short one can expire by itself on a busy host.
+LONG_SESSION = 60
 PARTITIONS = 6
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
-REFUSAL = re.compile("Cannot (reach|list|describe|read) ")
-# Every request costs three brokers and a proxy processor time, which the replicas need.
+STARTUP_ERROR = re.compile("Cannot (reach|list|describe|read) ")
+# Every request costs CPU time in three brokers and a proxy, and the replicas need that time.
 FEWER_REQUESTS = {"producer": {"linger.ms": 100}, "heartbeat.interval.ms": 500}
 SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx384m"]
 
@@ -45,13 +45,16 @@ def running(directory):
 
 
 def start_together(brokers):
-    """None of them serves until a majority is up."""
+    """Starts the brokers in parallel, because none of them serves until a majority is up."""
     with ThreadPoolExecutor() as pool:
         list(pool.map(Broker.start, brokers))
 
 
 def _cluster(directory, proxies):
-    """The brokers and their proxies' addresses. `Broker.address` bypasses the proxy, for peers and tests."""
+    """Returns the brokers and the addresses of their proxies.
+
+    `Broker.address` bypasses the proxy. The other brokers and the test itself use that address.
+    """
     brokers = [Broker(directory / f"broker-{node}", java_options=SMALL_JVM) for node in range(3)]
     controllers, addresses = [f"127.0.0.1:{free_port()}" for _ in brokers], []
     for node, broker in enumerate(brokers):
@@ -79,13 +82,13 @@ class Deployment:
         self.brokers, self.redis, self.proxies, self.replicas = brokers, redis, proxies, replicas
         self.kafka = Kafka(",".join(each.address for each in brokers), **{"reconnect.backoff.max.ms": 1000})
         self.slots = {}
-        self.troubled = False
+        self.faults_started = False
         self.refused_starts = 0
         wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == 3)
         self.kafka.create(partitions=PARTITIONS, replicas=3)
         topic, group = self.kafka.topic, self.kafka.group
         self.stages = {topic: group} | {f"{topic}-{level}": f"{group}-{level}" for level in LEVELS}
-        self.session = PATIENT_SESSION
+        self.session = LONG_SESSION
         self._bootstrap = ",".join(addresses)
         self._redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
         self._starting = threading.Lock()
@@ -102,7 +105,7 @@ class Deployment:
                 **FEWER_REQUESTS,
             },
             retry_levels=[{"delay": delay} for delay in ["300ms", "500ms", "500ms", "500ms"]],
-            # The last levels see only doomed records, so their breakers open often.
+            # Only records that always fail reach the last levels, so the breakers there open often.
             breaker={"reset_timeout": "200ms"},
             idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
         )
@@ -114,8 +117,13 @@ class Deployment:
         with self._starting:
             replica = self.slots[slot] = self.replicas.start(self._settings(free_port()))
         wait_until(lambda: replica.logged('"Started"') or replica.poll() is not None, 120, self._logs)
-        # Without an answer from Kafka a service refuses to start, and its supervisor tries again.
-        if self.troubled and not replica.logged('"Started"') and REFUSAL.match(_last_line(replica)):
+        # A service exits at startup if Kafka does not answer. A supervisor would start it again, and so does
+        # `start`.
+        if (
+            self.faults_started
+            and not replica.logged('"Started"')
+            and STARTUP_ERROR.match(_last_line(replica))
+        ):
             self.refused_starts += 1
             return False
         return self.alive(slot)
@@ -136,11 +144,15 @@ class Deployment:
         self.wait_for_members()
 
     def leader(self):
-        """The broker that leads the source topic's first partition."""
+        """Returns the broker that leads the source topic's first partition."""
         return self.brokers[wait_until(lambda: self._partitions()[0].leader + 1) - 1]
 
     def wait_for_members(self):
-        """By the logs: an admin client that has described groups can abort when a broker dies."""
+        """Waits until every replica owns a third of each stage's partitions.
+
+        It reads the replicas' logs, because an admin client that has described groups can abort the process
+        when a broker dies.
+        """
         share = dict.fromkeys(self.stages, PARTITIONS // 3)
 
         def balanced():
@@ -153,17 +165,20 @@ class Deployment:
         wait_until(lambda: all(len(each.isrs) == 3 for each in self._partitions().values()), 120)
 
     def wait_for_commits(self):
-        """A busy host may take long over a backlog, so only one that stops shrinking is a hang."""
-        least = math.inf
+        """Waits until no stage has any lag.
+
+        A backlog can take long on a busy host, so the wait fails only if the lag stops shrinking.
+        """
+        lowest_lag = math.inf
 
         def shrunk():
-            nonlocal least
-            time.sleep(0.5)  # asking without a pause would slow the brokers down
-            before, least = least, min(least, self._lag())
-            return least < before
+            nonlocal lowest_lag
+            time.sleep(0.5)  # Polling without a pause would slow the brokers down.
+            before, lowest_lag = lowest_lag, min(lowest_lag, self._lag())
+            return lowest_lag < before
 
-        while least:
-            wait_until(shrunk, 120, lambda: f"The lag stays at {least}.\n{self._logs()}")
+        while lowest_lag:
+            wait_until(shrunk, 120, lambda: f"The lag stays at {lowest_lag}.\n{self._logs()}")
 
     def _partitions(self):
         def found():
@@ -176,7 +191,11 @@ class Deployment:
         return wait_until(found, 120)
 
     def _lag(self):
-        """Stages are asked in the ladder's order, and commits before ends, so no forward slips between."""
+        """Returns the total lag of all stages.
+
+        It reads the stages in ladder order, and each stage's commits before its end offsets. That way it
+        cannot miss a record that is forwarded in the meantime.
+        """
         for slot in self.slots:
             self.alive(slot)
         lag = 0
@@ -193,11 +212,11 @@ class Deployment:
 
 
 def _owned(replica):
-    """How many partitions of each topic."""
+    """Returns how many partitions of each topic the replica owns, according to its log."""
     owned = set()
-    for verb, places in re.findall(r'"Partitions (\w+).*"partitions": "(.*?)"', replica.log.read_text()):
-        (owned.update if verb == "assigned" else owned.difference_update)(places.split(","))
-    return Counter(place.partition(":")[0] for place in owned)
+    for event, partitions in re.findall(r'"Partitions (\w+).*"partitions": "(.*?)"', replica.log.read_text()):
+        (owned.update if event == "assigned" else owned.difference_update)(partitions.split(","))
+    return Counter(name.partition(":")[0] for name in owned)
 
 
 def _last_line(replica):

@@ -1,4 +1,7 @@
-"""The faults. Each heals itself; they overlap, except where two want the same target."""
+"""The faults that the chaos test injects.
+
+Each fault undoes itself before it returns. Faults run concurrently, unless they have the same target.
+"""
 
 import signal
 import threading
@@ -8,36 +11,36 @@ from itertools import cycle, islice
 
 from tests.system.chaos.deployment import SESSION, start_together
 
-# Replica 0 is never ended, so that it has time to leak.
-MORTAL = [1, 2]
+# Faults never kill or restart replica 0, so it runs long enough for a leak to show.
+RESTARTABLE = [1, 2]
 
 
 class Faults:
     def __init__(self, deployment):
         self._deployment = deployment
         self._proxies = deployment.proxies
-        self._turn = defaultdict(threading.Lock)
+        self._locks = defaultdict(threading.Lock)
 
     def kill_replica(self, rng):
-        with self._turn[slot := rng.choice(MORTAL)]:
+        with self._locks[slot := rng.choice(RESTARTABLE)]:
             self._deployment.alive(slot).crash()
             self._deployment.start(slot)
 
     def freeze_replica(self, rng):
-        """For longer than its session and its leases, so that it wakes as a zombie."""
-        with self._turn[slot := rng.randrange(3)]:
+        """Suspends a replica for longer than its session and its leases, so that it resumes as a zombie."""
+        with self._locks[slot := rng.randrange(3)]:
             replica = self._deployment.alive(slot)
             replica.send_signal(signal.SIGSTOP)
             time.sleep(SESSION + rng.uniform(0.5, 2))
             replica.send_signal(signal.SIGCONT)
 
     def restart_replicas(self, _):
-        for slot in MORTAL:
-            with self._turn[slot]:
+        for slot in RESTARTABLE:
+            with self._locks[slot]:
                 self._deployment.restart(slot)
 
     def kill_leader(self, _):
-        with self._turn["brokers"]:
+        with self._locks["brokers"]:
             leader = self._deployment.leader()
             leader.kill()
             time.sleep(SESSION)
@@ -45,15 +48,15 @@ class Faults:
             self._deployment.wait_for_brokers()
 
     def kill_all_brokers(self, _):
-        with self._turn["brokers"]:
+        with self._locks["brokers"]:
             for broker in self._deployment.brokers:
                 broker.kill()
             start_together(self._deployment.brokers)
             self._deployment.wait_for_brokers()
 
     def kill_redis(self, rng):
-        """It comes back empty."""
-        with self._turn["redis-server"]:
+        """Kills Redis and restarts it without its data."""
+        with self._locks["redis-server"]:
             self._deployment.redis.kill()
             time.sleep(rng.uniform(0.2, 2))
             self._deployment.redis.start()
@@ -68,11 +71,12 @@ class Faults:
         self._disturb(rng, lambda name: self._proxies.delayed(name, rng.randrange(100, 800)))
 
     def _disturb(self, rng, disturbance):
-        with self._turn[name := rng.choice(self._proxies.names)], disturbance(name):
+        with self._locks[name := rng.choice(self._proxies.names)], disturbance(name):
             time.sleep(rng.uniform(0.5, 3))
 
 
-# Shares of a long round. A broker takes many seconds of processor time to start, so few are killed.
+# The percentage of each fault in a long run. Brokers are seldom killed, because starting one takes many
+# seconds of CPU time.
 SHARES = {
     Faults.kill_replica: 14,
     Faults.cut_connections: 22,
@@ -87,7 +91,7 @@ SHARES = {
 
 
 def schedule(count, rng):
-    """Every kind once, then the rest by their shares."""
+    """Returns `count` faults: each kind once, and the rest in proportion to SHARES."""
     if count <= len(SHARES):
         return list(SHARES)[:count]
     rest = [fault for fault, share in SHARES.items() for _ in range(share - 1)]

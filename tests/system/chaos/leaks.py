@@ -1,17 +1,17 @@
-"""Watches a process for leaks."""
+"""Samples a process's memory, threads and file descriptors to detect leaks."""
 
 import threading
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
-# Pools fill lazily, and connections come and go with the faults.
-ALLOWED = {"memory (MB)": 40, "threads": 10, "file descriptors": 20}
+# Some growth is normal, because pools fill lazily and faults open and close connections.
+ALLOWED_GROWTH = {"memory (MB)": 40, "threads": 10, "file descriptors": 20}
 
 
 @contextmanager
-def watching(pid):
-    """Yields a list that gains a sample every second."""
+def sampling(pid):
+    """Yields a list, and appends a sample of the process to it every second."""
     samples, stop = [], threading.Event()
 
     def watch():
@@ -27,16 +27,16 @@ def watching(pid):
         thread.join()
 
 
-def quarters(samples):
-    """For each measure, its median in each quarter of the run."""
+def medians_by_quarter(samples):
+    """Returns each measure's median in each quarter of the run."""
     parts = [samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4] for n in range(4)]
-    return {name: [round(median(each[name] for each in part)) for part in parts] for name in ALLOWED}
+    return {name: [round(median(each[name] for each in part)) for part in parts] for name in ALLOWED_GROWTH}
 
 
 def leaks(samples):
-    """The first quarter is the warm-up."""
-    for name, (_, second, _, last) in quarters(samples).items():
-        if last - second > ALLOWED[name]:
+    """Yields a line for each measure that grew too much. The first quarter is ignored as warm-up."""
+    for name, (_, second, _, last) in medians_by_quarter(samples).items():
+        if last - second > ALLOWED_GROWTH[name]:
             yield f"{name} grew from {second} to {last}"
 
 

@@ -1,18 +1,19 @@
-"""A steady stream of records, of which a third fail."""
+"""Produces a steady stream of records, of which a third fail."""
 
 import json
 import threading
 import time
 from contextlib import contextmanager
 
-# (failures before the outcome, whether the outcome is a rejection): share in 300. 11 exhausts the ladder.
+# Maps (number of transient failures, whether the record is then rejected) to a weight out of 300. 11 failures
+# exhaust the ladder.
 SCRIPTS = {(0, False): 200, (1, False): 76, (2, False): 10, (4, False): 3, (11, False): 1, (0, True): 10}
-LEAST_RATE = 50
+MIN_RATE = 50
 
 
 def record(rng):
     [(fail, reject)] = rng.choices(list(SCRIPTS), list(SCRIPTS.values()))
-    # Slow calls make records finish out of offset order, and are in flight when a fault strikes.
+    # Slow calls make records finish out of offset order, and are likely to be running during a fault.
     script = {"fail": fail, "reject": reject, "sleep": 0.2 if rng.random() < 0.01 else 0}
     odd = [("twice", rng.randbytes(4)), ("null", None), ("twice", b""), ("redrive-attempts", b"7")]
     return {
@@ -29,8 +30,8 @@ class Load:
         self._producer = kafka.producer(message_timeout_ms=0, linger_ms=20, reconnect_backoff_max_ms=1000)
 
     @contextmanager
-    def flowing(self, records=0, seconds=1):
-        """Spreads `records` over `seconds`, and goes on at the least rate for as long as the block lasts."""
+    def running(self, records=0, seconds=1):
+        """Sends `records` evenly over `seconds`, then continues at MIN_RATE until the `with` block ends."""
         stop = threading.Event()
         thread = threading.Thread(target=self._send, args=[stop, records, seconds])
         thread.start()
@@ -45,8 +46,8 @@ class Load:
         began, before = time.monotonic(), self.sent
         while not stop.wait(0.1):
             elapsed = time.monotonic() - began
-            spread = records * min(elapsed / seconds, 1) + LEAST_RATE * max(elapsed - seconds, 0)
-            while self.sent - before < max(spread, LEAST_RATE * elapsed):
+            spread = records * min(elapsed / seconds, 1) + MIN_RATE * max(elapsed - seconds, 0)
+            while self.sent - before < max(spread, MIN_RATE * elapsed):
                 self._producer.produce(self._topic, **record(self._rng))
                 self.sent += 1
             self._producer.poll(0)

@@ -1,4 +1,4 @@
-"""A history, from the replicas' call log and from the topics. A message's id is its partition and offset."""
+"""Builds a `History` from the replicas' call log and the topics. A message's id is (partition, offset)."""
 
 import json
 from collections import Counter
@@ -7,12 +7,12 @@ from tests.system.guarantees.history import Called, Content, Forwarded, History,
 
 
 def recorded(deployment):
-    """The history, and how many dead letters there are for each reason."""
+    """Returns the history, and the number of dead letters for each reason."""
     kafka, history, reasons = deployment.kafka, History(), Counter()
     for record in kafka.read(kafka.topic):
-        place = record.partition, record.offset
-        history.produced[place] = Produced(
-            place, *place, Content(record.key, record.value, tuple(record.headers))
+        message_id = record.partition, record.offset
+        history.produced[message_id] = Produced(
+            message_id, *message_id, Content(record.key, record.value, tuple(record.headers))
         )
     for topic in list(deployment.stages)[1:]:
         history.forwards += [_forwarded(each, int(each["due"]) / 1000) for each in kafka.read(topic)]
@@ -39,14 +39,14 @@ def _forwarded(record, due):
 def _calls(path):
     latest = {}
     for kind, partition, offset, attempt, pid, at, *details in _lines(path):
-        which = partition, offset, attempt, pid
+        call_key = partition, offset, attempt, pid
         if kind == "call":
             key, value, headers = details
             content = Content(_bytes(key), _bytes(value), tuple((name, _bytes(it)) for name, it in headers))
-            latest[which] = Called((partition, offset), "default", attempt, content, pid, at, clock=at)
-            yield latest[which]
+            latest[call_key] = Called((partition, offset), "default", attempt, content, pid, at, clock=at)
+            yield latest[call_key]
         else:
-            latest[which].ended, latest[which].succeeded = at, details[0]
+            latest[call_key].ended, latest[call_key].succeeded = at, details[0]
 
 
 def _lines(path):
@@ -55,7 +55,7 @@ def _lines(path):
             try:
                 yield json.loads(line)
             except ValueError:
-                continue  # torn by kill -9, before the handler could act on it
+                continue  # kill -9 cut this line short, so the handler never acted on it.
 
 
 def _bytes(text):

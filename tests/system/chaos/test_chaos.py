@@ -13,13 +13,13 @@ def test_clean_restarts_repeat_nothing_and_no_fault_breaks_a_guarantee(tmp_path)
         assert clean.violations == {}
 
         deployment.shorten_sessions()
-        round_.suffer(list(SHARES), records=3000)
-        verdict = round_.judge()
+        round_.run_with_faults(list(SHARES), records=3000)
+        result = round_.check()
 
-    assert verdict.violations == {}
-    assert len(verdict.history.produced) > len(clean.history.produced) > 0
+    assert result.violations == {}
+    assert len(result.history.produced) > len(clean.history.produced) > 0
     assert (
         {"not-retryable", "exhausted"}
-        <= set(verdict.dead_letters)
+        <= set(result.dead_letters)
         <= {"not-retryable", "exhausted", "crashed"}
     )

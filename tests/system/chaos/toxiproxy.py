@@ -1,4 +1,4 @@
-"""Toxiproxy on loopback: proxies whose connections can be cut and delayed."""
+"""Runs Toxiproxy on loopback. Its proxies can cut and delay connections."""
 
 import json
 import subprocess
@@ -18,34 +18,34 @@ class Toxiproxy:
         self.names = []
 
     def add(self, name, port):
-        """The address of a new proxy in front of a local port."""
+        """Creates a proxy in front of a local port, and returns the proxy's address."""
         address = f"127.0.0.1:{free_port()}"
-        self._ask("POST", "/proxies", name=name, listen=address, upstream=f"127.0.0.1:{port}")
+        self._request("POST", "/proxies", name=name, listen=address, upstream=f"127.0.0.1:{port}")
         self.names.append(name)
         return address
 
     @contextmanager
     def cut(self, name):
         """Closes the proxy's connections, and refuses new ones."""
-        self._ask("POST", f"/proxies/{name}", enabled=False)
+        self._request("POST", f"/proxies/{name}", enabled=False)
         yield
-        self._ask("POST", f"/proxies/{name}", enabled=True)
+        self._request("POST", f"/proxies/{name}", enabled=True)
 
     def delayed(self, name, milliseconds):
         return self._toxic(name, "latency", latency=milliseconds, jitter=milliseconds // 2)
 
     def muted(self, name):
-        """Requests arrive and their replies are lost. At the end the connections close."""
+        """Lets requests through and drops their replies. The connections close when the block ends."""
         return self._toxic(name, "timeout", timeout=0)
 
     @contextmanager
     def _toxic(self, name, kind, **attributes):
         toxics = f"/proxies/{name}/toxics"
-        self._ask("POST", toxics, name=kind, type=kind, stream="downstream", attributes=attributes)
+        self._request("POST", toxics, name=kind, type=kind, stream="downstream", attributes=attributes)
         yield
-        self._ask("DELETE", f"{toxics}/{kind}")
+        self._request("DELETE", f"{toxics}/{kind}")
 
-    def _ask(self, method, path, **body):
+    def _request(self, method, path, **body):
         connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
         try:
             connection.request(method, path, json.dumps(body))

@@ -1,4 +1,4 @@
-"""Helm, a real API server on loopback, and pods played by processes."""
+"""Runs Helm and a real Kubernetes API server on loopback, and runs pods as local processes."""
 
 import json
 import os
@@ -28,7 +28,7 @@ CONFIG = {
 
 
 def helm(*arguments, values=None, kubeconfig=os.devnull):
-    """Its environment is bare, so that it can never find the developer's own cluster."""
+    """Runs Helm with a minimal environment, so that it can never find the developer's own cluster."""
     values = {"image": IMAGE, "config": CONFIG} | (values or {})
     return subprocess.run(
         [program("helm"), *map(str, arguments), "--values", "-"],
@@ -55,7 +55,7 @@ def template_of(workload):
 
 
 class Cluster:
-    """The API server alone: it validates and admits, and nothing acts on what it stores."""
+    """An API server without controllers. It validates and stores objects, but nothing acts on them."""
 
     def __init__(self, api, kubeconfig):
         self.api = api
@@ -81,7 +81,10 @@ class Namespace:
         return [item | {"kind": found["kind"].removesuffix("List")} for item in found["items"]]
 
     def admit(self, template):
-        """Pod security refuses only pods, and no controller runs here to make them."""
+        """Submits the template as a pod, in a dry run.
+
+        Pod security admission rejects only pods, and no controller runs here to create them.
+        """
         pod = template | {"metadata": template["metadata"] | {"name": "trial"}}
         return self._cluster.api.post(self._path("pods"), params={"dryRun": "All"}, json=pod)
 
@@ -119,7 +122,7 @@ def cluster(directory):
         "etcd-servers": store,
         "bind-address": "127.0.0.1",
         "advertise-address": "127.0.0.1",
-        "endpoint-reconciler-type": "none",  # it would refuse a loopback address
+        "endpoint-reconciler-type": "none",  # The reconciler would refuse a loopback address.
         "secure-port": port,
         "tls-cert-file": tls.cert,
         "tls-private-key-file": tls.key,
@@ -140,7 +143,7 @@ def cluster(directory):
         headers = {"Authorization": f"Bearer {token}"}
         api = httpx.Client(base_url=url, verify=trust, headers=headers, timeout=30, trust_env=False)
         stack.enter_context(api)
-        wait_until(lambda: answers(api, "/readyz"), 120, lambda: log.read_text()[-2000:])
+        wait_until(lambda: responds_ok(api, "/readyz"), 120, lambda: log.read_text()[-2000:])
         yield Cluster(api, _kubeconfig(directory, url, tls, token))
 
 
@@ -159,14 +162,14 @@ def _kubeconfig(directory, url, tls, token):
     return path
 
 
-def answers(client, path):
+def responds_ok(client, path):
     with suppress(httpx.TransportError):
         return client.get(path).status_code == 200
     return False
 
 
 class Containers(ExitStack):
-    """Runs containers as processes, with a directory for a root and loopback for a network."""
+    """Runs containers as processes. Each gets a directory as its root, and uses the loopback network."""
 
     def __init__(self, directory):
         super().__init__()
@@ -178,7 +181,7 @@ class Containers(ExitStack):
         return root
 
     def start(self, root, command, environment, working_dir):
-        """Paths in `environment` move under `root`. Nothing of the tests' own environment gets in."""
+        """Starts a process with only `environment` set. Absolute paths in it are moved under `root`."""
         env = {name: f"{root}{value}" if value[:1] == "/" else value for name, value in environment.items()}
         env["PATH"] = str(Path(sys.executable).parent)
         address = f"127.0.0.1:{free_port()}"
@@ -195,7 +198,7 @@ class Containers(ExitStack):
         return process
 
     def start_pod(self, workload, manifests, *, code="", secrets=None):
-        """`code` is the image's app.py, and `secrets` maps each Secret's name to its data."""
+        """Starts a workload's pod. `code` is the image's app.py, and `secrets` maps Secret names to data."""
         root, pod = self.root(), template_of(workload)["spec"]
         [container] = pod["containers"]
         maps = {each["metadata"]["name"]: each["data"] for each in of_kind("ConfigMap", manifests)}

@@ -11,14 +11,14 @@ from tests.system.deploy.kubernetes import CHART, CONFIG, helm, of_kind, render,
 
 KEDA = {"enabled": True, "serverAddress": "http://prometheus:9090"}
 JOBS = {"topicsJob": {"enabled": True}, "replay": {"job": {"enabled": True}, "cronJob": {"enabled": True}}}
-SPOOLING = {"handler": {"call": "app:handle", "fallback": {"file": "spool/orders.jsonl"}}}
+FILE_FALLBACK = {"handler": {"call": "app:handle", "fallback": {"file": "spool/orders.jsonl"}}}
 
 
 def container_of(workload):
     return template_of(workload)["spec"]["containers"][0]
 
 
-def the(kind, **values):
+def render_one(kind, **values):
     [found] = of_kind(kind, render(**values))
     return found
 
@@ -37,7 +37,7 @@ def test_the_manuals_values_render():
         assert render(**values)
 
 
-def test_the_config_arrives_as_it_was_written():
+def test_the_config_reaches_the_config_map_unchanged():
     config = CONFIG | {
         "buffer": {"bytes": 100_000_000},
         "create_topics": False,
@@ -45,7 +45,7 @@ def test_the_config_arrives_as_it_was_written():
         "retry_levels": [{"jitter_percent": 0.25}],
         "handler": {"url": "${URL}", "headers": {"X-Braces": "{{ .Values }}", "X-Word": "no"}},
     }
-    arrived = yaml.safe_load(the("ConfigMap", config=config)["data"]["redrive.yaml"])
+    arrived = yaml.safe_load(render_one("ConfigMap", config=config)["data"]["redrive.yaml"])
     assert arrived == config
     assert type(arrived["buffer"]["bytes"]) is int
 
@@ -77,12 +77,14 @@ def test_the_longest_release_name_still_gives_short_and_distinct_names():
 
 @pytest.mark.parametrize("timeout", ["25s", "2m", "1m30s", "1500ms", "1.5 Minutes", "5.seconds", "1h, 5m"])
 def test_the_grace_period_outlasts_the_drain(timeout):
-    pod = template_of(the("Deployment", config=CONFIG | {"shutdown_timeout": timeout}))["spec"]
+    pod = template_of(render_one("Deployment", config=CONFIG | {"shutdown_timeout": timeout}))["spec"]
     assert pod["terminationGracePeriodSeconds"] == math.ceil(parse_duration(timeout)) + 10
 
 
-def test_the_grace_period_follows_a_variable_that_beats_the_config():
-    pod = template_of(the("Deployment", env=[{"name": "REDRIVE_SHUTDOWN_TIMEOUT", "value": "2m"}]))["spec"]
+def test_the_grace_period_follows_a_variable_that_overrides_the_config():
+    pod = template_of(render_one("Deployment", env=[{"name": "REDRIVE_SHUTDOWN_TIMEOUT", "value": "2m"}]))[
+        "spec"
+    ]
     assert pod["terminationGracePeriodSeconds"] == 130
 
 
@@ -110,7 +112,9 @@ def test_the_service_and_the_budget_select_no_jobs():
 
 
 def test_a_file_handler_writes_to_the_claim():
-    deployment = the("Deployment", config=CONFIG | SPOOLING, persistence={"existingClaim": "spool"})
+    deployment = render_one(
+        "Deployment", config=CONFIG | FILE_FALLBACK, persistence={"existingClaim": "spool"}
+    )
     assert {"name": "redrive-files", "mountPath": "/app/spool"} in container_of(deployment)["volumeMounts"]
     assert template_of(deployment)["spec"]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "spool"}
 
@@ -128,7 +132,7 @@ def test_keda_scales_each_stage_on_due_records_and_owns_its_replica_count():
 
 
 def test_the_scheduled_replay_runs_every_ten_minutes_with_its_arguments():
-    cron = the("CronJob", replay={"cronJob": {"enabled": True, "args": ["--limit", 1_000_000]}})
+    cron = render_one("CronJob", replay={"cronJob": {"enabled": True, "args": ["--limit", 1_000_000]}})
     assert cron["spec"]["schedule"] == "*/10 * * * *"
     assert container_of(cron)["args"] == ["dlq", "replay", "--yes", "--limit", "1000000"]
 
@@ -143,7 +147,10 @@ def test_the_scheduled_replay_runs_every_ten_minutes_with_its_arguments():
         ({"layout": "perStage", "stages": {"fast": {}}}, "Choose from main, retry-fast"),
         ({"terminationGracePeriodSeconds": 29}, "Write at least 30"),
         ({"config": CONFIG | {"shutdown_timeout": "${DRAIN}"}}, "or set terminationGracePeriodSeconds"),
-        ({"config": CONFIG | SPOOLING}, "config.handler.fallback.file: spool/orders.jsonl would be lost"),
+        (
+            {"config": CONFIG | FILE_FALLBACK},
+            "config.handler.fallback.file: spool/orders.jsonl would be lost",
+        ),
         (
             {"config": {"handlers": {"a": {"file": "spool/../a"}}}, "persistence": {"existingClaim": "c"}},
             "config.handlers.a.file: /app/a is outside the persistent volume",
@@ -153,7 +160,7 @@ def test_the_scheduled_replay_runs_every_ten_minutes_with_its_arguments():
         ({"keda": KEDA, "config": CONFIG | {"group": "${GROUP}"}}, "keda.selector: is needed"),
     ],
 )
-def test_a_mistake_in_the_values_is_named(values, message):
+def test_invalid_values_fail_with_a_message_that_names_the_problem(values, message):
     done = helm("template", CHART, values=values)
     assert done.returncode == 1
     assert message in done.stderr

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.programs import ROOT, program
 from tests.support.waiting import wait_until
-from tests.system.deploy.kubernetes import answers
+from tests.system.deploy.kubernetes import responds_ok
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
@@ -55,13 +55,13 @@ def test_the_compose_service_retries_dead_letters_and_replays(services, kafka, r
     addresses = {"kafka:9092": kafka.address, "redis://redis:6379/0": redis.url}
     env = {name: addresses.get(value, value) for name, value in service["environment"].items()}
     assert set(addresses.values()) <= set(env.values())
-    env |= {"REDRIVE_GROUP": kafka.group, "REDRIVE_TOPICS": kafka.topic}  # the broker is shared
+    env |= {"REDRIVE_GROUP": kafka.group, "REDRIVE_TOPICS": kafka.topic}  # Other tests share the broker.
     entrypoint = json.loads(re.search(r"^ENTRYPOINT (.+)", DOCKERFILE, re.MULTILINE)[1])
 
     kafka.create()
     process = containers.start(root, entrypoint + service["command"], env, service["working_dir"])
-    wait_until(lambda: answers(process.http, "/readyz"), explain=process.log.read_text)
-    assert answers(process.http, "/livez")
+    wait_until(lambda: responds_ok(process.http, "/readyz"), explain=process.log.read_text)
+    assert responds_ok(process.http, "/livez")
     *_, check = service["healthcheck"]["test"]
     check = check.replace("127.0.0.1:8080", process.http.base_url.netloc.decode())
     assert containers.start(containers.root(), ["python", "-c", check], {}, "/").wait(60) == 0

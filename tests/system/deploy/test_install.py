@@ -13,7 +13,7 @@ OPTIONS = {
 
 
 def deploy(namespace, containers, values):
-    """Installs or upgrades, and does the Job controller's part for the hook."""
+    """Installs or upgrades the release, and runs its hook Job in place of the Job controller."""
 
     def hook():
         return [job for job in namespace.list("jobs") if job["metadata"]["name"].endswith("-topics")]
@@ -29,20 +29,20 @@ def deploy(namespace, containers, values):
             assert process.wait(60) == 0, process.log.read_text()
         finally:
             namespace.complete(job)
-    # Helm's client may note that its own watch was cut as it ended, which says nothing of the chart.
+    # Helm may warn that its own watch was cut off at exit. That warning is not about the chart.
     warnings = [line for line in helm.result().stderr.splitlines() if "watch ended with error" not in line]
     assert (helm.result().returncode, warnings) == (0, [])
     for plural in "deployments", "jobs", "cronjobs":
         for workload in namespace.list(plural):
-            answer = namespace.admit(template_of(workload))
-            assert (answer.status_code, answer.headers.get("Warning")) == (201, None), answer.text
+            response = namespace.admit(template_of(workload))
+            assert (response.status_code, response.headers.get("Warning")) == (201, None), response.text
     return {
         each["metadata"]["name"]: template_of(each)["metadata"]["annotations"]["checksum/config"]
         for each in namespace.list("deployments")
     }
 
 
-# One test, so that parallel workers do not each start an API server.
+# This is a single test, so that parallel workers do not each start an API server.
 def test_both_layouts_install_and_upgrade_under_restricted_pod_security(kafka, containers, tmp_path):
     kafka.create()
     names = {
@@ -70,7 +70,8 @@ def test_both_layouts_install_and_upgrade_under_restricted_pod_security(kafka, c
             namespace, containers, OPTIONS | console | {"config": config}
         )
 
-        # Silence above means something only if this server would have objected.
-        lax = namespace.deploy({"securityContext": {"allowPrivilegeEscalation": True}})
-        assert "would violate PodSecurity" in lax.stderr
+        # Check that this server does reject an insecure pod. Otherwise the lack of warnings above would prove
+        # nothing.
+        insecure = namespace.deploy({"securityContext": {"allowPrivilegeEscalation": True}})
+        assert "would violate PodSecurity" in insecure.stderr
         assert namespace.admit(template_of(namespace.list("deployments")[0])).status_code == 403

@@ -1,7 +1,9 @@
+"""Runs the chart's pods as local processes on a real broker."""
+
 import pytest
 
 from tests.support.waiting import wait_until
-from tests.system.deploy.kubernetes import answers, of_kind, render, template_of
+from tests.system.deploy.kubernetes import of_kind, render, responds_ok, template_of
 
 HANDLER = """
 def handle(message):
@@ -18,7 +20,9 @@ def pass_probes(process, deployment):
     for probe in "startupProbe", "readinessProbe", "livenessProbe":
         request = container[probe]["httpGet"]
         assert request["port"] == port["name"]
-        wait_until(lambda path=request["path"]: answers(process.http, path), explain=process.log.read_text)
+        wait_until(
+            lambda path=request["path"]: responds_ok(process.http, path), explain=process.log.read_text
+        )
 
 
 @pytest.mark.parametrize(("layout", "replay"), [("single", "CronJob"), ("perStage", "Job")])
@@ -76,7 +80,7 @@ def test_the_consoles_pod_takes_its_token_from_a_secret(kafka, containers):
     ]
     token = "a-token-that-is-long-enough"
     process = containers.start_pod(deployment, manifests, secrets={"console": {"token": token}})
-    wait_until(lambda: answers(process.http, "/livez"), explain=process.log.read_text)
+    wait_until(lambda: responds_ok(process.http, "/livez"), explain=process.log.read_text)
     assert (
         process.http.get("/", headers={"Host": "orders-redrive-console:8070"}).headers["Location"] == "/login"
     )

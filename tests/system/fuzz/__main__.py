@@ -28,7 +28,7 @@ def fuzz(name, seconds):
 
 
 def passes(name, seconds):
-    """In a process of its own, because libFuzzer ends the one that it runs in."""
+    """Fuzzes one target in a child process, because libFuzzer exits the process that it runs in."""
     command = [sys.executable, "-m", "tests.system.fuzz", str(seconds), name]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     runs = re.search(r"^Done (\d+) runs", done.stdout, re.MULTILINE)

@@ -1,4 +1,8 @@
-"""One function for each parser. Any bytes get the documented outcome, and what was read is written back."""
+"""One fuzz target for each parser.
+
+Each target checks that any input gives the documented outcome, and that a parsed value survives being written
+and read again.
+"""
 
 import json
 import math
@@ -19,41 +23,42 @@ from redrive.core.util.units import parse_duration, parse_rate, parse_size
 from tests.support.programs import ROOT
 
 NOW = 1_800_000_000_000
-# The commit that the golden checkpoint belongs to, so that its mutations get past the first checks.
-LOG, OFFSET, END = "MkU3OEVBNTcwNTJENDM2Qg", 1000, 10**6
+# These match the commit of the golden checkpoint, so that its mutations pass the parser's first checks.
+TOPIC_ID, OFFSET, END = "MkU3OEVBNTcwNTJENDM2Qg", 1000, 10**6
 
 
 def header_block(data):
-    """Headers are `name=value`, or a bare name for null, with a zero byte between them."""
+    """Reads `data` as headers separated by zero bytes. Each is `name=value`, or only `name` for null."""
     parts = (each.partition(b"=") for each in data.split(b"\0"))
     headers = [(name.decode(errors="replace"), value if sign else None) for name, sign, value in parts]
     block = HeaderBlock(_record(headers))
     assert 0 <= block.due <= NOW + 366 * 86_400_000
     assert block.damage() or (block.due and block.group)
     assert headers[: len(block.producer_headers)] == block.producer_headers
-    updated_note = block.envelope().with_failure(Fault(Category.POISON, "E").at(NOW / 1000), NOW / 1000)
-    _reads_back(updated_note.dead(Reason.UNROUTABLE), block.producer_headers)
+    failed = block.envelope().with_failure(Fault(Category.POISON, "E").at(NOW / 1000), NOW / 1000)
+    _assert_round_trip(failed.dead(Reason.UNROUTABLE), block.producer_headers)
     if not block.damage():
-        _reads_back(block.envelope().dead(Reason.EXHAUSTED), block.producer_headers)
+        _assert_round_trip(block.envelope().dead(Reason.EXHAUSTED), block.producer_headers)
     _, own = read_foreign(_record(headers), "g")
     assert set(own) <= set(headers)
 
 
-def _reads_back(envelope, own):
+def _assert_round_trip(envelope, own):
     written = write_block(envelope)
     assert sum(len(name) + len(value) for name, value in written) < 16_384
     block = HeaderBlock(_record([*own, *written]))
     read = block.envelope()
     assert (block.producer_headers, read.failures[-1]) == (own, envelope.failures[-1])
-    # The earlier failures may be cut to fit.
+    # Earlier failures may be dropped to fit the size limit, so they are not compared.
     assert replace(read, failures=()) == replace(envelope, failures=())
 
 
 def checkpoint(data):
     read = _inherit(_text(data))
-    if read == Checkpoint(0, topic_id=LOG):  # the commit was for a topic that has been created again
+    # This result means that the topic was deleted and created again after the commit.
+    if read == Checkpoint(0, topic_id=TOPIC_ID):
         return
-    assert (read.offset, read.topic_id) == (OFFSET, LOG)
+    assert (read.offset, read.topic_id) == (OFFSET, TOPIC_ID)
     assert read.end <= END
     assert list(read.open) == sorted(read.open)
     assert all(offset >= OFFSET for offset in read.open)
@@ -62,7 +67,7 @@ def checkpoint(data):
 
 
 def _inherit(metadata):
-    return inherit(OFFSET, metadata, topic_id=LOG, first=0, end=END)
+    return inherit(OFFSET, metadata, topic_id=TOPIC_ID, first=0, end=END)
 
 
 def ledger(data):
@@ -95,7 +100,7 @@ def selectors(data):
 
 
 def durations(data):
-    """With sizes and rates, which share their numbers."""
+    """Fuzzes durations, sizes and rates together, because they share the syntax for numbers."""
     text = _text(data)
     for parse in (parse_duration, parse_size, parse_rate):
         number, refusal = _outcome(parse, text)
@@ -106,7 +111,7 @@ def durations(data):
         assert 0 <= number < math.inf
         if parse is parse_rate:
             assert number > 0
-        elif number < 10**15:  # the most digits that can be written
+        elif number < 10**15:  # The syntax allows at most 15 digits.
             assert parse(f"{number:.6f}s" if parse is parse_duration else str(number)) == number
 
 
@@ -118,7 +123,7 @@ def _outcome(parse, given, refusal=ValueError):
 
 
 def _text(data):
-    """As a command line gives it, lone surrogates included."""
+    """Decodes bytes as Python decodes command-line arguments, which can give lone surrogates."""
     return data.decode(errors="surrogateescape")
 
 

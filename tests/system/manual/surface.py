@@ -1,4 +1,4 @@
-"""Every public name, one a line. `python -m tests.system.manual.surface` prints them."""
+"""Lists every public name. `python -m tests.system.manual.surface` prints them, one on each line."""
 
 import dataclasses
 import enum
@@ -45,7 +45,7 @@ def _parameters(function):
 
 
 def commands(command=None, path="redrive"):
-    """Each command, with its flags."""
+    """Yields each command with its flags."""
     command = command or typer.main.get_command(app)
     yield path, sorted(flag for each in command.params for flag in each.opts if flag.startswith("-"))
     for name, subcommand in getattr(command, "commands", {}).items():
@@ -68,7 +68,7 @@ def _sections(annotation):
 
 
 def metrics():
-    """As the manual lists them. The tests of monitoring hold that list to what a service serves."""
+    """Returns the metrics that the manual lists. The monitoring tests check that a service serves these."""
     return sorted(set(re.findall(r"`(redrive_\w+)`", (ROOT / "docs/monitoring.md").read_text())))
 
 

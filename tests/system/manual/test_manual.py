@@ -1,3 +1,5 @@
+"""Checks the README and docs/ against the code, and runs their examples."""
+
 import re
 import sys
 import types
@@ -42,7 +44,7 @@ def test_the_manual_has_every_command_and_flag():
     } == set()
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+def test_every_link_resolves_and_the_readme_lists_every_page():
     for path, text in PAGES.items():
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             file = (path.parent / target).resolve() if target else path
@@ -80,7 +82,7 @@ def test_a_pages_examples_run(path, kafka, tmp_path, monkeypatch):
     service = (ROOT / "examples/procurement/procurement.py").read_text().splitlines()
     for code in re.findall(r"```python\n(.*?)```", PAGES[path], re.DOTALL):
         if set(code.splitlines()) <= set(service):
-            continue  # an excerpt of the example service, which has tests of its own
+            continue  # This is an excerpt of the example service, which has its own tests.
         name = found[1] if (found := re.match(r"# (\w+)\.py", code)) else "example"
         monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
         exec(code, vars(module))

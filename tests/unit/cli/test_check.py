@@ -1,10 +1,12 @@
+"""Tests `redrive check --offline`."""
+
 import json
 import os
 
 from tests.support.kafka import redrive
 
 
-def test_check_gives_scripts_the_attempts_and_the_warnings(tmp_path):
+def test_check_prints_the_attempts_and_warnings_as_json(tmp_path):
     (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nmax_retries: 4")
     lines = [json.loads(line) for line in redrive("check", "--offline", "--json").stdout.splitlines()]
     assert [line["elapsed"] for line in lines if "attempt" in line] == [0, 1, 2, 3, 33]

@@ -13,7 +13,7 @@ def test_help_and_version_exit_0(flag):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "told"),
+    ("arguments", "expected"),
     [
         (["chekc"], "No such command"),
         (["check"], "There is no redrive.yaml here"),
@@ -26,10 +26,10 @@ def test_help_and_version_exit_0(flag):
         (["produce", "t", "--key", "a", "--key-field", "b"], "Keep one of the two"),
     ],
 )
-def test_bad_usage_exits_2_with_a_message(arguments, told):
+def test_bad_usage_exits_2_with_a_message(arguments, expected):
     done = redrive(*arguments)
     assert done.returncode == 2
-    assert told in done.stderr
+    assert expected in done.stderr
     assert "Traceback" not in done.stderr
 
 

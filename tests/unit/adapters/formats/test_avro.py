@@ -24,7 +24,7 @@ from tests.support.avro_schemas import (
     record,
 )
 
-HUGE = b"\x80\x80\x80\x80\x80\x40"  # 2^40
+HUGE = b"\x80\x80\x80\x80\x80\x40"  # This is 2^40 in Avro's variable-length encoding.
 
 
 @dataclass
@@ -78,7 +78,7 @@ def test_bad_bytes_are_dead_lettered_at_once_and_not_quoted(avsc, schema, value)
     assert "secret" not in repr(letter._envelope)
 
 
-UNDER_A_CAP = """
+DECODE_WITH_MEMORY_LIMIT = """
 import resource, sys
 from redrive.testing import Harness
 harness = Harness(lambda message: message.value, {"format": "avro", "schema": sys.argv[1]})
@@ -88,7 +88,8 @@ harness.send(sys.stdin.buffer.read())
 harness.send(b"\\0")
 print(len(harness.calls), *[letter.category for letter in harness.dead_letters])
 """
-BOMBS = {
+# Schemas with payloads that would take too much memory, stack or time to decode.
+OVERSIZED = {
     "string": ("string", HUGE + b"x"),
     "nulls": (array("null"), HUGE + b"\0"),
     "nested nulls": (array(array("null")), b"\xa0\x9c\x01" + b"\xa0\x9c\x01\0" * 10_000 + b"\0"),
@@ -98,16 +99,16 @@ BOMBS = {
 }
 
 
-@pytest.mark.parametrize("bomb", BOMBS)
-def test_a_claim_of_great_size_is_refused_under_a_memory_cap(avsc, bomb):
-    schema, value = BOMBS[bomb]
-    command = [sys.executable, "-c", UNDER_A_CAP, avsc(schema)]
+@pytest.mark.parametrize("case", OVERSIZED)
+def test_a_payload_that_would_expand_hugely_is_refused_within_a_memory_limit(avsc, case):
+    schema, value = OVERSIZED[case]
+    command = [sys.executable, "-c", DECODE_WITH_MEMORY_LIMIT, avsc(schema)]
     done = subprocess.run(command, input=value, capture_output=True, timeout=240)
     assert done.stdout == b"2 deserialization\n", done.stderr
 
 
 @pytest.mark.parametrize(
-    ("value", "complaint"),
+    ("value", "expected"),
     [
         ({}, "$.n is missing"),
         ({"n": "1"}, "type int"),
@@ -115,8 +116,8 @@ def test_a_claim_of_great_size_is_refused_under_a_memory_cap(avsc, bomb):
         ({"n": 1, "m": 1}, "$.m is not"),
     ],
 )
-def test_a_value_that_does_not_fit_is_not_written(avsc, value, complaint):
-    with pytest.raises(ValueError, match=re.escape(complaint)):
+def test_a_value_that_does_not_fit_is_not_written(avsc, value, expected):
+    with pytest.raises(ValueError, match=re.escape(expected)):
         avro(schema=avsc(COUNT)).send(value)
 
 
@@ -129,7 +130,7 @@ def test_a_bad_schema_file_is_a_config_error(avsc, text):
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "expected"),
     [
         ({}, "avro needs a schema"),
         ({"schema": "absent.avsc"}, "cannot read"),
@@ -138,7 +139,7 @@ def test_a_bad_schema_file_is_a_config_error(avsc, text):
         ({"schema_registry": {"url": "http://127.0.0.1", "timeout": "soon"}}, "must be a number"),
     ],
 )
-def test_mistakes_in_the_settings_are_found_at_the_start(settings, complaint):
-    with pytest.raises(ConfigError, match=complaint) as caught:
+def test_invalid_settings_are_refused_at_startup(settings, expected):
+    with pytest.raises(ConfigError, match=expected) as caught:
         avro(**settings)
     assert "secret" not in str(caught.value)

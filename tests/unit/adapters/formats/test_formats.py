@@ -1,3 +1,5 @@
+"""Tests the JSON, text and bytes formats, and decoding into a handler's annotated type."""
+
 import codecs
 import math
 from dataclasses import dataclass
@@ -90,7 +92,8 @@ def test_a_long_integer_reaches_a_typed_field_exactly(schema):
     assert sent(schema, b'{"id": %d}' % (10**30 + 1))[0] == [schema(id=10**30 + 1)]
 
 
-# Skipping a field takes little stack, and newer Pythons go by what is left of that.
+# Typed schemas skip the unknown field, which takes little stack. Newer Pythons limit recursion by the stack
+# that is left, so these cases need deeper nesting.
 @pytest.mark.parametrize(("schema", "depth"), [(Any, 100_000), *((each, 1_000_000) for each in SCHEMAS)])
 def test_json_that_nests_too_deeply_is_dead_lettered_and_the_next_record_is_handled(schema, depth):
     deep = b'{"id": 1, "x": ' + b"[" * depth + b"]" * depth + b"}"
@@ -101,7 +104,7 @@ def test_json_that_nests_too_deeply_is_dead_lettered_and_the_next_record_is_hand
 @pytest.mark.parametrize(
     ("format", "schema"), [("json", Data), ("json", Model), ("text", str), ("bytes", bytes)]
 )
-def test_a_tombstone_is_no_decoding_error(format, schema):
+def test_a_tombstone_is_not_a_decoding_error(format, schema):
     assert sent(schema, None, format=format) == ([None], [])
 
 

@@ -28,7 +28,7 @@ def test_bad_bytes_are_dead_lettered_at_once(value):
     assert [letter.category for letter in harness.dead_letters] == [Category.DESERIALIZATION]
 
 
-def test_selectors_see_proto_names_and_defaults_or_else_the_bytes():
+def test_selectors_see_field_names_and_defaults_or_the_raw_bytes_without_a_message_class():
     config = Config(group="g", topics=["t"], **PROTOBUF)
     record = Record("t", 0, 0, 0, None, Field(type_url="a").SerializeToString())
     assert (
@@ -37,7 +37,7 @@ def test_selectors_see_proto_names_and_defaults_or_else_the_bytes():
     assert Formats(config).codec(config).plain(record) == record.value
 
 
-def test_an_annotation_that_is_no_message_is_a_config_error():
+def test_an_annotation_that_is_not_a_protobuf_message_is_a_config_error():
     def wrong(message: Message[dict]): ...
 
     with pytest.raises(ConfigError, match="protoc"):

@@ -27,7 +27,7 @@ def offsets(path):
     return [json.loads(line)["offset"] for line in path.read_bytes().splitlines()]
 
 
-def test_lines_are_written_as_the_golden_file_has_them(path):
+def test_lines_match_the_golden_file(path):
     headers = [("idempotency-key", b"order-1"), ("tag", b"\xff"), ("tag", None)]
     FileHandler(path)(
         [
@@ -50,7 +50,7 @@ def test_a_new_file_has_its_directories_synced_and_a_batch_gets_one_sync(path, m
     assert [each.st_size for each in synced] == [path.stat().st_size]
 
 
-def test_a_full_disk_is_transient_and_its_torn_line_spoils_no_other(path, monkeypatch):
+def test_a_full_disk_is_transient_and_its_partial_line_does_not_corrupt_the_next(path, monkeypatch):
     write = os.write
 
     def fill(descriptor, data):
@@ -67,11 +67,11 @@ def test_a_full_disk_is_transient_and_its_torn_line_spoils_no_other(path, monkey
     [failure] = harness.calls[-1].history
     assert failure.category is Category.TRANSIENT
     assert "No space left" in failure.message
-    torn, whole = path.read_bytes().splitlines()
-    assert (len(torn), json.loads(whole)["value"]) == (20, '{"id":1}')
+    partial, whole = path.read_bytes().splitlines()
+    assert (len(partial), json.loads(whole)["value"]) == (20, '{"id":1}')
 
 
-def test_a_file_that_was_rotated_or_removed_is_made_anew(path):
+def test_a_file_that_was_rotated_or_removed_is_created_again(path):
     append = FileHandler(path)
     append(message(0))
     rotated = path.rename(path.with_suffix(".1"))
@@ -82,15 +82,15 @@ def test_a_file_that_was_rotated_or_removed_is_made_anew(path):
     assert offsets(path) == [2]
 
 
-def test_a_line_is_written_again_if_the_file_is_taken_during_the_call(path, monkeypatch):
+def test_a_line_is_written_again_if_the_file_is_removed_during_the_call(path, monkeypatch):
     append = FileHandler(path)
     append(message(0))
 
-    def take(_):
+    def remove_file(_):
         monkeypatch.undo()
         path.unlink()
 
-    monkeypatch.setattr(os, "fsync", take)
+    monkeypatch.setattr(os, "fsync", remove_file)
     append(message(1))
     assert offsets(path) == [1]
 

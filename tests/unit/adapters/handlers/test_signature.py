@@ -117,6 +117,6 @@ def unknown(message: Message[Unimported]): ...  # noqa: F821
         (None, "is required"),
     ],
 )
-def test_what_cannot_be_a_handler_is_refused_at_the_start(handler, cure):
+def test_an_invalid_handler_is_refused_at_startup(handler, cure):
     with pytest.raises(ConfigError, match=cure):
         Harness(handler)

@@ -198,7 +198,7 @@ def test_an_unrecognised_error_takes_the_default(error):
     assert category(error, default="business") == "business"
 
 
-def test_the_hook_beats_own_classes_which_beat_the_lists_which_beat_the_defaults():
+def test_precedence_is_hook_then_redrive_errors_then_configured_lists_then_known_errors():
     assert category(BusinessError(), classify=lambda error, message: Category.POISON) == "poison"
     assert category(BusinessError(), classify=lambda error, message: None, poison=["Exception"]) == "business"
     assert category(ConnectionError(), business=["OSError"]) == "business"
@@ -226,7 +226,7 @@ def test_only_an_unrecognised_wrapper_is_classified_by_its_cause():
     assert category(caused(ValueError(), ConnectionError())) == "poison"
 
 
-def test_a_circle_of_causes_ends():
+def test_a_cycle_of_causes_does_not_loop_for_ever():
     error = RuntimeError()
     assert category(caused(error, caused(RuntimeError(), error))) == "transient"
 

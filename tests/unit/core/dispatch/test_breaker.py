@@ -10,7 +10,7 @@ ON_MAIN = {"breaker": {"main": True}, "concurrency": 1, "retry_levels": [{"delay
 pytestmark = pytest.mark.parametrize("store", [{}, BY_ID], ids=["alone", "with a store"])
 
 
-def test_ten_failures_open_it_and_then_one_probe_runs_each_period(store):
+def test_ten_failures_open_the_breaker_and_then_one_probe_runs_each_period(store):
     handler = always(ConnectionError())
     harness = harness_after_sending(range(110), handler, ON_MAIN | store)
     for wait, calls in [(29, 10), (1, 11), (29, 11), (1, 12)]:
@@ -26,7 +26,7 @@ def test_only_transient_failures_in_a_row_count(store):
     assert len(harness_after_sending(range(100), handler, ON_MAIN | store).calls) == 100
 
 
-def test_a_probe_that_makes_no_call_gives_its_turn_back(store):
+def test_a_probe_that_never_reaches_the_handler_lets_the_next_message_probe(store):
     harness = harness_after_sending(
         [*range(10), b"{oops", 10, 11], always(ConnectionError()), ON_MAIN | store
     )
@@ -34,7 +34,7 @@ def test_a_probe_that_makes_no_call_gives_its_turn_back(store):
     assert [call.value for call in harness.calls] == list(range(11))
 
 
-def test_a_success_on_another_stage_brings_the_probe_forward(store):
+def test_a_success_on_another_stage_allows_a_probe_at_once(store):
     handler = always(ConnectionError())
     levels = [{"enable_jitter": False, "circuit_breaker": True}]
     harness = harness_after_sending(range(10), handler, {"retry_levels": levels} | store)
@@ -45,7 +45,7 @@ def test_a_success_on_another_stage_brings_the_probe_forward(store):
     assert len(harness.calls) == 31
 
 
-def test_doomed_records_cannot_hold_a_level_for_ever(store):
+def test_records_that_always_fail_cannot_block_a_level_for_ever(store):
     harness = harness_after_sending(range(40), always(ConnectionError()), store)
     harness.drain()
     assert [letter.attempts for letter in harness.dead_letters] == [11] * 40

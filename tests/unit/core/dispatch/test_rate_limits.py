@@ -12,7 +12,7 @@ def test_a_rate_limit_makes_first_attempts_and_retries_wait():
     assert Counter(call.attempt for call in harness.calls) == {1: 100, 2: 100}
 
 
-def test_a_bad_deploy_stalls_at_the_dlq_rate_limit():
+def test_consumption_slows_to_the_dlq_rate_limit_when_every_message_fails():
     harness = harness_after_sending(range(3000), always(BusinessError()), {"dlq": {"rate_limit": "1/s"}})
     harness.advance(9.5)
     assert len(harness.dead_letters) == 10

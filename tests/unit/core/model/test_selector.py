@@ -12,12 +12,12 @@ def select(text, value=None, key=None, headers=()):
 
 
 @given(st.sampled_from(["header", "value"]), st.text(min_size=1))
-def test_a_selector_reads_back(part, name):
+def test_a_selector_round_trips_through_its_text(part, name):
     assert Selector.parse(str(Selector(part, name))) == Selector(part, name)
 
 
 @given(st.lists(steps, min_size=1, max_size=5), st.text())
-def test_a_path_finds_what_was_put_there_and_nothing_below_it(path, text):
+def test_a_path_selects_the_nested_value_and_a_longer_path_selects_nothing(path, text):
     value = text
     for step in reversed(path):
         value = {step: value} if isinstance(step, str) else [*[None] * step, value]

@@ -29,7 +29,7 @@ def failing_once(*values):
     return lambda batch: [ConnectionError() if m.value in values and m.attempt == 1 else None for m in batch]
 
 
-def test_a_batch_goes_when_it_is_full_or_has_waited():
+def test_a_batch_starts_when_it_is_full_or_its_wait_is_over():
     harness = Harness(lambda _: None, {"batch": {"size": 3, "wait": "1s"}})
     for value in range(4):
         harness.send(value)
@@ -43,7 +43,7 @@ def test_only_the_failed_messages_climb_the_ladder():
     assert run(failing_once(0, 2), [0, 1, 2])[0] == [[0, 1, 2], [0, 2]]
 
 
-def test_raising_fails_them_all():
+def test_an_exception_fails_every_message_of_the_batch():
     def reject(_):
         raise BusinessError("no")
 
@@ -51,7 +51,7 @@ def test_raising_fails_them_all():
 
 
 @pytest.mark.parametrize("result", [[], [None], {0: KeyError()}, KeyError()])
-def test_a_result_of_the_wrong_shape_is_no_success(result):
+def test_a_result_of_the_wrong_shape_fails_the_batch_as_poison(result):
     assert [letter.category for letter in run(lambda _: result, [0, 1])[1].dead_letters] == ["poison"] * 2
 
 
@@ -68,13 +68,13 @@ def test_under_strict_order_a_batch_has_one_message_of_each_key():
     assert run(failing_once(0), [0, 1, 2], "aab", ordering="strict")[0] == [[0, 2], [0], [1]]
 
 
-def test_a_duplicate_within_a_batch_is_skipped_and_nothing_overtakes():
+def test_a_duplicate_within_a_batch_is_skipped_and_the_order_is_kept():
     values = [{"id": 1}, {"id": 1}, {"id": 2}, {"id": 3}]
     batches, _ = run(lambda _: None, values, "kkkk", idempotency={"key": "value.id"})
     assert [value["id"] for batch in batches for value in batch] == [1, 2, 3]
 
 
-def test_a_breaker_counts_batches_that_fail_whole():
+def test_a_breaker_counts_batches_in_which_every_message_fails():
     breaker = {"main": True, "threshold": 2}
     harness = Harness(
         lambda b: [OSError()] * len(b), {"batch": {"size": 3}, "breaker": breaker, "max_retries": 0}

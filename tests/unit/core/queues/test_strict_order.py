@@ -2,7 +2,7 @@ from redrive.testing import Harness
 from tests.support.handlers import Recorder, always, harness_after_sending
 
 
-def test_a_failed_message_holds_its_key_until_it_is_dead_lettered():
+def test_a_failed_message_blocks_its_key_until_it_is_dead_lettered():
     harness = Harness(Recorder(lambda m: m.value == "a1" and ConnectionError()), {"ordering": "strict"})
     for value in ("a1", "a2", "b1"):
         harness.send(value, key=value[0])
@@ -11,7 +11,7 @@ def test_a_failed_message_holds_its_key_until_it_is_dead_lettered():
     assert harness.dead_letters[0].attempts == 11
 
 
-def test_retries_in_place_are_under_their_levels_breaker():
+def test_retries_in_place_obey_their_levels_breaker():
     config = {"ordering": "strict", "concurrency": 1, "retry_levels": [{"circuit_breaker": True}]}
     harness = harness_after_sending(range(50), always(ConnectionError()), config)
     harness.advance(20)

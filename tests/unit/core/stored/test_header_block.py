@@ -44,7 +44,7 @@ def size(headers):
 
 
 @given(headers, envelopes)
-def test_the_block_reads_back_and_leaves_the_producers_headers_alone(own, envelope):
+def test_the_block_round_trips_and_leaves_the_producers_headers_unchanged(own, envelope):
     block = block_of([*own, *write_block(envelope)])
     assert (block.producer_headers, block.envelope(), block.damage()) == (own, envelope, None)
 

@@ -13,24 +13,24 @@ units = st.sampled_from(list(SECONDS))
 
 
 @given(st.lists(st.tuples(counts, spaces, units), min_size=1, max_size=4), spaces)
-def test_a_duration_is_the_sum_of_its_parts_in_either_case(parts, between):
+def test_a_duration_is_the_sum_of_its_parts_in_upper_or_lower_case(parts, between):
     text = between.join(f"{count}{space}{unit}" for count, space, unit in parts)
     total = sum(count * SECONDS[unit] for count, _, unit in parts)
     assert parse_duration(text) == parse_duration(text.upper()) == pytest.approx(total, rel=1e-12)
 
 
 @given(st.integers(0, 59_999).map(lambda count: count / 1000) | st.integers(60, 3599))
-def test_a_duration_under_an_hour_reads_back(seconds):
+def test_a_duration_under_an_hour_round_trips_exactly(seconds):
     assert parse_duration(format_duration(seconds)) == seconds
 
 
 @given(st.integers(3600, 10**9))
-def test_a_longer_duration_loses_only_what_is_below_its_second_unit(seconds):
+def test_a_longer_duration_is_formatted_with_its_two_largest_units(seconds):
     assert 0 <= seconds - parse_duration(format_duration(seconds)) < (60 if seconds < 86_400 else 3600)
 
 
 @given(counts)
-def test_a_bare_number_is_a_size_and_no_duration(count):
+def test_a_bare_number_is_a_valid_size_but_not_a_valid_duration(count):
     assert parse_size(str(count)) == count
     with pytest.raises(ValueError, match="has no unit"):
         parse_duration(str(count))
