@@ -18,9 +18,11 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.core.model.work import Call, Faults
-from redrive.core.stored.header_block import HeaderBlock, write_block
+from redrive.core.queues.job import Call, Faults
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import parse_duration, to_datetime
+from redrive.ops.context import OpsContext
+from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.testing.driver import Driver
 
 _Text = str | bytes | None
@@ -105,19 +107,18 @@ class Harness:
 
     def replay(self) -> int:
         """Give every dead letter a fresh ladder, and run all that is due. Returns how many there were."""
-        letters, names, now = self.dead_letters, self._plan.names, self._driver.now
-        if not names.suffixes:
+        letters, topics, now = self.dead_letters, self._driver.topics, self._driver.now
+        if not self._plan.names.suffixes:
             raise ValueError(
                 "A replay goes to level 1, and retry_levels is empty. Use max_retries: 0 instead."
             )
+        # The builder reads only the config from its context, so nothing connects to Kafka.
+        builder = ReplayRecordBuilder(OpsContext(self._config, None, None), Destination(), now)
         for letter in letters:
-            record, envelope = letter._record, letter._envelope.replayed(now)
-            topic = names.topic(1, names.source(envelope.origin.topic, record.topic))
-            self._driver.topics[topic].append(
-                record.key, record.value, [*record.headers, *write_block(envelope)], now
-            )
-            del self._driver.topics[record.topic].records[record.offset]
-        self._driver.run_due()
+            record = builder.pack(letter)
+            topics[record.topic].append(record.key, record.value, record.headers, now)
+            del topics[letter._record.topic].records[letter._record.offset]
+        self._driver.settle()
         return len(letters)
 
     def _recording(self, handler: Handler) -> Handler:

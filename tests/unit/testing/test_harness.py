@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from redrive import BusinessError, Config
+from redrive.adapters.kafka.clients import Clients
 from redrive.testing import Harness
 from tests.support.handlers import Recorder, always, first_attempts_fail
 
@@ -58,7 +59,7 @@ def test_a_failed_message_is_overtaken_by_the_next_of_its_key():
     assert [call.value for call in harness.calls] == [1, 2, 1]
 
 
-def test_a_replay_gives_a_fresh_ladder_and_a_mended_handler_empties_the_dlq():
+def test_a_replay_gives_a_fresh_ladder_and_a_fixed_handler_empties_the_dlq():
     handler = always(TimeoutError())
     harness = Harness(handler)
     harness.send({})
@@ -69,6 +70,38 @@ def test_a_replay_gives_a_fresh_ladder_and_a_mended_handler_empties_the_dlq():
     handler.error = lambda message: None
     assert (harness.replay(), harness.replay(), harness.dead_letters) == (1, 0, [])
     assert len({call.idempotency_key for call in harness.calls}) == 1
+
+
+def test_a_dead_letter_is_replayed_however_often_it_was_replayed_before():
+    harness = Harness(always(BusinessError()))
+    harness.send({})
+    assert [harness.replay() for _ in range(5)] == [1] * 5
+    assert [call.replays for call in harness.calls] == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_replay_reaches_only_the_handler_that_failed():
+    failing, working = always(BusinessError()), Recorder()
+    harness = Harness(None, {"topics": ["a", "b"], "handlers": {"working": working, "failing": failing}})
+    harness.send({}, topic="b", headers={"type": "order"})
+    harness.replay()
+    assert (len(working.calls), len(failing.calls)) == (1, 2)
+    assert (failing.calls[1].topic, list(failing.calls[1].headers)) == ("b", [("type", b"order")])
+    assert [letter.id for letter in harness.dead_letters] == ["b-dlq:0:1"]
+
+
+def test_a_replay_creates_no_kafka_client(monkeypatch):
+    monkeypatch.setattr(Clients, "__init__", lambda *_: pytest.fail("The harness tried to reach Kafka."))
+    harness = Harness(always(BusinessError()))
+    harness.send({})
+    assert harness.replay() == 1
+
+
+def test_a_replay_without_levels_is_refused_and_keeps_the_dead_letter():
+    harness = Harness(always(TimeoutError()), {"retry_levels": []})
+    harness.send({})
+    with pytest.raises(ValueError, match="retry_levels is empty"):
+        harness.replay()
+    assert len(harness.dead_letters) == 1
 
 
 def test_null_and_empty_stay_distinct_through_the_dlq_and_a_replay():

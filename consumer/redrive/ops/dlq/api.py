@@ -92,9 +92,8 @@ class DeadLetters:
                 "", "wait", "cannot follow records into another topic. Leave out --wait or --to-topic."
             )
         options = ReplayOptions.checked(context.names, rate, batch_size, replay_group, wait)
-        builder = ReplayRecordBuilder(
-            context, Destination(to_level, to_handler, to_topic), max_replays, transform, time.time()
-        )
+        to = Destination(to_level, to_handler, to_topic)
+        builder = ReplayRecordBuilder(context, to, time.time(), max_replays=max_replays, transform=transform)
         return replay(
             context, Selection(context.config, filters), builder, options, Consent(dry_run, confirm)
         )

@@ -1,5 +1,6 @@
 """Decides where each replayed dead letter goes, and with which bytes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -29,9 +30,10 @@ class ReplayRecordBuilder:
         self,
         context: OpsContext,
         to: Destination,
-        max_replays: int,
-        transform: str | Callable[[DeadLetter], Any] | None,
         now: float,
+        *,
+        max_replays: float = math.inf,
+        transform: str | Callable[[DeadLetter], Any] | None = None,
     ) -> None:
         _check(context, to)
         self._context = context
