@@ -37,7 +37,8 @@ def stats(source: Source, selecting: SelectingLetters, as_json: AsJson = False) 
     """Count dead letters by handler, category and error."""
     from redrive.cli.views import print_stats
 
-    print_stats(source.letters().stats(**selecting.filters()), as_json)
+    with source.letters() as letters:
+        print_stats(letters.stats(**selecting.filters()), as_json)
 
 
 @app.command("list")
@@ -46,13 +47,14 @@ def list_(source: Source, selecting: SelectingLetters, as_json: AsJson = False) 
     """List dead letters."""
     from redrive.cli.views import letter_fields, letter_row, print_rows
 
-    letters = source.letters().list(**selecting.filters())
-    if as_json:
-        for letter in letters:
-            print_json(letter_fields(letter))
-    else:
-        columns = ["id", "failed at", "status", "handler", "key", ">attempts", "error"]
-        print_rows(columns, letters, letter_row, "No dead letters.")
+    with source.letters() as letters:
+        selected = letters.list(**selecting.filters())
+        if as_json:
+            for letter in selected:
+                print_json(letter_fields(letter))
+        else:
+            columns = ["id", "failed at", "status", "handler", "key", ">attempts", "error"]
+            print_rows(columns, selected, letter_row, "No dead letters.")
 
 
 @app.command()
@@ -61,9 +63,9 @@ def show(source: Source, id: Annotated[str, typer.Argument(metavar="ID")], as_js
     """Show one dead letter in full."""
     from redrive.cli.views import print_letter
 
-    letters = source.letters()
-    letter = letters.show(id)
-    print_letter(letter, letters._actions(letter), as_json)
+    with source.letters() as letters:
+        letter = letters.show(id)
+        print_letter(letter, letters._actions(letter), as_json)
 
 
 @app.command()
@@ -96,20 +98,21 @@ def replay(
     """Give dead letters a fresh ladder."""
     # As on Ctrl-C, what has been sent is marked before the process ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    outcome = source.letters().replay(
-        rate=rate,
-        batch_size=batch_size,
-        to_level=to_level,
-        to_handler=to_handler,
-        to_topic=to_topic,
-        max_replays=max_replays,
-        transform=transform,
-        wait=wait,
-        replay_group=replay_group,
-        dry_run=asking.dry_run,
-        confirm=asking.confirm("To replay"),
-        **selecting.filters(),
-    )
+    with source.letters() as letters:
+        outcome = letters.replay(
+            rate=rate,
+            batch_size=batch_size,
+            to_level=to_level,
+            to_handler=to_handler,
+            to_topic=to_topic,
+            max_replays=max_replays,
+            transform=transform,
+            wait=wait,
+            replay_group=replay_group,
+            dry_run=asking.dry_run,
+            confirm=asking.confirm("To replay"),
+            **selecting.filters(),
+        )
     asking.report(outcome, "replayed")
 
 
@@ -118,9 +121,9 @@ def replay(
 def discard(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
     """Mark dead letters as dealt with. They stay in the log."""
     confirm = asking.confirm("To discard")
-    asking.report(
-        source.letters().discard(dry_run=asking.dry_run, confirm=confirm, **selecting.filters()), "discarded"
-    )
+    with source.letters() as letters:
+        outcome = letters.discard(dry_run=asking.dry_run, confirm=confirm, **selecting.filters())
+    asking.report(outcome, "discarded")
 
 
 @app.command()
@@ -128,9 +131,9 @@ def discard(source: Source, asking: Asking, selecting: SelectingLetters) -> None
 def purge(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
     """Delete what the filters select, pending or not. Without filters: what is not pending."""
     confirm = asking.confirm("To delete for good")
-    asking.report(
-        source.letters().purge(dry_run=asking.dry_run, confirm=confirm, **selecting.filters()), "deleted"
-    )
+    with source.letters() as letters:
+        outcome = letters.purge(dry_run=asking.dry_run, confirm=confirm, **selecting.filters())
+    asking.report(outcome, "deleted")
 
 
 @app.command()
@@ -145,11 +148,12 @@ def export(
     """Write dead letters to a file of JSON lines."""
     from redrive.core.stored.export import encode_line
 
-    if path == Path("-"):
-        for letter in source.letters().list(**selecting.filters()):
-            print(encode_line(letter._stored))
-        return
-    written = source.letters().export(path, **selecting.filters())
+    with source.letters() as letters:
+        if path == Path("-"):
+            for letter in letters.list(**selecting.filters()):
+                print(encode_line(letter._stored))
+            return
+        written = letters.export(path, **selecting.filters())
     progress.end()
     say(f"Wrote {count(written, 'dead letter')} to {path}.")
 
@@ -161,4 +165,6 @@ def import_(
 ) -> None:
     """Add an export file's records to the DLQ, as pending."""
     file, confirm = None if path == Path("-") else path, asking.confirm("To import")
-    asking.report(source.letters().import_(file, dry_run=asking.dry_run, confirm=confirm), "imported")
+    with source.letters() as letters:
+        outcome = letters.import_(file, dry_run=asking.dry_run, confirm=confirm)
+    asking.report(outcome, "imported")

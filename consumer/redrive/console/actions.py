@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from aiohttp import web
@@ -33,26 +34,30 @@ class Actions:
             options["transform"] = lambda _: payload
             extra += ["--transform", "MODULE:FUNCTION"]
         command = forms.command("dlq replay", fields, *(ids or ()), *extra, "--wait")
-        return self._start(
-            "Replay", command, lambda task: self._letters(task).replay(confirm=task.confirm, **options)
-        )
+
+        def work(task: Task) -> object:
+            with DeadLetters(self._config, progress=task.report) as letters:
+                return letters.replay(confirm=task.confirm, **options)
+
+        return self._start("Replay", command, work)
 
     async def discard(self, request: web.Request) -> web.Response:
         _, fields, ids = await _chosen(request)
         filters, command = forms.filters(fields, ids), forms.command("dlq discard", fields, *(ids or ()))
-        return self._start(
-            "Discard", command, lambda task: self._letters(task).discard(confirm=task.confirm, **filters)
-        )
+
+        def work(task: Task) -> object:
+            with DeadLetters(self._config, progress=task.report) as letters:
+                return letters.discard(confirm=task.confirm, **filters)
+
+        return self._start("Discard", command, work)
 
     async def run_now(self, request: web.Request) -> web.Response:
         stage = str((await request.post()).get("stage", ""))
 
         def work(task: Task) -> object:
-            context = OpsContext(self._config, None, task.report)
-            consent = Consent(confirm=task.confirm)
-            return order(
-                context, Action.RUN_NOW, context.levels([stage]), Selection(self._config, {}), consent
-            )
+            with closing(OpsContext(self._config, None, task.report)) as context:
+                levels, everything = context.levels([stage]), Selection(self._config, {})
+                return order(context, Action.RUN_NOW, levels, everything, Consent(confirm=task.confirm))
 
         return self._start("Run now", forms.command("retries run-now", {"stage": stage}), work)
 
@@ -60,9 +65,6 @@ class Actions:
         if task := self._tasks.by_id.get(request.match_info["id"]):
             task.answer(go_on=(await request.post()).get("answer") == "yes")
         raise web.HTTPSeeOther(request.path)
-
-    def _letters(self, task: Task) -> DeadLetters:
-        return DeadLetters(self._config, progress=task.report)
 
     def _start(self, action: str, command: str, work: Callable[[Task], object]) -> web.Response:
         raise web.HTTPSeeOther(f"/tasks/{self._tasks.start(action, command, work).id}")

@@ -21,12 +21,14 @@ _SEARCH_KEEPS = 60.0
 
 
 class Pages:
-    def __init__(self, config: Config, refresher: Refresher, tasks: Tasks, render: Renderer) -> None:
+    def __init__(
+        self, config: Config, letters: DeadLetters, refresher: Refresher, tasks: Tasks, render: Renderer
+    ) -> None:
         self._config = config
         self._refresher = refresher
         self._tasks = tasks
         self._render = render
-        self._letters = DeadLetters(config)
+        self._letters = letters
         self._searches: dict[str, tuple[float, Task]] = {}
 
     async def overview(self, _request: web.Request) -> web.Response:
@@ -75,10 +77,9 @@ class Pages:
         if key not in self._searches:
 
             def work(task: Task) -> object:
-                found = DeadLetters(self._config, progress=task.report).list(
-                    **forms.filters(content | {"status": "all"})
-                )
-                return {parse_id(letter.id) for letter in found}
+                with DeadLetters(self._config, progress=task.report) as letters:
+                    found = letters.list(**forms.filters(content | {"status": "all"}))
+                    return {parse_id(letter.id) for letter in found}
 
             self._searches[key] = 0, self._tasks.start("Search", "", work)
         at, task = self._searches[key]

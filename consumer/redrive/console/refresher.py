@@ -55,6 +55,8 @@ class Refresher:
                     self._problems[update] = str(error)
             # A long look is followed by a rest, so that pages get their share of the processor.
             self._stopped.wait(max(_EVERY, min(time.monotonic() - started, 5)))
+        # Both threads close the context, because the slower one may have connected again.
+        self.context.close()
 
     def _update_stages(self) -> None:
         stages, now = self._status_reader.stages(), time.monotonic()

@@ -18,6 +18,7 @@ from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks
 from redrive.core.model.errors import ConfigError, RedriveError
+from redrive.ops.dlq.api import DeadLetters
 
 _LARGEST_REQUEST = 4 << 20  # a payload of 1 MB, percent-encoded
 
@@ -34,11 +35,11 @@ def serving(
     """Serves in the background, and yields its URL."""
     guard = Guard(address, token, hosts, read_only=read_only)
     Clients(config).require_address()
-    refresher, tasks = Refresher(config), Tasks()
+    letters, refresher, tasks = DeadLetters(config), Refresher(config), Tasks()
 
     async def start() -> web.AppRunner:
         runner = web.AppRunner(
-            _application(config, guard, refresher, tasks), access_log=None, shutdown_timeout=1
+            _application(config, guard, letters, refresher, tasks), access_log=None, shutdown_timeout=1
         )
         await runner.setup()
         try:
@@ -49,7 +50,7 @@ def serving(
             ) from None
         return runner
 
-    with closing(EventLoop()) as events:
+    with letters, closing(EventLoop()) as events:
         runner = events.wait_for(start())
         refresher.start()
         try:
@@ -60,9 +61,11 @@ def serving(
             tasks.stop()
 
 
-def _application(config: Config, guard: Guard, refresher: Refresher, tasks: Tasks) -> web.Application:
+def _application(
+    config: Config, guard: Guard, letters: DeadLetters, refresher: Refresher, tasks: Tasks
+) -> web.Application:
     render = Renderer(refresher, guard)
-    pages, actions = Pages(config, refresher, tasks, render), Actions(config, tasks)
+    pages, actions = Pages(config, letters, refresher, tasks, render), Actions(config, tasks)
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -1,6 +1,7 @@
 """What every command needs: the service's names, its cluster, its formats and its ledgers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from copy import copy
 from functools import cached_property
 from typing import TypeVar
@@ -23,6 +24,20 @@ Progress = Callable[[str, int, int], None]
 _REPORT_EVERY = 1000
 
 
+class _ClosableSender(Sender):
+    """A `Sender` whose producer is closed explicitly.
+
+    A caught Kafka error can keep a command's local variables alive until the next garbage collection.
+    Dropping the last reference to a producer is therefore not enough to end its threads.
+    """
+
+    def close(self) -> None:
+        # Records are still queued only if the command failed or was interrupted. Without the purge,
+        # closing would wait to deliver them.
+        self._producer.purge()
+        self._producer.close()
+
+
 class OpsContext:
     def __init__(self, config: Config, dlq_topic: str | None, progress: Progress | None) -> None:
         self.config = config
@@ -40,6 +55,11 @@ class OpsContext:
     @cached_property
     def cluster(self) -> Cluster:
         return Cluster(Clients(self.config))
+
+    def close(self) -> None:
+        """Close the connection to Kafka, if there is one. The next use of `cluster` connects again."""
+        if cluster := vars(self).pop("cluster", None):
+            cluster.close()
 
     def quietly(self) -> "OpsContext":
         """The same, reporting no progress."""
@@ -66,7 +86,11 @@ class OpsContext:
     def ledger_reader(self) -> LedgerReader:
         return LedgerReader(self.cluster, self.names.group, map(ledger_of, self.dlqs))
 
-    def ledger_writer(self) -> LedgerWriter:
+    def sender(self) -> AbstractContextManager[Sender]:
+        return closing(_ClosableSender(self.cluster.clients))
+
+    @contextmanager
+    def ledger_writer(self) -> Iterator[LedgerWriter]:
         """Raises, before anything has been changed, if a ledger could not keep what is written."""
         topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
         settings = self.cluster.settings(topics)
@@ -79,7 +103,8 @@ class OpsContext:
         if not self.config.create_topics:
             require_present(specs)
         create_missing(self.cluster, specs)
-        return LedgerWriter(Sender(self.cluster.clients), self.names.group)
+        with self.sender() as sender:
+            yield LedgerWriter(sender, self.names.group)
 
     def reporting(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
         for done, item in enumerate(items):

@@ -52,9 +52,9 @@ def order(
         outcome.preview._add(retry)
         offsets[retry._record.topic, retry._record.partition].append(retry._record.offset)
     if consent.given(outcome):
-        ledger = context.ledger_writer()
-        for (topic, number), chosen in offsets.items():
-            dlq = context.names.dlq(context.names.source("", topic))
-            ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
-            outcome.done += len(chosen)
+        with context.ledger_writer() as ledger:
+            for (topic, number), chosen in offsets.items():
+                dlq = context.names.dlq(context.names.source("", topic))
+                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
+                outcome.done += len(chosen)
     return outcome

@@ -48,14 +48,14 @@ def tell(*, with_console: bool) -> None:
             sender.send(_TOPIC, key, value)
         sender.flush()
         board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
-        letters = DeadLetters(config)
-        _print_fates(erp, letters)
-        logger.setLevel(logging.CRITICAL)
-        erp.mend()
-        if with_console:
-            _keep_running(config, sender)
-        else:
-            _replay(letters)
+        with DeadLetters(config) as letters:
+            _print_fates(erp, letters)
+            logger.setLevel(logging.CRITICAL)
+            erp.mend()
+            if with_console:
+                _keep_running(config, sender)
+            else:
+                _replay(letters)
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
 
 

@@ -7,10 +7,10 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
+from weakref import WeakSet
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
-from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config
 from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter, Status
@@ -20,6 +20,7 @@ from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.ranges import includes, to_ranges
 from redrive.ops.context import OpsContext, Progress
 from redrive.ops.dlq.export_files import read_export, write_export
+from redrive.ops.dlq.listing import Listing
 from redrive.ops.dlq.purge import find_cuts
 from redrive.ops.dlq.selection import Filters, Selection
 from redrive.ops.dlq.snapshot import DlqSnapshot
@@ -41,6 +42,15 @@ class DeadLetters:
         self, config: Config, *, dlq_topic: str | None = None, progress: Progress | None = None
     ) -> None:
         self._context = OpsContext(config, dlq_topic, progress)
+        self._listings = WeakSet[Listing]()
+
+    def __enter__(self) -> Self:
+        """Return this object. It connects to Kafka only when a method needs to."""
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        """Call `close`. An exception from the block is not suppressed."""
+        self.close()
 
     def stats(self, **filters: Unpack[Filters]) -> Stats:
         return Stats._of(self.list(**filters))
@@ -48,7 +58,9 @@ class DeadLetters:
     def list(self, **filters: Unpack[Filters]) -> Iterator[DeadLetter]:
         """The pending dead letters, unless `status` says otherwise; each partition's in order."""
         selection = Selection(self._context.config, filters)
-        return DlqSnapshot(self._context).selected(selection)
+        listing = Listing(DlqSnapshot(self._context).selected(selection))
+        self._listings.add(listing)
+        return listing
 
     def show(self, id: str) -> DeadLetter:
         for letter in self.list(ids=id, status="all"):
@@ -109,12 +121,12 @@ class DeadLetters:
             outcome.preview._add(letter)
             offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
         if Consent(dry_run, confirm).given(outcome):
-            ledger = context.ledger_writer()
-            for (topic, number), chosen in offsets.items():
-                ledger.write(
-                    ledger_of(topic), Action.DISCARD, snapshot.topics[topic], number, to_ranges(chosen)
-                )
-                outcome.done += len(chosen)
+            with context.ledger_writer() as ledger:
+                for (topic, number), chosen in offsets.items():
+                    ledger.write(
+                        ledger_of(topic), Action.DISCARD, snapshot.topics[topic], number, to_ranges(chosen)
+                    )
+                    outcome.done += len(chosen)
         return outcome
 
     def purge(
@@ -127,12 +139,12 @@ class DeadLetters:
             selection.statuses.remove(Status.PENDING)
         cuts = find_cuts(snapshot, selection, outcome)
         if Consent(dry_run, confirm).given(outcome):
-            ledger = context.ledger_writer()
-            snapshot.require_unchanged()
-            for (topic, number), cut in cuts.items():
-                context.cluster.delete_below((topic, number), cut)
-                deleted = [(snapshot.offset_ranges[topic, number].first, cut)]
-                ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
+            with context.ledger_writer() as ledger:
+                snapshot.require_unchanged()
+                for (topic, number), cut in cuts.items():
+                    context.cluster.delete_below((topic, number), cut)
+                    deleted = [(snapshot.offset_ranges[topic, number].first, cut)]
+                    ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
             outcome.done = outcome.selected
         return outcome
 
@@ -161,9 +173,20 @@ class DeadLetters:
                 )
             spool.require_topics(context.cluster)
             if Consent(dry_run, confirm).given(outcome):
-                sender = Sender(context.cluster.clients)
-                for spooled in context.reporting("Importing", spool.as_added(), outcome.selected):
-                    sender.send(*spooled[1:])
-                sender.flush()
+                with context.sender() as sender:
+                    for spooled in context.reporting("Importing", spool.as_added(), outcome.selected):
+                        sender.send(*spooled[1:])
+                    sender.flush()
                 outcome.done = sender.acknowledged
         return outcome
+
+    def close(self) -> None:
+        """Release the Kafka clients, with their connections and threads.
+
+        It is safe to call this twice. The object stays usable: the next method call connects again.
+        An iterator from `list` that has not reached its end is closed too, and raises `RedriveError`
+        if it is read further.
+        """
+        for listing in tuple(self._listings):
+            listing.close()
+        self._context.close()

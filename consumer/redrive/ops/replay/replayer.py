@@ -11,7 +11,6 @@ from itertools import islice
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.membership import Membership
-from redrive.adapters.kafka.produce.sender import Sender
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
@@ -56,9 +55,11 @@ class Replayer:
 
     def run(self, group: str, outcome: Outcome) -> None:
         self._snapshot.require_unchanged()
-        self._sender = Sender(self._context.cluster.clients)
-        self._ledger = self._context.ledger_writer()
         self._outcome = outcome
+        with self._context.sender() as self._sender, self._context.ledger_writer() as self._ledger:
+            self._replay_all(group)
+
+    def _replay_all(self, group: str) -> None:
         while True:
             with closing(Membership(self._context.cluster, group, list(self._snapshot.topics))) as member:
                 self._serve(member, group)
