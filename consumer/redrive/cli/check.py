@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import print_json, print_table, say
+from redrive.cli.output import print_json, print_stderr, print_table
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -67,7 +67,7 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
         require_present(specs)
     missing = sum(not spec.exists for spec in specs)
     to_create = f" `redrive run` will create {missing} of its {len(specs)} topics." if missing else ""
-    say(f"Kafka answers at {cluster.clients.address}.{to_create}")
+    print_stderr(f"Kafka answers at {cluster.clients.address}.{to_create}")
 
 
 def _check_redis(config: "Config", as_json: bool) -> None:
@@ -78,11 +78,11 @@ def _check_redis(config: "Config", as_json: bool) -> None:
         store.probe()
         for risk in store.risks():
             _warn(risk, as_json)
-        say(f"Redis answers at {store.address}.")
+        print_stderr(f"Redis answers at {store.address}.")
 
 
 def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
-    from redrive.core.util.units import format_duration as shown
+    from redrive.core.util.units import format_duration
 
     attempts = list(_attempts(policy, plan.names))
     if as_json:
@@ -94,16 +94,18 @@ def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
         [
             each["attempt"],
             each["stage"],
-            shown(each["wait"]) + (f" ±{each['jitter']:.0%}" if each["jitter"] else ""),
-            shown(each["elapsed"]),
+            format_duration(each["wait"]) + (f" ±{each['jitter']:.0%}" if each["jitter"] else ""),
+            format_duration(each["elapsed"]),
         ]
         for each in attempts
     ]
     print_table([">attempt", "stage", "wait", "elapsed"], rows)
     end = f"goes to {', '.join(plan.names.dlqs())}" if plan.dlq.on_exhausted == "dlq" else "is dropped"
     fallback = "gets its fallback. If that fails, it " if policy.fallbacks else ""
-    ruled = plan.dlq.always_save or plan.dlq.never_save
-    print(f"\nThen it {fallback}{end}{', unless a DLQ rule says otherwise' if ruled else ''}.", flush=True)
+    has_rules = plan.dlq.always_save or plan.dlq.never_save
+    print(
+        f"\nThen it {fallback}{end}{', unless a DLQ rule says otherwise' if has_rules else ''}.", flush=True
+    )
 
 
 def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:
@@ -111,8 +113,8 @@ def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:
     retries = [(step.level.number, step.delay, step.level.jitter) for step in ladder.steps()]
     for attempt, (level, wait, jitter) in enumerate([(0, 0.0, 0.0), *retries], 1):
         elapsed += wait
-        place = {"handler": policy.name, "attempt": attempt, "stage": names.stages[level]}
-        yield place | {"wait": wait, "jitter": jitter, "elapsed": round(elapsed, 3)}
+        identity = {"handler": policy.name, "attempt": attempt, "stage": names.stages[level]}
+        yield identity | {"wait": wait, "jitter": jitter, "elapsed": round(elapsed, 3)}
         if ladder.window is not None and elapsed >= ladder.window:
             return
 
@@ -121,4 +123,4 @@ def _warn(text: str, as_json: bool) -> None:
     if as_json:
         print_json({"warning": text})
     else:
-        say(f"warning: {text}")
+        print_stderr(f"warning: {text}")

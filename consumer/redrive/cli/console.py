@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redrive.cli.logs import Logging
+from redrive.cli.logs import LogOptions
 from redrive.cli.options import Common, command
 from redrive.core.model.errors import RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
 
-_ADDRESS = "127.0.0.1:8070"
+_DEFAULT_ADDRESS = "127.0.0.1:8070"
 
 
 @command
 def console(
     common: Common,
-    logging: Logging,
+    log_options: LogOptions,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Beyond loopback, REDRIVE_CONSOLE_TOKEN must be set.")
-    ] = _ADDRESS,
+    ] = _DEFAULT_ADDRESS,
     read_only: Annotated[bool, typer.Option("--read-only", help="Show, and change nothing.")] = False,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A host name under which it is reached.")
@@ -36,14 +36,14 @@ def console(
     from redrive.config.values import Address
     from redrive.console.server import serving
 
-    logging.start()
+    log_options.start()
     try:
         address = Address.parse(listen)
     except ValueError as error:
         raise config_error("", "--listen", str(error)) from None
     token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
     with serving(common.config(), address, token=token, hosts=allow_host or (), read_only=read_only) as url:
-        stop = stop_signal()
+        stop = stop_on_signal()
         print(url, flush=True)
         stop.wait()
 
@@ -54,16 +54,16 @@ def local_console(config: "Config") -> Iterator[str]:
     from redrive.config.values import Address
     from redrive.console.server import serving
 
-    usual = Address.parse(_ADDRESS)
+    default = Address.parse(_DEFAULT_ADDRESS)
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(serving(config, usual))
+            url = stack.enter_context(serving(config, default))
         except RedriveError:
-            url = stack.enter_context(serving(config, usual._replace(port=0)))
+            url = stack.enter_context(serving(config, default._replace(port=0)))
         yield url
 
 
-def stop_signal() -> threading.Event:
+def stop_on_signal() -> threading.Event:
     """Is set by SIGTERM or Ctrl-C."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redrive.cli.filters import Asking, SelectingLetters
+from redrive.cli.filters import ConfirmOptions, DeadLetterFilterOptions
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import count, print_json, progress, say
+from redrive.cli.output import format_count, print_json, print_stderr, progress
 
 if TYPE_CHECKING:
     from redrive.ops.dlq.api import DeadLetters
@@ -18,12 +18,12 @@ app = typer.Typer(help="Look at dead letters, and act on them.", no_args_is_help
 
 
 @dataclass(frozen=True)
-class Source(Common):
+class DlqOptions(Common):
     dlq_topic: Annotated[
         str | None, typer.Option(metavar="TOPIC", help="Read this topic, which may be another system's DLQ.")
     ] = None
 
-    def letters(self) -> "DeadLetters":
+    def dead_letters(self) -> "DeadLetters":
         from redrive.ops.dlq.api import DeadLetters
 
         # Another system's DLQ needs no config, but its ledger needs a group to keep the marks under.
@@ -33,22 +33,22 @@ class Source(Common):
 
 @app.command()
 @command
-def stats(source: Source, selecting: SelectingLetters, as_json: AsJson = False) -> None:
+def stats(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
     """Count dead letters by handler, category and error."""
     from redrive.cli.views import print_stats
 
-    with source.letters() as letters:
-        print_stats(letters.stats(**selecting.filters()), as_json)
+    with options.dead_letters() as letters:
+        print_stats(letters.stats(**filtering.filters()), as_json)
 
 
 @app.command("list")
 @command
-def list_(source: Source, selecting: SelectingLetters, as_json: AsJson = False) -> None:
+def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
     """List dead letters."""
     from redrive.cli.views import letter_fields, letter_row, print_rows
 
-    with source.letters() as letters:
-        selected = letters.list(**selecting.filters())
+    with options.dead_letters() as letters:
+        selected = letters.list(**filtering.filters())
         if as_json:
             for letter in selected:
                 print_json(letter_fields(letter))
@@ -59,21 +59,23 @@ def list_(source: Source, selecting: SelectingLetters, as_json: AsJson = False) 
 
 @app.command()
 @command
-def show(source: Source, id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+def show(
+    options: DlqOptions, id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False
+) -> None:
     """Show one dead letter in full."""
     from redrive.cli.views import print_letter
 
-    with source.letters() as letters:
+    with options.dead_letters() as letters:
         letter = letters.show(id)
-        print_letter(letter, letters._actions(letter), as_json)
+        print_letter(letter, letters._ledger_entries(letter), as_json)
 
 
 @app.command()
 @command
 def replay(
-    source: Source,
-    asking: Asking,
-    selecting: SelectingLetters,
+    options: DlqOptions,
+    confirmation: ConfirmOptions,
+    filtering: DeadLetterFilterOptions,
     rate: Annotated[str | None, typer.Option(metavar="RATE", help="At most this fast, like 200/s.")] = None,
     batch_size: Annotated[int, typer.Option(metavar="N", help="The most that a kill can send twice.")] = 500,
     to_level: Annotated[
@@ -98,7 +100,7 @@ def replay(
     """Give dead letters a fresh ladder."""
     # As on Ctrl-C, what has been sent is marked before the process ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with source.letters() as letters:
+    with options.dead_letters() as letters:
         outcome = letters.replay(
             rate=rate,
             batch_size=batch_size,
@@ -109,62 +111,64 @@ def replay(
             transform=transform,
             wait=wait,
             replay_group=replay_group,
-            dry_run=asking.dry_run,
-            confirm=asking.confirm("To replay"),
-            **selecting.filters(),
+            dry_run=confirmation.dry_run,
+            confirm=confirmation.confirm("To replay"),
+            **filtering.filters(),
         )
-    asking.report(outcome, "replayed")
+    confirmation.report(outcome, "replayed")
 
 
 @app.command()
 @command
-def discard(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
+def discard(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions) -> None:
     """Mark dead letters as dealt with. They stay in the log."""
-    confirm = asking.confirm("To discard")
-    with source.letters() as letters:
-        outcome = letters.discard(dry_run=asking.dry_run, confirm=confirm, **selecting.filters())
-    asking.report(outcome, "discarded")
+    confirm = confirmation.confirm("To discard")
+    with options.dead_letters() as letters:
+        outcome = letters.discard(dry_run=confirmation.dry_run, confirm=confirm, **filtering.filters())
+    confirmation.report(outcome, "discarded")
 
 
 @app.command()
 @command
-def purge(source: Source, asking: Asking, selecting: SelectingLetters) -> None:
+def purge(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions) -> None:
     """Delete what the filters select, pending or not. Without filters: what is not pending."""
-    confirm = asking.confirm("To delete for good")
-    with source.letters() as letters:
-        outcome = letters.purge(dry_run=asking.dry_run, confirm=confirm, **selecting.filters())
-    asking.report(outcome, "deleted")
+    confirm = confirmation.confirm("To delete for good")
+    with options.dead_letters() as letters:
+        outcome = letters.purge(dry_run=confirmation.dry_run, confirm=confirm, **filtering.filters())
+    confirmation.report(outcome, "deleted")
 
 
 @app.command()
 @command
 def export(
-    source: Source,
+    options: DlqOptions,
     path: Annotated[
         Path, typer.Argument(metavar="FILE", help="A new file, gzipped if it ends in .gz; - is stdout.")
     ],
-    selecting: SelectingLetters,
+    filtering: DeadLetterFilterOptions,
 ) -> None:
     """Write dead letters to a file of JSON lines."""
     from redrive.core.stored.export import encode_line
 
-    with source.letters() as letters:
+    with options.dead_letters() as letters:
         if path == Path("-"):
-            for letter in letters.list(**selecting.filters()):
+            for letter in letters.list(**filtering.filters()):
                 print(encode_line(letter._stored))
             return
-        written = letters.export(path, **selecting.filters())
+        written = letters.export(path, **filtering.filters())
     progress.end()
-    say(f"Wrote {count(written, 'dead letter')} to {path}.")
+    print_stderr(f"Wrote {format_count(written, 'dead letter')} to {path}.")
 
 
 @app.command("import")
 @command
 def import_(
-    source: Source, asking: Asking, path: Annotated[Path, typer.Argument(metavar="FILE", help="- is stdin.")]
+    options: DlqOptions,
+    confirmation: ConfirmOptions,
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="- is stdin.")],
 ) -> None:
     """Add an export file's records to the DLQ, as pending."""
-    file, confirm = None if path == Path("-") else path, asking.confirm("To import")
-    with source.letters() as letters:
-        outcome = letters.import_(file, dry_run=asking.dry_run, confirm=confirm)
-    asking.report(outcome, "imported")
+    file, confirm = None if path == Path("-") else path, confirmation.confirm("To import")
+    with options.dead_letters() as letters:
+        outcome = letters.import_(file, dry_run=confirmation.dry_run, confirm=confirm)
+    confirmation.report(outcome, "imported")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from redrive.cli.options import pairs
-from redrive.cli.output import count, print_json, progress, say
+from redrive.cli.options import parse_pairs
+from redrive.cli.output import format_count, print_json, print_stderr, progress
 from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Selecting:
+class FilterOptions:
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="Only these, as `list` shows them.")
     ] = None
@@ -43,7 +43,7 @@ class Selecting:
 
     def filters(self) -> "Filters":
         where: dict[str, list[str]] = {}
-        for selector, glob in pairs("--where", self.where):
+        for selector, glob in parse_pairs("--where", self.where):
             where.setdefault(selector, []).append(glob)
         return {
             "ids": self.ids or None,
@@ -61,7 +61,7 @@ class Selecting:
 
 
 @dataclass(frozen=True)
-class SelectingLetters(Selecting):
+class DeadLetterFilterOptions(FilterOptions):
     reason: Annotated[list[str] | None, _option("NAME", "Like exhausted or not-retryable.")] = None
     status: Annotated[
         list[str] | None, _option("NAME", "pending (the default), replayed, discarded or all.")
@@ -72,7 +72,7 @@ class SelectingLetters(Selecting):
 
 
 @dataclass(frozen=True)
-class Asking:
+class ConfirmOptions:
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview.")] = False
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as one JSON object.")] = False
@@ -84,15 +84,15 @@ class Asking:
             from redrive.cli.views import print_preview
 
             progress.end()
-            print_preview(outcome, f"{operation}: {count(outcome.selected, noun, plural)}")
+            print_preview(outcome, f"{operation}: {format_count(outcome.selected, noun, plural)}")
             if self.yes or self.dry_run or not outcome.selected:
                 return True
-            say("Go on? [y/N]")
+            print_stderr("Go on? [y/N]")
             answer = sys.stdin.readline() if not sys.stdin.closed else ""
             if not answer:
                 raise ConfigError("There is nobody to ask. Give --yes to go on, or --dry-run to preview.")
             if answer.strip().lower() not in ("y", "yes"):
-                say("Nothing was changed.")
+                print_stderr("Nothing was changed.")
                 raise typer.Exit(1)
             return True
 

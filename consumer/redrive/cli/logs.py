@@ -26,7 +26,7 @@ class Format(StrEnum):
 
 
 @dataclass(frozen=True)
-class Logging:
+class LogOptions:
     log_level: Annotated[Level, typer.Option(envvar="REDRIVE_LOG_LEVEL", case_sensitive=False)] = Level.INFO
     log_format: Annotated[
         Format | None,

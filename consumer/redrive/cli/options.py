@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from redrive.cli.output import progress, say
+from redrive.cli.output import print_stderr, progress
 from redrive.core.model.errors import ConfigError, RedriveError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Common:
         from redrive.config.overrides import Override
 
         flags = [
-            *(Override("-X", ("kafka", key), value) for key, value in pairs("-X", self.properties)),
+            *(Override("-X", ("kafka", key), value) for key, value in parse_pairs("-X", self.properties)),
             Override("-b", ("kafka", "bootstrap.servers"), self.address),
             Override("-t", ("topics",), self.topics and ",".join(self.topics)),
             Override("-g", ("group",), self.group),
@@ -69,7 +69,7 @@ class Common:
             raise
 
 
-def pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
+def parse_pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
     found = [text.partition("=") for text in given or ()]
     if not all(name and equals for name, equals, _ in found):
         raise ConfigError(f"{flag}: has no name, or no value. Write {flag} NAME=VALUE.")
@@ -79,24 +79,26 @@ def pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Spreads each dataclass argument into its flags, and turns Redrive's errors into exit codes."""
     own = list(inspect.signature(function).parameters.values())
-    bundles: dict[str, Any] = {
+    groups: dict[str, Any] = {
         each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
     }
-    spread = {name: list(inspect.signature(bundle).parameters.values()) for name, bundle in bundles.items()}
+    group_parameters = {
+        name: list(inspect.signature(group).parameters.values()) for name, group in groups.items()
+    }
 
     @functools.wraps(function)
     def run(**arguments: Any) -> None:
-        for name, bundle in bundles.items():
-            arguments[name] = bundle(*(arguments.pop(each.name) for each in spread[name]))
+        for name, group in groups.items():
+            arguments[name] = group(*(arguments.pop(each.name) for each in group_parameters[name]))
         try:
             function(**arguments)
         except RedriveError as error:
             progress.end()
-            say(str(error))
+            print_stderr(str(error))
             raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
-    flat = [each for each in own if each.name not in bundles]
-    flat += [each for bundle in reversed(spread.values()) for each in bundle]
+    flat = [each for each in own if each.name not in groups]
+    flat += [each for group in reversed(group_parameters.values()) for each in group]
     flat = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flat}

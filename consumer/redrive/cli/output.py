@@ -56,7 +56,7 @@ def _json_text(value: object) -> str:
     return value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else str(value)
 
 
-def say(text: str) -> None:
+def print_stderr(text: str) -> None:
     """For the person, not for the pipe."""
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
@@ -90,7 +90,7 @@ class _Progress:
 progress = _Progress()
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
+def format_count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from redrive.cli.options import Common, command, pairs
-from redrive.cli.output import count, say
+from redrive.cli.options import Common, command, parse_pairs
+from redrive.cli.output import format_count, print_stderr
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def produce(
     if key is not None and key_field:
         raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
     config = common.config(group="produce", topics=[topic])
-    headers = [(name, _bytes(value)) for name, value in pairs("--header", header)]
+    headers = [(name, _bytes(value)) for name, value in parse_pairs("--header", header)]
     path = None if source == Path("-") else source
     encode = _encoder(config, topic)
     cluster = Cluster(Clients(config))
@@ -50,13 +50,13 @@ def produce(
         sum(1 for _ in _payloads(config, path, key_field, encode))
     sender = Sender(cluster.clients)
     try:
-        for own_key, value in _payloads(config, path, key_field, encode):
-            sender.send(topic, _bytes(own_key if key is None else key), value, headers)
+        for payload_key, value in _payloads(config, path, key_field, encode):
+            sender.send(topic, _bytes(payload_key if key is None else key), value, headers)
     finally:
         try:
             sender.flush()
         finally:
-            say(f"Wrote {count(sender.acknowledged, 'record')} to {topic}.")
+            print_stderr(f"Wrote {format_count(sender.acknowledged, 'record')} to {topic}.")
 
 
 def _encoder(config: "Config", topic: str) -> Callable[[Any], bytes] | None:
@@ -81,26 +81,26 @@ def _payloads(
     from redrive.core.model.selector import as_text, follow
 
     for number, line in read_lines(path):
-        place = f"{name_of(path)}: line {number}"
+        location = f"{name_of(path)}: line {number}"
         try:
             is_json = key_field or encode or config.format == "json"
             value = json.loads(line, parse_constant=_refuse_constant) if is_json else None
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is too large")
-            raise ConfigError(f"{place}: is not JSON ({cause}). Write one JSON value a line.") from None
+            raise ConfigError(f"{location}: is not JSON ({cause}). Write one JSON value a line.") from None
         key = as_text(follow(value, key_field)) if key_field else None
         if key_field and key is None:
             raise ConfigError(
-                f"{place}: has no {key_field} to take the key from. Add it, or drop --key-field."
+                f"{location}: has no {key_field} to take the key from. Add it, or drop --key-field."
             )
-        yield key, _encoded(encode, value, place) if encode else line.encode()
+        yield key, _encoded(encode, value, location) if encode else line.encode()
 
 
-def _encoded(encode: Callable[[Any], bytes], value: Any, place: str) -> bytes:
+def _encoded(encode: Callable[[Any], bytes], value: Any, location: str) -> bytes:
     try:
         return encode(value)
     except (ValueError, TypeError) as error:
-        raise ConfigError(f"{place}: does not fit the schema ({error}). Correct the line.") from None
+        raise ConfigError(f"{location}: does not fit the schema ({error}). Correct the line.") from None
     except TransientError as error:
         raise RedriveError(str(error)) from None
 

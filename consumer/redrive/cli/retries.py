@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redrive.cli.filters import Asking, Selecting
+from redrive.cli.filters import ConfirmOptions, FilterOptions
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import console, print_json, print_table, progress, table
 from redrive.core.util.text import clipped
@@ -21,11 +21,11 @@ app = typer.Typer(
 )
 
 _STATUS_COLUMNS = ["stage", "retries", ">members", ">lag", ">waiting", ">overdue", "next due"]
-_WATCH_EVERY = 2.0
+_WATCH_INTERVAL = 2.0
 
 
 @dataclass(frozen=True)
-class Levels(Common):
+class RetryOptions(Common):
     stage: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A level's topic suffix. [default: all]")
     ] = None
@@ -39,14 +39,14 @@ class Levels(Common):
 
 @app.command("list")
 @command
-def list_(levels: Levels, selecting: Selecting, as_json: AsJson = False) -> None:
+def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = False) -> None:
     """List the retries that have yet to run."""
     from redrive.cli.views import letter_fields, print_rows
     from redrive.ops.dlq.selection import Selection
-    from redrive.ops.retries import waiting
+    from redrive.ops.retries import waiting_retries
 
-    context, chosen = levels.context()
-    retries = Selection(context.config, selecting.filters()).of(waiting(context, chosen))
+    context, levels = options.context()
+    retries = Selection(context.config, filtering.filters()).apply(waiting_retries(context, levels))
     if not as_json:
         print_rows(["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries wait.")
         return
@@ -58,30 +58,38 @@ def list_(levels: Levels, selecting: Selecting, as_json: AsJson = False) -> None
 
 @app.command("run-now")
 @command
-def run_now(levels: Levels, asking: Asking, selecting: Selecting) -> None:
+def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
     """Have the running service try waiting retries at once."""
-    _order("run-now", "To run now", "ordered to run now", levels, asking, selecting)
+    _send_command("run-now", "To run now", "ordered to run now", options, confirmation, filtering)
 
 
 @app.command("dead-letter")
 @command
-def dead_letter(levels: Levels, asking: Asking, selecting: Selecting) -> None:
+def dead_letter(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
     """Have the running service send waiting retries to the DLQ."""
-    _order("dead-letter", "To dead-letter", "ordered to the DLQ", levels, asking, selecting)
+    _send_command("dead-letter", "To dead-letter", "ordered to the DLQ", options, confirmation, filtering)
 
 
-def _order(
-    action: str, operation: str, done: str, levels: Levels, asking: Asking, selecting: Selecting
+def _send_command(
+    action: str,
+    operation: str,
+    done: str,
+    options: RetryOptions,
+    confirmation: ConfirmOptions,
+    filtering: FilterOptions,
 ) -> None:
     from redrive.core.stored.ledger import Action
     from redrive.ops.dlq.selection import Selection
     from redrive.ops.outcome import Consent
-    from redrive.ops.retries import order
+    from redrive.ops.retries import send_command
 
-    context, chosen = levels.context()
-    consent = Consent(asking.dry_run, asking.confirm(operation, "retry", "retries"))
-    asking.report(
-        order(context, Action(action), chosen, Selection(context.config, selecting.filters()), consent), done
+    context, levels = options.context()
+    consent = Consent(confirmation.dry_run, confirmation.confirm(operation, "retry", "retries"))
+    confirmation.report(
+        send_command(
+            context, Action(action), levels, Selection(context.config, filtering.filters()), consent
+        ),
+        done,
     )
 
 
@@ -111,7 +119,7 @@ def status(
     )
     with Live(console=screen, auto_refresh=False) as live:
         while True:
-            found = status_reader.look()
+            found = status_reader.read()
             progress.end()
             if as_json:
                 for stage in found.stages:
@@ -123,7 +131,7 @@ def status(
                 print_table(_STATUS_COLUMNS, _status_rows(found))
             if not watch:
                 return
-            time.sleep(_WATCH_EVERY)
+            time.sleep(_WATCH_INTERVAL)
 
 
 def _status_rows(found: "LadderStatus") -> list[list[object]]:

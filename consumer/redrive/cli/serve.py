@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from redrive.cli.console import local_console
-from redrive.cli.logs import Logging
+from redrive.cli.logs import LogOptions
 from redrive.cli.options import Common, command
-from redrive.cli.output import say
+from redrive.cli.output import print_stderr
 
 Handler = Annotated[
     str | None, typer.Argument(metavar="[HANDLER]", help="module:function, in place of the config's handler.")
@@ -18,7 +18,7 @@ Handler = Annotated[
 @command
 def run(
     common: Common,
-    logging: Logging,
+    log_options: LogOptions,
     handler: Handler = None,
     stage: Annotated[
         list[str] | None,
@@ -28,17 +28,17 @@ def run(
     """Run a service until SIGTERM or Ctrl-C."""
     from redrive.runtime.service import Service
 
-    _start_output(logging)
+    _start_output(log_options)
     Service(common.config(handler), stages=stage or ()).run()
 
 
 @command
-def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
+def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> None:
     """Run your handler on an embedded broker, with the web console."""
     from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
     from redrive.runtime.service import Service
 
-    _start_output(logging)
+    _start_output(log_options)
     config = common.config(handler, group="dev", topics=["events"])
     # `produce` reads the same config, whose login is meant for a real cluster.
     secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
@@ -48,7 +48,7 @@ def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
         local_console(config := on_embedded(config, address)) as url,
     ):
         print(address)
-        say(
+        print_stderr(
             "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
             f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}{plain}\n"""
             f"  redrive dlq list -t {config.topics[0]} -g {config.group} -b {address}{plain}\n"
@@ -57,7 +57,7 @@ def dev(common: Common, logging: Logging, handler: Handler = None) -> None:
         Service(config).run()
 
 
-def _start_output(logging: Logging) -> None:
-    logging.start()
+def _start_output(log_options: LogOptions) -> None:
+    log_options.start()
     # What a handler prints should show at once in a container's log, too.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -3,7 +3,7 @@
 import typer
 
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import print_json, print_table, say
+from redrive.cli.output import print_json, print_stderr, print_table
 
 app = typer.Typer(help="Plan and create a service's topics.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -42,7 +42,7 @@ def plan(common: Common, as_json: AsJson = False) -> None:
         ["ACL on", "name", "allow"], [[*grant[:2], ", ".join(grant.operations)] for grant in access(config)]
     )
     for risk in (risk for spec in specs for risk in spec.risks()):
-        say(f"warning: {risk}")
+        print_stderr(f"warning: {risk}")
 
 
 @app.command()
@@ -63,4 +63,4 @@ def apply(common: Common, as_json: AsJson = False) -> None:
         else:
             print(f"{'exists ' if spec.exists else 'created'}  {spec.name}")
         for risk in spec.risks():
-            say(f"warning: {risk}")
+            print_stderr(f"warning: {risk}")

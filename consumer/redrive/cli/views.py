@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from redrive.adapters.formats import to_json
-from redrive.cli.output import print_json, print_table, progress, say
+from redrive.cli.output import print_json, print_stderr, print_table, progress
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.stored.ledger import Entry
 from redrive.core.stored.lossless import to_lossless
@@ -19,21 +19,21 @@ from redrive.ops.dlq.stats import Stats
 from redrive.ops.outcome import Outcome
 
 T = TypeVar("T")
-_PAGE = 500
+_PAGE_SIZE = 500
 
 
 def print_rows(
-    columns: Sequence[str], items: Iterable[T], row: Callable[[T], Sequence[object]], none: str
+    columns: Sequence[str], items: Iterable[T], row: Callable[[T], Sequence[object]], empty_message: str
 ) -> None:
     """A page at a time, so that a long list starts at once and stays out of memory."""
     rows, first = map(row, items), True
-    while page := list(islice(rows, _PAGE)):
+    while page := list(islice(rows, _PAGE_SIZE)):
         progress.end()
         print_table(columns, page, header=first)
         first = False
     if first:
         progress.end()
-        say(none)
+        print_stderr(empty_message)
 
 
 def letter_row(letter: DeadLetter) -> list[object]:
@@ -83,7 +83,7 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
             letter_fields(letter) | {"history": history, "stacktrace": letter.stacktrace, "actions": done}
         )
         return
-    facts: list[Sequence[object]] = [
+    details: list[Sequence[object]] = [
         ["status", letter.status],
         ["handler", letter.handler],
         ["reason", f"{letter.reason} ({letter.category})"],
@@ -96,7 +96,7 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
         *([f"header {name}", bytes_text(value)] for name, value in message.headers),
         *([each.action, f"by {each.by}, {format_time(to_datetime(each.at))}"] for each in actions),
     ]
-    print_table(["id", letter.id], facts)
+    print_table(["id", letter.id], details)
     print(f"\n{payload_text(letter)}\n")
     start = message.history[0].at
     timeline = [
@@ -148,11 +148,11 @@ def print_stats(stats: Stats, as_json: bool) -> None:
 
 
 def print_preview(outcome: Outcome, headline: str) -> None:
-    say(headline)
+    print_stderr(headline)
     causes = outcome.preview.by_error
     for each in causes[:5]:
         print(f"  {each.count:>9,}  {printable(each.pattern)}", file=sys.stderr)
     if rest := sum(each.count for each in causes[5:]):
-        say(f"  {rest:>9,}  of other causes")
+        print_stderr(f"  {rest:>9,}  of other causes")
     for note in outcome.notes:
-        say(note)
+        print_stderr(note)

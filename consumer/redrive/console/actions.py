@@ -16,7 +16,7 @@ from redrive.ops.context import OpsContext
 from redrive.ops.dlq.api import DeadLetters
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.outcome import Consent
-from redrive.ops.retries import order
+from redrive.ops.retries import send_command
 
 
 class Actions:
@@ -25,12 +25,12 @@ class Actions:
         self._tasks = tasks
 
     async def replay(self, request: web.Request) -> web.Response:
-        form, fields, ids = await _chosen(request)
+        form, fields, ids = await _read_selection(request)
         rate = str(form.get("rate", "")).strip()
         options: dict[str, Any] = {"rate": rate or None, "wait": True, **forms.filters(fields, ids)}
         extra = ["--rate", rate] if rate else []
         if "payload" in form:
-            payload = _json(str(form["payload"]), ids)
+            payload = _edited_payload(str(form["payload"]), ids)
             options["transform"] = lambda _: payload
             extra += ["--transform", "MODULE:FUNCTION"]
         command = forms.command("dlq replay", fields, *(ids or ()), *extra, "--wait")
@@ -42,7 +42,7 @@ class Actions:
         return self._start("Replay", command, work)
 
     async def discard(self, request: web.Request) -> web.Response:
-        _, fields, ids = await _chosen(request)
+        _, fields, ids = await _read_selection(request)
         filters, command = forms.filters(fields, ids), forms.command("dlq discard", fields, *(ids or ()))
 
         def work(task: Task) -> object:
@@ -57,30 +57,32 @@ class Actions:
         def work(task: Task) -> object:
             with closing(OpsContext(self._config, None, task.report)) as context:
                 levels, everything = context.levels([stage]), Selection(self._config, {})
-                return order(context, Action.RUN_NOW, levels, everything, Consent(confirm=task.confirm))
+                return send_command(
+                    context, Action.RUN_NOW, levels, everything, Consent(confirm=task.confirm)
+                )
 
         return self._start("Run now", forms.command("retries run-now", {"stage": stage}), work)
 
     async def answer(self, request: web.Request) -> web.Response:
         if task := self._tasks.by_id.get(request.match_info["id"]):
-            task.answer(go_on=(await request.post()).get("answer") == "yes")
+            task.answer(proceed=(await request.post()).get("answer") == "yes")
         raise web.HTTPSeeOther(request.path)
 
     def _start(self, action: str, command: str, work: Callable[[Task], object]) -> web.Response:
         raise web.HTTPSeeOther(f"/tasks/{self._tasks.start(action, command, work).id}")
 
 
-async def _chosen(request: web.Request) -> tuple[Any, dict[str, str], list[str] | None]:
+async def _read_selection(request: web.Request) -> tuple[Any, dict[str, str], list[str] | None]:
     """The form, its filters, and the ticked ids; or `None` for those if all that match are meant."""
     form = await request.post()
     if request.query.get("scope") == "all":
-        return form, forms.given(form), None
+        return form, forms.filter_fields(form), None
     if not (ids := [str(id) for id in form.getall("id", [])]):
         raise ConfigError("No dead letter is ticked. Tick some, or use the button for all that match.")
-    return form, {name: text for name, text in forms.given(form).items() if name == "status"}, ids
+    return form, {name: text for name, text in forms.filter_fields(form).items() if name == "status"}, ids
 
 
-def _json(text: str, ids: list[str] | None) -> bytes:
+def _edited_payload(text: str, ids: list[str] | None) -> bytes:
     if len(ids or ()) != 1:
         raise ConfigError("A mended payload is for one dead letter.")
     try:

@@ -11,7 +11,7 @@ from redrive.ops.dlq.selection import Filters
 FILTERS = ["cause", "handler", "category", "reason", "status", "error", "where", "since", "until"]
 
 
-def given(fields: Mapping[str, Any]) -> dict[str, str]:
+def filter_fields(fields: Mapping[str, Any]) -> dict[str, str]:
     return {name: text for name in FILTERS if (text := str(fields.get(name, "")).strip())}
 
 

@@ -11,7 +11,7 @@ from redrive.config.section import config_error
 from redrive.config.values import Address
 
 COOKIE = "redrive_session"
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -29,9 +29,9 @@ class Guard:
             raise config_error(
                 "", "--listen", f"{address} is open to other machines. Set REDRIVE_CONSOLE_TOKEN."
             )
-        if token is not None and len(token) < _SHORTEST_TOKEN:
+        if token is not None and len(token) < _MIN_TOKEN_LENGTH:
             raise config_error(
-                "", "REDRIVE_CONSOLE_TOKEN", f"is too short. Use {_SHORTEST_TOKEN} characters or more."
+                "", "REDRIVE_CONSOLE_TOKEN", f"is too short. Use {_MIN_TOKEN_LENGTH} characters or more."
             )
         self.read_only = read_only
         self._token = token
@@ -43,7 +43,7 @@ class Guard:
         )
 
     def accepts(self, token: str) -> bool:
-        return self._token is not None and _same(token, self._token)
+        return self._token is not None and _secrets_equal(token, self._token)
 
     async def admit(self, request: web.Request) -> None:
         """Raises the answer for a request that may not go on."""
@@ -65,22 +65,22 @@ class Guard:
             )
 
     async def _check_access(self, request: web.Request) -> None:
-        changes = request.method not in ("GET", "HEAD")
-        if changes and _is_cross_site(request):
+        is_write = request.method not in ("GET", "HEAD")
+        if is_write and _is_cross_site(request):
             raise web.HTTPForbidden(text="Another site cannot use the console.")
         if request.path == "/login" or request.path.startswith("/static/"):
             return
-        if self._token is not None and not _same(request.cookies.get(COOKIE, ""), self.session):
-            raise web.HTTPUnauthorized(text="Sign in first.") if changes else web.HTTPSeeOther("/login")
-        if changes and self.read_only:
+        if self._token is not None and not _secrets_equal(request.cookies.get(COOKIE, ""), self.session):
+            raise web.HTTPUnauthorized(text="Sign in first.") if is_write else web.HTTPSeeOther("/login")
+        if is_write and self.read_only:
             raise web.HTTPForbidden(text="The console is read-only.")
-        if changes and not _same(str((await request.post()).get("csrf", "")), self.csrf):
+        if is_write and not _secrets_equal(str((await request.post()).get("csrf", "")), self.csrf):
             raise web.HTTPForbidden(text="The form is out of date. Go back, reload the page and try again.")
 
 
 def _is_cross_site(request: web.Request) -> bool:
-    if context := request.headers.get("Sec-Fetch-Site"):
-        return context != "same-origin"
+    if fetch_site := request.headers.get("Sec-Fetch-Site"):
+        return fetch_site != "same-origin"
     origin = request.headers.get("Origin")
     return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
 
@@ -97,7 +97,7 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def _same(given: str, secret: str) -> bool:
+def _secrets_equal(given: str, secret: str) -> bool:
     return hmac.compare_digest(_bytes(given), _bytes(secret))
 
 

@@ -16,8 +16,8 @@ from redrive.core.model.errors import RedriveError
 from redrive.ops.dlq.api import DeadLetters
 from redrive.ops.dlq.selection import Selection, parse_id
 
-_PAGE = 25
-_SEARCH_KEEPS = 60.0
+_PAGE_SIZE = 25
+_SEARCH_TTL = 60.0
 
 
 class Pages:
@@ -34,19 +34,19 @@ class Pages:
     async def overview(self, _request: web.Request) -> web.Response:
         index = self._refresher.index
         tasks = [task for task in self._tasks.by_id.values() if task.active and task.action != "Search"]
-        width, slots = index.timeline(time.time()) if index else (0, [])
-        return self._render("overview", index=index, tasks=tasks, width=width, slots=slots)
+        width, buckets = index.timeline(time.time()) if index else (0, [])
+        return self._render("overview", index=index, tasks=tasks, width=width, buckets=buckets)
 
     async def letters(self, request: web.Request) -> web.Response:
-        fields, index = forms.given(request.query), self._refresher.index
+        fields, index = forms.filter_fields(request.query), self._refresher.index
         selection, search = Selection(self._config, forms.filters(fields)), self._search(fields)
         shown = {"index": index, "fields": fields, "query": urlencode(fields), "search": search}
         if index is None or (search and search.state is not State.DONE):
             return self._render("letters", **shown, letters=None)
         rows = await asyncio.to_thread(index.select, selection, search.result if search else None)
-        pages, wanted = max(-(-len(rows) // _PAGE), 1), request.query.get("page", "")
+        pages, wanted = max(-(-len(rows) // _PAGE_SIZE), 1), request.query.get("page", "")
         page = min(max(int(wanted), 1), pages) if wanted.isdecimal() and len(wanted) < 10 else 1
-        on_page = [] if self._refresher.problem else rows[(page - 1) * _PAGE : page * _PAGE]
+        on_page = [] if self._refresher.problem else rows[(page - 1) * _PAGE_SIZE : page * _PAGE_SIZE]
         letters = await asyncio.to_thread(index.letters, on_page)
         command = forms.command("dlq list", fields)
         return self._render(
@@ -55,7 +55,7 @@ class Pages:
 
     async def letter(self, request: web.Request) -> web.Response:
         letter = await asyncio.to_thread(self._letters.show, request.match_info["id"])
-        actions = await asyncio.to_thread(self._letters._actions, letter)
+        actions = await asyncio.to_thread(self._letters._ledger_entries, letter)
         message = await asyncio.to_thread(lambda: letter.message)  # it may ask the schema registry
         is_json = self._refresher.context.format(letter.handler) == "json"
         return self._render("letter", letter=letter, message=message, actions=actions, is_json=is_json)
@@ -72,7 +72,9 @@ class Pages:
             return None
         now, key = time.monotonic(), urlencode(content)
         self._searches = {
-            k: (at, task) for k, (at, task) in self._searches.items() if task.active or now < at
+            k: (expires_at, task)
+            for k, (expires_at, task) in self._searches.items()
+            if task.active or now < expires_at
         }
         if key not in self._searches:
 
@@ -82,6 +84,6 @@ class Pages:
                     return {parse_id(letter.id) for letter in found}
 
             self._searches[key] = 0, self._tasks.start("Search", "", work)
-        at, task = self._searches[key]
-        self._searches[key] = now + _SEARCH_KEEPS if task.active or not at else at, task
+        expires_at, task = self._searches[key]
+        self._searches[key] = now + _SEARCH_TTL if task.active or not expires_at else expires_at, task
         return task

@@ -7,35 +7,35 @@ from collections.abc import Callable
 from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
 from redrive.ops.context import OpsContext
-from redrive.ops.dlq.index import Index
+from redrive.ops.dlq.index import DlqIndex
 from redrive.ops.dlq.live_counts import LiveCounts
 from redrive.ops.status import StageStatus, StatusReader
 
-_EVERY = 1.5
-_RESTS_AFTER = 60.0
+_REFRESH_INTERVAL = 1.5
+_IDLE_AFTER = 60.0
 
 
 class Refresher:
     def __init__(self, config: Config) -> None:
         self.context = OpsContext(config, None, self._report)
         self.stages: list[StageStatus] = []
-        self.flows: dict[str, float] = {}
+        self.rates: dict[str, float] = {}
         """Records a second into each stage."""
-        self.index: Index | None = None
+        self.index: DlqIndex | None = None
         self.has_dlq = True
         self.progress = 0, 0
         self._problems: dict[object, str] = {}
         self._live_counts = LiveCounts(self.context, only_pending=False)
         self._status_reader = StatusReader(self.context)
-        self._stages_at = self._seen_at = time.monotonic()
+        self._stages_at = self._viewed_at = time.monotonic()
         self._stopped = threading.Event()
 
     @property
     def problem(self) -> str | None:
         return next(iter(self._problems.copy().values()), None)
 
-    def seen(self) -> None:
-        self._seen_at = time.monotonic()
+    def mark_viewed(self) -> None:
+        self._viewed_at = time.monotonic()
 
     def start(self) -> None:
         for update in (self._update_stages, self._update_index):
@@ -47,20 +47,20 @@ class Refresher:
     def _repeat(self, update: Callable[[], None]) -> None:
         while not self._stopped.is_set():
             started = time.monotonic()
-            if started < self._seen_at + _RESTS_AFTER:
+            if started < self._viewed_at + _IDLE_AFTER:
                 try:
                     update()
                     self._problems.pop(update, None)
                 except RedriveError as error:
                     self._problems[update] = str(error)
             # A long look is followed by a rest, so that pages get their share of the processor.
-            self._stopped.wait(max(_EVERY, min(time.monotonic() - started, 5)))
+            self._stopped.wait(max(_REFRESH_INTERVAL, min(time.monotonic() - started, 5)))
         # Both threads close the context, because the slower one may have connected again.
         self.context.close()
 
     def _update_stages(self) -> None:
         stages, now = self._status_reader.stages(), time.monotonic()
-        self.flows = {
+        self.rates = {
             new.stage: max(new.written - old.written, 0) / (now - self._stages_at)
             for new, old in zip(stages, self.stages, strict=False)
         }
@@ -69,7 +69,7 @@ class Refresher:
     def _update_index(self) -> None:
         self.has_dlq = bool(self.context.cluster.topics(self.context.dlqs))
         if self.has_dlq and (self._live_counts.update() or self.index is None or self._problems):
-            self.index = Index(self.context, self._live_counts)
+            self.index = DlqIndex(self.context, self._live_counts)
 
     def _report(self, _what: str, done: int, total: int) -> None:
         self.progress = done, total

@@ -36,8 +36,8 @@ class Renderer:
         self._environment.filters.update(
             number="{:,.0f}".format,
             duration=format_duration,
-            moment=format_time,
-            relative=lambda moment: format_relative(moment, time.time()),
+            timestamp=format_time,
+            relative=lambda timestamp: format_relative(timestamp, time.time()),
             datetime=to_datetime,
             clipped=clipped,
             bytes_text=bytes_text,
@@ -47,6 +47,6 @@ class Renderer:
         )
 
     def __call__(self, page: str, status: int = 200, /, **values: Any) -> web.Response:
-        self._refresher.seen()
+        self._refresher.mark_viewed()
         text = self._environment.get_template(f"{page}.html").render(values)
         return web.Response(text=text, status=status, content_type="text/html")

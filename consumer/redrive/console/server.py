@@ -20,7 +20,7 @@ from redrive.console.tasks import Tasks
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.ops.dlq.api import DeadLetters
 
-_LARGEST_REQUEST = 4 << 20  # a payload of 1 MB, percent-encoded
+_MAX_REQUEST_BYTES = 4 << 20  # a payload of 1 MB, percent-encoded
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def _application(
     pages, actions = Pages(config, letters, refresher, tasks, render), Actions(config, tasks)
 
     @web.middleware
-    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard_and_render_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         await guard.admit(request)
         try:
             return await handler(request)
@@ -87,10 +87,10 @@ def _application(
         response.set_cookie(COOKIE, guard.session, httponly=True, samesite="Strict", secure=secure)
         raise response
 
-    async def live(_request: web.Request) -> web.Response:
+    async def liveness(_request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    app = web.Application(middlewares=[guarded], client_max_size=_LARGEST_REQUEST)
+    app = web.Application(middlewares=[guard_and_render_errors], client_max_size=_MAX_REQUEST_BYTES)
     app.on_response_prepare.append(guard.add_headers)
     app.add_routes(
         [
@@ -104,7 +104,7 @@ def _application(
             web.post("/run-now", actions.run_now),
             web.get("/login", login),
             web.post("/login", login),
-            web.get("/livez", live),
+            web.get("/livez", liveness),
             web.static("/static", Path(__file__).parent / "static"),
         ]
     )

@@ -10,9 +10,9 @@ from typing import Any
 from redrive.core.model.errors import RedriveError
 from redrive.ops.outcome import Outcome
 
-_MOST_ACTIVE = 8
-_MOST_KEPT = 50
-_PATIENCE = 600.0
+_MAX_ACTIVE = 8
+_MAX_FINISHED = 50
+_CONFIRM_TIMEOUT = 600.0
 
 
 class State(StrEnum):
@@ -45,9 +45,9 @@ class Task:
     def active(self) -> bool:
         return self.state in (State.READING, State.ASKING, State.WORKING)
 
-    def answer(self, *, go_on: bool) -> None:
+    def answer(self, *, proceed: bool) -> None:
         """Consent counts only once the preview is there to be seen."""
-        if not go_on:
+        if not proceed:
             self._stopping = True
         elif self.state is State.ASKING:
             self.state, self.progress = State.WORKING, ("Starting", 0, 0)
@@ -64,7 +64,7 @@ class Task:
         self.outcome = outcome
         if outcome.selected:
             self.state = State.ASKING
-            if not self._answered.wait(_PATIENCE) or self._stopping:
+            if not self._answered.wait(_CONFIRM_TIMEOUT) or self._stopping:
                 raise _Stopped
         return True
 
@@ -85,9 +85,9 @@ class Tasks:
         self.by_id: dict[str, Task] = {}
 
     def start(self, action: str, command: str, work: Callable[[Task], object]) -> Task:
-        if sum(task.active for task in self.by_id.values()) >= _MOST_ACTIVE:
+        if sum(task.active for task in self.by_id.values()) >= _MAX_ACTIVE:
             raise RedriveError("Too many actions are under way. Finish or stop some on the first page.")
-        for old in [task for task in self.by_id.values() if not task.active][:-_MOST_KEPT]:
+        for old in [task for task in self.by_id.values() if not task.active][:-_MAX_FINISHED]:
             del self.by_id[old.id]
         task = Task(action, command)
         self.by_id[task.id] = task
@@ -96,4 +96,4 @@ class Tasks:
 
     def stop(self) -> None:
         for task in self.by_id.values():
-            task.answer(go_on=False)
+            task.answer(proceed=False)

@@ -43,7 +43,7 @@ class OpsContext:
         self.config = config
         self.names = names_of(config)
         self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
-        self.named_dlq = dlq_topic is not None
+        self.has_explicit_dlq = dlq_topic is not None
         self.progress: Progress = progress or (lambda *_: None)
         declared = handlers_of(config)
         self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
@@ -61,7 +61,7 @@ class OpsContext:
         if cluster := vars(self).pop("cluster", None):
             cluster.close()
 
-    def quietly(self) -> "OpsContext":
+    def without_progress(self) -> "OpsContext":
         """The same, reporting no progress."""
         quiet = copy(self)
         quiet.cluster, quiet.progress = self.cluster, lambda *_: None
@@ -106,7 +106,7 @@ class OpsContext:
         with self.sender() as sender:
             yield LedgerWriter(sender, self.names.group)
 
-    def reporting(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
+    def track_progress(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
         for done, item in enumerate(items):
             if not done % _REPORT_EVERY:
                 self.progress(what, done, total)

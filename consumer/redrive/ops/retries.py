@@ -29,13 +29,13 @@ class Retry(DeadLetter):
         return to_datetime(self._envelope.due or 0)
 
 
-def waiting(context: OpsContext, levels: Iterable[int]) -> Iterator[Retry]:
+def waiting_retries(context: OpsContext, levels: Iterable[int]) -> Iterator[Retry]:
     """Level by level, upwards: a retry that climbs meanwhile may be seen twice, and is never missed."""
     names = context.names
     for level in levels:
         topics = context.cluster.topics(names.topics(level)).values()
         with closing(unfinished(context.cluster, names.stage_group(level), topics)) as found:
-            for _, block in context.reporting(f"Reading {names.stages[level]}", found, 0):
+            for _, block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
                 if block.group == names.group:
                     envelope = block.envelope()
                     retry = Retry(block.stripped(), envelope, context.codec(envelope.handler).plain)
@@ -43,12 +43,12 @@ def waiting(context: OpsContext, levels: Iterable[int]) -> Iterator[Retry]:
                     yield retry
 
 
-def order(
+def send_command(
     context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
 ) -> Outcome:
     outcome, offsets = Outcome(), defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
-    for retry in selection.of(waiting(context, levels)):
+    for retry in selection.apply(waiting_retries(context, levels)):
         outcome.preview._add(retry)
         offsets[retry._record.topic, retry._record.partition].append(retry._record.offset)
     if consent.given(outcome):

@@ -40,7 +40,7 @@ class StatusReader:
         self._context = context
         self._live_counts = live_counts or LiveCounts(context)
 
-    def look(self) -> LadderStatus:
+    def read(self) -> LadderStatus:
         stages = self.stages()
         if self._context.cluster.topics(self._context.dlqs):
             self._live_counts.update()
@@ -61,12 +61,12 @@ class StatusReader:
         lag = written - sum(start.checkpoint.offset for start in starts)
         status = StageStatus(names.stages[level], self._schedule(level), cluster.members(group), written, lag)
         if level != MAIN:
-            late, earliest = (time.time() - OVERDUE_AFTER) * 1000, None
+            overdue_before, earliest = (time.time() - OVERDUE_AFTER) * 1000, None
             status.waiting = status.overdue = 0
             for record, block in unfinished(cluster, group, topics) if lag else ():
                 if block.group == names.group:
-                    status.overdue += record.due < late
-                    status.waiting += record.due >= late
+                    status.overdue += record.due < overdue_before
+                    status.waiting += record.due >= overdue_before
                     earliest = min(earliest or record.due, record.due)
             status.next_due = None if earliest is None else to_datetime(earliest)
         return status
@@ -74,7 +74,7 @@ class StatusReader:
     def _schedule(self, level: int) -> str:
         if level == MAIN:
             return "first try"
-        plan = self._context.config.ladder().levels[level - 1]
-        return f"{plan.max_attempts} × {format_duration(plan.delay)}" + (
-            f" ±{plan.jitter:.0%}" if plan.jitter else ""
+        settings = self._context.config.ladder().levels[level - 1]
+        return f"{settings.max_attempts} × {format_duration(settings.delay)}" + (
+            f" ±{settings.jitter:.0%}" if settings.jitter else ""
         )

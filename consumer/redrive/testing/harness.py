@@ -115,7 +115,7 @@ class Harness:
         # The builder reads only the config from its context, so nothing connects to Kafka.
         builder = ReplayRecordBuilder(OpsContext(self._config, None, None), Destination(), now)
         for letter in letters:
-            record = builder.pack(letter)
+            record = builder.build(letter)
             topics[record.topic].append(record.key, record.value, record.headers, now)
             del topics[letter._record.topic].records[letter._record.offset]
         self._driver.settle()

@@ -12,6 +12,6 @@ def demo(
     console: Annotated[bool, typer.Option("--console", help="Keep running, with the web console.")] = False,
 ) -> None:
     """Watch sample events climb a ladder, with no Kafka needed."""
-    from redrive.cli.demo.run import tell
+    from redrive.cli.demo.run import run_demo
 
-    tell(with_console=console)
+    run_demo(with_console=console)

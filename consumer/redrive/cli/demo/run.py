@@ -14,7 +14,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import logger
-from redrive.cli.console import local_console, stop_signal
+from redrive.cli.console import local_console, stop_on_signal
 from redrive.cli.demo import sample_service
 from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
@@ -25,10 +25,10 @@ from redrive.runtime.service import Service
 
 _TOPIC = "vendor-events"
 _DELAYS = ["200ms", "400ms", "800ms", "1200ms"]
-_PATIENCE = 25.0
+_TIMEOUT = 25.0
 
 
-def tell(*, with_console: bool) -> None:
+def run_demo(*, with_console: bool) -> None:
     erp, events = sample_service.Erp(), list(sample_service.events())
     config = Config(
         group="vendor-service",
@@ -40,18 +40,18 @@ def tell(*, with_console: bool) -> None:
     )
     print(f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n")
     with embedded_broker([_TOPIC]) as address, Service(config := on_embedded(config, address)):
-        board = _Board(config)
-        logger.addHandler(board)
+        monitor = _TopicMonitor(config)
+        logger.addHandler(monitor)
         logger.setLevel(logging.INFO)
-        sender = Sender(board.cluster.clients)
+        sender = Sender(monitor.cluster.clients)
         for key, value in events:
             sender.send(_TOPIC, key, value)
         sender.flush()
-        board.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
+        monitor.watch(until=lambda dead: len(erp.posted) + dead >= len(set(events)))
         with DeadLetters(config) as letters:
-            _print_fates(erp, letters)
+            _print_outcomes(erp, letters)
             logger.setLevel(logging.CRITICAL)
-            erp.mend()
+            erp.fix()
             if with_console:
                 _keep_running(config, sender)
             else:
@@ -68,7 +68,7 @@ def _replay(letters: DeadLetters) -> None:
 
 
 def _keep_running(config: Config, sender: Sender) -> None:
-    stop = stop_signal()
+    stop = stop_on_signal()
     with local_console(config) as url:
         print(f"\nThe bug is fixed and the ERP is back. Replay the dead letters at {url}")
         print("Events keep coming until you press Ctrl-C.", flush=True)
@@ -79,7 +79,7 @@ def _keep_running(config: Config, sender: Sender) -> None:
                 return
 
 
-class _Board(logging.Handler):
+class _TopicMonitor(logging.Handler):
     """Reads the topics' sizes from the broker, and the breakers' states from the log."""
 
     def __init__(self, config: Config) -> None:
@@ -114,7 +114,7 @@ class _Board(logging.Handler):
                 shown = counts
                 if until(counts[self.names.dlq(_TOPIC)]):
                     return
-                if elapsed > _PATIENCE:
+                if elapsed > _TIMEOUT:
                     raise RedriveError("The demo did not finish in time. Is this machine very busy?")
                 time.sleep(0.1 if screen.is_terminal else 0.5)
 
@@ -141,13 +141,17 @@ class _Board(logging.Handler):
         return table(["topic", "", ">records", "", ""], rows)
 
 
-def _print_fates(erp: sample_service.Erp, letters: DeadLetters) -> None:
+def _print_outcomes(erp: sample_service.Erp, letters: DeadLetters) -> None:
     calls = Counter(erp.calls)
     dead = {(each.message.key or b"").decode(): f"dead letter: {each.category}" for each in letters.list()}
     rows = []
-    for kind in sample_service.KINDS:
-        skipped = kind.events - erp.posted.count(kind.vendor)
-        outcome = dead.get(kind.vendor) or (f"handled, {skipped} duplicate skipped" if skipped else "handled")
-        rows.append([kind.events, kind.trouble, -(-calls[kind.vendor] // kind.events), outcome])
+    for scenario in sample_service.SCENARIOS:
+        skipped = scenario.events - erp.posted.count(scenario.vendor)
+        outcome = dead.get(scenario.vendor) or (
+            f"handled, {skipped} duplicate skipped" if skipped else "handled"
+        )
+        rows.append(
+            [scenario.events, scenario.problem, -(-calls[scenario.vendor] // scenario.events), outcome]
+        )
     print()
     print_table([">events", "trouble", ">calls each", "outcome"], rows)

@@ -17,32 +17,34 @@ class VendorEvent:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Scenario:
     vendor: str
     events: int
-    trouble: str
+    problem: str
 
 
-KINDS = [
-    Kind("acme", 40, "nothing is wrong"),
-    Kind("echo-exports", 2, "the same event, sent twice"),
-    Kind("flaky-freight", 6, "the ERP times out twice"),
-    Kind("slow-steel", 3, "the ERP is busy for a while"),
-    Kind("outage-ore", 3, "the ERP is down for long"),
-    Kind("offline-oil", 2, "its ERP stays down"),
-    Kind("refunds-r-us", 2, "the amount is negative"),
-    Kind("newcomer", 1, "a bug in the handler"),
-    Kind("garbled", 1, "the payload is not JSON"),
+SCENARIOS = [
+    Scenario("acme", 40, "nothing is wrong"),
+    Scenario("echo-exports", 2, "the same event, sent twice"),
+    Scenario("flaky-freight", 6, "the ERP times out twice"),
+    Scenario("slow-steel", 3, "the ERP is busy for a while"),
+    Scenario("outage-ore", 3, "the ERP is down for long"),
+    Scenario("offline-oil", 2, "its ERP stays down"),
+    Scenario("refunds-r-us", 2, "the amount is negative"),
+    Scenario("newcomer", 1, "a bug in the handler"),
+    Scenario("garbled", 1, "the payload is not JSON"),
 ]
 
 
 def events() -> Iterator[tuple[bytes, bytes]]:
     """Keys and values."""
-    for kind in KINDS:
-        for number in [0] * kind.events if kind.vendor == "echo-exports" else range(kind.events):
-            amount = -50 if kind.vendor == "refunds-r-us" else 100 + number
-            value = json.dumps({"id": f"{kind.vendor}-{number}", "vendor": kind.vendor, "amount": amount})
-            yield kind.vendor.encode(), value.encode()[: 20 if kind.vendor == "garbled" else None]
+    for scenario in SCENARIOS:
+        for number in [0] * scenario.events if scenario.vendor == "echo-exports" else range(scenario.events):
+            amount = -50 if scenario.vendor == "refunds-r-us" else 100 + number
+            value = json.dumps(
+                {"id": f"{scenario.vendor}-{number}", "vendor": scenario.vendor, "amount": amount}
+            )
+            yield scenario.vendor.encode(), value.encode()[: 20 if scenario.vendor == "garbled" else None]
 
 
 def more_events() -> Iterator[tuple[bytes, bytes]]:
@@ -59,12 +61,14 @@ class Erp:
         self.posted: list[str] = []
         self._down = {"offline-oil"}
         self._accounts = {
-            kind.vendor: number for number, kind in enumerate(KINDS) if kind.vendor != "newcomer"
+            scenario.vendor: number
+            for number, scenario in enumerate(SCENARIOS)
+            if scenario.vendor != "newcomer"
         }
 
-    def mend(self) -> None:
+    def fix(self) -> None:
         self._down.clear()
-        self._accounts["newcomer"] = len(KINDS)
+        self._accounts["newcomer"] = len(SCENARIOS)
 
     def handle(self, message: Message[VendorEvent]) -> None:
         event = message.value

@@ -16,7 +16,7 @@ async function refresh() {
   }
 }
 
-async function keepFresh() {
+async function poll() {
   const quick = document.querySelector('[data-live="quick"], [data-reload]');
   // A page of results holds still, so that a tick never lands on another row.
   if (!quick && location.pathname !== "/") return;
@@ -25,17 +25,17 @@ async function keepFresh() {
     const failed = await refresh().then(() => false, () => true);
     document.getElementById("offline").hidden = !failed;
   }
-  keepFresh();
+  poll();
 }
 
-function showTicks() {
+function updateButtons() {
   const none = !all('input[name="id"]:checked').length;
   for (const button of all("[data-needs-ticks]")) button.disabled = none;
 }
 
 document.addEventListener("change", ({ target }) => {
   if ("tickAll" in target.dataset) for (const box of all('input[name="id"]')) box.checked = target.checked;
-  showTicks();
+  updateButtons();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -56,5 +56,5 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-showTicks();
-keepFresh();
+updateButtons();
+poll();

@@ -13,7 +13,7 @@ from redrive.core.model.message import Message
 Hook = Callable[[BaseException, Message[Any]], Category | None]
 
 _MOST_RETRYABLE_FIRST = [Category.TRANSIENT, Category.POISON, Category.BUSINESS, Category.DESERIALIZATION]
-_MOST_CAUSES = 20  # a chain of causes can be a circle
+_MAX_CAUSE_DEPTH = 20  # a chain of causes can be a circle
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,16 @@ class Classifier:
         try:
             category = self.category(error, message)
             retry_after = _retry_after(error, now)
-        except Exception as broken:
+        except Exception as classify_error:
             # A faulty hook must neither hide the error nor cost the message its retries.
-            error.add_note(f"Classifying this error failed with {broken!r}")
+            error.add_note(f"Classifying this error failed with {classify_error!r}")
         # Only a dead letter keeps a stack trace, and making one costs more than all the rest of a retry.
-        last = ladder.window is not None or ladder.step(category, message.attempt) is None
-        return describe(error, category, retry_after, details=self.details, traced=last)
+        may_be_last = ladder.window is not None or ladder.step(category, message.attempt) is None
+        return describe(error, category, retry_after, details=self.details, with_stacktrace=may_be_last)
 
     def category(self, error: BaseException, message: Message[Any]) -> Category:
-        for link in _causes(error):
-            if category := self._recognise(link, message):
+        for cause in _causes(error):
+            if category := self._recognise(cause, message):
                 return category
         return self.default
 
@@ -56,7 +56,7 @@ class Classifier:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(_MOST_CAUSES):
+    for _ in range(_MAX_CAUSE_DEPTH):
         if error is None:
             return
         yield error
@@ -64,13 +64,13 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _retry_after(error: BaseException, now: float) -> float | None:
-    for link in _causes(error):
-        if isinstance(link, BaseExceptionGroup):
-            wait = max(_retry_after(member, now) or 0 for member in link.exceptions)
-        elif isinstance(link, TransientError):
-            wait = float(link.retry_after or 0)
+    for cause in _causes(error):
+        if isinstance(cause, BaseExceptionGroup):
+            wait = max(_retry_after(member, now) or 0 for member in cause.exceptions)
+        elif isinstance(cause, TransientError):
+            wait = float(cause.retry_after or 0)
         else:
-            wait = requested_wait(link, now) or 0
+            wait = requested_wait(cause, now) or 0
         if wait > 0:
             return wait
     return None

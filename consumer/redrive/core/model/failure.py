@@ -38,12 +38,17 @@ class Fault(Struct, frozen=True):
 
 
 def describe(
-    error: BaseException, category: Category, retry_after: float | None, *, details: bool, traced: bool = True
+    error: BaseException,
+    category: Category,
+    retry_after: float | None,
+    *,
+    details: bool,
+    with_stacktrace: bool = True,
 ) -> Fault:
     error_type = clipped(printable(class_name(type(error))), TYPE_LIMIT)
     if not details:
         return Fault(category, error_type, retry_after=retry_after)
-    stacktrace = _stacktrace(error) if traced else ""
+    stacktrace = _stacktrace(error) if with_stacktrace else ""
     return Fault(category, error_type, _text(error, MESSAGE_LIMIT), stacktrace, retry_after)
 
 

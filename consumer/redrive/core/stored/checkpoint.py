@@ -46,7 +46,7 @@ class Checkpoint:
 
     def _encode(self) -> str:
         gaps = (offset - before for before, offset in zip((self.offset, *self.open), self.open, strict=False))
-        packed = base64.b85encode(zlib.compress(_varints(gaps))).decode() if self.open else ""
+        packed = base64.b85encode(zlib.compress(_encode_varints(gaps))).decode() if self.open else ""
         stored = _Stored(1, self.topic_id, self.offset, self.end, self.due_by, self.keyed, packed)
         return msgspec.json.encode(stored).decode()
 
@@ -75,7 +75,7 @@ def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end
 def _decode(metadata: str) -> Checkpoint | None:
     try:
         stored = msgspec.json.decode(metadata.rstrip("\0"), type=_Stored)
-        gaps = _numbers(zlib.decompress(base64.b85decode(stored.open))) if stored.open else []
+        gaps = _decode_varints(zlib.decompress(base64.b85decode(stored.open))) if stored.open else []
     except (ValueError, msgspec.DecodeError, RecursionError, zlib.error):
         return None
     if stored.redrive != 1:
@@ -84,7 +84,7 @@ def _decode(metadata: str) -> Checkpoint | None:
     return Checkpoint(stored.offset, stored.end, stored.due_by, offsets, stored.keyed, stored.topic_id)
 
 
-def _varints(numbers: Iterable[int]) -> bytes:
+def _encode_varints(numbers: Iterable[int]) -> bytes:
     data = bytearray()
     for number in numbers:
         while number >= 0x80:
@@ -94,7 +94,7 @@ def _varints(numbers: Iterable[int]) -> bytes:
     return bytes(data)
 
 
-def _numbers(varints: bytes) -> list[int]:
+def _decode_varints(varints: bytes) -> list[int]:
     numbers, number, shift = [], 0, 0
     for byte in varints:
         number |= (byte & 0x7F) << shift

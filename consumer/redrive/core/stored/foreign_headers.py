@@ -76,13 +76,13 @@ def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
     dialect = next(
         (_DIALECT_BY_HEADER[name] for name, _ in reversed(record.headers) if name in _DIALECT_BY_HEADER), None
     )
-    own = [header for header in record.headers if not header[0].startswith(_FOREIGN_PREFIXES)]
-    theirs = (
+    producer_headers = [header for header in record.headers if not header[0].startswith(_FOREIGN_PREFIXES)]
+    foreign = (
         [header for header in record.headers if header[0].startswith(_FOREIGN_PREFIXES)] if dialect else []
     )
     dialect = dialect or _UNKNOWN
     # Where a header repeats, the first tells of the origin and the last of the latest failure.
-    first, last = dict(reversed(theirs)), dict(theirs)
+    first, last = dict(reversed(foreign)), dict(foreign)
 
     def text(name: str) -> str:
         return (last.get(name) or b"").decode(errors="replace")
@@ -104,7 +104,7 @@ def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
     envelope = Envelope(
         group, dialect.system, origin, attempts, first_failed=record.timestamp, failures=(failure,)
     )
-    return envelope.dead(Reason.EXHAUSTED, stacktrace), own
+    return envelope.dead(Reason.EXHAUSTED, stacktrace), producer_headers
 
 
 def _origin(dialect: _Dialect, headers: dict[str, bytes | None], record: Record) -> Origin:

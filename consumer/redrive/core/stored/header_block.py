@@ -17,7 +17,7 @@ VERSION = "1"
 _NAME = itemgetter(0)
 _NAME_LIMIT = 255
 # No delay is this long, so a later due time is damage, and must not make a record wait for ever.
-_FURTHEST_DUE = 366 * 86_400_000
+_MAX_DUE_DELAY_MS = 366 * 86_400_000
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes | None]).decode
 
@@ -59,7 +59,7 @@ class HeaderBlock:
         self.present = bool(self._fields)
         self.group = self._text("redrive-group", _NAME_LIMIT)
         due = self._number("redrive-due") or 0
-        self.due = due if due <= record.timestamp + _FURTHEST_DUE else 0
+        self.due = due if due <= record.timestamp + _MAX_DUE_DELAY_MS else 0
         """0 if missing or damaged.
 
         Checkpoints rest on every reader finding the same time here, so it must never depend on the

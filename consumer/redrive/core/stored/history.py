@@ -13,9 +13,9 @@ from redrive.core.model.failure import TYPE_LIMIT, Failure
 from redrive.core.util.text import clipped
 from redrive.core.util.units import to_datetime, to_milliseconds
 
-_MOST_ENTRIES = 20
+_MAX_ENTRIES = 20
 _MESSAGE_LIMIT = 200
-_LIMIT = 4096
+_MAX_BYTES = 4096
 
 
 class _Entry(Struct, omit_defaults=True):
@@ -33,8 +33,8 @@ def encode_history(failures: Sequence[Failure]) -> bytes:
     if len(failures) < 2:
         return b"[]"
     kept = list(failures)
-    del kept[1:-_MOST_ENTRIES]
-    while len(data := msgspec.json.encode(list(map(_entry, kept, kept[1:])))) > _LIMIT:
+    del kept[1:-_MAX_ENTRIES]
+    while len(data := msgspec.json.encode(list(map(_entry, kept, kept[1:])))) > _MAX_BYTES:
         del kept[1]
     return data
 
@@ -46,7 +46,7 @@ def decode_history(data: bytes | None, last: Failure) -> tuple[Failure, ...]:
     except (ValueError, msgspec.DecodeError, RecursionError):
         entries = []
     failures = [last]
-    for entry in reversed(entries[-_MOST_ENTRIES:]):
+    for entry in reversed(entries[-_MAX_ENTRIES:]):
         after = failures[-1]
         error_type = after.error_type if entry.error_type is None else entry.error_type
         message = after.message if entry.message is None else entry.message

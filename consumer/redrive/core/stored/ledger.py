@@ -59,7 +59,7 @@ def decode_entry(data: bytes | None) -> Entry | None:
 
 
 _STATUSES = [Status.PENDING, Status.REPLAYED, Status.DISCARDED]
-_MOST_MARKS = 2**31  # an offset further from the start of the log is damage, and must not exhaust memory
+_MAX_MARKS = 2**31  # an offset further from the start of the log is damage, and must not exhaust memory
 _CODES = {Action.REPLAY: b"\1", Action.DISCARD: b"\2"}
 
 
@@ -70,7 +70,7 @@ class Marks:
         self._first = first
         self._codes = bytearray()
 
-    def from_(self, first: int) -> "Marks":
+    def starting_at(self, first: int) -> "Marks":
         """A copy, for a log that now starts at `first`."""
         marks = Marks(max(first, self._first))
         marks._codes = self._codes[marks._first - self._first :]
@@ -80,7 +80,7 @@ class Marks:
         if code := _CODES.get(action):
             for start, end in offsets:
                 low, high = max(start - self._first, 0), end - self._first
-                if low < high <= _MOST_MARKS:
+                if low < high <= _MAX_MARKS:
                     self._codes.extend(bytes(max(high - len(self._codes), 0)))
                     self._codes[low:high] = code * (high - low)
 

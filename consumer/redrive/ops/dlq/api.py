@@ -21,14 +21,14 @@ from redrive.core.util.ranges import includes, to_ranges
 from redrive.ops.context import OpsContext, Progress
 from redrive.ops.dlq.export_files import read_export, write_export
 from redrive.ops.dlq.listing import Listing
-from redrive.ops.dlq.purge import find_cuts
+from redrive.ops.dlq.purge import find_delete_offsets
 from redrive.ops.dlq.selection import Filters, Selection
 from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.dlq.stats import Stats
 from redrive.ops.outcome import Confirm, Consent, Outcome
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.run import ReplayOptions, replay
-from redrive.ops.replay.spool import SpooledRecord, spooling
+from redrive.ops.replay.spool import SpooledRecord, open_spool
 
 
 class DeadLetters:
@@ -69,11 +69,11 @@ class DeadLetters:
             f"{id} is not a dead letter of the group {self._context.names.group}. Check the id, and -g."
         )
 
-    def _actions(self, letter: DeadLetter) -> "builtins.list[Entry]":
+    def _ledger_entries(self, letter: DeadLetter) -> "builtins.list[Entry]":
         """What has been done to it, and by whom."""
         record = letter._record
-        log = self._context.cluster.topics([record.topic])[record.topic].id
-        ref = record.topic, log, record.partition
+        topic_id = self._context.cluster.topics([record.topic])[record.topic].id
+        ref = record.topic, topic_id, record.partition
         entries = (
             each
             for each in self._context.ledger_reader().read()
@@ -135,15 +135,15 @@ class DeadLetters:
         """Delete from the log what the filters select, pending or not. With none: what is not pending."""
         context, outcome = self._context, Outcome()
         selection, snapshot = Selection(context.config, filters, "all"), DlqSnapshot(context)
-        if not selection.narrowed:
+        if not selection.has_filters:
             selection.statuses.remove(Status.PENDING)
-        cuts = find_cuts(snapshot, selection, outcome)
+        delete_offsets = find_delete_offsets(snapshot, selection, outcome)
         if Consent(dry_run, confirm).given(outcome):
             with context.ledger_writer() as ledger:
                 snapshot.require_unchanged()
-                for (topic, number), cut in cuts.items():
-                    context.cluster.delete_below((topic, number), cut)
-                    deleted = [(snapshot.offset_ranges[topic, number].first, cut)]
+                for (topic, number), delete_offset in delete_offsets.items():
+                    context.cluster.delete_below((topic, number), delete_offset)
+                    deleted = [(snapshot.offset_ranges[topic, number].first, delete_offset)]
                     ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
             outcome.done = outcome.selected
         return outcome
@@ -157,14 +157,14 @@ class DeadLetters:
     ) -> Outcome:
         """Add an export file's records to the DLQ, as pending. `None` reads standard input."""
         context, outcome, names = self._context, Outcome(), self._context.names
-        with spooling() as spool:
-            for letter in context.reporting(
+        with open_spool() as spool:
+            for letter in context.track_progress(
                 "Checking the file", read_export(Path(path) if path else None, context), 0
             ):
                 record, origin = letter._stored, letter._envelope.origin
                 topic = (
                     context.dlqs[0]
-                    if context.named_dlq
+                    if context.has_explicit_dlq
                     else names.dlq(names.source(origin.topic, record.topic))
                 )
                 outcome.preview._add(letter)
@@ -174,7 +174,7 @@ class DeadLetters:
             spool.require_topics(context.cluster)
             if Consent(dry_run, confirm).given(outcome):
                 with context.sender() as sender:
-                    for spooled in context.reporting("Importing", spool.as_added(), outcome.selected):
+                    for spooled in context.track_progress("Importing", spool.as_added(), outcome.selected):
                         sender.send(*spooled[1:])
                     sender.flush()
                 outcome.done = sender.acknowledged

@@ -19,21 +19,21 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
         raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
     written = 0
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as temporary:
             compressed = (
-                gzip.GzipFile(fileobj=draft, mode="wb", filename="", compresslevel=6)
+                gzip.GzipFile(fileobj=temporary, mode="wb", filename="", compresslevel=6)
                 if path.suffix == ".gz"
                 else None
             )
             for letter in letters:
-                (compressed or draft).write(encode_line(letter._stored).encode() + b"\n")
+                (compressed or temporary).write(encode_line(letter._stored).encode() + b"\n")
                 written += 1
             if compressed:
                 compressed.close()
-            draft.flush()
-            os.fsync(draft.fileno())  # a purge may follow
-            Path(draft.name).replace(path)
-            Path(draft.name).touch()  # for the context manager to delete
+            temporary.flush()
+            os.fsync(temporary.fileno())  # a purge may follow
+            Path(temporary.name).replace(path)
+            Path(temporary.name).touch()  # for the context manager to delete
     except OSError as error:
         raise RedriveError(
             f"Cannot write {path}: {error.strerror}. Check the path and the free space."
@@ -43,17 +43,17 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
 
 def read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
     for number, line in read_lines(path):
-        ref = f"{name_of(path)}: line {number}"
+        location = f"{name_of(path)}: line {number}"
         try:
             record = decode_line(line)
         except ValueError as error:
             cure = "Mend or remove the line. Nothing was imported."
-            raise ConfigError(f"{ref}: is not an exported dead letter: {error}. {cure}") from None
+            raise ConfigError(f"{location}: is not an exported dead letter: {error}. {cure}") from None
         block = HeaderBlock(record)
         if block.group != context.names.group:
             owner = f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
             raise ConfigError(
-                f"{ref}: {owner}, so {context.names.group} would never see it. Nothing was imported."
+                f"{location}: {owner}, so {context.names.group} would never see it. Nothing was imported."
             )
         envelope = block.envelope()
         yield DeadLetter(record, envelope, context.codec(envelope.handler).plain)

@@ -13,12 +13,12 @@ from redrive.ops.dlq.live_counts import LiveCounts, Row
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.dlq.stats import CauseStats
 
-_SLOTS = 48
-_SLOT_SECONDS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
+_BUCKET_COUNT = 48
+_BUCKET_WIDTHS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
 
 
 @dataclass(frozen=True)
-class Slot:
+class TimeBucket:
     start: datetime
     pending: int
     settled: int
@@ -28,7 +28,7 @@ class Slot:
         return self.pending + self.settled
 
 
-class Index:
+class DlqIndex:
     def __init__(self, context: OpsContext, live_counts: LiveCounts) -> None:
         assert live_counts.snapshot is not None
         self._context = context
@@ -39,32 +39,34 @@ class Index:
         self.patterns = dict(kind.cause for kind in live_counts.kinds)
         self.handlers = sorted({kind.handler for kind in live_counts.kinds})
         self.causes = self._causes(live_counts)
-        self._seconds = Counter(
+        self._counts_by_time = Counter(
             (row.failed_at // 5000 * 5, row.status is Status.PENDING) for row in self._rows
         )
 
-    def timeline(self, now: float) -> tuple[int, list[Slot]]:
+    def timeline(self, now: float) -> tuple[int, list[TimeBucket]]:
         """The narrowest slots that reach back to the oldest dead letter, and their width in seconds."""
-        reach = now - self._rows[-1].failed_at / 1000 if self._rows else 0
-        width = next((each for each in _SLOT_SECONDS if each * (_SLOTS - 1) >= reach), _SLOT_SECONDS[-1])
+        oldest_age = now - self._rows[-1].failed_at / 1000 if self._rows else 0
+        width = next(
+            (each for each in _BUCKET_WIDTHS if each * (_BUCKET_COUNT - 1) >= oldest_age), _BUCKET_WIDTHS[-1]
+        )
         last, counts = int(now // width), Counter[tuple[int, bool]]()
-        for (second, pending), count in self._seconds.items():
+        for (second, pending), count in self._counts_by_time.items():
             counts[min(second // width, last), pending] += count
-        numbers = range(last - _SLOTS + 1, last + 1)
+        numbers = range(last - _BUCKET_COUNT + 1, last + 1)
         return width, [
-            Slot(to_datetime(n * width * 1000), counts[n, True], counts[n, False]) for n in numbers
+            TimeBucket(to_datetime(n * width * 1000), counts[n, True], counts[n, False]) for n in numbers
         ]
 
-    def select(self, selection: Selection, among: Container[tuple[str, int, int]] | None) -> list[Row]:
+    def select(self, selection: Selection, only: Container[tuple[str, int, int]] | None) -> list[Row]:
         """Newest first. Filters on a letter's content are beyond the index: give their result as `among`."""
-        kinds = set(filter(selection.allows, self._kinds))
+        kinds = set(filter(selection.matches_kind, self._kinds))
         since, until, statuses = selection.since, selection.until, selection.statuses
         rows = [
             row
             for row in self._rows
             if row.status in statuses and since <= row.failed_at < until and row.kind in kinds
         ]
-        return rows if among is None else [row for row in rows if (*row.ref, row.offset) in among]
+        return rows if only is None else [row for row in rows if (*row.ref, row.offset) in only]
 
     def letters(self, rows: list[Row]) -> list[DeadLetter]:
         wanted = [(*row.ref, row.offset) for row in rows]

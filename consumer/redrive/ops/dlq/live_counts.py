@@ -12,7 +12,7 @@ from redrive.core.util.units import to_milliseconds
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Kind
 from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.dlq.stats import MOST_CAUSES, OTHER
+from redrive.ops.dlq.stats import MAX_CAUSES, OTHER_CAUSE
 
 
 class Row(NamedTuple):
@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class _Column:
+class _PartitionRows:
     """One partition's letters, at 20 bytes each."""
 
     topic_id: str
@@ -41,70 +41,72 @@ class LiveCounts:
         self.snapshot: DlqSnapshot | None = None
         self._context = context
         self._only_pending = only_pending
-        self._columns: dict[PartitionRef, _Column] = {}
-        self._numbers: dict[Kind, int] = {}
+        self._partitions: dict[PartitionRef, _PartitionRows] = {}
+        self._kind_indexes: dict[Kind, int] = {}
 
     def update(self) -> bool:
         """Tells whether anything has changed."""
         snapshot = self.snapshot = (
-            DlqSnapshot(self._context) if self.snapshot is None else self.snapshot.later()
+            DlqSnapshot(self._context) if self.snapshot is None else self.snapshot.updated()
         )
-        self._columns = {ref: self._column(snapshot, ref) for ref in snapshot.offset_ranges}
+        self._partitions = {ref: self._current_rows(snapshot, ref) for ref in snapshot.offset_ranges}
         unread = {
-            ref: OffsetRange(self._columns[ref].read_to, offset_range.end)
+            ref: OffsetRange(self._partitions[ref].read_to, offset_range.end)
             for ref, offset_range in snapshot.offset_ranges.items()
         }
         for record in snapshot.records(unread):
-            column = self._columns[record.topic, record.partition]
+            stored = self._partitions[record.topic, record.partition]
             if letter := snapshot.letter(record):
                 kind = Kind.of(letter)
-                if kind.cause.id not in self.samples and len(self.samples) >= MOST_CAUSES:
-                    kind = kind._replace(cause=OTHER)
+                if kind.cause.id not in self.samples and len(self.samples) >= MAX_CAUSES:
+                    kind = kind._replace(cause=OTHER_CAUSE)
                 self.samples.setdefault(kind.cause.id, letter.error_message)
-                column.kinds.append(self._numbers.setdefault(kind, len(self._numbers)))
-                column.times.append(to_milliseconds(letter.failed_at))
-                column.offsets.append(record.offset)
-            column.read_to = record.offset + 1
+                stored.kinds.append(self._kind_indexes.setdefault(kind, len(self._kind_indexes)))
+                stored.times.append(to_milliseconds(letter.failed_at))
+                stored.offsets.append(record.offset)
+            stored.read_to = record.offset + 1
         for ref, offset_range in snapshot.offset_ranges.items():
-            self._columns[ref].read_to = offset_range.end
+            self._partitions[ref].read_to = offset_range.end
         return snapshot.changed
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(self._numbers)
+        return list(self._kind_indexes)
 
     def rows(self) -> Iterator[Row]:
         kinds = self.kinds
         marks = self.snapshot.marks if self.snapshot else {}
-        for ref, column in self._columns.items():
+        for ref, stored in self._partitions.items():
             status = marks[ref].status
-            for offset, time, number in zip(column.offsets, column.times, column.kinds, strict=True):
-                yield Row(ref, offset, time, kinds[number], status(offset))
+            for offset, time, kind_index in zip(stored.offsets, stored.times, stored.kinds, strict=True):
+                yield Row(ref, offset, time, kinds[kind_index], status(offset))
 
     def pending(self, topic: str | None = None) -> tuple[int, int | None]:
         """How many, and when the oldest failed."""
         count, oldest = 0, None
-        for ref, column in self._columns.items():
+        for ref, stored in self._partitions.items():
             if self.snapshot is None or topic not in (None, ref[0]):
                 continue
             status = self.snapshot.marks[ref].status
             times = [
                 time
-                for offset, time in zip(column.offsets, column.times, strict=True)
+                for offset, time in zip(stored.offsets, stored.times, strict=True)
                 if status(offset) is Status.PENDING
             ]
             if times:
                 count, oldest = count + len(times), min(oldest or times[0], min(times))
         return count, oldest
 
-    def _column(self, snapshot: DlqSnapshot, ref: PartitionRef) -> _Column:
+    def _current_rows(self, snapshot: DlqSnapshot, ref: PartitionRef) -> _PartitionRows:
         topic_id = snapshot.topics[ref[0]].id
         start = snapshot.marks[ref].first_pending if self._only_pending else snapshot.offset_ranges[ref].first
-        column = self._columns.get(ref)
-        if column is None or column.topic_id != topic_id:
-            return _Column(topic_id, start)
-        gone = bisect.bisect_left(column.offsets, start)
-        kept = column.offsets[gone:], column.times[gone:], column.kinds[gone:]
+        stored = self._partitions.get(ref)
+        if stored is None or stored.topic_id != topic_id:
+            return _PartitionRows(topic_id, start)
+        dropped = bisect.bisect_left(stored.offsets, start)
+        kept = stored.offsets[dropped:], stored.times[dropped:], stored.kinds[dropped:]
         return (
-            _Column(topic_id, max(column.read_to, start), *kept) if gone or start > column.read_to else column
+            _PartitionRows(topic_id, max(stored.read_to, start), *kept)
+            if dropped or start > stored.read_to
+            else stored
         )

@@ -7,19 +7,21 @@ from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.outcome import Outcome
 
 
-def find_cuts(snapshot: DlqSnapshot, selection: Selection, outcome: Outcome) -> dict[PartitionRef, int]:
+def find_delete_offsets(
+    snapshot: DlqSnapshot, selection: Selection, outcome: Outcome
+) -> dict[PartitionRef, int]:
     """For each partition, the offset below which all may go."""
     selection.narrow(snapshot.offset_ranges)  # only to refuse an id that is not there
-    cuts: dict[PartitionRef, int] = {}
+    delete_offsets: dict[PartitionRef, int] = {}
     blockers: dict[PartitionRef, str] = {}
     for record in snapshot.records(snapshot.offset_ranges):
         ref, letter = (record.topic, record.partition), snapshot.letter(record)
-        if letter and outcome.selected + outcome.held_back != selection.limit and selection.holds(letter):
+        if letter and outcome.selected + outcome.held_back != selection.limit and selection.matches(letter):
             if ref in blockers:
                 outcome.held_back += 1
             else:
                 outcome.preview._add(letter)
-                cuts[ref] = record.offset + 1
+                delete_offsets[ref] = record.offset + 1
         elif letter is None:
             blockers.setdefault(ref, f"{record.location}, which is another group's")
         elif letter.status is Status.PENDING:
@@ -30,4 +32,4 @@ def find_cuts(snapshot: DlqSnapshot, selection: Selection, outcome: Outcome) -> 
             f"{outcome.held_back:,} held back: Kafka deletes only from the start of a partition, "
             f"and they lie behind records that must stay ({examples})."
         )
-    return cuts
+    return delete_offsets

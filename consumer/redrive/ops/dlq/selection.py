@@ -21,8 +21,8 @@ from redrive.core.model.ladder import Reason
 from redrive.core.util.units import parse_duration, to_milliseconds
 
 L = TypeVar("L", bound=DeadLetter)
-Moment = str | datetime | timedelta
-_Test = Callable[[DeadLetter], object]
+TimeFilter = str | datetime | timedelta
+_Predicate = Callable[[DeadLetter], object]
 
 
 class Filters(TypedDict, total=False):
@@ -34,9 +34,9 @@ class Filters(TypedDict, total=False):
     reason: str | Iterable[str] | None
     error: str | None
     cause: str | Iterable[str] | None
-    since: Moment | None
-    until: Moment | None
-    older_than: Moment | None
+    since: TimeFilter | None
+    until: TimeFilter | None
+    older_than: TimeFilter | None
     where: Mapping[str, Any] | None
     filter: str | Callable[[DeadLetter], object] | None
     limit: int | None
@@ -62,36 +62,38 @@ class Selection:
     def __init__(self, config: Config, filters: Filters, default_status: str = "pending") -> None:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
-        self.narrowed = any(value is not None for name, value in filters.items() if name != "limit")
+        self.has_filters = any(value is not None for name, value in filters.items() if name != "limit")
         self.limit = filters.get("limit")
         if self.limit is not None and self.limit < 0:
             raise config_error("", "limit", "is negative. Write 0 or more.")
         # An empty list selects nothing: a script whose search found no ids must not replay everything.
-        self.ids = None if filters.get("ids") is None else set(map(parse_id, _several(filters.get("ids"))))
-        statuses = _several(default_status if filters.get("status") is None else filters.get("status"))
-        self.statuses = set(Status) if "all" in statuses else _members(Status, "status", statuses)
+        self.ids = None if filters.get("ids") is None else set(map(parse_id, _as_set(filters.get("ids"))))
+        statuses = _as_set(default_status if filters.get("status") is None else filters.get("status"))
+        self.statuses = set(Status) if "all" in statuses else _enum_members(Status, "status", statuses)
         self._labels = dict(_labels(filters))
-        moments = {name: _moment(name, filters.get(name)) for name in ("since", "until", "older_than")}
-        self.since = moments.pop("since") or 0
-        self.until = min((each for each in moments.values() if each is not None), default=math.inf)
-        self._tests = list(_content_tests(config, filters))
+        times = {name: _parse_time(name, filters.get(name)) for name in ("since", "until", "older_than")}
+        self.since = times.pop("since") or 0
+        self.until = min((each for each in times.values() if each is not None), default=math.inf)
+        self._predicates = list(_content_predicates(config, filters))
         if self.since or self.until < math.inf:
-            self._tests.insert(0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until)
+            self._predicates.insert(
+                0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until
+            )
         if self._labels:
-            self._tests.insert(0, lambda letter: self.allows(Kind.of(letter)))
+            self._predicates.insert(0, lambda letter: self.matches_kind(Kind.of(letter)))
 
-    def allows(self, kind: Kind) -> bool:
+    def matches_kind(self, kind: Kind) -> bool:
         labels = kind._asdict() | {"cause": kind.cause.id}
         return all(labels[name] in allowed for name, allowed in self._labels.items())
 
-    def holds(self, letter: DeadLetter) -> bool:
+    def matches(self, letter: DeadLetter) -> bool:
         record = letter._record
         if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
             return False
-        return letter.status in self.statuses and all(test(letter) for test in self._tests)
+        return letter.status in self.statuses and all(predicate(letter) for predicate in self._predicates)
 
-    def of(self, letters: Iterable[L]) -> Iterator[L]:
-        return islice(filter(self.holds, letters), self.limit)
+    def apply(self, letters: Iterable[L]) -> Iterator[L]:
+        return islice(filter(self.matches, letters), self.limit)
 
     def narrow(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> dict[PartitionRef, OffsetRange]:
         """Only the parts that can hold the ids. Raises for an id that no span holds."""
@@ -121,10 +123,10 @@ def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
     known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
     for name in Kind._fields:
         if (given := cast(Any, filters.get(name))) is not None:
-            yield name, _members(known[name], name, _several(given)) if name in known else _several(given)
+            yield name, _enum_members(known[name], name, _as_set(given)) if name in known else _as_set(given)
 
 
-def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
+def _content_predicates(config: Config, filters: Filters) -> Iterator[_Predicate]:
     if (error := filters.get("error")) is not None:
         if not error.strip():
             raise config_error(
@@ -139,18 +141,18 @@ def _content_tests(config: Config, filters: Filters) -> Iterator[_Test]:
         except ValueError as error:
             raise config_error("", "where", str(error)) from None
 
-        def matches(letter: DeadLetter) -> bool:
+        def matches_where(letter: DeadLetter) -> bool:
             try:
                 return wanted.holds(letter._record, letter._envelope.origin.topic, letter._decode)
             except DeserializationError:
                 return False
 
-        yield matches
+        yield matches_where
     if (given := filters.get("filter")) is not None:
-        yield guarded("filter", load(config, "filter", given))
+        yield wrap_user_function("filter", load(config, "filter", given))
 
 
-def guarded(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadLetter], Any]:
+def wrap_user_function(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadLetter], Any]:
     """The user's function, failing with the id of the record that it failed on."""
 
     def call(letter: DeadLetter) -> Any:
@@ -163,7 +165,7 @@ def guarded(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadL
     return call
 
 
-def _moment(name: str, given: Any) -> int | None:
+def _parse_time(name: str, given: Any) -> int | None:
     """A duration counts back from now. A date without a zone is in UTC, as all that Redrive prints."""
     if given is None:
         return None
@@ -182,11 +184,11 @@ def _moment(name: str, given: Any) -> int | None:
     return to_milliseconds(given if given.tzinfo else given.replace(tzinfo=UTC))
 
 
-def _several(given: str | Iterable[str] | None) -> set[str]:
+def _as_set(given: str | Iterable[str] | None) -> set[str]:
     return {given} if isinstance(given, str) else set(given or ())
 
 
-def _members(kind: type[StrEnum], name: str, given: set[str]) -> set[Any]:
+def _enum_members(kind: type[StrEnum], name: str, given: set[str]) -> set[Any]:
     for text in given - set(kind):
         raise config_error("", name, f'"{text}" is not a {name}. {suggestion(text, kind)}')
     return set(map(kind, given))

@@ -31,7 +31,7 @@ class DlqSnapshot:
         self.offset_ranges = context.cluster.offset_ranges(sorted(refs), committed=True)
         if earlier and earlier.topics == self.topics:
             self.marks: dict[PartitionRef, Marks] = {
-                ref: earlier.marks[ref].from_(offset_range.first)
+                ref: earlier.marks[ref].starting_at(offset_range.first)
                 for ref, offset_range in self.offset_ranges.items()
             }
             self._ledger: LedgerReader = earlier._ledger
@@ -39,25 +39,25 @@ class DlqSnapshot:
             self.marks = {ref: Marks(offset_range.first) for ref, offset_range in self.offset_ranges.items()}
             self._ledger = context.ledger_reader()
         self.changed = (
-            self.refresh()
+            self.read_ledger()
             or earlier is None
             or (earlier.topics, earlier.offset_ranges) != (self.topics, self.offset_ranges)
         )
 
-    def later(self) -> "DlqSnapshot":
+    def updated(self) -> "DlqSnapshot":
         """The shelf as it stands now, without reading the whole ledger again."""
         return DlqSnapshot(self._context, self)
 
-    def refresh(self) -> bool:
+    def read_ledger(self) -> bool:
         """Take in what has been replayed or discarded since, and tell whether there was any."""
-        news = False
+        found = False
         for entry in self._ledger.read():
-            if self.concerns(entry):
+            if self._applies(entry):
                 self.marks[entry.topic, entry.partition].mark(entry.action, entry.offsets)
-                news = True
-        return news
+                found = True
+        return found
 
-    def concerns(self, entry: Entry) -> bool:
+    def _applies(self, entry: Entry) -> bool:
         return (entry.topic, entry.partition) in self.marks and entry.topic_id == self.topics[entry.topic].id
 
     def require_unchanged(self) -> None:
@@ -68,7 +68,7 @@ class DlqSnapshot:
                 raise RedriveError(f"{name} has been deleted since the preview. Run the command again.")
 
     def selected(self, selection: Selection) -> Iterator[DeadLetter]:
-        return selection.of(self.candidates(selection))
+        return selection.apply(self.candidates(selection))
 
     def candidates(self, selection: Selection) -> Iterator[DeadLetter]:
         """The dead letters in those parts of the log that can hold a selected one."""
@@ -83,17 +83,17 @@ class DlqSnapshot:
     def records(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> Iterator[Record]:
         context, total = self._context, sum(max(end - first, 0) for first, end in offset_ranges.values())
         with closing(scan(context.cluster.clients, context.names.group, offset_ranges)) as records:
-            yield from context.reporting("Reading dead letters", records, total)
+            yield from context.track_progress("Reading dead letters", records, total)
 
     def letter(self, record: Record) -> DeadLetter | None:
         """`None` for a record that is not this group's."""
         context, block = self._context, HeaderBlock(record)
         if block.present and block.group == context.names.group:
             envelope, headers = block.envelope(), block.producer_headers
-        elif context.named_dlq and not block.present:
+        elif context.has_explicit_dlq and not block.present:
             envelope, headers = read_foreign(record, context.names.group)
         else:
             return None
         status = self.marks[record.topic, record.partition].status(record.offset)
-        own = replace(record, headers=headers)
-        return DeadLetter(own, envelope, context.codec(envelope.handler).plain, status, stored=record)
+        stripped = replace(record, headers=headers)
+        return DeadLetter(stripped, envelope, context.codec(envelope.handler).plain, status, stored=record)

@@ -8,8 +8,8 @@ from datetime import datetime
 from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter, Status
 
-MOST_CAUSES = 1000
-OTHER = Cause("other", "(other errors)")
+MAX_CAUSES = 1000
+OTHER_CAUSE = Cause("other", "(other errors)")
 
 
 @dataclass
@@ -63,8 +63,8 @@ class Stats:
         self.by_category[failure.category.value] += 1
         self.by_reason[letter.reason.value] += 1
         cause = cause_of(failure.error_type, failure.message)
-        if cause.id not in self._causes and len(self._causes) >= MOST_CAUSES:
-            cause = OTHER
+        if cause.id not in self._causes and len(self._causes) >= MAX_CAUSES:
+            cause = OTHER_CAUSE
         if cause.id not in self._causes:
             self._causes[cause.id] = CauseStats(*cause, failure.message, failure.at, failure.at)
         counted = self._causes[cause.id]

@@ -14,7 +14,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.header_block import HeaderBlock, write_block
 from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import guarded
+from redrive.ops.dlq.selection import wrap_user_function
 from redrive.ops.replay.spool import SpooledRecord
 
 
@@ -35,30 +35,30 @@ class ReplayRecordBuilder:
         max_replays: float = math.inf,
         transform: str | Callable[[DeadLetter], Any] | None = None,
     ) -> None:
-        _check(context, to)
+        _check_destination(context, to)
         self._context = context
         self._to = to
         self._max_replays = max_replays
         self._now = now
         self.replayed_at = int(now * 1000)
         self._transform = load(context.config, "transform", transform)
-        self._encoded = guarded("transform", self._transformed)
+        self._new_payload = wrap_user_function("transform", self._apply_transform)
 
-    def obstacle(self, letter: DeadLetter) -> str | None:
+    def hold_back_reason(self, letter: DeadLetter) -> str | None:
         """Why the letter is held back, if it is."""
         if letter._envelope.replays >= self._max_replays:
             return f"already replayed {self._max_replays} times or more; raise --max-replays to go beyond"
         if self._to.topic:
             return None
-        if self._context.named_dlq and not HeaderBlock(letter._stored).present:
+        if self._context.has_explicit_dlq and not HeaderBlock(letter._stored).present:
             return "written by another system; give --to-topic"
         if self._handler(letter) is None:
             return "of a handler that the config does not have; give --to-handler, or add an alias"
         return None
 
-    def pack(self, letter: DeadLetter) -> SpooledRecord:
+    def build(self, letter: DeadLetter) -> SpooledRecord:
         record, names = letter._record, self._context.names
-        value = self._encoded(letter) if self._transform else record.value
+        value = self._new_payload(letter) if self._transform else record.value
         if self._to.topic:
             return SpooledRecord(record.offset, self._to.topic, record.key, value, record.headers)
         envelope = replace(letter._envelope, handler=self._handler(letter) or "").replayed(self._now)
@@ -75,7 +75,7 @@ class ReplayRecordBuilder:
             return next(iter(known.values()))
         return known.get(wanted)
 
-    def _transformed(self, letter: DeadLetter) -> bytes | None:
+    def _apply_transform(self, letter: DeadLetter) -> bytes | None:
         value = self._transform(letter)
         if value is None and letter._record.value is not None:
             raise RedriveError("it returned None, which would be a tombstone; return the new payload")
@@ -84,7 +84,7 @@ class ReplayRecordBuilder:
         )
 
 
-def _check(context: OpsContext, to: Destination) -> None:
+def _check_destination(context: OpsContext, to: Destination) -> None:
     names, levels = context.names, len(context.names.suffixes)
     if to.topic:
         own = {topic for source in names.sources for topic in names.own_topics(source)} | set(context.dlqs)

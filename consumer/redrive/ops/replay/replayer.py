@@ -22,30 +22,30 @@ from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.outcome import Outcome
 from redrive.ops.replay.spool import Spool, SpooledRecord
 
-_JOINING = 90.0
+_JOIN_TIMEOUT = 90.0
 
 
-class Work:
+class ReplayOffsets:
     """The offsets to replay in one partition, ascending. Those in `again` were chosen though not pending."""
 
     def __init__(self) -> None:
         self.offsets = array("q")
-        self.again: set[int] = set()
+        self.not_pending: set[int] = set()
 
     def add(self, letter: DeadLetter) -> None:
         self.offsets.append(letter._record.offset)
         if letter.status is not Status.PENDING:
-            self.again.add(letter._record.offset)
+            self.not_pending.add(letter._record.offset)
 
 
 class Replayer:
     def __init__(
         self, context: OpsContext, snapshot: DlqSnapshot, spool: Spool, rate: float | None, batch_size: int
     ) -> None:
-        self.work: dict[PartitionRef, Work] = defaultdict(Work)
-        self.passed_over: dict[PartitionRef, int] = {}
+        self.selected: dict[PartitionRef, ReplayOffsets] = defaultdict(ReplayOffsets)
+        self.first_skipped: dict[PartitionRef, int] = {}
         """Each partition's first pending offset that is not to be replayed."""
-        self.read_all = False
+        self.read_whole_dlq = False
         self._context = context
         self._snapshot = snapshot
         self._spool = spool
@@ -62,41 +62,43 @@ class Replayer:
     def _replay_all(self, group: str) -> None:
         while True:
             with closing(Membership(self._context.cluster, group, list(self._snapshot.topics))) as member:
-                self._serve(member, group)
-            self._snapshot.refresh()
-            if not any(next(self._unsent(ref), None) is not None for ref in self.work):
+                self._replay_assigned(member, group)
+            self._snapshot.read_ledger()
+            if not any(next(self._unsent(ref), None) is not None for ref in self.selected):
                 return
             # Another replay holds the rest. It may have other filters, so they are tried again after it.
             time.sleep(random.uniform(1, 4))
 
-    def _serve(self, member: Membership, group: str) -> None:
-        seen, deadline = 0, time.monotonic() + _JOINING
+    def _replay_assigned(self, member: Membership, group: str) -> None:
+        seen, deadline = 0, time.monotonic() + _JOIN_TIMEOUT
         while seen != member.assignments or not member.settled:
             member.poll(0.1)
             if member.settled and seen != member.assignments:
                 seen = member.assignments
-                self._snapshot.refresh()  # the last owner has marked all that it sent
+                self._snapshot.read_ledger()  # the last owner has marked all that it sent
                 for ref in sorted(member.owned & self._snapshot.offset_ranges.keys()):
-                    self._replay(ref, member, seen)
-                deadline = time.monotonic() + _JOINING
+                    self._replay_partition(ref, member, seen)
+                deadline = time.monotonic() + _JOIN_TIMEOUT
             elif time.monotonic() > deadline:
                 raise RedriveError(f"Cannot join the group {group}. Try again: what was replayed is marked.")
 
-    def _replay(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
-        parcels = (each for each in self._spool.in_origin_order(ref) if self._is_unsent(ref, each.offset))
+    def _replay_partition(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
+        records = (each for each in self._spool.in_origin_order(ref) if self._is_unsent(ref, each.offset))
         unsent, lowest = self._unsent(ref), -1
-        end = self.passed_over.get(ref, self._snapshot.offset_ranges[ref].end)
-        while self._await_turn(member, assignment):
-            batch = list(islice(parcels, self._batch_size))
+        end = self.first_skipped.get(ref, self._snapshot.offset_ranges[ref].end)
+        while self._wait_for_next_batch(member, assignment):
+            batch = list(islice(records, self._batch_size))
             self._send(ref, batch)
             if lowest < 0 or not self._is_unsent(ref, lowest):
                 lowest = next(unsent, end)
             # The group's offset is the first dead letter that may still be pending.
-            member.commit(ref, min(lowest, end) if self.read_all else self._snapshot.marks[ref].first_pending)
+            member.commit(
+                ref, min(lowest, end) if self.read_whole_dlq else self._snapshot.marks[ref].first_pending
+            )
             if not batch:
                 return
 
-    def _await_turn(self, member: Membership, assignment: int) -> bool:
+    def _wait_for_next_batch(self, member: Membership, assignment: int) -> bool:
         """Waits for the rate limit while nothing is unmarked. False once partitions have changed hands."""
         member.poll()
         while (
@@ -112,7 +114,7 @@ class Replayer:
         acknowledged: list[int] = []
         try:
             for spooled in batch:
-                self._pace()
+                self._throttle()
                 self._sender.send(*spooled[1:], acknowledged=partial(acknowledged.append, spooled.offset))
         finally:
             # Also after Ctrl-C or a refusal: whatever has arrived must be marked, or it would be sent again.
@@ -126,18 +128,21 @@ class Replayer:
         ranges = to_ranges(offsets)
         self._ledger.write(ledger_of(topic), Action.REPLAY, self._snapshot.topics[topic], number, ranges)
         self._snapshot.marks[ref].mark(Action.REPLAY, ranges)
-        self.work[ref].again.difference_update(offsets)
+        self.selected[ref].not_pending.difference_update(offsets)
         self._outcome.done += len(offsets)
         self._context.progress("Replaying", self._outcome.done, self._outcome.selected)
 
-    def _pace(self) -> None:
+    def _throttle(self) -> None:
         while self._limiter and not self._limiter.allowance(time.monotonic()):
             time.sleep(max(self._limiter.free_at - time.monotonic(), 0))
         if self._limiter:
             self._limiter.spend(1)
 
     def _unsent(self, ref: PartitionRef) -> Iterator[int]:
-        return (offset for offset in self.work[ref].offsets if self._is_unsent(ref, offset))
+        return (offset for offset in self.selected[ref].offsets if self._is_unsent(ref, offset))
 
     def _is_unsent(self, ref: PartitionRef, offset: int) -> bool:
-        return self._snapshot.marks[ref].status(offset) is Status.PENDING or offset in self.work[ref].again
+        return (
+            self._snapshot.marks[ref].status(offset) is Status.PENDING
+            or offset in self.selected[ref].not_pending
+        )

@@ -15,8 +15,8 @@ from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.outcome import Consent, Outcome
 from redrive.ops.replay.replay_records import ReplayRecordBuilder
 from redrive.ops.replay.replayer import Replayer
-from redrive.ops.replay.spool import Spool, spooling
-from redrive.ops.retries import waiting
+from redrive.ops.replay.spool import Spool, open_spool
+from redrive.ops.retries import waiting_retries
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,20 @@ def replay(
     consent: Consent,
 ) -> Outcome:
     snapshot, outcome = DlqSnapshot(context), Outcome()
-    with spooling() as spool:
+    with open_spool() as spool:
         replayer = Replayer(context, snapshot, spool, options.rate, options.batch_size)
-        _choose(snapshot, selection, builder, replayer, spool, outcome)
+        _select_and_spool(snapshot, selection, builder, replayer, spool, outcome)
         spool.require_topics(context.cluster)
         if outcome.selected:
             outcome.notes.append("Replayed messages arrive after newer ones of the same key.")
         if consent.given(outcome):
             replayer.run(options.group, outcome)
     if options.wait and outcome.done:
-        _wait(context, snapshot, builder.replayed_at, outcome)
+        _wait_for_results(context, snapshot, builder.replayed_at, outcome)
     return outcome
 
 
-def _choose(
+def _select_and_spool(
     snapshot: DlqSnapshot,
     selection: Selection,
     builder: ReplayRecordBuilder,
@@ -71,33 +71,35 @@ def _choose(
     spool: Spool,
     outcome: Outcome,
 ) -> None:
-    obstacles = Counter[str]()
+    held_back = Counter[str]()
     for letter in snapshot.candidates(selection):
         ref = letter._record.topic, letter._record.partition
-        full = outcome.selected == selection.limit
-        chosen = not full and selection.holds(letter)
-        if chosen and (obstacle := builder.obstacle(letter)):
-            obstacles[obstacle] += 1
+        at_limit = outcome.selected == selection.limit
+        chosen = not at_limit and selection.matches(letter)
+        if chosen and (reason := builder.hold_back_reason(letter)):
+            held_back[reason] += 1
         elif chosen:
             outcome.preview._add(letter)
-            replayer.work[ref].add(letter)
-            spool.add(ref, letter._envelope.origin, builder.pack(letter))
+            replayer.selected[ref].add(letter)
+            spool.add(ref, letter._envelope.origin, builder.build(letter))
             continue
         if letter.status is Status.PENDING:
-            replayer.passed_over.setdefault(ref, letter._record.offset)
-        if full:
+            replayer.first_skipped.setdefault(ref, letter._record.offset)
+        if at_limit:
             break
     else:
-        replayer.read_all = selection.ids is None
-    outcome.held_back = obstacles.total()
-    outcome.notes += [f"{count:,} held back: {why}." for why, count in obstacles.items()]
+        replayer.read_whole_dlq = selection.ids is None
+    outcome.held_back = held_back.total()
+    outcome.notes += [f"{count:,} held back: {reason}." for reason, count in held_back.items()]
 
 
-def _wait(context: OpsContext, before: DlqSnapshot, replayed_at: int, outcome: Outcome) -> None:
+def _wait_for_results(context: OpsContext, before: DlqSnapshot, replayed_at: int, outcome: Outcome) -> None:
     """The replay's records are known by their `redrive-replayed-at`."""
-    quiet, levels = context.quietly(), range(1, len(context.names.stages))
-    while left := sum(retry._envelope.replayed_at == replayed_at for retry in waiting(quiet, levels)):
-        context.progress("Waiting for the service", max(outcome.done - left, 0), outcome.done)
+    quiet, levels = context.without_progress(), range(1, len(context.names.stages))
+    while remaining := sum(
+        retry._envelope.replayed_at == replayed_at for retry in waiting_retries(quiet, levels)
+    ):
+        context.progress("Waiting for the service", max(outcome.done - remaining, 0), outcome.done)
         time.sleep(1)
     after = DlqSnapshot(quiet)
     new = {

@@ -28,11 +28,13 @@ class Spool:
         self._database = database
         self._topics: set[str] = set()
         database.execute("PRAGMA journal_mode = OFF")
-        database.execute("CREATE TABLE parcels (place, origin_topic, origin_partition, origin_offset, data)")
+        database.execute(
+            "CREATE TABLE records (dlq_partition, origin_topic, origin_partition, origin_offset, data)"
+        )
 
     def add(self, ref: PartitionRef, origin: Origin, spooled: SpooledRecord) -> None:
         row = str(ref), origin.topic, origin.partition, float(origin.offset), msgspec.msgpack.encode(spooled)
-        self._database.execute("INSERT INTO parcels VALUES (?, ?, ?, ?, ?)", row)
+        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
         self._topics.add(spooled.topic)
 
     def require_topics(self, cluster: Cluster) -> None:
@@ -41,20 +43,22 @@ class Spool:
             raise RedriveError(f"{', '.join(sorted(missing))} does not exist. {cure}")
 
     def as_added(self) -> Iterator[SpooledRecord]:
-        return self._parcels("SELECT data FROM parcels ORDER BY rowid")
+        return self._query("SELECT data FROM records ORDER BY rowid")
 
     def in_origin_order(self, ref: PartitionRef) -> Iterator[SpooledRecord]:
         """Jitter lets a key's messages reach the DLQ in any order. Their origins still tell the true one."""
         order = "origin_topic, origin_partition, origin_offset"
-        self._database.execute(f"CREATE INDEX IF NOT EXISTS by_origin ON parcels (place, {order})")
-        return self._parcels(f"SELECT data FROM parcels WHERE place = ? ORDER BY {order}, rowid", str(ref))
+        self._database.execute(f"CREATE INDEX IF NOT EXISTS by_origin ON records (dlq_partition, {order})")
+        return self._query(
+            f"SELECT data FROM records WHERE dlq_partition = ? ORDER BY {order}, rowid", str(ref)
+        )
 
-    def _parcels(self, query: str, *values: str) -> Iterator[SpooledRecord]:
+    def _query(self, query: str, *values: str) -> Iterator[SpooledRecord]:
         return (_decoder.decode(data) for (data,) in self._database.execute(query, values))
 
 
 @contextmanager
-def spooling() -> Iterator[Spool]:
+def open_spool() -> Iterator[Spool]:
     """SQLite deletes a nameless database even if the process is killed."""
     try:
         with closing(sqlite3.connect("")) as database:
