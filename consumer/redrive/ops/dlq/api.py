@@ -3,32 +3,28 @@
 import builtins
 import os
 import time
-from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, Unpack
 from weakref import WeakSet
 
-from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.config.model import Config
 from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import ledger_of
-from redrive.core.stored.ledger import Action, Entry
-from redrive.core.util.ranges import includes, to_ranges
+from redrive.core.stored.ledger import Entry
+from redrive.core.util.ranges import includes
 from redrive.ops.context import OpsContext, Progress
-from redrive.ops.dlq.export_files import read_export, write_export
+from redrive.ops.dlq.discard import discard
+from redrive.ops.dlq.export_files import import_file, write_export
 from redrive.ops.dlq.listing import Listing
-from redrive.ops.dlq.purge import find_delete_offsets
+from redrive.ops.dlq.purge import purge
 from redrive.ops.dlq.selection import Filters, Selection
 from redrive.ops.dlq.snapshot import DlqSnapshot
 from redrive.ops.dlq.stats import Stats
 from redrive.ops.outcome import Confirm, Consent, Outcome
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.run import ReplayOptions, replay
-from redrive.ops.replay.spool import SpooledRecord, open_spool
 
 
 class DeadLetters:
@@ -114,39 +110,16 @@ class DeadLetters:
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
         """Mark dead letters as dealt with. They stay in the log, and can still be replayed."""
-        context, outcome = self._context, Outcome()
-        selection, snapshot = Selection(context.config, filters), DlqSnapshot(context)
-        offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
-        for letter in snapshot.selected(selection):
-            outcome.preview._add(letter)
-            offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
-        if Consent(dry_run, confirm).given(outcome):
-            with context.ledger_writer() as ledger:
-                for (topic, number), chosen in offsets.items():
-                    ledger.write(
-                        ledger_of(topic), Action.DISCARD, snapshot.topics[topic], number, to_ranges(chosen)
-                    )
-                    outcome.done += len(chosen)
-        return outcome
+        return discard(self._context, Selection(self._context.config, filters), Consent(dry_run, confirm))
 
     def purge(
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
         """Delete from the log what the filters select, pending or not. With none: what is not pending."""
-        context, outcome = self._context, Outcome()
-        selection, snapshot = Selection(context.config, filters, "all"), DlqSnapshot(context)
+        selection = Selection(self._context.config, filters, "all")
         if not selection.has_filters:
             selection.statuses.remove(Status.PENDING)
-        delete_offsets = find_delete_offsets(snapshot, selection, outcome)
-        if Consent(dry_run, confirm).given(outcome):
-            with context.ledger_writer() as ledger:
-                snapshot.require_unchanged()
-                for (topic, number), delete_offset in delete_offsets.items():
-                    context.cluster.delete_below((topic, number), delete_offset)
-                    deleted = [(snapshot.offset_ranges[topic, number].first, delete_offset)]
-                    ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
-            outcome.done = outcome.selected
-        return outcome
+        return purge(self._context, selection, Consent(dry_run, confirm))
 
     def export(self, path: str | os.PathLike[str], **filters: Unpack[Filters]) -> int:
         """Write JSON lines to a new file, gzipped if its name ends in `.gz`. Returns how many."""
@@ -156,29 +129,7 @@ class DeadLetters:
         self, path: str | os.PathLike[str] | None, *, dry_run: bool = False, confirm: Confirm | None = None
     ) -> Outcome:
         """Add an export file's records to the DLQ, as pending. `None` reads standard input."""
-        context, outcome, names = self._context, Outcome(), self._context.names
-        with open_spool() as spool:
-            for letter in context.track_progress(
-                "Checking the file", read_export(Path(path) if path else None, context), 0
-            ):
-                record, origin = letter._stored, letter._envelope.origin
-                topic = (
-                    context.dlqs[0]
-                    if context.has_explicit_dlq
-                    else names.dlq(names.source(origin.topic, record.topic))
-                )
-                outcome.preview._add(letter)
-                spool.add(
-                    (topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers)
-                )
-            spool.require_topics(context.cluster)
-            if Consent(dry_run, confirm).given(outcome):
-                with context.sender() as sender:
-                    for spooled in context.track_progress("Importing", spool.as_added(), outcome.selected):
-                        sender.send(*spooled[1:])
-                    sender.flush()
-                outcome.done = sender.acknowledged
-        return outcome
+        return import_file(self._context, Path(path) if path else None, Consent(dry_run, confirm))
 
     def close(self) -> None:
         """Release the Kafka clients, with their connections and threads.

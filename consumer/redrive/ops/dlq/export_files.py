@@ -12,6 +12,8 @@ from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.stored.export import decode_line, encode_line
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.context import OpsContext
+from redrive.ops.outcome import Consent, Outcome
+from redrive.ops.replay.spool import SpooledRecord, open_spool
 
 
 def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
@@ -41,7 +43,26 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
     return written
 
 
-def read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
+def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Outcome:
+    outcome, names = Outcome(), context.names
+    with open_spool() as spool:
+        for letter in context.track_progress("Checking the file", _read_export(path, context), 0):
+            record, origin = letter._stored, letter._envelope.origin
+            source = names.source(origin.topic, record.topic)
+            topic = context.dlqs[0] if context.has_explicit_dlq else names.dlq(source)
+            outcome.preview._add(letter)
+            spool.add((topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers))
+        spool.require_topics(context.cluster)
+        if consent.given(outcome):
+            with context.sender() as sender:
+                for spooled in context.track_progress("Importing", spool.as_added(), outcome.selected):
+                    sender.send(*spooled[1:])
+                sender.flush()
+            outcome.done = sender.acknowledged
+    return outcome
+
+
+def _read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
     for number, line in read_lines(path):
         location = f"{name_of(path)}: line {number}"
         try:

@@ -2,12 +2,29 @@
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.core.model.dead_letter import Status
+from redrive.core.model.plan import ledger_of
+from redrive.core.stored.ledger import Action
+from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.outcome import Outcome
+from redrive.ops.outcome import Consent, Outcome
 
 
-def find_delete_offsets(
+def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
+    snapshot, outcome = DlqSnapshot(context), Outcome()
+    delete_offsets = _find_delete_offsets(snapshot, selection, outcome)
+    if consent.given(outcome):
+        with context.ledger_writer() as ledger:
+            snapshot.require_unchanged()
+            for (topic, number), offset in delete_offsets.items():
+                context.cluster.delete_below((topic, number), offset)
+                deleted = [(snapshot.offset_ranges[topic, number].first, offset)]
+                ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
+        outcome.done = outcome.selected
+    return outcome
+
+
+def _find_delete_offsets(
     snapshot: DlqSnapshot, selection: Selection, outcome: Outcome
 ) -> dict[PartitionRef, int]:
     """For each partition, the offset below which all may go."""
