@@ -1,4 +1,7 @@
-"""Kafka consumers that survive failure: retry topics, dead letters and safe replay."""
+"""Kafka consumers that survive failure: retry topics, dead letters and safe replay.
+
+This package exports Redrive's public Python API. The test kit is in `redrive.testing`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -46,7 +49,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
-    # Names load on first use, so that `redrive --help` does not wait for Kafka's client and pydantic.
+    # Names are imported on first use, so that `redrive --help` does not load the Kafka client and pydantic.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'redrive' has no attribute {name!r}")

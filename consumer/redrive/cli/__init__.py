@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+"""Implements the `redrive` command line.
+
+Each command imports its dependencies only when it runs, so that `--help` starts quickly.
+"""
 
 import io
 import os
@@ -6,10 +9,11 @@ import sys
 
 
 def main() -> None:
+    """Run the command line, and end the process with the command's exit code."""
     from redrive.cli.app import app
 
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
-        # Under an ASCII locale, a "±" would otherwise end the command.
+        # Under an ASCII locale, printing a character such as "±" would otherwise crash the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="redrive")
@@ -22,7 +26,8 @@ def _exit(code: int) -> None:
     import atexit
     from contextlib import suppress
 
-    # A normal exit would wait for abandoned calls' executors, and for clients of a broker that is down.
+    # Exit with os._exit. A normal exit would wait for the executor threads of abandoned handler calls, and
+    # for Kafka clients whose broker is down.
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):

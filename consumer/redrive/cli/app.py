@@ -1,4 +1,4 @@
-"""The list of commands."""
+"""Registers all commands with the Typer application."""
 
 from typing import Annotated
 
@@ -41,4 +41,4 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Typer takes the program's own options from this signature."""
+    """Declare the top-level options, which Typer reads from this signature."""

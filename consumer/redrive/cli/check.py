@@ -1,4 +1,4 @@
-"""`redrive check`."""
+"""Implements `redrive check`, which validates a service's setup and prints its retry schedule."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,6 +36,7 @@ def check(
 
 
 def _check_code(config: "Config") -> None:
+    """Validate the Kafka properties and import the user's code, without connecting to anything."""
     import time
 
     from redrive.adapters.handlers.binding import bind
@@ -109,6 +110,7 @@ def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
 
 
 def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:
+    """Yield one schedule row for each attempt of a message that keeps failing with a transient error."""
     ladder, elapsed = policy.ladder, 0.0
     retries = [(step.level.number, step.delay, step.level.jitter) for step in ladder.steps()]
     for attempt, (level, wait, jitter) in enumerate([(0, 0.0, 0.0), *retries], 1):

@@ -1,4 +1,4 @@
-"""`redrive console`."""
+"""Implements `redrive console`, and starts the console for `dev` and `demo`."""
 
 import os
 import signal
@@ -50,7 +50,7 @@ def console(
 
 @contextmanager
 def local_console(config: "Config") -> Iterator[str]:
-    """On the usual port if that is free, else on any."""
+    """Serve the console on loopback and yield its URL. If the default port is taken, use any free one."""
     from redrive.config.values import Address
     from redrive.console.server import serving
 
@@ -64,7 +64,7 @@ def local_console(config: "Config") -> Iterator[str]:
 
 
 def stop_on_signal() -> threading.Event:
-    """Is set by SIGTERM or Ctrl-C."""
+    """Return an event that is set on SIGTERM or Ctrl-C."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

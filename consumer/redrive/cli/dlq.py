@@ -1,4 +1,4 @@
-"""`redrive dlq`."""
+"""Implements the `redrive dlq` commands on top of `DeadLetters`."""
 
 import signal
 from dataclasses import dataclass
@@ -19,14 +19,17 @@ app = typer.Typer(help="Look at dead letters, and act on them.", no_args_is_help
 
 @dataclass(frozen=True)
 class DlqOptions(Common):
+    """The flags that say which service's or topic's dead letters to use."""
+
     dlq_topic: Annotated[
         str | None, typer.Option(metavar="TOPIC", help="Read this topic, which may be another system's DLQ.")
     ] = None
 
     def dead_letters(self) -> "DeadLetters":
+        """Create the `DeadLetters` for these flags. The caller closes it."""
         from redrive.ops.dlq.api import DeadLetters
 
-        # Another system's DLQ needs no config, but its ledger needs a group to keep the marks under.
+        # Another system's DLQ can be read without a config, but its ledger entries still need a group name.
         defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}
         return DeadLetters(self.config(None, **defaults), dlq_topic=self.dlq_topic, progress=progress)
 
@@ -98,7 +101,7 @@ def replay(
     ] = None,
 ) -> None:
     """Give dead letters a fresh ladder."""
-    # As on Ctrl-C, what has been sent is marked before the process ends.
+    # Treat SIGTERM like Ctrl-C, so that the records already sent are marked before the process ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with options.dead_letters() as letters:
         outcome = letters.replay(

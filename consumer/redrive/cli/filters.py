@@ -1,4 +1,4 @@
-"""The flags that select dead letters and retries, and those that ask before a change."""
+"""Defines the flags that select dead letters and retries, and the flags that confirm a change."""
 
 import sys
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 @dataclass(frozen=True)
 class FilterOptions:
+    """The filter flags that apply to both dead letters and retries."""
+
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID]...", help="Only these, as `list` shows them.")
     ] = None
@@ -42,6 +44,7 @@ class FilterOptions:
     limit: Annotated[int | None, _option("N", "At most this many.")] = None
 
     def filters(self) -> "Filters":
+        """Return the flags as the keyword filters of `DeadLetters`."""
         where: dict[str, list[str]] = {}
         for selector, glob in parse_pairs("--where", self.where):
             where.setdefault(selector, []).append(glob)
@@ -62,23 +65,31 @@ class FilterOptions:
 
 @dataclass(frozen=True)
 class DeadLetterFilterOptions(FilterOptions):
+    """The filter flags for dead letters, which add `--reason` and `--status`."""
+
     reason: Annotated[list[str] | None, _option("NAME", "Like exhausted or not-retryable.")] = None
     status: Annotated[
         list[str] | None, _option("NAME", "pending (the default), replayed, discarded or all.")
     ] = None
 
     def filters(self) -> "Filters":
+        """Return the common filters, with `reason` and `status` added."""
         return {**super().filters(), "reason": self.reason or None, "status": self.status or None}
 
 
 @dataclass(frozen=True)
 class ConfirmOptions:
+    """The flags of a command that changes records: whether it asks first, and how it reports."""
+
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview.")] = False
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as one JSON object.")] = False
 
     def confirm(self, operation: str, noun: str = "dead letter", plural: str = "") -> "Confirm":
-        """Shows the preview on stderr, and asks unless told not to."""
+        """Return a `confirm` function that prints the preview on stderr and asks whether to go on.
+
+        It does not ask with `--yes` or `--dry-run`, or if nothing is selected.
+        """
 
         def confirm(outcome: "Outcome") -> bool:
             from redrive.cli.views import print_preview
@@ -99,6 +110,7 @@ class ConfirmOptions:
         return confirm
 
     def report(self, outcome: "Outcome", done: str) -> None:
+        """Print the outcome on stdout. `done` describes the action, such as "replayed"."""
         progress.end()
         waited = {"succeeded": outcome.succeeded, "came_back": outcome.came_back}
         if self.as_json:

@@ -1,4 +1,4 @@
-"""Logs go to stderr: JSON lines, or plain text on a terminal."""
+"""Sets up logging to stderr, as JSON lines or, on a terminal, as plain text."""
 
 import json
 import logging
@@ -14,6 +14,8 @@ from redrive.core.util.text import printable, redacted
 
 
 class Level(StrEnum):
+    """The values of `--log-level`."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -21,12 +23,16 @@ class Level(StrEnum):
 
 
 class Format(StrEnum):
+    """The values of `--log-format`."""
+
     JSON = "json"
     TEXT = "text"
 
 
 @dataclass(frozen=True)
 class LogOptions:
+    """The logging flags of long-running commands."""
+
     log_level: Annotated[Level, typer.Option(envvar="REDRIVE_LOG_LEVEL", case_sensitive=False)] = Level.INFO
     log_format: Annotated[
         Format | None,
@@ -34,6 +40,7 @@ class LogOptions:
     ] = None
 
     def start(self) -> None:
+        """Configure the root logger from these flags, replacing its existing handlers."""
         readable = self.log_format is Format.TEXT or (self.log_format is None and sys.stderr.isatty())
         handler = logging.StreamHandler()
         handler.setFormatter(_Text() if readable else _Json())
@@ -41,6 +48,8 @@ class LogOptions:
 
 
 class _Json(logging.Formatter):
+    """Formats a log record as one JSON object, with passwords in URLs masked."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -55,6 +64,8 @@ class _Json(logging.Formatter):
 
 
 class _Text(logging.Formatter):
+    """Formats a log record as readable text, with passwords in URLs masked."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = "".join(f"  {name}={value}" for name, value in _fields(record).items())
         time = self.formatTime(record, "%H:%M:%S")

@@ -1,4 +1,4 @@
-"""What commands share: the flags that describe a service, and how errors end a command."""
+"""Defines the flags that describe a service, and the decorator that every command uses."""
 
 import dataclasses
 import functools
@@ -22,6 +22,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 
 @dataclasses.dataclass(frozen=True)
 class Common:
+    """The flags that name a service's config file and override its settings."""
+
     file: Annotated[
         Path | None,
         typer.Option(
@@ -48,6 +50,10 @@ class Common:
     ] = None
 
     def config(self, handler: str | None = None, **defaults: Any) -> "Config":
+        """Load the config file if there is one, and apply the environment and these flags.
+
+        `handler` replaces the configured handler. `defaults` fills in settings that are given nowhere else.
+        """
         from redrive.config.model import assemble
         from redrive.config.overrides import Override
 
@@ -70,6 +76,7 @@ class Common:
 
 
 def parse_pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
+    """Split the `NAME=VALUE` arguments of a repeated flag. Raises `ConfigError` if one is malformed."""
     found = [text.partition("=") for text in given or ()]
     if not all(name and equals for name, equals, _ in found):
         raise ConfigError(f"{flag}: has no name, or no value. Write {flag} NAME=VALUE.")
@@ -77,7 +84,11 @@ def parse_pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Spreads each dataclass argument into its flags, and turns Redrive's errors into exit codes."""
+    """Adapt a function for use as a Typer command.
+
+    Each dataclass parameter is expanded into one flag per field, and rebuilt for the call. A `ConfigError`
+    is printed and gives exit code 2. Any other `RedriveError` is printed and gives exit code 1.
+    """
     own = list(inspect.signature(function).parameters.values())
     groups: dict[str, Any] = {
         each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)

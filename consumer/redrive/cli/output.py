@@ -1,4 +1,4 @@
-"""Tables for people and JSON for scripts. Whatever a record holds is printed as text."""
+"""Prints tables, JSON and progress. Record contents are never interpreted as markup or escape codes."""
 
 import json
 import sys
@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 
 def console() -> "Console":
+    """Return a Rich console for stdout, with markup and highlighting turned off."""
     from rich.console import Console
 
-    # Piped, a line is never folded, so that grep finds it whole.
+    # When the output is piped, lines are not wrapped, so that grep sees each row whole.
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, header: bool = True) -> "Table":
-    """A column whose name begins with `>` is aligned right."""
+    """Build a Rich table. A column whose name starts with `>` is right-aligned."""
     from rich.table import Table
     from rich.text import Text
 
@@ -39,16 +40,18 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, header: b
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, header: bool = True) -> None:
+    """Print a table on stdout. The arguments are those of `table`."""
     screen = console()
     with screen.capture() as captured:
         screen.print(table(columns, rows, header=header))
-    # Rich pads the last column too.
+    # Rich pads the last column too, so remove the trailing spaces.
     for line in captured.get().splitlines():
         print(line.rstrip(" "))
     sys.stdout.flush()
 
 
 def print_json(fields: dict[str, Any]) -> None:
+    """Print one JSON object as a line on stdout, with datetimes in ISO format."""
     print(json.dumps(fields, default=_json_text), flush=True)
 
 
@@ -57,12 +60,15 @@ def _json_text(value: object) -> str:
 
 
 def print_stderr(text: str) -> None:
-    """For the person, not for the pipe."""
+    """Print a message for the user on stderr, so that it stays out of piped output."""
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 class _Progress:
-    """Tells of work that takes long: on one line of a terminal, or every ten seconds in a log."""
+    """Shows the progress of slow work on stderr.
+
+    On a terminal it keeps rewriting one line. Otherwise it prints a line every ten seconds.
+    """
 
     def __init__(self) -> None:
         self._next = 0.0
@@ -82,6 +88,7 @@ class _Progress:
             )
 
     def end(self) -> None:
+        """Erase the progress line, so that other output can follow."""
         if self._shown:
             self._shown = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -91,6 +98,7 @@ progress = _Progress()
 
 
 def format_count(number: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun, such as "1 record" or "2,000 records"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 

@@ -1,4 +1,4 @@
-"""`redrive produce`."""
+"""Implements `redrive produce`, which writes the lines of a file or of standard input to a topic."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -44,9 +44,9 @@ def produce(
     cluster = Cluster(Clients(config))
     if not cluster.topics([topic]):
         raise RedriveError(f"The topic {topic} does not exist at {cluster.clients.address}. Check the name.")
-    # After the topic is known to exist, because encoding may register a schema for it.
+    # Encode only after the topic is known to exist, because encoding may register a schema for it.
     if path and (path.is_file() or not path.exists()):
-        # A file can be read twice, so a bad line is found before anything is written.
+        # A regular file can be read twice, so check every line before anything is written.
         sum(1 for _ in _payloads(config, path, key_field, encode))
     sender = Sender(cluster.clients)
     try:
@@ -60,7 +60,7 @@ def produce(
 
 
 def _encoder(config: "Config", topic: str) -> Callable[[Any], bytes] | None:
-    """None where a line is written as it is."""
+    """Return the function that encodes a value as Avro, or `None` if lines are written unchanged."""
     from redrive.adapters.formats import Formats
     from redrive.config.model import setting_error
 
@@ -77,6 +77,7 @@ def _encoder(config: "Config", topic: str) -> Callable[[Any], bytes] | None:
 def _payloads(
     config: "Config", path: Path | None, key_field: str | None, encode: Callable[[Any], bytes] | None
 ) -> Iterator[tuple[str | None, bytes]]:
+    """Yield the key and the payload of each line. Raises `ConfigError` for an invalid line."""
     from redrive.adapters.lines import name_of, read_lines
     from redrive.core.model.selector import as_text, follow
 
@@ -106,7 +107,8 @@ def _encoded(encode: Callable[[Any], bytes], value: Any, location: str) -> bytes
 
 
 def _refuse_constant(name: str) -> None:
-    # Python takes NaN and Infinity; JSON does not, and the service would dead-letter them.
+    # Python's parser accepts NaN and Infinity. They are not valid JSON, so the service would dead-letter
+    # them.
     raise json.JSONDecodeError(f"{name} is not a JSON number", name, 0)
 
 

@@ -1,4 +1,4 @@
-"""`redrive retries` and `redrive status`."""
+"""Implements the `redrive retries` commands and `redrive status`."""
 
 import time
 from dataclasses import asdict, dataclass
@@ -26,11 +26,14 @@ _WATCH_INTERVAL = 2.0
 
 @dataclass(frozen=True)
 class RetryOptions(Common):
+    """The flags that say which service's levels to use."""
+
     stage: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A level's topic suffix. [default: all]")
     ] = None
 
     def context(self) -> tuple["OpsContext", list[int]]:
+        """Return the service's context, and the numbers of the levels that `--stage` selects."""
         from redrive.ops.context import OpsContext
 
         context = OpsContext(self.config(), None, progress)

@@ -1,4 +1,4 @@
-"""`redrive run` and `redrive dev`."""
+"""Implements `redrive run` and `redrive dev`, which run a service."""
 
 import sys
 from typing import Annotated
@@ -40,7 +40,8 @@ def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> Non
 
     _start_output(log_options)
     config = common.config(handler, group="dev", topics=["events"])
-    # `produce` reads the same config, whose login is meant for a real cluster.
+    # The suggested commands read the same config. Its security settings are meant for a real cluster, so the
+    # commands must override them.
     secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
     plain = " -X security.protocol=plaintext" if secured else ""
     with (
@@ -59,5 +60,5 @@ def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> Non
 
 def _start_output(log_options: LogOptions) -> None:
     log_options.start()
-    # What a handler prints should show at once in a container's log, too.
+    # Flush every line, so that a handler's output appears immediately in a container's log.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

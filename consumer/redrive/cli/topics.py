@@ -1,4 +1,4 @@
-"""`redrive topics`."""
+"""Implements the `redrive topics` commands, which list and create a service's topics."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""How dead letters and their counts are printed."""
+"""Prints dead letters, their statistics and previews, as tables or as JSON."""
 
 import json
 import sys
@@ -25,7 +25,10 @@ _PAGE_SIZE = 500
 def print_rows(
     columns: Sequence[str], items: Iterable[T], row: Callable[[T], Sequence[object]], empty_message: str
 ) -> None:
-    """A page at a time, so that a long list starts at once and stays out of memory."""
+    """Print the items as a table, or print `empty_message` on stderr if there are none.
+
+    The table is printed one page at a time, so a long list starts at once and is never all in memory.
+    """
     rows, first = map(row, items), True
     while page := list(islice(rows, _PAGE_SIZE)):
         progress.end()
@@ -37,6 +40,7 @@ def print_rows(
 
 
 def letter_row(letter: DeadLetter) -> list[object]:
+    """Return a dead letter's cells for the table of `dlq list`."""
     when, key = format_time(letter.failed_at), clipped(bytes_text(letter._record.key), 40)
     return [
         letter.id,
@@ -50,6 +54,7 @@ def letter_row(letter: DeadLetter) -> list[object]:
 
 
 def letter_fields(letter: DeadLetter) -> dict[str, Any]:
+    """Return a dead letter's fields for `--json` output."""
     message = letter.message
     try:
         value = json.loads(to_json(message.value))
@@ -75,6 +80,7 @@ def letter_fields(letter: DeadLetter) -> dict[str, Any]:
 
 
 def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> None:
+    """Print one dead letter in full, with its failures and its ledger entries."""
     message = letter.message
     if as_json:
         history = [{name: getattr(each, name) for name in each.__struct_fields__} for each in message.history]
@@ -115,6 +121,7 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
 
 
 def print_stats(stats: Stats, as_json: bool) -> None:
+    """Print the totals and the causes. The table shows only the 30 most frequent causes."""
     progress.end()
     groups = {"handler": stats.by_handler, "category": stats.by_category, "reason": stats.by_reason}
     if as_json:
@@ -148,6 +155,7 @@ def print_stats(stats: Stats, as_json: bool) -> None:
 
 
 def print_preview(outcome: Outcome, headline: str) -> None:
+    """Print on stderr what a command is about to change: the headline, the top causes and the notes."""
     print_stderr(headline)
     causes = outcome.preview.by_error
     for each in causes[:5]:

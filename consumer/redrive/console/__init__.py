@@ -1,1 +1,1 @@
-"""The web console: pages over `DeadLetters` and the status code."""
+"""Implements the web console, which shows the ladder and lets operators act on dead letters."""

@@ -1,4 +1,4 @@
-"""Who may ask for what: the Host header, the token, and requests from other sites."""
+"""Controls access to the console: checks the Host header, the session, and cross-site requests."""
 
 import hmac
 import ipaddress
@@ -24,6 +24,11 @@ _HEADERS = {
 
 
 class Guard:
+    """Decides whether a request is allowed.
+
+    Creating it raises `ConfigError` if the token is too short, or is missing for a non-loopback address.
+    """
+
     def __init__(self, address: Address, token: str | None, hosts: Iterable[str], *, read_only: bool) -> None:
         if token is None and not _is_loopback(address.host):
             raise config_error(
@@ -36,27 +41,30 @@ class Guard:
         self.read_only = read_only
         self._token = token
         self._hosts = {"localhost", *(host.lower() for host in (address.host, *hosts))}
-        # Derived from the token, so that they hold through a restart.
+        # The session and CSRF values are derived from the token, so they stay valid after a restart.
         secret = _bytes(token or secrets.token_hex())
         self.session, self.csrf = (
             hmac.new(secret, use, "sha256").hexdigest() for use in (b"session", b"csrf")
         )
 
     def accepts(self, token: str) -> bool:
+        """Return whether `token` is the console's sign-in token."""
         return self._token is not None and _secrets_equal(token, self._token)
 
     async def admit(self, request: web.Request) -> None:
-        """Raises the answer for a request that may not go on."""
+        """Raise an HTTP error or a redirect if the request is not allowed."""
         if request.path != "/livez":
             self._check_host(request)
             await self._check_access(request)
 
     @staticmethod
     async def add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+        """Add the security headers to a response."""
         response.headers.update(_HEADERS)
 
     def _check_host(self, request: web.Request) -> None:
-        # Another site can point a name of its own at this address. It cannot do that with a number.
+        # This prevents DNS rebinding, in which another site points its own host name at this address. That is
+        # impossible with an IP address, so those are always allowed.
         name = request.host.lower()
         name = name[1:].partition("]")[0] if name.startswith("[") else name.partition(":")[0]
         if name not in self._hosts and _address(name) is None:
@@ -98,6 +106,7 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 def _secrets_equal(given: str, secret: str) -> bool:
+    """Compare in constant time, so that the timing does not reveal the secret."""
     return hmac.compare_digest(_bytes(given), _bytes(secret))
 
 

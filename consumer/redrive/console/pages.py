@@ -1,4 +1,4 @@
-"""The routes that only show."""
+"""Handles the console's read-only pages."""
 
 import asyncio
 import time
@@ -21,6 +21,8 @@ _SEARCH_TTL = 60.0
 
 
 class Pages:
+    """The GET handlers. Each one renders a template."""
+
     def __init__(
         self, config: Config, letters: DeadLetters, refresher: Refresher, tasks: Tasks, render: Renderer
     ) -> None:
@@ -32,12 +34,14 @@ class Pages:
         self._searches: dict[str, tuple[float, Task]] = {}
 
     async def overview(self, _request: web.Request) -> web.Response:
+        """Show the ladder, the active tasks, and the dead letters over time and by cause."""
         index = self._refresher.index
         tasks = [task for task in self._tasks.by_id.values() if task.active and task.action != "Search"]
         width, buckets = index.timeline(time.time()) if index else (0, [])
         return self._render("overview", index=index, tasks=tasks, width=width, buckets=buckets)
 
     async def letters(self, request: web.Request) -> web.Response:
+        """Show one page of the dead letters that match the filters in the query string."""
         fields, index = forms.filter_fields(request.query), self._refresher.index
         selection, search = Selection(self._config, forms.filters(fields)), self._search(fields)
         shown = {"index": index, "fields": fields, "query": urlencode(fields), "search": search}
@@ -54,19 +58,25 @@ class Pages:
         )
 
     async def letter(self, request: web.Request) -> web.Response:
+        """Show one dead letter in full."""
         letter = await asyncio.to_thread(self._letters.show, request.match_info["id"])
         actions = await asyncio.to_thread(self._letters._ledger_entries, letter)
-        message = await asyncio.to_thread(lambda: letter.message)  # it may ask the schema registry
+        # Decoding runs on a thread, because it may wait for the schema registry.
+        message = await asyncio.to_thread(lambda: letter.message)
         is_json = self._refresher.context.format(letter.handler) == "json"
         return self._render("letter", letter=letter, message=message, actions=actions, is_json=is_json)
 
     async def task(self, request: web.Request) -> web.Response:
+        """Show a task's preview, progress or result."""
         if (task := self._tasks.by_id.get(request.match_info["id"])) is None:
             raise RedriveError("The console has forgotten this action. What it did is in the ledger.")
         return self._render("task", task=task)
 
     def _search(self, fields: Mapping[str, str]) -> Task | None:
-        """Filters on a letter's content need the DLQ to be read, which is done once for all their pages."""
+        """Return the task that searches for the `error` and `where` filters, or `None` if neither is set.
+
+        These filters need a scan of the DLQ. The task is cached, so that all result pages share one scan.
+        """
         content = {name: text for name, text in fields.items() if name in ("error", "where")}
         if not content:
             return None

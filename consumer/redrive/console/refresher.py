@@ -1,4 +1,4 @@
-"""Keeps what the pages show up to date, in the background, while somebody is looking."""
+"""Refreshes the console's data from Kafka in the background."""
 
 import threading
 import time
@@ -16,11 +16,16 @@ _IDLE_AFTER = 60.0
 
 
 class Refresher:
+    """Keeps the stage statuses and the dead letter index up to date, on one thread each.
+
+    It stops querying Kafka while no page has been viewed for `_IDLE_AFTER` seconds.
+    """
+
     def __init__(self, config: Config) -> None:
         self.context = OpsContext(config, None, self._report)
         self.stages: list[StageStatus] = []
         self.rates: dict[str, float] = {}
-        """Records a second into each stage."""
+        """The number of records per second that are written to each stage."""
         self.index: DlqIndex | None = None
         self.has_dlq = True
         self.progress = 0, 0
@@ -32,16 +37,20 @@ class Refresher:
 
     @property
     def problem(self) -> str | None:
+        """The error text of a refresh that is currently failing, or `None` if all succeed."""
         return next(iter(self._problems.copy().values()), None)
 
     def mark_viewed(self) -> None:
+        """Record that a page was viewed, which keeps the refreshes running."""
         self._viewed_at = time.monotonic()
 
     def start(self) -> None:
+        """Start the background threads."""
         for update in (self._update_stages, self._update_index):
             threading.Thread(target=self._repeat, args=[update], name="redrive-console", daemon=True).start()
 
     def stop(self) -> None:
+        """Tell the background threads to end, without waiting for them."""
         self._stopped.set()
 
     def _repeat(self, update: Callable[[], None]) -> None:
@@ -53,7 +62,7 @@ class Refresher:
                     self._problems.pop(update, None)
                 except RedriveError as error:
                     self._problems[update] = str(error)
-            # A long look is followed by a rest, so that pages get their share of the processor.
+            # Pause longer after a slow refresh, so that page requests get their share of the CPU.
             self._stopped.wait(max(_REFRESH_INTERVAL, min(time.monotonic() - started, 5)))
         # Both threads close the context, because the slower one may have connected again.
         self.context.close()

@@ -1,4 +1,4 @@
-"""Fills in the templates. Everything that they are given is escaped."""
+"""Renders the console's templates, escaping every value."""
 
 import time
 from typing import Any
@@ -18,6 +18,8 @@ from redrive.ops.dlq.display import bytes_text, editable_text, error_line, paylo
 
 
 class Renderer:
+    """Renders a template to an HTML response. Each call counts as a page view for the refresher."""
+
     def __init__(self, refresher: Refresher, guard: Guard) -> None:
         self._refresher = refresher
         self._environment = Environment(
@@ -26,7 +28,7 @@ class Renderer:
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
-            # Escaping leaves control characters alone, and some of those reorder the text around them.
+            # HTML escaping does not touch control characters, and some of them reorder the surrounding text.
             finalize=lambda value: printable(value, keep="\n\t") if type(value) is str else value,
         )
         self._environment.globals.update(

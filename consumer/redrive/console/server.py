@@ -1,4 +1,4 @@
-"""The console's routes, and its life."""
+"""Defines the console's routes, and starts and stops its web server."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,8 @@ from redrive.console.tasks import Tasks
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.ops.dlq.api import DeadLetters
 
-_MAX_REQUEST_BYTES = 4 << 20  # a payload of 1 MB, percent-encoded
+# This is enough for a payload of 1 MB after percent-encoding.
+_MAX_REQUEST_BYTES = 4 << 20
 
 
 @contextmanager
@@ -32,7 +33,11 @@ def serving(
     hosts: Iterable[str] = (),
     read_only: bool = False,
 ) -> Iterator[str]:
-    """Serves in the background, and yields its URL."""
+    """Serve the console in the background for the duration of a `with` block, and yield its URL.
+
+    `token` is the sign-in token, and `hosts` lists additional host names to accept. Raises `RedriveError`
+    if it cannot listen on the address.
+    """
     guard = Guard(address, token, hosts, read_only=read_only)
     Clients(config).require_address()
     letters, refresher, tasks = DeadLetters(config), Refresher(config), Tasks()
@@ -69,6 +74,7 @@ def _application(
 
     @web.middleware
     async def guard_and_render_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Check access before every route, and show Redrive's errors as a page."""
         await guard.admit(request)
         try:
             return await handler(request)

@@ -1,4 +1,4 @@
-"""Long work that a page has started: it runs on a thread, and waits there for the person's consent."""
+"""Runs slow console actions on background threads, where they wait for the user's confirmation."""
 
 import logging
 import secrets
@@ -16,6 +16,8 @@ _CONFIRM_TIMEOUT = 600.0
 
 
 class State(StrEnum):
+    """The phases of a task. It is active while it is reading, asking or working."""
+
     READING = "reading"
     ASKING = "asking"
     WORKING = "working"
@@ -25,10 +27,12 @@ class State(StrEnum):
 
 
 class _Stopped(BaseException):
-    """Ends the work as Ctrl-C would."""
+    """Aborts a task's work. Like `KeyboardInterrupt`, it is not caught by `except Exception`."""
 
 
 class Task:
+    """One background action, with the state that its page shows. `command` is its command-line equivalent."""
+
     def __init__(self, action: str, command: str) -> None:
         self.id = secrets.token_hex(8)
         self.action = action
@@ -43,10 +47,11 @@ class Task:
 
     @property
     def active(self) -> bool:
+        """Whether the task has yet to finish."""
         return self.state in (State.READING, State.ASKING, State.WORKING)
 
     def answer(self, *, proceed: bool) -> None:
-        """Consent counts only once the preview is there to be seen."""
+        """Confirm or stop the task. A confirmation is ignored unless the preview is ready."""
         if not proceed:
             self._stopping = True
         elif self.state is State.ASKING:
@@ -56,11 +61,16 @@ class Task:
         self._answered.set()
 
     def report(self, what: str, done: int, total: int) -> None:
+        """Record progress, and abort the work if the task was stopped. This is the `progress` callback."""
         self.progress = what, done, total
         if self._stopping:
             raise _Stopped
 
     def confirm(self, outcome: Outcome) -> bool:
+        """Publish the preview and wait for the user's answer. This is the `confirm` callback.
+
+        It aborts the work if the user cancels or does not answer in time.
+        """
         self.outcome = outcome
         if outcome.selected:
             self.state = State.ASKING
@@ -69,6 +79,7 @@ class Task:
         return True
 
     def run(self, work: Callable[["Task"], object]) -> None:
+        """Run the work on the calling thread, and record its result or its error."""
         try:
             self.result = work(self)
             self.state = State.DONE
@@ -81,10 +92,13 @@ class Task:
 
 
 class Tasks:
+    """Holds the active tasks and the most recent finished ones."""
+
     def __init__(self) -> None:
         self.by_id: dict[str, Task] = {}
 
     def start(self, action: str, command: str, work: Callable[[Task], object]) -> Task:
+        """Start `work` on a new thread. Raises `RedriveError` if too many tasks are active."""
         if sum(task.active for task in self.by_id.values()) >= _MAX_ACTIVE:
             raise RedriveError("Too many actions are under way. Finish or stop some on the first page.")
         for old in [task for task in self.by_id.values() if not task.active][:-_MAX_FINISHED]:
@@ -95,5 +109,6 @@ class Tasks:
         return task
 
     def stop(self) -> None:
+        """Tell every task to stop, without waiting for it."""
         for task in self.by_id.values():
             task.answer(proceed=False)

@@ -1,1 +1,1 @@
-"""What operators do: look at dead letters and waiting retries, and act on them."""
+"""Implements the operator commands, which inspect and change dead letters and waiting retries."""

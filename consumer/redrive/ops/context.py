@@ -1,4 +1,4 @@
-"""What every command needs: the service's names, its cluster, its formats and its ledgers."""
+"""Defines `OpsContext`, which gives operator commands access to a service's config and cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -19,7 +19,7 @@ from redrive.core.model.plan import ledger_of
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
-"""Is told what is under way, how much of it is done, and how much there is, or 0 if that is unknown."""
+"""A callback that receives the current step's name, the count done, and the total (0 if unknown)."""
 
 _REPORT_EVERY = 1000
 
@@ -39,6 +39,11 @@ class _ClosableSender(Sender):
 
 
 class OpsContext:
+    """Holds what every operator command needs: topic names, codecs, the cluster and the ledgers.
+
+    Creating it does not connect to Kafka. `dlq_topic` names a topic to use instead of the service's DLQs.
+    """
+
     def __init__(self, config: Config, dlq_topic: str | None, progress: Progress | None) -> None:
         self.config = config
         self.names = names_of(config)
@@ -47,13 +52,14 @@ class OpsContext:
         self.progress: Progress = progress or (lambda *_: None)
         declared = handlers_of(config)
         self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
-        """The present name for each name and alias."""
+        """Maps each handler name and alias to the handler's current name."""
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}
 
     @cached_property
     def cluster(self) -> Cluster:
+        """The Kafka cluster. The first access connects, and raises `RedriveError` if that fails."""
         return Cluster(Clients(self.config))
 
     def close(self) -> None:
@@ -62,36 +68,44 @@ class OpsContext:
             cluster.close()
 
     def without_progress(self) -> "OpsContext":
-        """The same, reporting no progress."""
+        """Return a copy that shares this context's connection and reports no progress."""
         quiet = copy(self)
         quiet.cluster, quiet.progress = self.cluster, lambda *_: None
         return quiet
 
     def codec(self, handler: str) -> Codec:
+        """Return a handler's codec. An unknown handler gets the codec of the service's own format."""
         name = self.handlers.get(handler, "")
         if name not in self._codecs:
             self._codecs[name] = self._formats.codec(self._settings.get(name, self.config))
         return self._codecs[name]
 
     def format(self, handler: str) -> str:
+        """Return the name of a handler's payload format. An unknown handler gets the service's format."""
         return self._settings.get(self.handlers.get(handler, ""), self.config).format
 
     def levels(self, stages: Sequence[str]) -> list[int]:
-        """Those that have these topic suffixes, or all if none is named."""
+        """Return the numbers of the levels with these topic suffixes, or of all levels if none is given."""
         suffixes = self.names.suffixes
         for name in set(stages) - set(suffixes):
             raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
         return [level for level, name in enumerate(suffixes, 1) if name in (stages or suffixes)]
 
     def ledger_reader(self) -> LedgerReader:
+        """Return a reader of the group's entries in the ledgers of all its DLQs."""
         return LedgerReader(self.cluster, self.names.group, map(ledger_of, self.dlqs))
 
     def sender(self) -> AbstractContextManager[Sender]:
+        """Open a sender for the duration of a `with` block. Flush it before the block ends."""
         return closing(_ClosableSender(self.cluster.clients))
 
     @contextmanager
     def ledger_writer(self) -> Iterator[LedgerWriter]:
-        """Raises, before anything has been changed, if a ledger could not keep what is written."""
+        """Open a ledger writer for the duration of a `with` block, creating any missing ledger topics.
+
+        Raises `RedriveError`, before anything is changed, if a ledger could lose entries too early, or if
+        one is missing and `create_topics` is off.
+        """
         topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
         settings = self.cluster.settings(topics)
         specs = [
@@ -107,6 +121,7 @@ class OpsContext:
             yield LedgerWriter(sender, self.names.group)
 
     def track_progress(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
+        """Yield the items, and regularly report progress under the step name `what`."""
         for done, item in enumerate(items):
             if not done % _REPORT_EVERY:
                 self.progress(what, done, total)

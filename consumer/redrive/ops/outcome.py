@@ -1,4 +1,4 @@
-"""What a command that changes records is about to do, and what it did."""
+"""Defines the preview, the confirmation and the result of a command that changes records."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,18 +8,33 @@ from redrive.ops.dlq.stats import Stats
 
 @dataclass
 class Outcome:
+    """What a replay, discard, purge or import is about to do, and afterwards what it did.
+
+    A `confirm` function receives this object before any change. The method then fills in the results and
+    returns it.
+
+    Attributes:
+        preview: Statistics of the records that the command acts on. Held-back records are not included.
+        done: The number of records that were replayed, discarded, deleted or imported. It is 0 after a dry
+            run, or if `confirm` returned false.
+        held_back: The number of records that matched the filters but must be left alone.
+        notes: Sentences for the operator: why records were held back, and any warnings.
+        succeeded: After a replay with `wait=True`, the number of replayed records that did not return to
+            the DLQ. It is `None` if the command did not wait, or replayed nothing.
+        came_back: After a replay with `wait=True`, the number of replayed records that were dead-lettered
+            again. It is `None` whenever `succeeded` is.
+    """
+
     preview: Stats = field(default_factory=Stats)
-    """The records that the command is for."""
     done: int = 0
     held_back: int = 0
-    """Records that were selected and must be left alone. `notes` says why."""
     notes: list[str] = field(default_factory=list)
     succeeded: int | None = None
-    """After a replay that waited: how many ended otherwise than in the DLQ."""
     came_back: int | None = None
 
     @property
     def selected(self) -> int:
+        """The number of records that the command acts on. This is the same as `preview.selected`."""
         return self.preview.selected
 
 
@@ -28,10 +43,15 @@ Confirm = Callable[[Outcome], bool]
 
 @dataclass(frozen=True)
 class Consent:
+    """Decides whether a command goes ahead after its preview."""
+
     dry_run: bool = False
     confirm: Confirm | None = None
 
     def given(self, outcome: Outcome) -> bool:
-        """`confirm` sees the preview even when there is nothing to decide."""
+        """Return true if records are selected, this is not a dry run, and `confirm` agrees.
+
+        `confirm` is called even for a dry run or an empty selection, so that it can show the preview.
+        """
         agreed = self.confirm(outcome) if self.confirm else True
         return agreed and not self.dry_run and outcome.selected > 0

@@ -1,4 +1,4 @@
-"""Retries that wait on the ladder, seen from outside the stages."""
+"""Lists the retries that are waiting on the ladder, and sends commands about them to the stages."""
 
 from array import array
 from collections import defaultdict
@@ -19,18 +19,23 @@ from redrive.ops.outcome import Consent, Outcome
 
 
 class Retry(DeadLetter):
-    """A failed message that has a due time instead of a reason."""
+    """A failed message that is waiting on a level. It has a due time instead of a reason."""
 
     __slots__ = ("stage",)
     stage: str
 
     @property
     def due(self) -> datetime:
+        """The earliest time of the next attempt, in UTC."""
         return to_datetime(self._envelope.due or 0)
 
 
 def waiting_retries(context: OpsContext, levels: Iterable[int]) -> Iterator[Retry]:
-    """Level by level, upwards: a retry that climbs meanwhile may be seen twice, and is never missed."""
+    """Yield the group's unfinished retries on these levels.
+
+    Give the levels in ascending order. A retry that moves up a level during the scan may then be yielded
+    twice, but is never missed.
+    """
     names = context.names
     for level in levels:
         topics = context.cluster.topics(names.topics(level)).values()
@@ -46,6 +51,10 @@ def waiting_retries(context: OpsContext, levels: Iterable[int]) -> Iterator[Retr
 def send_command(
     context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
 ) -> Outcome:
+    """Write a run-now or dead-letter command for the selected retries to the ledger, if consent is given.
+
+    The stages read the command from the ledger and carry it out.
+    """
     outcome, offsets = Outcome(), defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels)):

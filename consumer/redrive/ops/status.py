@@ -1,4 +1,4 @@
-"""The state of the whole ladder, seen from outside the service."""
+"""Reads the state of every stage and of the DLQ from Kafka, without contacting the service."""
 
 import time
 from dataclasses import dataclass
@@ -16,7 +16,18 @@ from redrive.ops.dlq.live_counts import LiveCounts
 
 @dataclass
 class StageStatus:
-    """`members` is `None` where the broker does not tell. `written` counts all that its topics ever got."""
+    """The backlog of one stage. `waiting`, `overdue` and `next_due` are `None` for the main stage.
+
+    Attributes:
+        stage: The stage's name.
+        schedule: Its attempts, delay and jitter, as text for display.
+        members: The number of consumers in its group, or `None` if the broker does not report it.
+        written: The number of records that were ever written to its topics.
+        lag: The number of records above its committed offsets.
+        waiting: The number of unfinished retries that are not overdue.
+        overdue: The number of unfinished retries that are more than `OVERDUE_AFTER` seconds late.
+        next_due: The earliest due time of an unfinished retry.
+    """
 
     stage: str
     schedule: str
@@ -30,17 +41,22 @@ class StageStatus:
 
 @dataclass
 class LadderStatus:
+    """The status of each stage, the number of pending dead letters, and when the oldest one failed."""
+
     stages: list[StageStatus]
     pending: int
     oldest: datetime | None
 
 
 class StatusReader:
+    """Reads a service's status. Repeated reads scan only the new part of the DLQ."""
+
     def __init__(self, context: OpsContext, live_counts: LiveCounts | None = None) -> None:
         self._context = context
         self._live_counts = live_counts or LiveCounts(context)
 
     def read(self) -> LadderStatus:
+        """Return the status of all stages and of the DLQ."""
         stages = self.stages()
         if self._context.cluster.topics(self._context.dlqs):
             self._live_counts.update()
@@ -48,6 +64,7 @@ class StatusReader:
         return LadderStatus(stages, pending, None if oldest is None else to_datetime(oldest))
 
     def stages(self) -> list[StageStatus]:
+        """Return the status of each stage. Raises `RedriveError` if a source topic does not exist."""
         names = self._context.names
         if missing := set(names.sources) - self._context.cluster.topics(names.sources).keys():
             raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")

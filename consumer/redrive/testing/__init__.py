@@ -1,4 +1,4 @@
-"""Test handlers on the real engine, with no broker and no waiting."""
+"""Provides `Harness`, which tests handlers on the real engine without a broker or real waiting."""
 
 from redrive.testing.harness import Harness
 

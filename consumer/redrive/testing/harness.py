@@ -1,4 +1,4 @@
-"""The test kit."""
+"""Defines `Harness`, the test kit for handlers."""
 
 import asyncio
 import dataclasses
@@ -30,11 +30,14 @@ _Settings = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 class Harness:
-    """Runs a handler on the real engine, with topics in memory and a clock that moves only when told.
+    """Runs handlers on the real engine, with in-memory topics and a virtual clock.
 
-    With `None` for a handler, it runs those of the config. `config` is a `Config`, the path of a config
-    file, or a dict of only the settings that matter to the test. `state` stands in for what the service's
-    `lifespan` would yield.
+    The clock moves only in `advance` and `drain`. An error that a handler raises does not reach the test.
+    It is retried or dead-lettered as in a service, so assert on `calls` and `dead_letters`. The exception
+    is `KeyboardInterrupt`, which ends the test.
+
+    Attributes:
+        calls: Every message that a handler received, in order. A batch adds each of its messages.
     """
 
     def __init__(
@@ -43,8 +46,20 @@ class Harness:
         config: _Settings = None,
         state: Any = None,
     ) -> None:
+        """Set up the engine. Nothing connects to Kafka or Redis.
+
+        Args:
+            handler: A callable, or its name as `"module:function"`. It replaces the config's handler. Pass
+                `None` to run the handlers that the config names.
+            config: A `Config`, the path of a config file, or a dict of only the settings that matter to the
+                test. With a dict or `None`, the group defaults to `test` and the topic to `events`.
+            state: The value of `message.state`. The service's `lifespan` is not entered.
+
+        Raises:
+            ConfigError: The config is invalid, or a handler is missing or cannot be loaded.
+            ValueError: `handler` is given, but the config has several handlers.
+        """
         self.calls: list[Message[Any]] = []
-        """Every message that a handler was given, in order."""
         self._interrupted = False
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
@@ -57,12 +72,12 @@ class Harness:
 
     @property
     def now(self) -> datetime:
-        """The virtual time."""
+        """The time on the virtual clock, in UTC. It starts at the real time, rounded down to a second."""
         return to_datetime(round(self._driver.now * 1000))
 
     @property
     def dead_letters(self) -> list[DeadLetter]:
-        """Those that have not been replayed."""
+        """A new list of the dead letters that have not been replayed, oldest first within each DLQ."""
         letters = []
         for topic in self._plan.names.dlqs():
             for record in self._driver.topics[topic].records.values():
@@ -79,7 +94,19 @@ class Harness:
         headers: Mapping[str, _Text] | Iterable[tuple[str, _Text]] = (),
         topic: str | None = None,
     ) -> None:
-        """Produce a record, and run all that is due. Bytes go as they are, and `None` is a tombstone."""
+        """Write a record to a source topic, and run everything that is due without moving the clock.
+
+        Args:
+            value: The payload, which is encoded in the format of the first handler. Bytes are written
+                unchanged, and `None` is a tombstone.
+            key: The record's key. Text is encoded as UTF-8.
+            headers: A mapping, or `(name, value)` pairs. Text values are encoded as UTF-8.
+            topic: One of the config's topics. Defaults to the first.
+
+        Raises:
+            ValueError: `topic` is not one of the config's topics.
+            TypeError, ValueError: `value` cannot be encoded in the format.
+        """
         sources = self._plan.names.sources
         if topic not in (None, *sources):
             raise ValueError(f'"{topic}" is not among the topics of the config: {", ".join(sources)}.')
@@ -93,7 +120,14 @@ class Harness:
         self._driver.run_due()
 
     def advance(self, duration: str | float | timedelta) -> None:
-        """Move the clock by `"30s"`, seconds or a timedelta, running each retry as it falls due."""
+        """Move the clock forward, and run each retry when it becomes due.
+
+        Args:
+            duration: A text such as `"30s"`, a number of seconds, or a timedelta.
+
+        Raises:
+            ValueError: The duration is negative, or the text is not a duration with a unit.
+        """
         if isinstance(duration, timedelta):
             duration = duration.total_seconds()
         seconds = parse_duration(duration) if isinstance(duration, str) else duration
@@ -102,11 +136,21 @@ class Harness:
         self._driver.run_until(self._driver.now + seconds)
 
     def drain(self) -> None:
-        """Move the clock until every record is finished."""
+        """Move the clock forward until every record has been handled, dead-lettered or dropped."""
         self._driver.run_until()
 
     def replay(self) -> int:
-        """Give every dead letter a fresh ladder, and run all that is due. Returns how many there were."""
+        """Send every dead letter to level 1 with a fresh ladder, and run everything that is due.
+
+        The records are built as in a real replay, but there is no `max_replays` limit. The clock does not
+        move, so call `drain` to run any retries that follow.
+
+        Returns:
+            The number of dead letters that were replayed.
+
+        Raises:
+            ValueError: The config has no retry levels.
+        """
         letters, topics, now = self.dead_letters, self._driver.topics, self._driver.now
         if not self._plan.names.suffixes:
             raise ValueError(
@@ -122,12 +166,15 @@ class Harness:
         return len(letters)
 
     def _recording(self, handler: Handler) -> Handler:
+        """Wrap a handler so that its messages are added to `calls`."""
+
         def record(message: Any) -> Any:
             self.calls += message if isinstance(message, list) else [message]
             try:
                 return handler.function(message)
             except KeyboardInterrupt:
-                # The call is on the test's own thread, where Ctrl-C must end the test and not the attempt.
+                # The handler runs on the test's thread. Ctrl-C must end the test, and not count as a failed
+                # attempt.
                 self._interrupted = True
                 raise
 
@@ -146,7 +193,8 @@ class Harness:
 
     @cached_property
     def _events(self) -> EventLoop:
-        # On a thread of its own, because an async test's loop is busy running the test.
+        # Async handlers get an event loop on a separate thread, because an async test's own loop is busy
+        # running the test.
         events = EventLoop()
         weakref.finalize(self, _close, events, self._closers)
         return events
@@ -158,7 +206,7 @@ def _close(events: EventLoop, closers: list[Callable[[], Awaitable[None]]]) -> N
             await closer()
         events.loop.stop()
 
-    # Without waiting: the collector may run this on any thread, even the loop's own.
+    # Do not wait for the result. The garbage collector may call this on any thread, even the loop's own.
     asyncio.run_coroutine_threadsafe(close(), events.loop)
 
 
@@ -169,6 +217,7 @@ async def _run_async(handler: Handler, call: Call) -> Faults:
 
 
 def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -> Config:
+    """Build the `Config`, with `handler` in place of the configured one if it is given."""
     if isinstance(config, str | os.PathLike):
         config = Config.load(config)
     elif not isinstance(config, Config):

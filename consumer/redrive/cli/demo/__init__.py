@@ -1,1 +1,1 @@
-"""`redrive demo`: a sample service on an embedded broker."""
+"""Implements `redrive demo`, which runs a sample service on an embedded broker."""

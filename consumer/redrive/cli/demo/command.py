@@ -1,4 +1,4 @@
-"""`redrive demo`."""
+"""Declares the `redrive demo` command. The demo itself is imported only when the command runs."""
 
 from typing import Annotated
 

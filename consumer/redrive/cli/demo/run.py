@@ -1,4 +1,4 @@
-"""The demo: runs the sample service, and shows what each topic holds."""
+"""Runs the demo's sample service, and shows how many records each topic holds."""
 
 import logging
 import time
@@ -29,6 +29,7 @@ _TIMEOUT = 25.0
 
 
 def run_demo(*, with_console: bool) -> None:
+    """Send the sample events and show their outcomes. Then replay dead letters, or serve the console."""
     erp, events = sample_service.Erp(), list(sample_service.events())
     config = Config(
         group="vendor-service",
@@ -68,6 +69,7 @@ def _replay(letters: DeadLetters) -> None:
 
 
 def _keep_running(config: Config, sender: Sender) -> None:
+    """Serve the console, and keep sending events until SIGTERM or Ctrl-C."""
     stop = stop_on_signal()
     with local_console(config) as url:
         print(f"\nThe bug is fixed and the ERP is back. Replay the dead letters at {url}")
@@ -80,7 +82,10 @@ def _keep_running(config: Config, sender: Sender) -> None:
 
 
 class _TopicMonitor(logging.Handler):
-    """Reads the topics' sizes from the broker, and the breakers' states from the log."""
+    """Shows each topic's size and each breaker's state while the demo runs.
+
+    It reads the sizes from the broker. It is a logging handler because it learns the states from the log.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -95,6 +100,7 @@ class _TopicMonitor(logging.Handler):
         )
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Record the breaker's state if this log record reports one."""
         if (text := record.getMessage().lower()) in ("breaker open", "breaker closed"):
             topic = f"{_TOPIC}-{getattr(record, 'fields', {})['stage']}"
             if self._breakers.get(topic) != text and not console().is_terminal:
@@ -102,7 +108,7 @@ class _TopicMonitor(logging.Handler):
             self._breakers[topic] = text
 
     def watch(self, until: Callable[[int], bool]) -> None:
-        """Until `until`, given the number of dead letters."""
+        """Keep the display up to date until `until`, called with the number of dead letters, returns true."""
         screen, started, shown = console(), time.monotonic(), Counter[str]()
         with Live(console=screen, auto_refresh=False) as live:
             while True:

@@ -1,4 +1,4 @@
-"""The demo's service: it posts vendor events to an ERP that has its troubles."""
+"""Defines the demo's sample service, which posts vendor events to an unreliable ERP system."""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from redrive.core.model.message import Message
 
 @dataclass
 class VendorEvent:
+    """The payload of a sample event."""
+
     id: str
     vendor: str
     amount: float
@@ -18,6 +20,8 @@ class VendorEvent:
 
 @dataclass(frozen=True)
 class Scenario:
+    """One vendor in the demo: how many events it sends, and what goes wrong with them."""
+
     vendor: str
     events: int
     problem: str
@@ -37,7 +41,7 @@ SCENARIOS = [
 
 
 def events() -> Iterator[tuple[bytes, bytes]]:
-    """Keys and values."""
+    """Yield the key and the value of each event in the scenarios."""
     for scenario in SCENARIOS:
         for number in [0] * scenario.events if scenario.vendor == "echo-exports" else range(scenario.events):
             amount = -50 if scenario.vendor == "refunds-r-us" else 100 + number
@@ -48,7 +52,7 @@ def events() -> Iterator[tuple[bytes, bytes]]:
 
 
 def more_events() -> Iterator[tuple[bytes, bytes]]:
-    """Without end, and of the kinds that succeed sooner or later."""
+    """Yield an endless stream of events that all succeed eventually."""
     for number, vendor in enumerate(
         cycle(["acme", "flaky-freight", "acme", "slow-steel", "acme", "outage-ore"])
     ):
@@ -56,6 +60,8 @@ def more_events() -> Iterator[tuple[bytes, bytes]]:
 
 
 class Erp:
+    """A fake ERP system that fails as the scenarios describe. It records each call and each success."""
+
     def __init__(self) -> None:
         self.calls: list[str] = []
         self.posted: list[str] = []
@@ -67,10 +73,12 @@ class Erp:
         }
 
     def fix(self) -> None:
+        """End the outage and fix the missing account, so that a replay of those dead letters succeeds."""
         self._down.clear()
         self._accounts["newcomer"] = len(SCENARIOS)
 
     def handle(self, message: Message[VendorEvent]) -> None:
+        """Post one event, or raise the error of its vendor's scenario. This is the demo's handler."""
         event = message.value
         self.calls.append(event.vendor)
         if event.amount < 0:

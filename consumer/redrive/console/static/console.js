@@ -1,9 +1,11 @@
-// Every page works without this. It keeps live regions fresh, and adds ticking and keys.
+// Refreshes the regions marked data-live, and adds "tick all" and keyboard shortcuts.
+// Every page also works without this script.
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 async function refresh() {
   const response = await fetch(location.href);
-  if (response.redirected) return location.reload(); // the session has ended
+  // A redirect means that the session has ended, so reload to show the sign-in page.
+  if (response.redirected) return location.reload();
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const region of all("[data-live]")) {
     const next = fresh.getElementById(region.id);
@@ -18,7 +20,7 @@ async function refresh() {
 
 async function poll() {
   const quick = document.querySelector('[data-live="quick"], [data-reload]');
-  // A page of results holds still, so that a tick never lands on another row.
+  // Result lists are not refreshed, because a row could move just as the user ticks it.
   if (!quick && location.pathname !== "/") return;
   await new Promise((resolve) => setTimeout(resolve, quick ? 400 : 2000));
   if (!document.hidden) {

@@ -1,4 +1,4 @@
-"""Decides the category of an error."""
+"""Decides the category of an error that a handler raised."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,29 +13,42 @@ from redrive.core.model.message import Message
 Hook = Callable[[BaseException, Message[Any]], Category | None]
 
 _MOST_RETRYABLE_FIRST = [Category.TRANSIENT, Category.POISON, Category.BUSINESS, Category.DESERIALIZATION]
-_MAX_CAUSE_DEPTH = 20  # a chain of causes can be a circle
+# The depth is limited because a chain of `__cause__` links can form a cycle.
+_MAX_CAUSE_DEPTH = 20
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """Classifies errors according to one handler's `errors` settings.
+
+    Attributes:
+        listed: The categories that the config gives to exception classes.
+        default: The category of an error that no rule recognises.
+        hook: The user's `errors.classify` function.
+        details: Whether to keep the error's text and stack trace.
+    """
+
     listed: Mapping[type, Category] = field(default_factory=dict)
     default: Category = Category.TRANSIENT
     hook: Hook | None = None
     details: bool = True
 
     def fault(self, error: BaseException, message: Message[Any], ladder: Ladder, now: float) -> Fault:
+        """Classify an error and describe it as a `Fault`. If classifying fails, the error is transient."""
         category, retry_after = Category.TRANSIENT, None
         try:
             category = self.category(error, message)
             retry_after = _retry_after(error, now)
         except Exception as classify_error:
-            # A faulty hook must neither hide the error nor cost the message its retries.
+            # A bug in the user's hook must not hide the original error or stop the message's retries.
             error.add_note(f"Classifying this error failed with {classify_error!r}")
-        # Only a dead letter keeps a stack trace, and making one costs more than all the rest of a retry.
+        # Only dead letters store a stack trace, and formatting one costs more than the rest of a retry. So
+        # format it only if this attempt may be the last.
         may_be_last = ladder.window is not None or ladder.step(category, message.attempt) is None
         return describe(error, category, retry_after, details=self.details, with_stacktrace=may_be_last)
 
     def category(self, error: BaseException, message: Message[Any]) -> Category:
+        """Return the category of the first recognised error in the chain of causes, or else the default."""
         for cause in _causes(error):
             if category := self._recognise(cause, message):
                 return category
@@ -56,6 +69,7 @@ class Classifier:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, followed by its chain of causes."""
     for _ in range(_MAX_CAUSE_DEPTH):
         if error is None:
             return
@@ -64,6 +78,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _retry_after(error: BaseException, now: float) -> float | None:
+    """Return the first wait, in seconds, that the error or one of its causes requests."""
     for cause in _causes(error):
         if isinstance(cause, BaseExceptionGroup):
             wait = max(_retry_after(member, now) or 0 for member in cause.exceptions)

@@ -1,4 +1,7 @@
-"""The default categories of well-known errors. Libraries are recognised by name and never imported."""
+"""Gives well-known errors their default categories.
+
+Errors are recognised by package and class name, so their libraries are never imported.
+"""
 
 import errno
 from collections.abc import Callable, Mapping
@@ -23,7 +26,7 @@ _AWS_TRANSIENT = (
     "TransactionInProgress",
     "TransactionConflict",
 )
-# Python has no subclass of ConnectionError for these.
+# These are network failures, but Python raises them as a plain OSError and not as a ConnectionError.
 _NO_ROUTE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 _GRPC_BUSINESS = {
     "ALREADY_EXISTS",
@@ -40,12 +43,15 @@ _SQLSTATE_CLASSES = {
 
 
 def status_category(status: int) -> Category:
-    """401 is transient because a token that expired is no fault of the message."""
+    """Return the category of an HTTP error status.
+
+    401 is transient, because an expired token is not the message's fault.
+    """
     return BUSINESS if 400 <= status < 500 and status not in (401, 408, 425, 429) else TRANSIENT
 
 
 def _aws(error: Any) -> Category:
-    # AWS reports throttling and expired tokens as 400.
+    # AWS reports throttling and expired tokens with status 400, so check the error code first.
     code = error.response.get("Error", {}).get("Code", "")
     if any(word in code for word in _AWS_TRANSIENT):
         return TRANSIENT
@@ -53,7 +59,8 @@ def _aws(error: Any) -> Category:
 
 
 def _pydantic(error: Any) -> Category:
-    # Pydantic has one class for a reply that is not JSON, such as a proxy's error page, and for wrong data.
+    # Pydantic raises the same class for invalid data and for text that is not JSON at all. The latter is
+    # transient, because it may be a proxy's error page.
     not_json = any(found["type"] == "json_invalid" and not found["loc"] for found in error.errors())
     return TRANSIENT if not_json else BUSINESS
 
@@ -62,7 +69,8 @@ def _names(package: str, category: Category, names: str) -> dict[tuple[str, str]
     return {(package, name): category for name in names.split()}
 
 
-# Keyed by top-level package and class name. "*" is any package: DB-API drivers share their class names.
+# Each key is a top-level package and a class name. "*" matches any package, because DB-API drivers share
+# their class names.
 _RULES: dict[tuple[str, str], _Rule] = {
     **_names("builtins", POISON, "AssertionError TypeError ValueError LookupError AttributeError"),
     **_names("builtins", POISON, "ArithmeticError"),
@@ -94,6 +102,7 @@ _RULES: dict[tuple[str, str], _Rule] = {
 
 
 def default_category(error: BaseException) -> Category | None:
+    """Return the category of a well-known error, or `None` if the error is not recognised."""
     for cls in type(error).__mro__:
         package = cls.__module__.partition(".")[0]
         rule = _RULES.get((package, cls.__name__)) or _RULES.get(("*", cls.__name__))
@@ -104,20 +113,26 @@ def default_category(error: BaseException) -> Category | None:
                 if category := rule(error):
                     return category
             except (AttributeError, LookupError, TypeError):
-                return None  # raised by hand, without the reply that it normally carries
+                # The error was created by hand, and lacks the response that it normally carries.
+                return None
     return None
 
 
 def requested_wait(error: BaseException, now: float) -> float | None:
-    """The `Retry-After` of the HTTP reply that an error carries."""
+    """Return the `Retry-After` of the HTTP response that an error carries, in seconds, if there is one."""
     reply = getattr(error, "response", error)
     headers = getattr(reply, "headers", None)
-    if isinstance(reply, dict):  # botocore
+    # botocore stores its response as a dict.
+    if isinstance(reply, dict):
         headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders")
     return parse_retry_after(headers, now) if headers is not None and hasattr(headers, "get") else None
 
 
 def parse_retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """Return the seconds to wait from a `Retry-After` header, which holds either seconds or a date.
+
+    Returns `None` if the header is missing or invalid.
+    """
     text = str(headers.get("Retry-After") or headers.get("retry-after", "")).strip()
     try:
         return float(text) if text[:1].isdigit() else parsedate_to_datetime(text).timestamp() - now

@@ -1,1 +1,1 @@
-"""The plain values that the rest of Redrive passes around."""
+"""Defines the value types that the rest of Redrive shares: records, messages, failures and plans."""

@@ -1,4 +1,4 @@
-"""What Redrive knows about a record that it has forwarded."""
+"""Defines `Envelope`, the retry state that travels with a forwarded record."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,11 @@ from redrive.core.util.text import clipped
 
 
 class Envelope(Struct, frozen=True, gc=False):
-    """Times are epoch milliseconds. `failures` runs from the oldest to the last."""
+    """The origin, attempt counts and failures of a forwarded record. It is stored in the header block.
+
+    Times are in epoch milliseconds, but the methods take `now` in epoch seconds. `failures` is ordered from
+    oldest to newest. Each method returns a changed copy.
+    """
 
     group: str
     handler: str
@@ -25,6 +29,7 @@ class Envelope(Struct, frozen=True, gc=False):
     stacktrace: str = ""
 
     def failed(self, failure: Failure, now: float) -> "Envelope":
+        """Add the failure of a handler call, and count it as an attempt."""
         return replace(
             self,
             attempts=self.attempts + 1,
@@ -33,23 +38,29 @@ class Envelope(Struct, frozen=True, gc=False):
         )
 
     def with_failure(self, failure: Failure, now: float) -> "Envelope":
-        """With a failure that was no handler call, and so uses no attempt."""
+        """Add a failure that did not come from a handler call, without counting an attempt."""
         return replace(self.failed(failure, now), attempts=self.attempts)
 
     def retrying(self, due: int) -> "Envelope":
+        """Set the time at which the next attempt is due."""
         return replace(self, due=due)
 
     def dead(self, reason: Reason, stacktrace: str = "") -> "Envelope":
+        """Mark the record as a dead letter, which has a reason and no due time."""
         return replace(self, due=None, reason=reason, stacktrace=stacktrace)
 
     def replayed(self, now: float) -> "Envelope":
-        """Due now, with the whole ladder before it."""
+        """Count a replay and make the record due now. Attempts restart at 0, so the whole ladder applies."""
         at = int(now * 1000)
         return replace(
             self, attempts=0, replays=self.replays + 1, due=at, replayed_at=at, reason=None, stacktrace=""
         )
 
     def minimized(self) -> "Envelope":
-        """With as little as will still route it, for a record near its topic's size limit."""
+        """Shrink the envelope for a record that is near its topic's size limit.
+
+        The copy keeps what routing needs and a shortened last failure. It drops the earlier failures and
+        the stack trace.
+        """
         last = [replace(failure, message=clipped(failure.message, 100)) for failure in self.failures[-1:]]
         return replace(self, failures=tuple(last), stacktrace="")

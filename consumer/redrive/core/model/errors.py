@@ -1,4 +1,4 @@
-"""The errors that handlers raise, and those that Redrive raises."""
+"""Defines the errors that handlers raise to choose a category, and the errors that Redrive raises."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -6,7 +6,14 @@ from typing import ClassVar
 
 
 class Category(StrEnum):
-    """What kind of failure it was, which decides how far the message climbs."""
+    """The kind of a failure, which decides on which levels the message is retried.
+
+    Attributes:
+        TRANSIENT: The failure may go away with time. The message is retried on every level.
+        BUSINESS: The handler rejected the message. It is not retried.
+        DESERIALIZATION: The payload cannot be decoded. The message is not retried.
+        POISON: The message probably triggers a bug. It is retried only on level 1.
+    """
 
     TRANSIENT = "transient"
     BUSINESS = "business"
@@ -15,22 +22,35 @@ class Category(StrEnum):
 
     @property
     def retryable(self) -> bool:
+        """Whether failures of this category are retried. This is true for transient and poison."""
         return self in (Category.TRANSIENT, Category.POISON)
 
 
 class CategorizedError(Exception):
+    """The base class of errors that state their own category in the class attribute `category`."""
+
     category: ClassVar[Category]
 
 
 class TransientError(CategorizedError):
-    """May pass with time: the message climbs the whole ladder.
+    """Raise this in a handler for a failure that may go away with time, such as an outage.
 
-    `retry_after`, in seconds or as a timedelta, lengthens the next wait.
+    The message is retried on every level of the ladder.
+
+    Attributes:
+        retry_after: The requested wait in seconds, or `None`.
     """
 
     category = Category.TRANSIENT
 
     def __init__(self, message: str = "", *, retry_after: float | timedelta | None = None) -> None:
+        """Create the error.
+
+        Args:
+            message: The error's text.
+            retry_after: How long to wait before the next attempt, in seconds or as a timedelta. It is
+                capped at `max_delay`, and ignored if the ladder's own wait is longer.
+        """
         super().__init__(message)
         if isinstance(retry_after, timedelta):
             retry_after = retry_after.total_seconds()
@@ -38,26 +58,32 @@ class TransientError(CategorizedError):
 
 
 class BusinessError(CategorizedError):
-    """The message is refused on its merits: it goes to the DLQ at once."""
+    """Raise this in a handler to reject a message. It goes to the DLQ without a retry."""
 
     category = Category.BUSINESS
 
 
 class DeserializationError(CategorizedError):
-    """The payload cannot be read: it goes to the DLQ at once."""
+    """The payload cannot be decoded. The message goes to the DLQ without a retry.
+
+    Redrive raises this when its own decoding fails. A handler that parses the payload may raise it too.
+    """
 
     category = Category.DESERIALIZATION
 
 
 class PoisonError(CategorizedError):
-    """The message breaks the handler: it goes to the DLQ once level 1's attempts are spent."""
+    """Raise this in a handler for a message that triggers a bug.
+
+    The message is retried only on level 1, and goes to the DLQ when that level's attempts are used up.
+    """
 
     category = Category.POISON
 
 
 class RedriveError(Exception):
-    """Redrive cannot go on. The text names the cause and the cure."""
+    """Redrive cannot continue an operation. The text says what went wrong and how to fix it."""
 
 
 class ConfigError(RedriveError):
-    """The configuration is wrong. The text names the place, the cause and the cure."""
+    """A setting, argument or input file is invalid. The text says which one, why, and how to fix it."""

@@ -1,4 +1,4 @@
-"""What the core needs of the user's code and formats."""
+"""Defines the callbacks through which the core reaches payload formats and the user's code."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,18 +9,23 @@ from redrive.core.model.record import Record
 
 
 class Payloads(Protocol):
-    """How one handler's payloads are read."""
+    """Decodes the payloads of one handler."""
 
     @property
     def plain(self) -> Callable[[Record], Any]:
-        """Decodes without the annotation, for selectors."""
+        """A function that decodes a payload without the handler's type annotation. Selectors use it."""
 
     @property
     def ready(self) -> Callable[[Record], bool] | None:
-        """Tells, without waiting, whether a record's schema is at hand."""
+        """A function that says, without blocking, whether a record's schema is available.
+
+        It is `None` for formats that need no schema registry.
+        """
 
 
 @dataclass(frozen=True)
 class Hooks:
+    """The payload decoders by handler name, and the user's `dlq.save_if` function."""
+
     payloads: Mapping[str, Payloads]
     save_if: Callable[[DeadLetter], object] | None = None

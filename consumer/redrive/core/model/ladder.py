@@ -1,4 +1,4 @@
-"""The arithmetic of retries: where a failed message goes next, and when it runs."""
+"""Computes the retry schedule: which level a failed message goes to, and when it is due."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,16 @@ from redrive.core.model.failure import Fault
 
 
 class Reason(StrEnum):
-    """Why a message became a dead letter."""
+    """Why a message became a dead letter.
+
+    Attributes:
+        NOT_RETRYABLE: The failure's category is business or deserialization.
+        EXHAUSTED: The category's levels, or `max_retries`, were used up.
+        EXPIRED: An attempt failed `retry_window` or more after the first failure.
+        CRASHED: The process repeatedly died while it handled the message.
+        OPERATOR: Someone ran `redrive retries dead-letter`.
+        UNROUTABLE: The record's header block is damaged, or names an unknown version or handler.
+    """
 
     NOT_RETRYABLE = "not-retryable"
     EXHAUSTED = "exhausted"
@@ -22,6 +31,8 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Level:
+    """One level of the ladder. `number` starts at 1, `delay` is in seconds, and `jitter` is a fraction."""
+
     number: int
     delay: float
     max_attempts: int
@@ -30,17 +41,20 @@ class Level:
 
 @dataclass(frozen=True)
 class Step:
-    """One retry: its level, and its wait before jitter."""
+    """One retry: the level that it runs on, and its delay in seconds before jitter is applied."""
 
     level: Level
     delay: float
 
     def wait(self, rng: Random) -> float:
+        """Return the delay with random jitter applied."""
         return self.delay * (1 + rng.uniform(-self.level.jitter, self.level.jitter))
 
 
 @dataclass(frozen=True)
 class Ladder:
+    """A handler's retry levels, and the limits that apply across them. Durations are in seconds."""
+
     levels: tuple[Level, ...]
     max_retries: int
     max_delay: float
@@ -48,7 +62,7 @@ class Ladder:
     window: float | None = None
 
     def step(self, category: Category, attempts: int) -> Step | None:
-        """The retry that follows `attempts` failed calls, if there is one."""
+        """Return the retry that follows `attempts` failed calls, or `None` if there is none."""
         if not category.retryable or attempts > self.max_retries:
             return None
         k = attempts - 1
@@ -59,12 +73,12 @@ class Ladder:
         return None
 
     def steps(self) -> list[Step]:
-        """Every retry of a transient failure that never passes."""
+        """Return all retries of a message that always fails with a transient error."""
         steps = (self.step(Category.TRANSIENT, attempts) for attempts in range(1, self.max_retries + 1))
         return [step for step in steps if step]
 
     def reached(self) -> set[int]:
-        """The levels that such a failure can reach before the window closes."""
+        """Return the numbers of the levels that a transient failure can reach within the retry window."""
         levels, elapsed = set(), 0.0
         for step in self.steps():
             if self.window is None or elapsed < self.window:
@@ -73,7 +87,11 @@ class Ladder:
         return levels
 
     def longest_wait(self) -> float:
-        """A `retry_after` may reach `max_delay` on any ladder."""
+        """Return the longest possible wait before a retry.
+
+        If there are any retries, this is at least `max_delay`, because a `retry_after` can ask for that
+        much.
+        """
         waits = [max(step.delay * (1 + step.level.jitter), self.max_delay) for step in self.steps()]
         return max(waits, default=0.0)
 
@@ -86,19 +104,26 @@ class Ladder:
 
 @dataclass(frozen=True)
 class Retry:
+    """The decision to retry a message on `level` at the time `due` (epoch milliseconds)."""
+
     level: int
     due: int
 
 
 @dataclass(frozen=True)
 class DeadEnd:
+    """The decision to stop retrying a message."""
+
     reason: Reason
 
 
 def route(
     fault: Fault, *, attempts: int, failing_for: float, ladder: Ladder, now: float, rng: Random
 ) -> Retry | DeadEnd:
-    """Choose where a message goes after its latest failed attempt."""
+    """Choose where a message goes after its latest failed attempt.
+
+    `attempts` includes that attempt. `failing_for` is the number of seconds since the first failure.
+    """
     step = ladder.step(fault.category, attempts)
     if step is None:
         return DeadEnd(Reason.EXHAUSTED if fault.category.retryable else Reason.NOT_RETRYABLE)
@@ -107,7 +132,7 @@ def route(
     level, wait = step.level.number, step.wait(rng)
     requested = min(fault.retry_after or 0, ladder.max_delay)
     if requested > wait:
-        # A long wait in a fast level would crowd that level's buffer.
+        # Use a slower level if one fits, because long waits would fill the buffer of a fast level.
         wait = requested
         level = max([level, *(other.number for other in ladder.levels if other.delay <= wait)])
     return Retry(level, due=math.ceil((now + wait) * 1000))

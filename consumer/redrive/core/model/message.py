@@ -1,4 +1,4 @@
-"""What a handler sees."""
+"""Defines `Message`, the object that a handler receives, and its `Headers`."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,24 +16,36 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Headers:
-    """The producer's headers, in their order and with their repeats."""
+    """The producer's Kafka headers, read-only, in their original order and with repeated names kept.
+
+    The headers that Redrive adds to a retry or a dead letter are not included.
+    """
 
     __slots__ = ("_headers",)
 
     def __init__(self, headers: RawHeaders) -> None:
+        """Wrap a sequence of `(name, value)` pairs. Only Redrive calls this."""
         self._headers = headers
 
     def get(self, name: str, default: bytes | None = None) -> bytes | None:
-        """The value of the last header of that name."""
+        """Return the value of the last header with this name. A header with a null value gives `None`.
+
+        Args:
+            name: The header's name, which is case-sensitive.
+            default: What to return if no header has this name.
+        """
         return last_header(self._headers, name) if name in self else default
 
     def __contains__(self, name: object) -> bool:
+        """Return whether a header has this name, or equals this `(name, value)` pair."""
         return any(name in (header, header[0]) for header in self._headers)
 
     def __iter__(self) -> Iterator[Header]:
+        """Iterate over the `(name, value)` pairs. Each value is bytes or `None`."""
         return iter(self._headers)
 
     def __len__(self) -> int:
+        """Return the number of headers, counting each repeat of a name."""
         return len(self._headers)
 
     def __repr__(self) -> str:
@@ -41,63 +53,85 @@ class Headers:
 
 
 class Message(Struct, Generic[T_co], frozen=True, eq=False):
-    """One record on one attempt. Annotate a handler with `Message[YourType]` to have `value` checked."""
+    """A Kafka record as a handler receives it on one attempt. It is immutable.
+
+    Annotate the handler's parameter as `Message[YourType]` to have the payload validated and converted to
+    that type. `topic`, `partition`, `offset` and `timestamp` describe the origin, which is where the record
+    first arrived. They stay the same on retries and replays.
+
+    Attributes:
+        value: The payload, decoded again for each attempt. It is `None` for a tombstone.
+        state: The object that the service's `lifespan` yielded, or `None` if there is no lifespan.
+    """
 
     value: T_co
-    """The payload, decoded afresh for each call; `None` for a tombstone."""
     state: Any
-    """What the service's `lifespan` yielded."""
     _record: Record
     _envelope: Envelope | None = None
     _identity: str | None = None
-    """What the configured key selects; empty if it selects nothing."""
+    """The text that `idempotency.key` selects. It is empty if that selects nothing, and `None` if unused."""
 
     @property
     def raw(self) -> bytes | None:
+        """The payload as undecoded bytes, or `None` for a tombstone."""
         return self._record.value
 
     @property
     def key(self) -> bytes | None:
+        """The record's key as bytes, or `None` if it has no key."""
         return self._record.key
 
     @property
     def headers(self) -> Headers:
+        """The headers that the producer set."""
         return Headers(self._record.headers)
 
     @property
     def topic(self) -> str:
-        """The origin's topic, on every attempt; likewise `partition`, `offset` and `timestamp`."""
+        """The topic on which the record first arrived. A retry topic is never shown here."""
         return self._origin.topic
 
     @property
     def partition(self) -> int:
+        """The partition on which the record first arrived."""
         return self._origin.partition
 
     @property
     def offset(self) -> int:
+        """The offset at which the record first arrived."""
         return self._origin.offset
 
     @property
     def timestamp(self) -> datetime:
+        """The Kafka timestamp of the original record, in UTC."""
         return to_datetime(self._origin.timestamp)
 
     @property
     def attempt(self) -> int:
-        """Counts from 1, and from 1 again after a replay."""
+        """The number of this attempt. It starts at 1, and again at 1 after a replay."""
         return self._envelope.attempts + 1 if self._envelope else 1
 
     @property
     def replays(self) -> int:
+        """How many times the message has been replayed from the DLQ."""
         return self._envelope.replays if self._envelope else 0
 
     @property
     def history(self) -> tuple[Failure, ...]:
-        """Earlier failures, oldest first."""
+        """The failures of earlier attempts, oldest first. It is empty on the very first attempt.
+
+        Failures from before a replay are included. A long history keeps its first failure and the most
+        recent ones.
+        """
         return self._envelope.failures if self._envelope else ()
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every attempt and replay: the message's own id if it has one, else its origin."""
+        """An id for the message that stays the same on every attempt and replay.
+
+        It is the text that the `idempotency.key` setting selects, by default the `idempotency-key` header.
+        If the message has no such id, it is the origin, as `TOPIC:PARTITION:OFFSET:TIMESTAMP`.
+        """
         if self._identity is not None:
             return printable(self._identity) or origin_identity(self._origin)
         if own := last_header(self._record.headers, "idempotency-key"):
@@ -109,10 +143,11 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         return self._envelope.origin if self._envelope else self._record
 
     def __repr__(self) -> str:
-        # Without the payload, which would otherwise reach logs by way of error texts.
+        # The payload is left out, because it could otherwise reach the logs through an error's text.
         return f"<Message {self.topic}:{self.partition}:{self.offset}, attempt {self.attempt}>"
 
 
 def origin_identity(origin: Origin | Record) -> str:
-    # A recreated topic uses its offsets again, but not its timestamps.
+    """Return an id for a message that has none of its own, built from its origin."""
+    # The timestamp is included because a recreated topic reuses its offsets.
     return f"{origin.topic}:{origin.partition}:{origin.offset}:{origin.timestamp}"

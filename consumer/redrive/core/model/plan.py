@@ -1,4 +1,4 @@
-"""The config, as the values that the core works with."""
+"""Defines `Plan`, the validated config in the form that the core works with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,10 +8,13 @@ from functools import cached_property
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.selector import Match, Selector
 
-MAIN = 0  # `main` is a level whose records are all due at once
+# The main stage is treated as level 0, a level whose records are all due immediately.
+MAIN = 0
 
 
 class Ordering(StrEnum):
+    """The values of the `ordering` setting, which says which messages must run one after another."""
+
     KEY = "key"
     STRICT = "strict"
     PARTITION = "partition"
@@ -19,12 +22,13 @@ class Ordering(StrEnum):
 
 
 def ledger_of(dlq: str) -> str:
+    """Return the name of a DLQ's ledger topic."""
     return f"{dlq}-ledger"
 
 
 @dataclass(frozen=True)
 class Names:
-    """The names of a service's topics, stages and groups."""
+    """Derives the names of a service's topics, stages and consumer groups."""
 
     group: str
     sources: tuple[str, ...]
@@ -35,34 +39,44 @@ class Names:
 
     @cached_property
     def stages(self) -> tuple[str, ...]:
-        """Indexed by level."""
+        """The stage names, indexed by level."""
         return ("main", *self.suffixes)
 
     def stage_group(self, level: int) -> str:
+        """Return the consumer group of a level's stage."""
         return self.group if level == MAIN else f"{self.group}-{self.stages[level]}"
 
     @property
     def replay_group(self) -> str:
+        """The consumer group that replays join by default."""
         return f"{self.group}-dlq-replay"
 
     def topic(self, level: int, source: str) -> str:
+        """Return the topic that holds the records of `source` on a level."""
         return source if level == MAIN else f"{self.retry_prefix or source}-{self.stages[level]}"
 
     def topics(self, level: int) -> list[str]:
+        """Return the distinct topics that a level's stage reads."""
         return list(dict.fromkeys(self.topic(level, source) for source in self.sources))
 
     def dlq(self, source: str) -> str:
+        """Return the DLQ topic of a source topic."""
         return self.dlq_topic or f"{source}-{self.dlq_suffix}"
 
     def dlqs(self) -> list[str]:
+        """Return the distinct DLQ topics of all sources."""
         return list(dict.fromkeys(map(self.dlq, self.sources)))
 
     def own_topics(self, source: str) -> list[str]:
-        """Every topic that the records of `source` can be forwarded to."""
+        """Return every topic that the records of `source` can be forwarded to: its levels and its DLQ."""
         return [*(self.topic(level, source) for level in range(1, len(self.stages))), self.dlq(source)]
 
     def source(self, origin: str, found_on: str) -> str:
-        """The source whose ladder a record is on. Its origin may be damaged, or a topic since dropped."""
+        """Return the source topic whose ladder a record belongs to.
+
+        This is normally the record's `origin` topic. That may be damaged, or may have been removed from the
+        config. Then the source that owns the topic `found_on` is used, or else the first source.
+        """
         if origin in self.sources:
             return origin
         return next(
@@ -72,40 +86,49 @@ class Names:
 
 @dataclass(frozen=True)
 class BreakerPlan:
+    """The settings of one circuit breaker. `reset_timeout` is in seconds."""
+
     threshold: int
     reset_timeout: float
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The largest size of a batch, and the longest wait in seconds for it to fill."""
+
     size: int
     wait: float
 
 
 @dataclass(frozen=True)
 class Policy:
-    """How one handler, or one of its fallbacks, is run."""
+    """The settings with which one handler, or one of its fallbacks, is run."""
 
     name: str
     ladder: Ladder
     concurrency: int
     rate_limit: float | None = None
     breakers: Mapping[int, BreakerPlan] = field(default_factory=dict)
-    """By level."""
+    """The circuit breakers, by level number."""
     batch: Batch | None = None
     when: tuple[Match, ...] = ()
     aliases: tuple[str, ...] = ()
     fallbacks: tuple["Policy", ...] = ()
     fallback_for: str | None = None
-    """Of a fallback: its handler."""
+    """For a fallback, the name of the handler that it belongs to. For a handler, `None`."""
 
 
 def fallback_name(handler: str, depth: int) -> str:
-    """No handler's name has a space. Depth 0 is the handler itself."""
+    """Return the name of a handler's fallback at `depth`. Depth 0 is the handler itself.
+
+    The name cannot collide with a handler's, because handler names have no spaces.
+    """
     return f"{handler} fallback {depth}" if depth else handler
 
 
 class OnExhausted(StrEnum):
+    """The values of `dlq.on_exhausted`, which says what happens to a message that is not retried again."""
+
     DLQ = "dlq"
     DROP = "drop"
     LOG = "log"
@@ -113,6 +136,8 @@ class OnExhausted(StrEnum):
 
 @dataclass(frozen=True)
 class DlqRules:
+    """The settings that decide whether a failed message is saved to the DLQ or dropped."""
+
     always_save: tuple[Match, ...]
     never_save: tuple[Match, ...]
     on_exhausted: OnExhausted
@@ -121,6 +146,8 @@ class DlqRules:
 
 @dataclass(frozen=True)
 class Plan:
+    """All settings that the engine needs to run a service."""
+
     names: Names
     policies: tuple[Policy, ...]
     ordering: Ordering
@@ -128,9 +155,11 @@ class Plan:
     buffer_bytes: int
     dlq: DlqRules
     lease: float | None
-    """`None` if there is no idempotency store; likewise `identity`."""
+    """The duration of an idempotency claim in seconds, or `None` if there is no idempotency store."""
     identity: Selector | None
+    """The selector of a message's idempotency key, or `None` if there is no idempotency store."""
 
     @property
     def with_fallbacks(self) -> list[Policy]:
+        """The policies of all handlers, each followed by the policies of its fallbacks."""
         return [each for policy in self.policies for each in (policy, *policy.fallbacks)]

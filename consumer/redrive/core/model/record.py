@@ -1,4 +1,4 @@
-"""What Kafka stores."""
+"""Defines Kafka records and their positions, independently of any Kafka client."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ RawHeaders = Sequence[Header]
 
 
 class Origin(Struct, frozen=True, gc=False):
-    """Where a record was first read."""
+    """The position and timestamp (epoch milliseconds) of a record, usually where it first arrived."""
 
     topic: str
     partition: int
@@ -22,6 +22,8 @@ class Origin(Struct, frozen=True, gc=False):
 
 
 class Record(Struct, gc=False, array_like=True):
+    """One Kafka record. Its times are in epoch milliseconds."""
+
     topic: str
     partition: int
     offset: int
@@ -29,16 +31,19 @@ class Record(Struct, gc=False, array_like=True):
     key: bytes | None
     value: bytes | None
     headers: RawHeaders = ()
-    # The client cannot read any header of a record on which one header's name is not UTF-8.
     headers_unreadable: bool = False
+    """True if a header's name is not UTF-8. The client then cannot read any of the record's headers."""
     size: int = 0
+    """The total length of the key, value and headers, which counts against the buffer limit."""
     due: int = 0
+    """The earliest time at which a retry may run. It is 0 on a source topic."""
     block: bytes = b""
-    """Redrive's headers, once `Block.pack` has taken them out of `headers`."""
+    """Redrive's headers in compact form, after `HeaderBlock.pack` has moved them out of `headers`."""
 
     def __post_init__(self) -> None:
         if self.size:
-            return  # it comes back from the scratch file, and must weigh what it did
+            # A record that is read back from the scratch file must keep its original size.
+            return
         size = len(self.key or b"") + len(self.value or b"")
         for name, value in self.headers:
             size += len(name) + len(value or b"")
@@ -46,11 +51,12 @@ class Record(Struct, gc=False, array_like=True):
 
     @property
     def location(self) -> Origin:
+        """The position of this copy of the record. For a forwarded record, this is not its origin."""
         return Origin(self.topic, self.partition, self.offset, self.timestamp)
 
 
 class PartitionId(NamedTuple):
-    """A partition as one stage reads it. Level 0 is `main`."""
+    """A partition, with the level of the stage that reads it. Level 0 is `main`."""
 
     level: int
     topic: str
@@ -58,7 +64,10 @@ class PartitionId(NamedTuple):
 
 
 class Fetch(Struct, frozen=True):
-    """Every record of a partition from offset `start` up to `end`. Compaction and markers leave gaps."""
+    """All records of a partition from offset `start` up to, but not including, `end`.
+
+    Compaction and transaction markers can leave gaps between the offsets.
+    """
 
     partition: PartitionId
     start: int
@@ -67,4 +76,5 @@ class Fetch(Struct, frozen=True):
 
 
 def last_header(headers: RawHeaders, name: str) -> bytes | None:
+    """Return the value of the last header with this name, or `None` if there is none."""
     return dict(headers).get(name) if headers else None

@@ -1,4 +1,4 @@
-"""Selectors name a part of a message; a match holds them to globs."""
+"""Selects a part of a message, such as `header.type`, and matches it against glob patterns."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -13,11 +13,14 @@ Decode = Callable[[Record], Any]
 
 @dataclass(frozen=True)
 class Selector:
+    """Names one part of a message: `key`, `topic`, `header.NAME` or `value.DOTTED.PATH`."""
+
     part: str
     name: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Selector":
+        """Parse a selector's text, and raise `ValueError` if it is invalid."""
         part, dot, name = text.partition(".")
         if not ((part in ("key", "topic") and not dot) or (part in ("header", "value") and name)):
             raise ValueError(
@@ -26,7 +29,10 @@ class Selector:
         return cls(part, name)
 
     def select(self, record: Record, topic: str, decode: Decode) -> str | None:
-        """The part as text, or `None` if it is missing or null. `topic` is the origin's."""
+        """Return the selected part as text, or `None` if it is missing or null.
+
+        `topic` is the record's origin topic. `decode` is called only for a `value` selector.
+        """
         if self.part == "topic":
             return topic
         if self.part == "value":
@@ -39,12 +45,16 @@ class Selector:
 
 @dataclass(frozen=True)
 class Match:
-    """Holds if every selector gives text that fits one of its globs."""
+    """A condition on a message. It holds if the text of every selector matches one of its globs."""
 
     globs: tuple[tuple[Selector, tuple[str, ...]], ...]
 
     def holds(self, record: Record, topic: str, decode: Decode) -> bool:
-        """Raises DeserializationError if the answer depends on a payload that cannot be read."""
+        """Return whether the record meets the condition. Selectors that need the payload are checked last.
+
+        Raises:
+            DeserializationError: The answer depends on a payload that cannot be decoded.
+        """
         for selector, globs in sorted(self.globs, key=lambda entry: entry[0].part == "value"):
             text = selector.select(record, topic, decode)
             if text is None or not any(fnmatchcase(text, glob) for glob in globs):
@@ -53,6 +63,7 @@ class Match:
 
 
 def follow(value: Any, path: str) -> Any:
+    """Return the value at a dotted path of keys and list indexes, or `None` if the path does not exist."""
     for step in path.split("."):
         if isinstance(value, Mapping):
             value = value.get(step)
@@ -64,10 +75,12 @@ def follow(value: Any, path: str) -> Any:
 
 
 def as_text(value: Any) -> str | None:
+    """Convert a selected value to text. Booleans, dicts and lists become JSON, and `None` stays `None`."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")  # which keeps different bytes different
+        # With surrogateescape, different bytes always give different text.
+        return value.decode(errors="surrogateescape")
     if isinstance(value, bool | dict | list):
         return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
     return str(value)

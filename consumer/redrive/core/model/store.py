@@ -1,4 +1,4 @@
-"""What the engine asks of the idempotency store, and what it is told."""
+"""Defines the requests that the engine sends to the idempotency store, and the store's answers."""
 
 from enum import StrEnum
 
@@ -6,20 +6,25 @@ from msgspec import Struct
 
 
 class Operation(StrEnum):
+    """What a request asks the store to do with a message's claim."""
+
     CLAIM = "c"
-    """Take the claim, or renew the lease of one's own."""
+    """Take the claim, or renew its lease if the requester already holds it."""
     ISOLATE = "i"
-    """The same, and put on record that nothing else runs in the process."""
+    """Do the same as `CLAIM`, and record that no other call is running in the process."""
     MARK = "m"
-    """The message is done, whoever holds the claim."""
+    """Mark the message as done, regardless of who holds the claim."""
     RELEASE = "r"
-    """The call failed: end one's own claim, forget lost ones, and keep the request's note."""
+    """After a failed call, end the requester's claim, reset the lost counts and store the request's note."""
     GIVE_BACK = "g"
-    """There was no outcome: end one's own claim, and change nothing else."""
+    """End the requester's claim and change nothing else, because the call had no outcome."""
 
 
 class Request(Struct, eq=False, gc=False):
-    """Doing one twice is the same as doing it once."""
+    """One operation on the store key `name`, by the claim owner `token`.
+
+    Requests are idempotent: running one twice has the same effect as running it once.
+    """
 
     operation: Operation
     name: str
@@ -28,18 +33,23 @@ class Request(Struct, eq=False, gc=False):
 
 
 class ClaimState(StrEnum):
+    """Whether a claim was granted, is held by another owner, or is for a message that is already done."""
+
     GRANTED = "g"
     TAKEN = "t"
     DONE = "d"
 
 
 class Answer(Struct, frozen=True, gc=False):
+    """The store's reply to a request."""
+
     state: ClaimState = ClaimState.GRANTED
     lost: int = 0
-    """Earlier claims whose lease ran out with no outcome."""
+    """The number of earlier claims whose lease expired without an outcome."""
     lost_alone: int = 0
-    """Those of them that were isolated."""
+    """How many of those lost claims were isolated, so that no other call was running."""
     note: str = ""
+    """The note that the latest `RELEASE` stored."""
 
 
 GRANTED = Answer()

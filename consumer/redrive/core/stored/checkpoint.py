@@ -1,4 +1,4 @@
-"""The checkpoint: what a commit's metadata says about the records above the committed offset."""
+"""Encodes the checkpoint: commit metadata that lists what is finished above the committed offset."""
 
 import base64
 import bisect
@@ -9,15 +9,19 @@ from itertools import accumulate
 
 import msgspec
 
-METADATA_LIMIT = 4000  # brokers allow 4096 by default
+# Brokers allow 4096 characters by default (offset.metadata.max.bytes).
+METADATA_LIMIT = 4000
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All below `offset` is finished; so is all below `end` and due by `due_by`, except `open`.
+    """Describes which records of a partition are finished.
 
-    If `keyed`, an open offset stands also for every later record of its key.
-    `log` is the id of the topic, which changes when the topic is deleted and created again.
+    Every record below `offset` is finished. A record below `end` is also finished if its due time is at
+    most `due_by`, unless its offset is listed in `open`.
+
+    If `keyed` is true, an open offset also keeps every later record with the same key open. `topic_id`
+    changes when the topic is deleted and created again.
     """
 
     offset: int
@@ -28,17 +32,23 @@ class Checkpoint:
     topic_id: str = ""
 
     def cut(self, end: int) -> "Checkpoint":
-        """Claims nothing from `end` on, which can only repeat work."""
+        """Return a copy that marks nothing from `end` on as finished. This can only cause repeated work."""
         return replace(self, end=end, open=self.open[: bisect.bisect_left(self.open, end)])
 
     def moved_to(self, first: int) -> "Checkpoint":
-        """For a log whose records below `first` are gone, and with them the keys that they stood for."""
+        """Return the checkpoint to use after the records below `first` have been deleted.
+
+        A keyed checkpoint is reset, because the keys of its deleted open records cannot be read.
+        """
         if self.keyed or first >= self.end:
             return Checkpoint(first, topic_id=self.topic_id)
         return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
 
     def encode(self, limit: int = METADATA_LIMIT) -> str:
-        """The most that can be said in `limit` characters."""
+        """Encode the checkpoint in at most `limit` characters, lowering `end` until it fits.
+
+        Returns an empty string if it cannot fit at all.
+        """
         if len(text := self._encode()) <= limit:
             return text
         too_long = bisect.bisect_right(self.open, limit, key=lambda end: len(self.cut(end)._encode()))
@@ -52,6 +62,8 @@ class Checkpoint:
 
 
 class _Stored(msgspec.Struct):
+    """The JSON form of a checkpoint. `redrive` is the format's version."""
+
     redrive: int
     topic_id: str = msgspec.field(name="log")
     offset: int
@@ -62,7 +74,12 @@ class _Stored(msgspec.Struct):
 
 
 def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end: int) -> Checkpoint:
-    """Where to start, given a group's commit and a log that holds the offsets from `first` up to `end`."""
+    """Return the checkpoint from which a partition's new owner starts.
+
+    `offset` and `metadata` are the group's commit. The partition holds the offsets from `first` up to
+    `end`. If the topic was recreated, or the commit is past the end, reading restarts at `first`. Metadata
+    that is unreadable or does not fit the commit is ignored.
+    """
     stored = _decode(metadata or "")
     recreated = stored is not None and stored.offset == offset and stored.topic_id != topic_id
     if recreated or offset > end:

@@ -1,4 +1,4 @@
-"""The lines of an export file."""
+"""Encodes and decodes the JSON lines of an export file."""
 
 import json
 
@@ -9,6 +9,8 @@ from redrive.core.stored.lossless import Lossless, from_lossless, to_lossless
 
 
 class _Line(msgspec.Struct):
+    """The JSON form of an exported record. `redrive` is the format's version."""
+
     redrive: int
     key: Lossless
     value: Lossless
@@ -18,7 +20,10 @@ class _Line(msgspec.Struct):
 
 
 def encode_line(record: Record) -> str:
-    """The record whole, with its header block. Only ASCII, so that no editor or terminal alters it."""
+    """Encode a whole record, including its header block, as one line of JSON.
+
+    The line is pure ASCII, so that no editor or terminal alters it.
+    """
     line = {
         "redrive": 1,
         "id": str(record.location),
@@ -31,7 +36,11 @@ def encode_line(record: Record) -> str:
 
 
 def decode_line(text: str) -> Record:
-    """A record that knows only the topic of its place. Raises ValueError with what is wrong."""
+    """Decode one line. The record keeps the topic from its id, and gets partition and offset 0.
+
+    Raises:
+        ValueError: The line is invalid. The text says what is wrong.
+    """
     try:
         line = msgspec.json.decode(text, type=_Line)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -12,12 +12,16 @@ from redrive.core.model.record import Header, Origin, Record
 from redrive.core.util.text import clipped, clipped_middle
 from redrive.core.util.units import to_datetime
 
-# Spring puts its wrapper's text before the cause's, and it is the same for every error.
+# Spring puts the text of its wrapper exception first. That text is the same for every error, so it is
+# removed.
 _SPRING_WRAPPER = re.compile(r"\A(Listener failed; |Listener method '[^']{0,2000}' threw exception; )+")
 
 
 def _binary(data: bytes | None) -> int | None:
-    """A Java int or long. None of them can be negative, and another width is not Spring's."""
+    """Decode a big-endian Java int or long, as Spring writes them.
+
+    Returns `None` for a negative number or another width, because Spring writes neither.
+    """
     return int.from_bytes(data) if data and len(data) in (4, 8) and data[0] < 0x80 else None
 
 
@@ -27,18 +31,20 @@ def _decimal(data: bytes | None) -> int | None:
 
 @dataclass(frozen=True)
 class _Dialect:
+    """The header names and the number encoding that one system uses."""
+
     system: str
     origin: str
-    """The prefix of `topic`, `partition`, `offset` and `timestamp`."""
+    """The prefix of the headers that end in `topic`, `partition`, `offset` and `timestamp`."""
     error_types: tuple[str, ...]
-    """The best first."""
+    """The headers that may hold the error's class name, in order of preference."""
     message: str
     stacktrace: str
     number: Callable[[bytes | None], int | None]
 
 
 def _spring(prefix: str) -> _Dialect:
-    # The outer exception is nearly always Spring's ListenerExecutionFailedException.
+    # Prefer the cause, because the outer exception is nearly always ListenerExecutionFailedException.
     error = f"{prefix}exception-"
     types = f"{error}cause-fqcn", f"{error}fqcn"
     return _Dialect("spring", f"{prefix}original-", types, f"{error}message", f"{error}stacktrace", _binary)
@@ -71,8 +77,11 @@ _FOREIGN_PREFIXES = ("kafka_dlt-", "kafka_original-", "kafka_exception-", "retry
 
 
 def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
-    """What the record says of its failure, and its producer's headers. The system stands as the handler."""
-    # A record may have failed in several systems, and the last to write is the one that gave up on it.
+    """Return an envelope built from another system's headers, and the producer's own headers.
+
+    The name of the system, such as `spring`, is used as the handler name.
+    """
+    # A record may have failed in several systems. The one that wrote headers last dead-lettered it.
     dialect = next(
         (_DIALECT_BY_HEADER[name] for name, _ in reversed(record.headers) if name in _DIALECT_BY_HEADER), None
     )
@@ -81,7 +90,7 @@ def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
         [header for header in record.headers if header[0].startswith(_FOREIGN_PREFIXES)] if dialect else []
     )
     dialect = dialect or _UNKNOWN
-    # Where a header repeats, the first tells of the origin and the last of the latest failure.
+    # If a header repeats, the first value describes the origin and the last describes the latest failure.
     first, last = dict(reversed(foreign)), dict(foreign)
 
     def text(name: str) -> str:
@@ -91,7 +100,7 @@ def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
     message, attempts = text(dialect.message), 1
     if dialect.system == "spring":
         message = _SPRING_WRAPPER.sub("", message)
-        # Spring numbers the attempt that is to come.
+        # Spring stores the number of the next attempt, which is one more than the attempts made.
         attempts = max((_binary(last.get("retry_topic-attempts")) or 0) - 1, 1)
     failure = Failure(
         to_datetime(record.timestamp),
@@ -108,7 +117,7 @@ def read_foreign(record: Record, group: str) -> tuple[Envelope, list[Header]]:
 
 
 def _origin(dialect: _Dialect, headers: dict[str, bytes | None], record: Record) -> Origin:
-    """The record's place in the DLQ, unless the headers tell all of a better one."""
+    """Return the origin from the headers, or the record's position in the DLQ if they are incomplete."""
     topic = (headers.get(f"{dialect.origin}topic") or b"")[:255].decode(errors="replace")
     partition, offset, timestamp = (
         dialect.number(headers.get(dialect.origin + name)) for name in ("partition", "offset", "timestamp")

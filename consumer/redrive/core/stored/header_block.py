@@ -1,4 +1,4 @@
-"""The header block: an envelope written as text headers, after the producer's own."""
+"""Reads and writes the header block: an envelope stored as text headers after the producer's own."""
 
 from operator import itemgetter
 
@@ -16,13 +16,15 @@ from redrive.core.util.units import to_datetime, to_milliseconds
 VERSION = "1"
 _NAME = itemgetter(0)
 _NAME_LIMIT = 255
-# No delay is this long, so a later due time is damage, and must not make a record wait for ever.
+# No retry delay exceeds 366 days. A later due time is treated as damage, so that the record does not wait
+# forever.
 _MAX_DUE_DELAY_MS = 366 * 86_400_000
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes | None]).decode
 
 
 def write_block(envelope: Envelope) -> list[Header]:
+    """Return the headers that store an envelope. The envelope must have at least one failure."""
     origin, last = envelope.origin, envelope.failures[-1]
     fields = {
         "redrive-version": VERSION,
@@ -49,7 +51,11 @@ def write_block(envelope: Envelope) -> list[Header]:
 
 
 class HeaderBlock:
-    """The block of a record on one of Redrive's topics. Reading never fails: see `damage`."""
+    """Reads the header block of a record on a retry topic or a DLQ.
+
+    Reading never raises: a missing or damaged header gives a default. Call `damage` to find out whether the
+    record can still be retried.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -60,26 +66,30 @@ class HeaderBlock:
         self.group = self._text("redrive-group", _NAME_LIMIT)
         due = self._number("redrive-due") or 0
         self.due = due if due <= record.timestamp + _MAX_DUE_DELAY_MS else 0
-        """0 if missing or damaged.
+        """The due time in epoch milliseconds, or 0 if it is missing or damaged.
 
-        Checkpoints rest on every reader finding the same time here, so it must never depend on the
-        config, the clock, the version or any other header.
+        Checkpoints are correct only if every reader finds the same time here. It must therefore never
+        depend on the config, the clock, the version or any other header.
         """
 
     @property
     def version(self) -> str:
+        """The block's format version, or an empty string if there is no block."""
         return self._text("redrive-version", _NAME_LIMIT)
 
     def stripped(self) -> Record:
-        """A copy of the record with the producer's headers alone."""
+        """Return a copy of the record that has only the producer's headers."""
         return replace(self._record, headers=self.producer_headers)
 
     def pack(self) -> None:
-        """Move the block from the record's headers, which weigh five times their bytes, to `block`."""
+        """Move the block from the record's `headers` into its compact `block` field, in place.
+
+        This saves memory, because headers held as Python objects take five times their size in bytes.
+        """
         self._record.headers, self._record.block = self.producer_headers, _pack(self._fields)
 
     def damage(self) -> str | None:
-        """The first header that a retry cannot do without, and lacks."""
+        """Return the name of the first header that a retry needs but is missing or unreadable, if any."""
         needed = {
             "redrive-version": self._number("redrive-version"),
             "redrive-group": self.group or None,
@@ -91,7 +101,7 @@ class HeaderBlock:
         return next((name for name, value in needed.items() if value is None), None)
 
     def envelope(self) -> Envelope:
-        """As much of the envelope as can be read."""
+        """Return the envelope, with defaults for the headers that cannot be read."""
         last = self._last_failure()
         return Envelope(
             group=self.group,
@@ -121,7 +131,8 @@ class HeaderBlock:
         if not topic or partition is None or offset is None:
             return None
         timestamp = self._number("redrive-origin-timestamp")
-        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)  # Kafka's "none"
+        # Kafka uses -1 for a missing timestamp.
+        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)
 
     def _text(self, name: str, limit: int) -> str:
         return (self._fields.get(name) or b"")[:limit].decode(errors="ignore")
@@ -132,6 +143,7 @@ class HeaderBlock:
 
 
 def _split(headers: RawHeaders) -> tuple[RawHeaders, dict[str, bytes | None]]:
+    """Separate the producer's headers from the block, which starts at the last `redrive-version`."""
     names = list(map(_NAME, reversed(headers)))
     start = len(names) - 1 - names.index("redrive-version") if "redrive-version" in names else len(names)
     return headers[:start], dict(headers[start:])

@@ -1,6 +1,7 @@
-"""The `redrive-history` header: a bounded JSON list of the failures before the last.
+"""Encodes the `redrive-history` header: a size-limited JSON list of the failures before the last one.
 
-An entry leaves out the fields that equal the next failure's, so ten failures of one kind cost ten times.
+An entry omits the fields that equal those of the next failure. A repeat of the same error therefore stores
+only its timestamp.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ _MAX_BYTES = 4096
 
 
 class _Entry(Struct, omit_defaults=True):
+    """One stored failure. A field that is `None` has the same value as in the next failure."""
+
     at: int
     category: Category | None = None
     error_type: str | None = None
@@ -29,7 +32,11 @@ _decoder = msgspec.json.Decoder(list[_Entry])
 
 
 def encode_history(failures: Sequence[Failure]) -> bytes:
-    """What does not fit is cut from the middle: the first failure and the latest tell the most."""
+    """Encode all failures except the last, which has headers of its own.
+
+    If they do not fit, entries are dropped from the middle, because the first and the latest failures are
+    the most useful.
+    """
     if len(failures) < 2:
         return b"[]"
     kept = list(failures)
@@ -40,7 +47,10 @@ def encode_history(failures: Sequence[Failure]) -> bytes:
 
 
 def decode_history(data: bytes | None, last: Failure) -> tuple[Failure, ...]:
-    """All failures, oldest first. History decides nothing, so a damaged one is left out."""
+    """Return all failures, oldest first and ending with `last`.
+
+    A damaged history is ignored, because no decision depends on it.
+    """
     try:
         entries = _decoder.decode(data or b"[]")
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""The ledger's entries: who did what to which records, and when."""
+"""Encodes ledger entries, which record what operators did, and derives dead letters' statuses from them."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -14,6 +14,8 @@ _Offset = Annotated[int, Meta(ge=0)]
 
 
 class Action(StrEnum):
+    """What an operator did to the records that a ledger entry names."""
+
     REPLAY = "replay"
     DISCARD = "discard"
     PURGE = "purge"
@@ -22,11 +24,17 @@ class Action(StrEnum):
 
     @property
     def is_command(self) -> bool:
-        """Whether it is addressed to a running stage."""
+        """Whether the action is an instruction that a retry stage must carry out."""
         return self in (Action.RUN_NOW, Action.DEAD_LETTER)
 
 
 class Entry(Struct, frozen=True, kw_only=True):
+    """One action on ranges of offsets in one partition.
+
+    `redrive` is the format's version, `by` is the operator as `user@host`, and `at` is in epoch
+    milliseconds. Each range in `offsets` excludes its end.
+    """
+
     redrive: int = 1
     action: Action
     group: str
@@ -34,7 +42,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     at: int
     topic: str
     topic_id: str = msgspec.field(name="log")
-    """The topic's id: a topic that is created again uses the same offsets for other records."""
+    """The topic's id. The name is not enough, because a recreated topic reuses its offsets."""
     partition: int
     offsets: list[tuple[_Offset, _Offset]]
 
@@ -43,11 +51,19 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class _Versioned(Struct):
+    """The version field of an entry, which is read before the rest."""
+
     redrive: int
 
 
 def decode_entry(data: bytes | None) -> Entry | None:
-    """`None` for what is no entry: leaving out a mark can only make a dead letter pending again."""
+    """Decode a ledger record, or return `None` if it is not a valid entry.
+
+    Skipping an entry is safe, because at worst a dead letter becomes pending again.
+
+    Raises:
+        RedriveError: The entry has a newer version than this release reads.
+    """
     try:
         version = msgspec.json.decode(data or b"", type=_Versioned).redrive
         entry = msgspec.json.decode(data or b"", type=Entry) if version == 1 else None
@@ -59,24 +75,27 @@ def decode_entry(data: bytes | None) -> Entry | None:
 
 
 _STATUSES = [Status.PENDING, Status.REPLAYED, Status.DISCARDED]
-_MAX_MARKS = 2**31  # an offset further from the start of the log is damage, and must not exhaust memory
+# An offset further than this from the partition's start is treated as damage, so that it cannot exhaust
+# memory.
+_MAX_MARKS = 2**31
 _CODES = {Action.REPLAY: b"\1", Action.DISCARD: b"\2"}
 
 
 class Marks:
-    """The status of each offset in one partition of a DLQ, at a byte each."""
+    """Holds the status of each offset in one DLQ partition, using one byte per offset."""
 
     def __init__(self, first: int) -> None:
         self._first = first
         self._codes = bytearray()
 
     def starting_at(self, first: int) -> "Marks":
-        """A copy, for a log that now starts at `first`."""
+        """Return a copy without the offsets below `first`, for a partition that now starts there."""
         marks = Marks(max(first, self._first))
         marks._codes = self._codes[marks._first - self._first :]
         return marks
 
     def mark(self, action: Action, offsets: Ranges) -> None:
+        """Record a replay or a discard of these offsets. Other actions do not change a status."""
         if code := _CODES.get(action):
             for start, end in offsets:
                 low, high = max(start - self._first, 0), end - self._first
@@ -90,5 +109,6 @@ class Marks:
 
     @property
     def first_pending(self) -> int:
+        """The lowest offset that is neither replayed nor discarded."""
         index = self._codes.find(0)
         return self._first + (len(self._codes) if index < 0 else index)

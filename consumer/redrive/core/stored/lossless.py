@@ -1,10 +1,12 @@
-"""Bytes in JSON: text if they are UTF-8, else `{"base64": …}`."""
+"""Represents bytes in JSON without loss: as a string if they are UTF-8, or else as `{"base64": …}`."""
 
 import base64
 from typing import TypedDict
 
 
 class Binary(TypedDict):
+    """The JSON form of bytes that are not UTF-8."""
+
     base64: str
 
 

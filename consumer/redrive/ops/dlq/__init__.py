@@ -1,1 +1,1 @@
-"""Lists, counts, exports and purges dead letters."""
+"""Provides `DeadLetters`, and the code that lists, counts, discards, purges, exports and imports them."""

@@ -1,4 +1,4 @@
-"""`DeadLetters`: every `redrive dlq` command as a method."""
+"""Defines `DeadLetters`, which offers every `redrive dlq` command as a Python method."""
 
 import builtins
 import os
@@ -28,20 +28,36 @@ from redrive.ops.replay.run import ReplayOptions, replay
 
 
 class DeadLetters:
-    """A service's dead letters. Nothing here imports its handlers, or holds its records in memory.
+    """Inspects, replays, discards, purges, exports and imports a service's dead letters.
 
-    `dlq_topic` names another topic to read, which may be another system's. Methods that change records
-    show `confirm` their preview first, and go on only if it returns true and `dry_run` is not set.
+    It never imports the service's handlers, and it streams records instead of holding them in memory. Use
+    it in a `with` block, or call `close`, to release its Kafka clients.
+
+    Most methods take filters as keyword arguments: `ids`, `handler`, `category`, `reason`, `error`,
+    `cause`, `since`, `until`, `older_than`, `where`, `filter`, `limit` and `status`. They are described in
+    `redrive.ops.dlq.selection.Filters`.
+
+    Methods that change records first pass an `Outcome` with the preview to `confirm`, even in a dry run or
+    when nothing is selected. They go on only if it returns true and `dry_run` is false. Without `confirm`
+    they do not ask.
     """
 
     def __init__(
         self, config: Config, *, dlq_topic: str | None = None, progress: Progress | None = None
     ) -> None:
+        """Create the object. It connects to Kafka only when a method needs to.
+
+        Args:
+            config: The service's config.
+            dlq_topic: A topic to use instead of the service's DLQs. It may be another system's DLQ.
+            progress: A function that is called during long operations with the current step's name, the
+                count done, and the total (0 if unknown).
+        """
         self._context = OpsContext(config, dlq_topic, progress)
         self._listings = WeakSet[Listing]()
 
     def __enter__(self) -> Self:
-        """Return this object. It connects to Kafka only when a method needs to."""
+        """Return this object, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -49,16 +65,46 @@ class DeadLetters:
         self.close()
 
     def stats(self, **filters: Unpack[Filters]) -> Stats:
+        """Count dead letters by handler, category, reason and cause.
+
+        Args:
+            **filters: Which dead letters to count. By default, all pending ones.
+
+        Raises:
+            ConfigError, RedriveError, TransientError, TypeError: As for `list`.
+        """
         return Stats._of(self.list(**filters))
 
     def list(self, **filters: Unpack[Filters]) -> Iterator[DeadLetter]:
-        """The pending dead letters, unless `status` says otherwise; each partition's in order."""
+        """Return an iterator over the dead letters that are in the DLQ now, in offset order per partition.
+
+        Records are read as you iterate, so iterating can raise too.
+
+        Args:
+            **filters: Which dead letters to list. By default, all pending ones.
+
+        Raises:
+            ConfigError: A filter's value or a Kafka setting is invalid.
+            RedriveError: Kafka is unreachable or denies access, the DLQ does not exist, an id is outside
+                the DLQ, or the `filter` function raised an error.
+            TransientError: A `where` filter needs the schema registry, and the registry is unavailable.
+            TypeError: A keyword is not the name of a filter.
+        """
         selection = Selection(self._context.config, filters)
         listing = Listing(DlqSnapshot(self._context).selected(selection))
         self._listings.add(listing)
         return listing
 
     def show(self, id: str) -> DeadLetter:
+        """Return one dead letter, whatever its status.
+
+        Args:
+            id: The dead letter's id, as `TOPIC:PARTITION:OFFSET`.
+
+        Raises:
+            ConfigError: `id` does not have that form, or a Kafka setting is invalid.
+            RedriveError: The group has no dead letter with this id, or Kafka cannot be read.
+        """
         for letter in self.list(ids=id, status="all"):
             return letter
         raise RedriveError(
@@ -66,7 +112,7 @@ class DeadLetters:
         )
 
     def _ledger_entries(self, letter: DeadLetter) -> "builtins.list[Entry]":
-        """What has been done to it, and by whom."""
+        """Return the ledger entries that name this dead letter. They say what was done to it, and by whom."""
         record = letter._record
         topic_id = self._context.cluster.topics([record.topic])[record.topic].id
         ref = record.topic, topic_id, record.partition
@@ -93,7 +139,34 @@ class DeadLetters:
         confirm: Confirm | None = None,
         **filters: Unpack[Filters],
     ) -> Outcome:
-        """Give dead letters a fresh ladder, due now. `rate` is per second, or like "30/m"."""
+        """Send dead letters back to be handled now, with a fresh ladder, and mark them as replayed.
+
+        If a replay is interrupted, run it again: what it had sent is not pending any more.
+
+        Args:
+            rate: The highest rate, in records per second or as a text such as `"30/m"`.
+            batch_size: How many records are sent before they are marked. If the process is killed, at most
+                this many are sent twice.
+            to_level: The level to write to. Defaults to 1.
+            to_handler: The handler to run, instead of the one that failed.
+            to_topic: A topic that gets the records without Redrive's headers, instead of a level. It cannot
+                be combined with `to_level`, `to_handler` or `wait`.
+            max_replays: Hold back a message that has already been replayed this many times.
+            transform: A function, or `"module:function"`, that takes a `DeadLetter` and returns the new
+                payload, as bytes or as a value in the service's format.
+            wait: Block until the service has finished the records, including their retries, and set
+                `succeeded` and `came_back` in the outcome. There is no time limit.
+            replay_group: The consumer group to join. Defaults to `GROUP-dlq-replay`.
+            dry_run: Only build the preview.
+            confirm: A function that takes the `Outcome` and returns whether to go on.
+            **filters: Which dead letters to replay. By default, all pending ones.
+
+        Raises:
+            ConfigError: An argument or a filter's value is invalid.
+            RedriveError: `transform` failed, a target topic does not exist, the ledger is unusable, Kafka
+                rejected a write, or reading failed as in `list`.
+            TransientError, TypeError: As for `list`.
+        """
         context = self._context
         if wait and to_topic:
             raise config_error(
@@ -109,26 +182,75 @@ class DeadLetters:
     def discard(
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
-        """Mark dead letters as dealt with. They stay in the log, and can still be replayed."""
+        """Mark dead letters as dealt with. They stay in the DLQ, and can still be replayed.
+
+        Args:
+            dry_run: Only build the preview.
+            confirm: A function that takes the `Outcome` and returns whether to go on.
+            **filters: Which dead letters to discard. By default, all pending ones.
+
+        Raises:
+            RedriveError: The ledger cannot be written, or reading failed as in `list`.
+            ConfigError, TransientError, TypeError: As for `list`.
+        """
         return discard(self._context, Selection(self._context.config, filters), Consent(dry_run, confirm))
 
     def purge(
         self, *, dry_run: bool = False, confirm: Confirm | None = None, **filters: Unpack[Filters]
     ) -> Outcome:
-        """Delete from the log what the filters select, pending or not. With none: what is not pending."""
+        """Delete dead letters from the DLQ permanently.
+
+        Kafka deletes only from the start of a partition. So the replayed and discarded dead letters before
+        a selected one are deleted too. A selected one is held back if it comes after an unselected pending
+        one, or after another group's record.
+
+        Args:
+            dry_run: Only build the preview.
+            confirm: A function that takes the `Outcome` and returns whether to go on.
+            **filters: Which dead letters to delete, pending or not. With no filters, or only `limit`, it
+                deletes only those that are not pending.
+
+        Raises:
+            RedriveError: Kafka refused to delete, the ledger cannot be written, the DLQ was deleted after
+                the preview, or reading failed as in `list`.
+            ConfigError, TransientError, TypeError: As for `list`.
+        """
         selection = Selection(self._context.config, filters, "all")
         if not selection.has_filters:
             selection.statuses.remove(Status.PENDING)
         return purge(self._context, selection, Consent(dry_run, confirm))
 
     def export(self, path: str | os.PathLike[str], **filters: Unpack[Filters]) -> int:
-        """Write JSON lines to a new file, gzipped if its name ends in `.gz`. Returns how many."""
+        """Write dead letters to a new file of JSON lines, and return how many were written.
+
+        Args:
+            path: The file to create. It is gzipped if its name ends in `.gz`, and appears only when it is
+                complete.
+            **filters: Which dead letters to export. By default, all pending ones.
+
+        Raises:
+            ConfigError: The file already exists, or a filter's value is invalid.
+            RedriveError: The file cannot be written, or reading failed as in `list`.
+            TransientError, TypeError: As for `list`.
+        """
         return write_export(Path(path), self.list(**filters))
 
     def import_(
         self, path: str | os.PathLike[str] | None, *, dry_run: bool = False, confirm: Confirm | None = None
     ) -> Outcome:
-        """Add an export file's records to the DLQ, as pending. `None` reads standard input."""
+        """Add the records of an export file to the DLQ, as new pending dead letters.
+
+        Every line is checked before any record is written.
+
+        Args:
+            path: The export file, plain or gzipped. `None` reads standard input.
+            dry_run: Only check the file and build the preview.
+            confirm: A function that takes the `Outcome` and returns whether to go on.
+
+        Raises:
+            ConfigError: The file cannot be read, or a line is invalid or belongs to another group.
+            RedriveError: The DLQ does not exist, or Kafka is unreachable or rejected a write.
+        """
         return import_file(self._context, Path(path) if path else None, Consent(dry_run, confirm))
 
     def close(self) -> None:

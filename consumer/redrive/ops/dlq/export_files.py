@@ -1,4 +1,4 @@
-"""Export files: written whole or not at all, and checked whole before any line is imported."""
+"""Exports dead letters to a file, and imports such a file into the DLQ."""
 
 import gzip
 import os
@@ -17,6 +17,10 @@ from redrive.ops.replay.spool import SpooledRecord, open_spool
 
 
 def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
+    """Write the dead letters to a new file, and return their number.
+
+    The data goes to a temporary file that is then renamed, so the export is either complete or absent.
+    """
     if path.exists():
         raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
     written = 0
@@ -33,9 +37,11 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
             if compressed:
                 compressed.close()
             temporary.flush()
-            os.fsync(temporary.fileno())  # a purge may follow
+            # The data must reach the disk, because the operator may purge the DLQ next.
+            os.fsync(temporary.fileno())
             Path(temporary.name).replace(path)
-            Path(temporary.name).touch()  # for the context manager to delete
+            # Create the temporary file again, because its context manager expects to delete it.
+            Path(temporary.name).touch()
     except OSError as error:
         raise RedriveError(
             f"Cannot write {path}: {error.strerror}. Check the path and the free space."
@@ -44,6 +50,7 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
 
 
 def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Outcome:
+    """Check every line of an export file, and then write its records to the DLQ if consent is given."""
     outcome, names = Outcome(), context.names
     with open_spool() as spool:
         for letter in context.track_progress("Checking the file", _read_export(path, context), 0):
@@ -63,6 +70,7 @@ def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Out
 
 
 def _read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
+    """Yield a file's dead letters. Raises `ConfigError` for an invalid line or another group's record."""
     for number, line in read_lines(path):
         location = f"{name_of(path)}: line {number}"
         try:

@@ -1,4 +1,4 @@
-"""All dead letters at one moment, arranged for quick answers: by cause, over time, and page by page."""
+"""Indexes all dead letters in memory, so that the console can group, chart and page them quickly."""
 
 from collections import Counter
 from collections.abc import Container
@@ -19,6 +19,8 @@ _BUCKET_WIDTHS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
 
 @dataclass(frozen=True)
 class TimeBucket:
+    """One bar of the timeline. `settled` counts the dead letters that are replayed or discarded."""
+
     start: datetime
     pending: int
     settled: int
@@ -29,6 +31,8 @@ class TimeBucket:
 
 
 class DlqIndex:
+    """An index of the dead letters at one moment, newest first. It holds no payloads."""
+
     def __init__(self, context: OpsContext, live_counts: LiveCounts) -> None:
         assert live_counts.snapshot is not None
         self._context = context
@@ -44,7 +48,11 @@ class DlqIndex:
         )
 
     def timeline(self, now: float) -> tuple[int, list[TimeBucket]]:
-        """The narrowest slots that reach back to the oldest dead letter, and their width in seconds."""
+        """Return a bucket width in seconds, and the timeline's buckets up to `now`.
+
+        The width is the smallest with which the timeline includes the oldest dead letter, but at most a
+        day.
+        """
         oldest_age = now - self._rows[-1].failed_at / 1000 if self._rows else 0
         width = next(
             (each for each in _BUCKET_WIDTHS if each * (_BUCKET_COUNT - 1) >= oldest_age), _BUCKET_WIDTHS[-1]
@@ -58,7 +66,11 @@ class DlqIndex:
         ]
 
     def select(self, selection: Selection, only: Container[tuple[str, int, int]] | None) -> list[Row]:
-        """Newest first. Filters on a letter's content are beyond the index: give their result as `among`."""
+        """Return the rows that match the selection, newest first.
+
+        The index cannot evaluate filters on a dead letter's content. Search for those separately, and pass
+        the matching ids as `only`.
+        """
         kinds = set(filter(selection.matches_kind, self._kinds))
         since, until, statuses = selection.since, selection.until, selection.statuses
         rows = [
@@ -69,6 +81,7 @@ class DlqIndex:
         return rows if only is None else [row for row in rows if (*row.ref, row.offset) in only]
 
     def letters(self, rows: list[Row]) -> list[DeadLetter]:
+        """Fetch the dead letters of these rows from Kafka. Those that have been deleted are left out."""
         wanted = [(*row.ref, row.offset) for row in rows]
         found = pick(self._context.cluster.clients, self._context.names.group, wanted)
         return [letter for ref in wanted if ref in found and (letter := self._snapshot.letter(found[ref]))]

@@ -1,4 +1,4 @@
-"""A count of the dead letters, kept up to date by reading only what is new."""
+"""Keeps counts of the dead letters up to date by reading only the DLQ's new records."""
 
 import bisect
 from array import array
@@ -16,6 +16,8 @@ from redrive.ops.dlq.stats import MAX_CAUSES, OTHER_CAUSE
 
 
 class Row(NamedTuple):
+    """The summary of one dead letter. `failed_at` is in epoch milliseconds."""
+
     ref: PartitionRef
     offset: int
     failed_at: int
@@ -25,7 +27,7 @@ class Row(NamedTuple):
 
 @dataclass
 class _PartitionRows:
-    """One partition's letters, at 20 bytes each."""
+    """The summaries of one partition's dead letters, in parallel arrays that take 20 bytes per letter."""
 
     topic_id: str
     read_to: int
@@ -35,9 +37,14 @@ class _PartitionRows:
 
 
 class LiveCounts:
+    """Holds a compact summary of each dead letter, for the status command, the metrics and the console.
+
+    With `only_pending`, it skips the records before each partition's first pending dead letter.
+    """
+
     def __init__(self, context: OpsContext, *, only_pending: bool = True) -> None:
         self.samples: dict[str, str] = {}
-        """An error message for each cause."""
+        """One example error message for each cause id."""
         self.snapshot: DlqSnapshot | None = None
         self._context = context
         self._only_pending = only_pending
@@ -45,7 +52,7 @@ class LiveCounts:
         self._kind_indexes: dict[Kind, int] = {}
 
     def update(self) -> bool:
-        """Tells whether anything has changed."""
+        """Read the new dead letters and ledger entries, and return whether anything has changed."""
         snapshot = self.snapshot = (
             DlqSnapshot(self._context) if self.snapshot is None else self.snapshot.updated()
         )
@@ -71,9 +78,11 @@ class LiveCounts:
 
     @property
     def kinds(self) -> list[Kind]:
+        """All distinct kinds of dead letter that have been seen."""
         return list(self._kind_indexes)
 
     def rows(self) -> Iterator[Row]:
+        """Yield the summary of each dead letter, with its status as of the last update."""
         kinds = self.kinds
         marks = self.snapshot.marks if self.snapshot else {}
         for ref, stored in self._partitions.items():
@@ -82,7 +91,10 @@ class LiveCounts:
                 yield Row(ref, offset, time, kinds[kind_index], status(offset))
 
     def pending(self, topic: str | None = None) -> tuple[int, int | None]:
-        """How many, and when the oldest failed."""
+        """Return the number of pending dead letters, and when the oldest failed (epoch milliseconds).
+
+        `topic` limits the count to one DLQ.
+        """
         count, oldest = 0, None
         for ref, stored in self._partitions.items():
             if self.snapshot is None or topic not in (None, ref[0]):
@@ -98,6 +110,7 @@ class LiveCounts:
         return count, oldest
 
     def _current_rows(self, snapshot: DlqSnapshot, ref: PartitionRef) -> _PartitionRows:
+        """Return a partition's rows without those that are obsolete. A recreated topic starts empty."""
         topic_id = snapshot.topics[ref[0]].id
         start = snapshot.marks[ref].first_pending if self._only_pending else snapshot.offset_ranges[ref].first
         stored = self._partitions.get(ref)

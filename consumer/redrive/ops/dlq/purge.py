@@ -1,4 +1,7 @@
-"""Kafka deletes only from the start of a partition, so a purge ends at the first record that must stay."""
+"""Deletes dead letters from the DLQ.
+
+Kafka deletes only from the start of a partition, so a purge stops at the first record that must be kept.
+"""
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.core.model.dead_letter import Status
@@ -11,6 +14,7 @@ from redrive.ops.outcome import Consent, Outcome
 
 
 def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
+    """Preview the selected dead letters that can be deleted, and delete them if consent is given."""
     snapshot, outcome = DlqSnapshot(context), Outcome()
     delete_offsets = _find_delete_offsets(snapshot, selection, outcome)
     if consent.given(outcome):
@@ -27,8 +31,12 @@ def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcom
 def _find_delete_offsets(
     snapshot: DlqSnapshot, selection: Selection, outcome: Outcome
 ) -> dict[PartitionRef, int]:
-    """For each partition, the offset below which all may go."""
-    selection.narrow(snapshot.offset_ranges)  # only to refuse an id that is not there
+    """Return, for each partition, the offset below which all records may be deleted.
+
+    This also fills in the preview and the held-back count in `outcome`.
+    """
+    # This call is here only to raise an error for an id that is not in the DLQ.
+    selection.narrow(snapshot.offset_ranges)
     delete_offsets: dict[PartitionRef, int] = {}
     blockers: dict[PartitionRef, str] = {}
     for record in snapshot.records(snapshot.offset_ranges):

@@ -1,4 +1,4 @@
-"""The one set of filters."""
+"""Defines the filters that select dead letters and retries in the API, the CLI and the console."""
 
 import fnmatch
 import math
@@ -26,7 +26,32 @@ _Predicate = Callable[[DeadLetter], object]
 
 
 class Filters(TypedDict, total=False):
-    """All that are given must hold. Where several values are given for one, any may."""
+    """The keyword arguments that select dead letters.
+
+    A dead letter must match every filter that is given, and `None` counts as not given. `ids`, `handler`,
+    `category`, `reason`, `cause` and `status` take one value or several, of which any may match. An empty
+    list selects nothing.
+
+    A time is a datetime, an ISO text such as `"2026-01-31T14:00Z"`, or a duration before now such as `"2h"`
+    or a timedelta. A time without a zone is in UTC.
+
+    Attributes:
+        ids: Dead letter ids, as `TOPIC:PARTITION:OFFSET`.
+        handler: The name of the handler that failed.
+        category: The `Category` of the last failure, such as `"business"`.
+        reason: The `Reason` for dead-lettering, such as `"exhausted"`.
+        error: A text that `Type: message` must contain, ignoring case. `*` and `?` are wildcards.
+        cause: A cause id, as in `CauseStats.cause`.
+        since: The last failure was at or after this time.
+        until: The last failure was before this time.
+        older_than: The same as `until`.
+        where: Selectors, each with a glob or a list of globs, such as `{"header.type": "order.*"}`. A
+            payload that cannot be decoded matches no `value` selector.
+        filter: A function, or `"module:function"`, that takes a `DeadLetter` and returns true to select it.
+        limit: The largest number of dead letters to select.
+        status: `"pending"`, `"replayed"`, `"discarded"` or `"all"`. The default is `"pending"`, except in
+            `purge`.
+    """
 
     ids: str | Iterable[str] | None
     handler: str | Iterable[str] | None
@@ -44,7 +69,7 @@ class Filters(TypedDict, total=False):
 
 
 class Kind(NamedTuple):
-    """What many dead letters have in common."""
+    """The labels that many dead letters share. An index stores each distinct combination only once."""
 
     cause: Cause
     handler: str
@@ -53,12 +78,18 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, letter: DeadLetter) -> "Kind":
+        """Return the kind of a dead letter."""
         return cls(
             cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
         )
 
 
 class Selection:
+    """A validated set of filters that can be applied to dead letters or retries.
+
+    Creating it raises `TypeError` for an unknown filter name, and `ConfigError` for an invalid value.
+    """
+
     def __init__(self, config: Config, filters: Filters, default_status: str = "pending") -> None:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
@@ -66,7 +97,8 @@ class Selection:
         self.limit = filters.get("limit")
         if self.limit is not None and self.limit < 0:
             raise config_error("", "limit", "is negative. Write 0 or more.")
-        # An empty list selects nothing: a script whose search found no ids must not replay everything.
+        # An empty list selects nothing, so that a script whose search found no ids does not replay
+        # everything.
         self.ids = None if filters.get("ids") is None else set(map(parse_id, _as_set(filters.get("ids"))))
         statuses = _as_set(default_status if filters.get("status") is None else filters.get("status"))
         self.statuses = set(Status) if "all" in statuses else _enum_members(Status, "status", statuses)
@@ -83,20 +115,26 @@ class Selection:
             self._predicates.insert(0, lambda letter: self.matches_kind(Kind.of(letter)))
 
     def matches_kind(self, kind: Kind) -> bool:
+        """Return whether a kind passes the cause, handler, category and reason filters."""
         labels = kind._asdict() | {"cause": kind.cause.id}
         return all(labels[name] in allowed for name, allowed in self._labels.items())
 
     def matches(self, letter: DeadLetter) -> bool:
+        """Return whether a dead letter passes all filters except `limit`."""
         record = letter._record
         if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
             return False
         return letter.status in self.statuses and all(predicate(letter) for predicate in self._predicates)
 
     def apply(self, letters: Iterable[L]) -> Iterator[L]:
+        """Yield the matching dead letters, up to `limit`."""
         return islice(filter(self.matches, letters), self.limit)
 
     def narrow(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> dict[PartitionRef, OffsetRange]:
-        """Only the parts that can hold the ids. Raises for an id that no span holds."""
+        """Shrink the offset ranges to the parts that hold the selected ids. Without ids, keep them whole.
+
+        Raises `RedriveError` for an id that is outside all the ranges.
+        """
         if self.ids is None:
             return dict(offset_ranges)
         narrowed: dict[PartitionRef, OffsetRange] = {}
@@ -111,6 +149,7 @@ class Selection:
 
 
 def parse_id(text: str) -> tuple[str, int, int]:
+    """Split an id into its topic, partition and offset. Raises `ConfigError` if it is malformed."""
     found = re.fullmatch(r"([^:]+):([0-9]{1,9}):([0-9]{1,19})", text.strip())
     if not found:
         raise config_error(
@@ -120,6 +159,7 @@ def parse_id(text: str) -> tuple[str, int, int]:
 
 
 def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
+    """Yield the name and the allowed values of each given filter that is a field of `Kind`."""
     known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
     for name in Kind._fields:
         if (given := cast(Any, filters.get(name))) is not None:
@@ -127,12 +167,13 @@ def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
 
 
 def _content_predicates(config: Config, filters: Filters) -> Iterator[_Predicate]:
+    """Yield a predicate for each of the `error`, `where` and `filter` filters that is given."""
     if (error := filters.get("error")) is not None:
         if not error.strip():
             raise config_error(
                 "", "error", "is empty, and would select everything. Give a text, or leave it out."
             )
-        # Brackets are common in error texts, so only * and ? are special.
+        # Brackets are common in error texts, so they are escaped. Only * and ? are wildcards.
         pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
         yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")
     if (where := filters.get("where")) is not None:
@@ -153,7 +194,7 @@ def _content_predicates(config: Config, filters: Filters) -> Iterator[_Predicate
 
 
 def wrap_user_function(name: str, function: Callable[[DeadLetter], Any]) -> Callable[[DeadLetter], Any]:
-    """The user's function, failing with the id of the record that it failed on."""
+    """Wrap a filter or transform, so that its errors become a `RedriveError` that names the dead letter."""
 
     def call(letter: DeadLetter) -> Any:
         try:
@@ -166,7 +207,10 @@ def wrap_user_function(name: str, function: Callable[[DeadLetter], Any]) -> Call
 
 
 def _parse_time(name: str, given: Any) -> int | None:
-    """A duration counts back from now. A date without a zone is in UTC, as all that Redrive prints."""
+    """Convert a time filter to epoch milliseconds.
+
+    A duration counts back from now. A date without a zone is in UTC, like all times that Redrive prints.
+    """
     if given is None:
         return None
     try:

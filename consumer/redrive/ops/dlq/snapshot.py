@@ -1,4 +1,4 @@
-"""The dead letters as they stand at one moment. What arrives later is not on the shelf."""
+"""Reads the dead letters that are in the DLQ at one moment."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -19,6 +19,12 @@ from redrive.ops.dlq.selection import Selection
 
 
 class DlqSnapshot:
+    """The offset ranges of a service's DLQs at one moment, and the status of each offset.
+
+    Records that arrive later are not included. Creating a snapshot raises `RedriveError` if no DLQ exists.
+    `changed` says whether anything differs from the `earlier` snapshot.
+    """
+
     def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
         self._context = context
         self.topics = context.cluster.topics(context.dlqs)
@@ -45,11 +51,11 @@ class DlqSnapshot:
         )
 
     def updated(self) -> "DlqSnapshot":
-        """The shelf as it stands now, without reading the whole ledger again."""
+        """Return a new snapshot of the present state, reading only the new ledger entries."""
         return DlqSnapshot(self._context, self)
 
     def read_ledger(self) -> bool:
-        """Take in what has been replayed or discarded since, and tell whether there was any."""
+        """Apply the ledger entries written since the last read, and return whether there were any."""
         found = False
         for entry in self._ledger.read():
             if self._applies(entry):
@@ -61,17 +67,21 @@ class DlqSnapshot:
         return (entry.topic, entry.partition) in self.marks and entry.topic_id == self.topics[entry.topic].id
 
     def require_unchanged(self) -> None:
-        """A question may stay unanswered for long, and offsets mean nothing in a topic created again."""
+        """Raise `RedriveError` if a DLQ has been deleted or recreated since the snapshot was taken.
+
+        A confirmation can take a long time, and in a recreated topic the same offsets name other records.
+        """
         now = self._context.cluster.topics(self.topics)
         for name, topic in self.topics.items():
             if name not in now or now[name].id != topic.id:
                 raise RedriveError(f"{name} has been deleted since the preview. Run the command again.")
 
     def selected(self, selection: Selection) -> Iterator[DeadLetter]:
+        """Yield the dead letters that match the selection."""
         return selection.apply(self.candidates(selection))
 
     def candidates(self, selection: Selection) -> Iterator[DeadLetter]:
-        """The dead letters in those parts of the log that can hold a selected one."""
+        """Yield the dead letters in the offset ranges that can hold a match, without filtering them."""
         offset_ranges = selection.narrow(self.offset_ranges)
         if selection.statuses == {Status.PENDING}:
             offset_ranges = {
@@ -81,12 +91,16 @@ class DlqSnapshot:
         return filter(None, map(self.letter, self.records(offset_ranges)))
 
     def records(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> Iterator[Record]:
+        """Yield the raw records in these offset ranges, and report progress."""
         context, total = self._context, sum(max(end - first, 0) for first, end in offset_ranges.values())
         with closing(scan(context.cluster.clients, context.names.group, offset_ranges)) as records:
             yield from context.track_progress("Reading dead letters", records, total)
 
     def letter(self, record: Record) -> DeadLetter | None:
-        """`None` for a record that is not this group's."""
+        """Convert a record to a dead letter, or return `None` if it does not belong to this group.
+
+        In an explicitly named DLQ, a record without a header block is read as another system's dead letter.
+        """
         context, block = self._context, HeaderBlock(record)
         if block.present and block.group == context.names.group:
             envelope, headers = block.envelope(), block.producer_headers

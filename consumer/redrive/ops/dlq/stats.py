@@ -1,4 +1,4 @@
-"""Counts of dead letters, in memory that does not grow with their number."""
+"""Counts dead letters, using an amount of memory that does not grow with their number."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,7 +14,16 @@ OTHER_CAUSE = Cause("other", "(other errors)")
 
 @dataclass
 class CauseStats:
-    """Errors that differ only in ids and numbers."""
+    """The statistics of one cause: a group of errors whose texts differ only in ids and numbers.
+
+    Attributes:
+        cause: The cause's id, which the `cause` filter accepts.
+        pattern: The error's type and first line, with ids and numbers replaced by `*`.
+        sample: The error message of one dead letter in the group.
+        oldest: The earliest `failed_at` in the group, in UTC.
+        newest: The latest `failed_at` in the group, in UTC.
+        count: The number of dead letters in the group.
+    """
 
     cause: str
     pattern: str
@@ -26,7 +35,15 @@ class CauseStats:
 
 @dataclass
 class Stats:
-    """Of the selected records; `pending` counts those of them that are."""
+    """Counts of the dead letters that a set of filters selected.
+
+    Attributes:
+        selected: The number of selected dead letters.
+        pending: How many of those are pending.
+        by_handler: The number of selected dead letters for each handler name.
+        by_category: The number for each category, such as `"business"`.
+        by_reason: The number for each reason, such as `"exhausted"`.
+    """
 
     selected: int = 0
     pending: int = 0
@@ -44,15 +61,20 @@ class Stats:
 
     @property
     def by_error(self) -> list[CauseStats]:
-        """The commonest first."""
+        """The statistics of each cause, most frequent first.
+
+        Causes beyond the first 1,000 are counted together under the id `other`, which no filter selects.
+        """
         return sorted(self._causes.values(), key=lambda each: -each.count)
 
     @property
     def oldest(self) -> datetime | None:
+        """The earliest `failed_at` of the selected dead letters, or `None` if there are none."""
         return min((each.oldest for each in self._causes.values()), default=None)
 
     @property
     def newest(self) -> datetime | None:
+        """The latest `failed_at` of the selected dead letters, or `None` if there are none."""
         return max((each.newest for each in self._causes.values()), default=None)
 
     def _add(self, letter: DeadLetter) -> None:

@@ -1,4 +1,4 @@
-"""Decides where each replayed dead letter goes, and with which bytes."""
+"""Builds the record that replays a dead letter: its target topic, its payload and its headers."""
 
 import math
 from collections.abc import Callable
@@ -20,12 +20,23 @@ from redrive.ops.replay.spool import SpooledRecord
 
 @dataclass(frozen=True)
 class Destination:
+    """Where a replay sends its records. The default is level 1, for the handler that failed.
+
+    If `topic` is set, the records go there without a header block, and `level` and `handler` must be unset.
+    """
+
     level: int | None = None
     handler: str | None = None
     topic: str | None = None
 
 
 class ReplayRecordBuilder:
+    """Builds the records of one replay, for both `DeadLetters.replay` and `Harness.replay`.
+
+    It never connects to Kafka. Creating it raises `ConfigError` if the destination is invalid or the
+    transform cannot be loaded.
+    """
+
     def __init__(
         self,
         context: OpsContext,
@@ -45,7 +56,7 @@ class ReplayRecordBuilder:
         self._new_payload = wrap_user_function("transform", self._apply_transform)
 
     def hold_back_reason(self, letter: DeadLetter) -> str | None:
-        """Why the letter is held back, if it is."""
+        """Return why the dead letter must not be replayed, or `None` if it may be."""
         if letter._envelope.replays >= self._max_replays:
             return f"already replayed {self._max_replays} times or more; raise --max-replays to go beyond"
         if self._to.topic:
@@ -57,6 +68,7 @@ class ReplayRecordBuilder:
         return None
 
     def build(self, letter: DeadLetter) -> SpooledRecord:
+        """Return the record to write for a dead letter. Raises `RedriveError` if the transform fails."""
         record, names = letter._record, self._context.names
         value = self._new_payload(letter) if self._transform else record.value
         if self._to.topic:
@@ -68,9 +80,11 @@ class ReplayRecordBuilder:
         )
 
     def _handler(self, letter: DeadLetter) -> str | None:
+        """Return the current name of the handler that gets the replay, or `None` if it is unknown."""
         known, wanted = self._context.handlers, self._to.handler or letter.handler
         if not known:
-            return wanted or "default"  # the config was given by flags, and names no handler
+            # The config came from flags and names no handlers, so the name cannot be checked.
+            return wanted or "default"
         if not wanted and len(set(known.values())) == 1:
             return next(iter(known.values()))
         return known.get(wanted)

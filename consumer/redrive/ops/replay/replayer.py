@@ -1,4 +1,4 @@
-"""Sends spooled dead letters on, as a member of the replay group, and marks them in the ledger."""
+"""Sends the spooled records of a replay, and marks their dead letters as replayed in the ledger."""
 
 import random
 import time
@@ -26,34 +26,47 @@ _JOIN_TIMEOUT = 90.0
 
 
 class ReplayOffsets:
-    """The offsets to replay in one partition, ascending. Those in `again` were chosen though not pending."""
+    """The offsets to replay in one DLQ partition, in ascending order.
+
+    `not_pending` holds the unsent offsets that were selected although they were already replayed or
+    discarded. The ledger cannot show whether this replay has sent those.
+    """
 
     def __init__(self) -> None:
         self.offsets = array("q")
         self.not_pending: set[int] = set()
 
     def add(self, letter: DeadLetter) -> None:
+        """Select a dead letter. Its offset must be higher than those already added."""
         self.offsets.append(letter._record.offset)
         if letter.status is not Status.PENDING:
             self.not_pending.add(letter._record.offset)
 
 
 class Replayer:
+    """Sends the selected dead letters in batches, and marks each batch in the ledger.
+
+    It joins the replay group and sends only from the partitions that are assigned to it. Concurrent replays
+    in one group therefore do not send a pending dead letter twice.
+    """
+
     def __init__(
         self, context: OpsContext, snapshot: DlqSnapshot, spool: Spool, rate: float | None, batch_size: int
     ) -> None:
         self.selected: dict[PartitionRef, ReplayOffsets] = defaultdict(ReplayOffsets)
         self.first_skipped: dict[PartitionRef, int] = {}
-        """Each partition's first pending offset that is not to be replayed."""
+        """For each partition, the first pending offset that this replay does not send."""
         self.read_whole_dlq = False
+        """Whether the selection scanned to the end of the DLQ, so that `first_skipped` is complete."""
         self._context = context
         self._snapshot = snapshot
         self._spool = spool
         self._limiter = RateLimiter(rate) if rate else None
-        # The group must be polled between batches, so none may take long.
+        # A batch holds about one second of records at most, because the group must be polled between batches.
         self._batch_size = min(batch_size, max(int(rate), 1)) if rate else batch_size
 
     def run(self, group: str, outcome: Outcome) -> None:
+        """Send all selected dead letters as a member of `group`, and count them in `outcome.done`."""
         self._snapshot.require_unchanged()
         self._outcome = outcome
         with self._context.sender() as self._sender, self._context.ledger_writer() as self._ledger:
@@ -66,16 +79,19 @@ class Replayer:
             self._snapshot.read_ledger()
             if not any(next(self._unsent(ref), None) is not None for ref in self.selected):
                 return
-            # Another replay holds the rest. It may have other filters, so they are tried again after it.
+            # Another replay owns the remaining partitions. Its filters may differ from these, so join again
+            # after a pause and send whatever it leaves.
             time.sleep(random.uniform(1, 4))
 
     def _replay_assigned(self, member: Membership, group: str) -> None:
+        """Replay the partitions that are assigned to this member, and start again after a rebalance."""
         seen, deadline = 0, time.monotonic() + _JOIN_TIMEOUT
         while seen != member.assignments or not member.settled:
             member.poll(0.1)
             if member.settled and seen != member.assignments:
                 seen = member.assignments
-                self._snapshot.read_ledger()  # the last owner has marked all that it sent
+                # The previous owner marked everything that it sent, so read those marks first.
+                self._snapshot.read_ledger()
                 for ref in sorted(member.owned & self._snapshot.offset_ranges.keys()):
                     self._replay_partition(ref, member, seen)
                 deadline = time.monotonic() + _JOIN_TIMEOUT
@@ -91,7 +107,7 @@ class Replayer:
             self._send(ref, batch)
             if lowest < 0 or not self._is_unsent(ref, lowest):
                 lowest = next(unsent, end)
-            # The group's offset is the first dead letter that may still be pending.
+            # Commit the offset of the first dead letter that may still be pending.
             member.commit(
                 ref, min(lowest, end) if self.read_whole_dlq else self._snapshot.marks[ref].first_pending
             )
@@ -99,7 +115,10 @@ class Replayer:
                 return
 
     def _wait_for_next_batch(self, member: Membership, assignment: int) -> bool:
-        """Waits for the rate limit while nothing is unmarked. False once partitions have changed hands."""
+        """Poll the group until the rate limit allows a batch. Return false if the assignment has changed.
+
+        A poll can hand partitions over, so call this only when every sent record has been marked.
+        """
         member.poll()
         while (
             self._limiter
@@ -117,7 +136,8 @@ class Replayer:
                 self._throttle()
                 self._sender.send(*spooled[1:], acknowledged=partial(acknowledged.append, spooled.offset))
         finally:
-            # Also after Ctrl-C or a refusal: whatever has arrived must be marked, or it would be sent again.
+            # Mark every acknowledged record, even after Ctrl-C or a rejected write. Otherwise the next replay
+            # would send it again.
             try:
                 self._sender.flush()
             finally:

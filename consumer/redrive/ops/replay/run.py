@@ -1,4 +1,4 @@
-"""A replay: choose and spool the dead letters, ask, send them, and perhaps wait for what becomes of them."""
+"""Runs a replay: selects and spools dead letters, asks for consent, sends, and optionally waits."""
 
 import time
 from collections import Counter
@@ -21,6 +21,8 @@ from redrive.ops.retries import waiting_retries
 
 @dataclass(frozen=True)
 class ReplayOptions:
+    """How a replay sends its records. `rate` is in records per second, or `None` for no limit."""
+
     rate: float | None
     batch_size: int
     group: str
@@ -30,6 +32,7 @@ class ReplayOptions:
     def checked(
         cls, names: Names, rate: float | str | None, batch_size: int, group: str | None, wait: bool
     ) -> "ReplayOptions":
+        """Build the options from the user's arguments, and raise `ConfigError` if one is invalid."""
         text = f"{rate}/s" if str(rate).replace(".", "").isdigit() else str(rate)
         try:
             per_second = None if rate is None else parse_rate(text)
@@ -49,6 +52,10 @@ def replay(
     options: ReplayOptions,
     consent: Consent,
 ) -> Outcome:
+    """Replay the selected dead letters if consent is given.
+
+    All records are built before the first is sent, so a failing filter or transform changes nothing.
+    """
     snapshot, outcome = DlqSnapshot(context), Outcome()
     with open_spool() as spool:
         replayer = Replayer(context, snapshot, spool, options.rate, options.batch_size)
@@ -71,6 +78,7 @@ def _select_and_spool(
     spool: Spool,
     outcome: Outcome,
 ) -> None:
+    """Spool a record for each dead letter to replay, and fill in the preview in `outcome`."""
     held_back = Counter[str]()
     for letter in snapshot.candidates(selection):
         ref = letter._record.topic, letter._record.partition
@@ -94,7 +102,10 @@ def _select_and_spool(
 
 
 def _wait_for_results(context: OpsContext, before: DlqSnapshot, replayed_at: int, outcome: Outcome) -> None:
-    """The replay's records are known by their `redrive-replayed-at`."""
+    """Wait until no replayed record is left on the ladder, and count those that returned to the DLQ.
+
+    The records of this replay are recognised by their `redrive-replayed-at` header.
+    """
     quiet, levels = context.without_progress(), range(1, len(context.names.stages))
     while remaining := sum(
         retry._envelope.replayed_at == replayed_at for retry in waiting_retries(quiet, levels)
