@@ -21,8 +21,6 @@ from redrive.core.model.message import Message
 from redrive.core.queues.job import Call, Faults
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import parse_duration, to_datetime
-from redrive.ops.context import OpsContext
-from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.testing.driver import Driver
 
 _Text = str | bytes | None
@@ -151,6 +149,10 @@ class Harness:
         Raises:
             ValueError: The config has no retry levels.
         """
+        # Imported here, so that tests without a replay do not load the Kafka client and SQLite.
+        from redrive.ops.context import OpsContext
+        from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
+
         letters, topics, now = self.dead_letters, self._driver.topics, self._driver.now
         if not self._plan.names.suffixes:
             raise ValueError(
