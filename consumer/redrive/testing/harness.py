@@ -18,7 +18,7 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.core.queues.job import Call, Faults
+from redrive.core.model.work import Call, Faults
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
@@ -164,7 +164,7 @@ class Harness:
             record = builder.build(letter)
             topics[record.topic].append(record.key, record.value, record.headers, now)
             del topics[letter._record.topic].records[letter._record.offset]
-        self._driver.settle()
+        self._driver.run_due()
         return len(letters)
 
     def _recording(self, handler: Handler) -> Handler:
