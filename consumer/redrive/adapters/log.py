@@ -27,7 +27,7 @@ class Throttle:
         self._counts: Counter[tuple[int, str, Hashable]] = Counter()
         self._window_end = 0.0
 
-    def admits(self, level: int, what: str, kind: Hashable = None) -> bool:
+    def should_log(self, level: int, what: str, kind: Hashable = None) -> bool:
         """Count one event, and return whether it should be logged.
 
         `what` names the event in the summary line. Each `kind` of that event has its own count.
@@ -43,7 +43,7 @@ class Throttle:
 
     def log(self, level: int, text: str, kind: Hashable = None, **fields: Any) -> None:
         """Log the line, unless too many with the same level, text and `kind` were logged in this window."""
-        if self.admits(level, text, kind):
+        if self.should_log(level, text, kind):
             log(level, text, **fields)
 
     def summarise(self, *, now: bool = False) -> None:

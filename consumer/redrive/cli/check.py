@@ -52,9 +52,9 @@ def _check_code(config: "Config") -> None:
 
 def _check_kafka(config: "Config", as_json: bool) -> None:
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import require_lasting, require_present, topic_specs
+    from redrive.adapters.kafka.admin.topics import require_ledger_retention, require_present, topic_specs
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
+    from redrive.adapters.kafka.consume.backlog import check_removed_levels
     from redrive.config.model import names_of
 
     cluster = Cluster(Clients(config))
@@ -62,8 +62,8 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     for spec in specs:
         for risk in spec.risks():
             _warn(risk, as_json)
-    require_lasting(specs)
-    refuse_dropped_levels(cluster, names_of(config))
+    require_ledger_retention(specs)
+    check_removed_levels(cluster, names_of(config))
     if not config.create_topics:
         require_present(specs)
     missing = sum(not spec.exists for spec in specs)

@@ -54,7 +54,7 @@ class Common:
 
         `handler` replaces the configured handler. `defaults` fills in settings that are given nowhere else.
         """
-        from redrive.config.model import assemble
+        from redrive.config.model import build_config
         from redrive.config.overrides import Override
 
         flags = [
@@ -66,7 +66,7 @@ class Common:
         ]
         path = self.file or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
         try:
-            return assemble(path, [flag for flag in flags if flag.value is not None], defaults)
+            return build_config(path, [flag for flag in flags if flag.value is not None], defaults)
         except ConfigError as error:
             if path is None and "is required" in str(error):
                 raise ConfigError(

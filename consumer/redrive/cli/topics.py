@@ -12,7 +12,7 @@ app = typer.Typer(help="Plan and create a service's topics.", no_args_is_help=Tr
 @command
 def plan(common: Common, as_json: AsJson = False) -> None:
     """List the topics, groups and ACLs that the service needs."""
-    from redrive.adapters.kafka.admin.access import access
+    from redrive.adapters.kafka.admin.access import required_acls
     from redrive.adapters.kafka.admin.cluster import Cluster
     from redrive.adapters.kafka.admin.topics import topic_specs
     from redrive.adapters.kafka.clients import Clients
@@ -23,7 +23,7 @@ def plan(common: Common, as_json: AsJson = False) -> None:
         for spec in specs:
             shape = {"partitions": spec.partitions, "replicas": spec.replicas, "settings": spec.settings}
             print_json({"topic": spec.name, "exists": spec.exists, **shape, "risks": list(spec.risks())})
-        for grant in access(config):
+        for grant in required_acls(config):
             print_json({"resource": grant.resource, "name": grant.name, "operations": grant.operations})
         return
     rows = [
@@ -39,7 +39,8 @@ def plan(common: Common, as_json: AsJson = False) -> None:
     print_table(["topic", "state", ">partitions", ">replicas", "settings"], rows)
     print()
     print_table(
-        ["ACL on", "name", "allow"], [[*grant[:2], ", ".join(grant.operations)] for grant in access(config)]
+        ["ACL on", "name", "allow"],
+        [[*grant[:2], ", ".join(grant.operations)] for grant in required_acls(config)],
     )
     for risk in (risk for spec in specs for risk in spec.risks()):
         print_stderr(f"warning: {risk}")

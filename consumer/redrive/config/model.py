@@ -69,7 +69,7 @@ class Config(SharedSettings):
 
         Raises ConfigError if the file cannot be read or a setting is invalid.
         """
-        return assemble(Path(path))
+        return build_config(Path(path))
 
     @model_validator(mode="after")
     def _check_ladder_and_topics(self) -> Self:
@@ -131,7 +131,7 @@ class Config(SharedSettings):
                 )
 
 
-def assemble(
+def build_config(
     path: Path | None, flags: Sequence[overrides.Override] = (), defaults: dict[str, Any] | None = None
 ) -> Config:
     """Build a config from flags, `REDRIVE_*` variables, the file and `defaults`, in that precedence.

@@ -8,7 +8,12 @@ from typing import TypeVar
 
 from redrive.adapters.formats import Codec, Formats
 from redrive.adapters.kafka.admin.cluster import Cluster
-from redrive.adapters.kafka.admin.topics import create_missing, ledger_spec, require_lasting, require_present
+from redrive.adapters.kafka.admin.topics import (
+    create_missing,
+    ledger_spec,
+    require_ledger_retention,
+    require_present,
+)
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.produce.sender import Sender
@@ -113,7 +118,7 @@ class OpsContext:
             for dlq in self.dlqs
             if dlq in topics
         ]
-        require_lasting(specs)
+        require_ledger_retention(specs)
         if not self.config.create_topics:
             require_present(specs)
         create_missing(self.cluster, specs)

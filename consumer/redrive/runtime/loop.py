@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
-from redrive.adapters.handlers.binding import Bound
+from redrive.adapters.handlers.binding import BoundHandlers
 from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.consume.reader import Reader
@@ -46,7 +46,7 @@ class Loop:
         self,
         plan: Plan,
         levels: list[int],
-        bound: Bound,
+        bound: BoundHandlers,
         *,
         batcher: StoreBatcher | None,
         cluster: Cluster,

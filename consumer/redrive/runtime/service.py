@@ -13,11 +13,16 @@ from typing import Self
 from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.handlers.handler import Context
-from redrive.adapters.handlers.loading import failure_of, load
+from redrive.adapters.handlers.loading import load, user_code_error
 from redrive.adapters.kafka.admin.cluster import Cluster
-from redrive.adapters.kafka.admin.topics import create_missing, require_lasting, require_present, topic_specs
+from redrive.adapters.kafka.admin.topics import (
+    create_missing,
+    require_ledger_retention,
+    require_present,
+    topic_specs,
+)
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.consume.backlog import refuse_dropped_levels
+from redrive.adapters.kafka.consume.backlog import check_removed_levels
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.scratch import ScratchFile
 from redrive.adapters.store.batcher import batcher_for
@@ -117,9 +122,11 @@ class Service:
             batcher = batcher_for(config, throttle, embedded=cluster.embedded)
             self._prepare_topics(cluster)
             try:
-                context.state = stack.enter_context(events.holding(lifespan or nullcontext, ended=self.stop))
+                context.state = stack.enter_context(
+                    events.run_lifespan(lifespan or nullcontext, ended=self.stop)
+                )
             except Exception as error:
-                raise failure_of("lifespan", error) from error
+                raise user_code_error("lifespan", error) from error
             bound.handlers = traced(bound.handlers, self._plan.names)
             self._loop = loop = Loop(
                 self._plan,
@@ -158,8 +165,8 @@ class Service:
 
     def _prepare_topics(self, cluster: Cluster) -> None:
         specs = topic_specs(cluster, self._config)
-        require_lasting(specs)
-        refuse_dropped_levels(cluster, self._plan.names)
+        require_ledger_retention(specs)
+        check_removed_levels(cluster, self._plan.names)
         if not self._config.create_topics:
             require_present(specs)
         if created := create_missing(cluster, specs):

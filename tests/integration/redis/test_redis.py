@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from redrive import RedriveError, Service
-from redrive.adapters.store.redis import Refusal
+from redrive.adapters.store.redis import StoreRejected
 from redrive.core.model.store import GRANTED, Operation, Request
 from tests.integration.redis.test_store_contract import store_at
 from tests.support.handlers import Recorder
@@ -71,12 +71,12 @@ def test_a_wrong_password_stops_the_start_and_is_not_shown(kafka, tmp_path):
 def test_the_acl_in_the_manual_is_sufficient_and_a_smaller_one_is_refused(tmp_path, commands):
     with RedisServer(tmp_path, f"user redrive on >pw ~redrive:* {commands}") as server:
         store = store_at(f"redis://redrive:pw@127.0.0.1:{server.port}")
-        with nullcontext() if "+time" in commands else pytest.raises(Refusal, match="its ACL"):
+        with nullcontext() if "+time" in commands else pytest.raises(StoreRejected, match="its ACL"):
             assert store.serve([Request(Operation.CLAIM, "name", "a")]) == [GRANTED]
 
 
 def test_a_wrong_sentinel_password_is_reported_as_a_refusal(tmp_path):
-    with behind_sentinel(tmp_path) as (url, _), pytest.raises(Refusal, match="Check the login"):
+    with behind_sentinel(tmp_path) as (url, _), pytest.raises(StoreRejected, match="Check the login"):
         store_at(f"{url}-wrong").probe()
 
 

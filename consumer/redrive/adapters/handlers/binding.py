@@ -20,7 +20,7 @@ _HTTP_TIMEOUT = 20.0
 
 
 @dataclass
-class Bound:
+class BoundHandlers:
     """The loaded code of a service: its handlers and codecs by name, and the `dlq.save_if` function."""
 
     formats: Formats
@@ -34,14 +34,14 @@ class Bound:
         return Hooks(self.codecs, self.save_if)
 
 
-def bind(config: Config, context: Context) -> Bound:
+def bind(config: Config, context: Context) -> BoundHandlers:
     """Load every handler and fallback in the config, each with its codec, classifier and timeout.
 
     Raises ConfigError if there is no handler, or one cannot be loaded or has an unsuitable signature.
     """
     if not handlers_of(config):
         raise setting_error(config, "handler", "is required. Add handler: module:function.")
-    bound = Bound(Formats(config), load(config, "dlq.save_if", config.dlq.save_if))
+    bound = BoundHandlers(Formats(config), load(config, "dlq.save_if", config.dlq.save_if))
     for name, settings in handlers_of(config).items():
         for depth, target in enumerate(settings.chain()):
             key = key_of(config, name) + ".fallback" * depth

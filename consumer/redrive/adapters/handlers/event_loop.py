@@ -30,7 +30,7 @@ class EventLoop:
         return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
 
     @contextlib.contextmanager
-    def holding(self, lifespan: Callable[[], Any], ended: Callable[[], None]) -> Iterator[Any]:
+    def run_lifespan(self, lifespan: Callable[[], Any], ended: Callable[[], None]) -> Iterator[Any]:
         """Keep the sync or async context manager `lifespan` open on the loop, and yield its value.
 
         One task both enters and exits it, as task groups require. If it exits early, for example because a

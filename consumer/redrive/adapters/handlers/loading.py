@@ -37,7 +37,7 @@ def load(config: Config, key: str, target: object) -> Any:
     return found
 
 
-def failure_of(key: str, error: Exception) -> RedriveError:
+def user_code_error(key: str, error: Exception) -> RedriveError:
     """Build the error to report when the user's code for the setting `key` has raised `error`.
 
     The message holds the stack trace, starting at the first frame of the user's code.

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.store.memory import MemoryStore
-from redrive.adapters.store.redis import Outage, RedisStore, Refusal
+from redrive.adapters.store.redis import RedisStore, StoreRejected, StoreUnavailable
 from redrive.config.model import Config
 from redrive.core.model.store import GRANTED, Answer, Request
 
@@ -63,7 +63,7 @@ class StoreBatcher:
         while self.up or not self._proceed:
             try:
                 answers = self._store.serve(requests)
-            except Outage as outage:
+            except StoreUnavailable as outage:
                 self._on_outage(outage)
                 if self._proceed:
                     # Another thread probes the store, because waiting on a frozen server would delay records.
@@ -81,13 +81,13 @@ class StoreBatcher:
         while not self._done.wait(_RETRY_AFTER):
             try:
                 self._store.probe()
-            except Outage as outage:
+            except StoreUnavailable as outage:
                 self._on_outage(outage)
             else:
                 self._on_success()
                 return
 
-    def _on_outage(self, outage: Outage) -> None:
+    def _on_outage(self, outage: StoreUnavailable) -> None:
         self.up = False
         effect = "going on without it, so duplicates may run" if self._proceed else "records wait for it"
         self._throttle.log(logging.ERROR, f"Redis is away: {effect}", cause=str(outage))
@@ -101,8 +101,8 @@ class StoreBatcher:
 def batcher_for(config: Config, throttle: Throttle, *, embedded: bool) -> StoreBatcher | None:
     """Build the batcher for a config, or return None if idempotency is not configured.
 
-    The embedded broker gets a store in memory unless a Redis URL is set. Raises Refusal if Redis rejects the
-    service. If Redis is only unavailable, this logs an error and the batcher handles the outage.
+    The embedded broker gets a store in memory unless a Redis URL is set. Raises StoreRejected if Redis
+    rejects the service. If Redis is only unavailable, this logs an error and the batcher waits for it.
     """
     settings = config.idempotency
     if settings is None:
@@ -111,8 +111,8 @@ def batcher_for(config: Config, throttle: Throttle, *, embedded: bool) -> StoreB
     store = MemoryStore(settings, time.time) if in_memory else RedisStore(config, settings)
     try:
         store.probe()
-    except Refusal:
+    except StoreRejected:
         raise
-    except Outage as outage:
+    except StoreUnavailable as outage:
         log(logging.ERROR, "Redis is away", cause=str(outage))
     return StoreBatcher(store, throttle, proceed=settings.on_outage == "proceed")

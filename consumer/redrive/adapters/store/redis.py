@@ -28,11 +28,11 @@ _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.M
 _REFUSAL_PATTERN = re.compile("ACL failure|user executing the script|AuthenticationError")
 
 
-class Outage(RedriveError):
+class StoreUnavailable(RedriveError):
     """The store cannot serve requests."""
 
 
-class Refusal(Outage):
+class StoreRejected(StoreUnavailable):
     """The store is reachable but rejects the service, for example its login. A retry is unlikely to help."""
 
 
@@ -70,7 +70,7 @@ class RedisStore:
         return b"redrive:1:{%c}%b:%b" % (text[0], self._group, text[1:])
 
     def serve(self, requests: list[Request]) -> list[Answer]:
-        """Apply the requests and return one answer for each. Raises Outage or Refusal if Redis fails."""
+        """Apply the requests and return one answer for each. Raises StoreUnavailable if Redis fails."""
         keys = [self.key(request.name) for request in requests]
         request_lines = [request.operation + f" {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
@@ -83,13 +83,13 @@ class RedisStore:
         return [_FIXED_ANSWERS.get(line) or _parse_granted(line) for line in lines]
 
     def probe(self) -> None:
-        """Raise Outage or Refusal unless the store accepts writes."""
+        """Raise StoreUnavailable unless the store accepts writes."""
         self.serve([Request(Operation.CLAIM, "", "probe"), Request(Operation.RELEASE, "", "probe")])
 
     def risks(self) -> Iterator[str]:
         """Yield a warning if Redis is configured to evict keys, which would lose done marks."""
         memory: dict[str, Any] = {}
-        with suppress(Refusal), self._connected() as client:
+        with suppress(StoreRejected), self._connected() as client:
             memory = client.info("memory")
         if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction" and memory.get(
             "maxmemory"
@@ -117,7 +117,7 @@ class RedisStore:
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
-        """Yield the client, and convert its errors to Outage or Refusal."""
+        """Yield the client, and convert its errors to StoreUnavailable or StoreRejected."""
         try:
             self._client = self._client or self._connect()
             yield self._client
@@ -129,9 +129,9 @@ class RedisStore:
             refused = isinstance(error, _MISCONFIGURED) or isinstance(error.__cause__, _MISCONFIGURED)
             if refused or _REFUSAL_PATTERN.search(cause):
                 cure = "Check the login in idempotency.redis_url, and its ACL. A cluster's URL begins redis+cluster://."
-                raise Refusal(f"Redis at {self.address} refuses: {cause}. {cure}") from None
+                raise StoreRejected(f"Redis at {self.address} refuses: {cause}. {cure}") from None
             cure = "Check idempotency.redis_url, and that Redis is running and has room."
-            raise Outage(f"Cannot use Redis at {self.address}: {cause}. {cure}") from None
+            raise StoreUnavailable(f"Cannot use Redis at {self.address}: {cause}. {cure}") from None
 
     def _connect(self) -> Any:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
 
-from redrive.adapters.kafka.consume.scan import pick
+from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.util.units import to_datetime
 from redrive.ops.context import OpsContext
@@ -83,7 +83,7 @@ class DlqIndex:
     def letters(self, rows: list[Row]) -> list[DeadLetter]:
         """Fetch the dead letters of these rows from Kafka. Those that have been deleted are left out."""
         wanted = [(*row.ref, row.offset) for row in rows]
-        found = pick(self._context.cluster.clients, self._context.names.group, wanted)
+        found = fetch_records(self._context.cluster.clients, self._context.names.group, wanted)
         return [letter for ref in wanted if ref in found and (letter := self._snapshot.letter(found[ref]))]
 
     def _causes(self, live_counts: LiveCounts) -> list[CauseStats]:

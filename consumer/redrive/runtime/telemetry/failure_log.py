@@ -25,7 +25,7 @@ class FailureLog(Observer):
         severity, text = (
             (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
         )
-        if self._throttle.admits(severity, text, f"{self._stages[delivery.level]}: {failure.error_type}"):
+        if self._throttle.should_log(severity, text, f"{self._stages[delivery.level]}: {failure.error_type}"):
             log(
                 severity,
                 text,
@@ -54,7 +54,7 @@ class FailureLog(Observer):
 
     def refused(self, forward: Forward, cause: str) -> None:
         text = "A forward was refused; the record stays unfinished and is tried again"
-        if self._throttle.admits(logging.ERROR, text, forward.topic):
+        if self._throttle.should_log(logging.ERROR, text, forward.topic):
             fields = self._fields(forward.delivery, forward.envelope)
             log(
                 logging.ERROR,

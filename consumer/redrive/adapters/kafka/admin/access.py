@@ -14,7 +14,7 @@ class Grant(NamedTuple):
     operations: list[str]
 
 
-def access(config: Config) -> list[Grant]:
+def required_acls(config: Config) -> list[Grant]:
     """Return the ACLs that the service and its commands need.
 
     Describe is not listed, because Read and Write imply it. Only `dlq purge` needs Delete.

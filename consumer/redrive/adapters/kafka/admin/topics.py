@@ -142,7 +142,7 @@ def ledger_spec(
     )
 
 
-def require_lasting(specs: list[TopicSpec]) -> None:
+def require_ledger_retention(specs: list[TopicSpec]) -> None:
     """Raise RedriveError if a ledger's settings could delete an entry before its dead letter expires."""
     if risks := [risk for spec in specs if spec.is_ledger for risk in spec.risks()]:
         raise RedriveError(

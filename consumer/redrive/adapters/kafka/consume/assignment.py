@@ -134,7 +134,7 @@ class Assignment:
         if (cursor := self._cursors.get(ref)) is None:
             return
         if isinstance(order, Commit):
-            self._committer.offer(ref, order.checkpoint)
+            self._committer.set_checkpoint(ref, order.checkpoint)
         elif isinstance(order, Reload):
             cursor.needs_reload = True
         elif isinstance(order, StopFetching):

@@ -37,13 +37,12 @@ def unfinished(
             block, partition_progress = HeaderBlock(record), progress[record.topic, record.partition]
             record.due = block.due
             if partition_progress.read(record):
-                partition_progress.finish(
-                    record
-                )  # This only keeps `Progress` from holding the record in memory.
+                # This only keeps `Progress` from holding the record in memory.
+                partition_progress.finish(record)
                 yield record, block
 
 
-def refuse_dropped_levels(cluster: Cluster, names: Names) -> None:
+def check_removed_levels(cluster: Cluster, names: Names) -> None:
     """Raise RedriveError if a level that was removed or renamed in the config still holds retries.
 
     Topics and groups that the service is not allowed to read are skipped.

@@ -25,7 +25,7 @@ class Committer:
         self._metadata_limit = METADATA_LIMIT
         self._retry_at = 0.0
 
-    def offer(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
+    def set_checkpoint(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
         """Set the checkpoint that the next commit sends for the partition."""
         self._latest[ref] = checkpoint
         self._unsent.add(ref)
@@ -36,7 +36,7 @@ class Committer:
         self._unsent.discard(ref)
 
     def send(self, consumer: Consumer) -> None:
-        """Commit the unsent checkpoints asynchronously. The client passes the result to `answered`."""
+        """Commit the unsent checkpoints asynchronously. The client passes the result to `on_commit`."""
         if self._unsent and time.monotonic() >= self._retry_at:
             offsets, self._unsent = self._offsets(self._unsent), set()
             consumer.commit(offsets=offsets, asynchronous=True)
@@ -56,7 +56,7 @@ class Committer:
                 return
             self._on_failure(error)
 
-    def answered(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
+    def on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
         """Handle a commit's result, as the consumer's `on_commit`. A failed commit is sent again later."""
         if error := error or _first_error(offsets):
             self._on_failure(error)

@@ -43,7 +43,7 @@ class Reader:
         fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
         if cluster.embedded:
             fixed["fetch_wait_max_ms"] = 20  # This broker holds every empty fetch for the whole wait.
-        self._consumer = cluster.clients.consumer(self._group, committer.answered, **fixed)
+        self._consumer = cluster.clients.consumer(self._group, committer.on_commit, **fixed)
         self._assignment = Assignment(level, names, cluster, self._consumer, committer, listener, throttle)
 
     def order(self, order: PartitionOrder) -> None:

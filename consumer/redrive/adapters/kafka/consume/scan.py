@@ -37,7 +37,7 @@ def scan(
         yield from _read(consumer, ends)
 
 
-def pick(
+def fetch_records(
     clients: Clients, group: str, refs: list[tuple[str, int, int]]
 ) -> dict[tuple[str, int, int], Record]:
     """Fetch individual records by topic, partition and offset. Deleted records are omitted."""
