@@ -4,6 +4,7 @@ A driver reports events by calling its methods, then calls `step` and carries ou
 is not thread-safe, so the driver must make one call at a time.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import count
 from random import Random
@@ -15,7 +16,7 @@ from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Plan
+from redrive.core.model.plan import Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
@@ -29,6 +30,9 @@ from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.timers import Timers
+
+# How long a handover waits, at least, for the calls that it has cancelled.
+CANCEL_GRACE = 1.0
 
 
 class Engine:
@@ -49,6 +53,7 @@ class Engine:
             each.name: [ReadyQueue(each, level, plan.ordering) for level in levels]
             for each in plan.with_fallbacks
         }
+        self._strict = plan.ordering is Ordering.STRICT
         self._clock = clock
         self._observer = observer
         self._timers = timers = Timers()
@@ -69,11 +74,18 @@ class Engine:
         commands = self._commands.for_partition(id.topic, inherited.topic_id, id.number)
         self._stages[id.level].assign(id, inherited, commands)
 
-    def revoked(self, ids: Iterable[PartitionId], deadline: float) -> None:
-        """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest."""
+    def revoked(self, ids: Iterable[PartitionId], deadline: float, strict_deadline: float = 0.0) -> None:
+        """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest.
+
+        Under strict order, the next owner could overtake a call that is still running. So such a call is
+        cancelled at `deadline`, and the commit waits for it for `CANCEL_GRACE` or until `strict_deadline`.
+        """
+        cancel_at = math.inf
+        if self._strict:
+            cancel_at, deadline = deadline, max(deadline + CANCEL_GRACE, strict_deadline)
         partitions = [partition for id in ids if (partition := self._stages[id.level].get(id))]
         for partition in partitions:
-            self._stages[partition.id.level].revoke(partition, deadline)
+            self._stages[partition.id.level].revoke(partition, cancel_at, deadline)
             self._scheduler.forget(partition)
         self._timers.cancel(set(partitions))
         self._dispatcher.forget_revoked()
@@ -129,9 +141,13 @@ class Engine:
         """Start no more calls. The driver must still revoke the partitions."""
         self._dispatcher.stop()
 
-    def close(self) -> list[Request]:
-        """The last requests for the store. They give back all claims, which would otherwise count as lost."""
-        self._dispatcher.give_back_claims()
+    def close(self, hung: Iterable[Call] = ()) -> list[Request]:
+        """The last requests for the store. They give back the claims, which would otherwise count as lost.
+
+        The claims of `hung` calls are left to expire. A message that hangs the process again and again is
+        then isolated and dead-lettered, like one that crashes it.
+        """
+        self._dispatcher.give_back_claims(hung)
         return self._dispatcher.take_requests(self._clock())
 
     # Decisions
@@ -143,8 +159,9 @@ class Engine:
         calls = self._dispatcher.start_calls(now)
         forwards = self._forwarder.take(now)
         for stage in self._stages:
-            stage.step(now)
-        orders = Orders(calls, forwards, self._dispatcher.take_requests(now), self._partition_orders.copy())
+            stage.step(now, self._dispatcher.cancel_calls)
+        requests, cancellations = self._dispatcher.take_requests(now), self._dispatcher.take_cancellations()
+        orders = Orders(calls, forwards, requests, self._partition_orders.copy(), cancellations)
         self._partition_orders.clear()
         return orders
 

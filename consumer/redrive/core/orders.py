@@ -18,6 +18,8 @@ class Orders(Struct):
     """Requests for the idempotency store. Serve them in order, and report with `Engine.answered`."""
     partitions: list[PartitionOrder]
     """Orders for the Kafka consumers, to be carried out in this order."""
+    cancellations: list[Call]
+    """Running calls to cancel, if they can be. Each must still be reported with `Engine.called`."""
 
     def __bool__(self) -> bool:
-        return bool(self.calls or self.forwards or self.requests or self.partitions)
+        return bool(self.calls or self.forwards or self.requests or self.partitions or self.cancellations)

@@ -3,6 +3,7 @@ import pytest
 
 from redrive.core.buffer.partition_orders import Commit, StartFetching, StopFetching
 from redrive.core.model.record import Record
+from redrive.core.model.store import Operation
 from redrive.core.queues.key_queues import MAX_WAITING_JOBS
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
@@ -162,6 +163,33 @@ class TestHandover:
         driver.step(25)
         driver.end(0, DOWN)
         assert (driver.orders, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
+
+    def test_under_strict_order_it_cancels_a_call_that_outlasts_it_and_waits_for_its_end(self):
+        driver = EngineDriver(ordering="strict")
+        driver.feed("a")
+        driver.engine.revoked([driver.id()], START + 25, strict_deadline=START + 200)
+        assert not driver.step(24)
+        assert driver.step(1).cancellations == driver.running
+        assert not driver.step(100)
+        driver.end(0, DOWN)
+        assert (driver.orders, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
+
+    def test_a_cancelled_batch_spends_no_attempt_of_the_partition_that_stays(self):
+        driver = EngineDriver(ordering="strict", batch={"size": 2, "wait": "1s"})
+        driver.feed("a")
+        driver.feed("b", number=1)
+        driver.engine.revoked([driver.id()], START + 25)
+        driver.step(25)
+        driver.end(0, DOWN)
+        driver.step(1)
+        ((again,),) = [call.deliveries for call in driver.running]
+        assert (again.record.key, again.envelope) == (b"b", None)
+
+    def test_closing_gives_back_every_claim_but_those_of_hung_calls(self):
+        driver = EngineDriver(idempotency={})
+        driver.feed("a", "b")
+        (request,) = driver.engine.close(hung=driver.running[:1])
+        assert (request.operation, "t:0:1:" in request.name) == (Operation.GIVE_BACK, True)
 
     def test_a_new_owner_starts_only_when_its_work_can_be_committed(self):
         driver = EngineDriver()

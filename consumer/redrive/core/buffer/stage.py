@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.partition import Partition
@@ -12,6 +13,12 @@ from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
+
+
+class _Handover(NamedTuple):
+    cancel_at: float
+    """When to cancel the calls that are still running. It is infinite if they are not to be cancelled."""
+    deadline: float
 
 
 class Stage:
@@ -33,7 +40,7 @@ class Stage:
         self._share = BufferShare(plan.buffer_records, plan.buffer_bytes)
         self._partitions: dict[PartitionId, Partition] = {}
         self._stopped: list[Partition] = []
-        self._handover_deadlines: dict[Partition, float] = {}
+        self._handovers: dict[Partition, _Handover] = {}
 
     @property
     def partitions(self) -> Iterable[Partition]:
@@ -41,8 +48,8 @@ class Stage:
 
     @property
     def next_deadline(self) -> float:
-        """When the earliest handover must end."""
-        return min(self._handover_deadlines.values(), default=math.inf)
+        """When a handover next needs attention."""
+        return min(map(min, self._handovers.values()), default=math.inf)
 
     def get(self, id: PartitionId) -> Partition | None:
         return self._partitions.get(id)
@@ -68,17 +75,20 @@ class Stage:
             self._order(StopFetching(partition.id))
         return partition
 
-    def revoke(self, partition: Partition, deadline: float) -> None:
+    def revoke(self, partition: Partition, cancel_at: float, deadline: float) -> None:
         """Let go of a partition once its calls and forwards have ended, or at the deadline."""
         partition.revoke()
-        self._handover_deadlines[partition] = min(deadline, self._handover_deadlines.get(partition, deadline))
+        earlier = self._handovers.get(partition, _Handover(cancel_at, deadline))
+        self._handovers[partition] = _Handover(
+            min(cancel_at, earlier.cancel_at), min(deadline, earlier.deadline)
+        )
 
-    def step(self, now: float) -> None:
-        """Start fetching the partitions that have room again, and end the handovers that are complete."""
+    def step(self, now: float, cancel_calls: Callable[[Partition], None]) -> None:
+        """Start fetching the partitions that have room again, and move the handovers on."""
         if self._stopped:
             self._restart_fetching()
-        if self._handover_deadlines:
-            self._hand_over(now)
+        if self._handovers:
+            self._hand_over(now, cancel_calls)
 
     def commit(self) -> None:
         """Order a commit for every partition whose checkpoint has changed."""
@@ -94,9 +104,12 @@ class Stage:
                 self._stopped.remove(partition)
                 self._order(StartFetching(partition.id, partition.progress.position))
 
-    def _hand_over(self, now: float) -> None:
-        for partition, deadline in list(self._handover_deadlines.items()):
-            if not partition.in_flight or now >= deadline:
+    def _hand_over(self, now: float, cancel_calls: Callable[[Partition], None]) -> None:
+        for partition, handover in list(self._handovers.items()):
+            if now >= handover.cancel_at:
+                cancel_calls(partition)
+                self._handovers[partition] = handover._replace(cancel_at=math.inf)
+            if not partition.in_flight or now >= handover.deadline:
                 self._order(Commit(partition.id, partition.close(), final=True))
-                del self._handover_deadlines[partition], self._partitions[partition.id]
+                del self._handovers[partition], self._partitions[partition.id]
                 self._share.divide_among(len(self._partitions))

@@ -74,7 +74,7 @@ class Admission:
                 other.probe_now()
 
     def cancel(self, call: PendingCall, now: float) -> None:
-        """Free the capacity of a call that was admitted and will not be made."""
+        """Free the capacity of a call that was admitted, and whose result must not count."""
         self._free(call)
         if breaker := self._breakers.get(call.queue.level):
             breaker.cancel(call.breaker_epoch, now)

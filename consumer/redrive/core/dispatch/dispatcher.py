@@ -1,10 +1,11 @@
 """Starts handler calls and processes their results."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from random import Random
 
+from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
@@ -14,7 +15,8 @@ from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.queues.ready_queue import PendingCall, ReadyQueues
+from redrive.core.queues.job import Job
+from redrive.core.queues.ready_queue import PendingCall, ReadyQueue, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
@@ -47,7 +49,8 @@ class Dispatcher:
         }
         self._active = list(self._admissions.values())
         self._ids = count()
-        self._running: dict[int, PendingCall] = {}
+        self._running: dict[Call, PendingCall] = {}
+        self._cancellations: list[Call] = []
 
     @property
     def next_step(self) -> float:
@@ -73,21 +76,25 @@ class Dispatcher:
                 admitted = self._isolation.filter(admitted, self.running_calls(), now)
         calls = []
         for pending in admitted:
-            id, queue, deliveries = next(self._ids), pending.queue, []
-            policy, self._running[id] = queue.policy, pending
+            queue, deliveries = pending.queue, []
+            policy = queue.policy
             for job in pending.jobs:
                 partition = job.partition
                 if not policy.fallback_for:  # A fallback's jobs were counted when they were queued.
                     partition.work_started()
                 deliveries.append(Delivery(job.record, job.envelope, job.identity, partition.id.level))
-            calls.append(Call(id, policy.name, queue.level, policy.ladder, deliveries))
+            calls.append(call := Call(next(self._ids), policy.name, queue.level, policy.ladder, deliveries))
+            self._running[call] = pending
         return calls
 
     def ended(self, call: Call, faults: Faults) -> None:
         """Finish the jobs that succeeded, and route those that failed."""
-        pending = self._running.pop(call.id)
+        pending = self._running.pop(call)
         now, policy = self._clock(), pending.queue.policy
-        self._admissions[call.handler].ended(pending, faults, now)
+        if pending.is_cancelled:
+            self._admissions[call.handler].cancel(pending, now)
+        else:
+            self._admissions[call.handler].ended(pending, faults, now)
         for index, job in enumerate(pending.jobs):
             job.partition.work_ended()
             if not (faults and (fault := faults[index])):
@@ -97,6 +104,8 @@ class Dispatcher:
                     self._leases.end(job, Operation.MARK)
             elif job.partition.is_closed:
                 self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
+            elif pending.is_cancelled:
+                self._requeue(job, pending.queue)
             else:
                 state = self._router.failed(job, policy, fault, now)
                 if job.claim:
@@ -109,6 +118,17 @@ class Dispatcher:
             for index, delivery in enumerate(call.deliveries):
                 if not (faults and faults[index]):
                     self._leases.mark_done(delivery, call.handler)
+
+    def cancel_calls(self, partition: Partition) -> None:
+        """Order the cancellation of every running call that has a record of this partition."""
+        for call, pending in self._running.items():
+            if not pending.is_cancelled and any(job.partition is partition for job in pending.jobs):
+                pending.is_cancelled = True
+                self._cancellations.append(call)
+
+    def take_cancellations(self) -> list[Call]:
+        cancellations, self._cancellations = self._cancellations, []
+        return cancellations
 
     def take_requests(self, now: float) -> list[Request]:
         """The requests to send to the store now."""
@@ -136,11 +156,24 @@ class Dispatcher:
         """Start only fallbacks from now on. They complete an attempt that has already been made."""
         self._active = [each for each in self._active if each.policy.fallback_for]
 
-    def give_back_claims(self) -> None:
+    def give_back_claims(self, hung: Iterable[Call]) -> None:
+        """Give back every claim, apart from those of the `hung` calls."""
+        for pending in filter(None, map(self._running.get, hung)):
+            for job in pending.jobs:
+                self._leases.forget(job)
         self._leases.give_back_all()
 
     def snapshot(self) -> tuple[BreakerSnapshot, ...]:
         return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+
+    def _requeue(self, job: Job, queue: ReadyQueue) -> None:
+        """A cancelled call spends no attempt. The job runs again, here or on the partition's next owner."""
+        self._leases.end(job, Operation.GIVE_BACK)
+        if job.partition.is_revoked:
+            return
+        if queue.policy.fallback_for:
+            job.partition.work_started()
+        queue.add_ready(job)
 
     def _cancel(self, call: PendingCall) -> None:
         self._admissions[call.queue.policy.name].cancel(call, self._clock())

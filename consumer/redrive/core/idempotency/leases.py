@@ -60,7 +60,7 @@ class Leases:
         self._outgoing.append(Request(Operation.MARK, _claim_name(delivery, handler), next(self._tokens)))
 
     def forget(self, job: Job) -> None:
-        """Stop renewing a claim that was not granted. There is nothing to tell the store."""
+        """Stop renewing the job's claim, without telling the store."""
         if job.claim:
             self._held.pop(job.claim, None)
 

@@ -25,6 +25,7 @@ class PendingCall(Struct, eq=False):
     """How many of its claims the store has yet to answer."""
     is_suspect: bool = False
     """Whether one of its messages may have crashed the process before."""
+    is_cancelled: bool = False
 
 
 class ReadyQueue:
