@@ -83,8 +83,13 @@ def unbounded(history):
     for forward in history.forwards:
         if forward.block_size > 16_384:
             yield f"{forward.id} has a header block of {forward.block_size} bytes"
-    if history.buffer[0] > history.buffer[1]:
-        yield f"a partition held {history.buffer[0]} records"
+    yield from history.excesses
+
+
+def starved(history):
+    """A record that could run starts within a bound while a worker is free."""
+    for partition, offset, since in history.stalls:
+        yield f"offset {offset} of {partition} could have run since {since}, and a worker was free"
 
 
 def repeats(history):
@@ -96,7 +101,7 @@ def repeats(history):
         yield from [f"attempt {attempt} of {id} was repeated for {handler}"] * (count - 1)
 
 
-ALWAYS = [lost, early, late, altered, out_of_order, run_though_marked, unbounded]
+ALWAYS = [lost, early, late, altered, out_of_order, run_though_marked, unbounded, starved]
 
 
 def violations(history, *, clean=False):

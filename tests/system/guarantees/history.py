@@ -82,7 +82,9 @@ class History:
     """(identity, handler): from when until when the store was sure to hold its done mark."""
     least_waits: dict = field(default_factory=dict)
     """For retries in place, which have no record: the shortest wait before each attempt."""
-    buffer: tuple = (0, 0)
-    """The most unfinished records seen in a partition, and the most allowed."""
+    excesses: list = field(default_factory=list)
+    """A line for each time that a stage held more in memory than its settings allow."""
+    stalls: list = field(default_factory=list)
+    """A partition, an offset, and since when that record could have run on a free worker."""
     overslept: list = field(default_factory=list)
     """A partition, the time of its next retry, and the later time at which its engine meant to wake."""

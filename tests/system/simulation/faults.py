@@ -44,6 +44,7 @@ def crash(simulation, replica):
 def zombie(simulation, replica):
     replica.frozen_until = simulation.now + simulation.rng.uniform(1, 4)
     simulation.after(0.9, simulation.groups.expel, replica)
+    replica.progress.reset()
     replica.after(0, simulation.groups.fill)
 
 

@@ -15,6 +15,7 @@ from redrive.core.model.observer import Observer
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
 from tests.system.simulation.cluster import MemoryScratch
+from tests.system.simulation.monitors import MemoryMonitor, ProgressMonitor
 
 DOWN, REJECTED = Fault(Category.TRANSIENT, "Down"), Fault(Category.BUSINESS, "Rejected")
 DRAIN = 5.0
@@ -38,6 +39,7 @@ class Replica(Observer):
         )
         self._requests, self._serving, self._wake_time, self._polling = deque(), False, None, set()
         self._lost_commits = {}
+        self.progress, self._memory = ProgressMonitor(self, config), MemoryMonitor(self, config)
         for entry in simulation.commands:
             self.engine.commanded(entry)
         self._tick()
@@ -87,6 +89,7 @@ class Replica(Observer):
         return self.engine._stages[id.level].get(id)
 
     def _tick(self):
+        self.progress.check()
         self.engine.commit()
         for order in list(self._lost_commits.values()):
             self._commit(order)
@@ -104,15 +107,14 @@ class Replica(Observer):
         if id in self.positions and id not in self.not_fetching and self.positions[id] < log.end:
             fetch = log.fetch(id.level, self.positions[id], self.rng.choice([1, 3, 50]))
             self.positions[id] = fetch.end
-            self.engine.fetched(fetch)
-            if partition := self.partition(id):
-                self.simulation.note_buffer(partition.progress.count)
+            self._memory.fetch(fetch)
             self.poll(id)
 
     def _step(self):
         orders = self.engine.step()
         for call in orders.calls:
             self._start(call)
+            self.progress.started(call)
         for forward in orders.forwards:
             self.simulation.write(self, forward)
         if orders.requests:

@@ -32,6 +32,7 @@ class Scenario:
     replicas: int
     records: int
     keys: int
+    max_waiting_jobs: int
 
     @classmethod
     def draw(cls, rng):
@@ -39,8 +40,11 @@ class Scenario:
         clean = rng.random() < 0.33
         store = rng.random() < 0.5
         handlers = {"a": {"call": print}}
-        if rng.random() < 0.4 and not clean:
+        if rng.random() < 0.4:
             handlers["b"] = {"call": print, "when": {"value.odd": "1"}}
+            # A record that only one of its two handlers has finished may be repeated after a handover.
+            if clean:
+                handlers["a"]["when"] = {"value.odd": "0"}
         if rng.random() < 0.3:
             handlers["a"]["fallback"] = print
         settings = {
@@ -79,6 +83,7 @@ class Scenario:
             rng.randint(1, 3),
             rng.randint(10, 90),
             rng.choice([1, 4, 30]),
+            rng.choice([3, 1000]),
         )
         scenario.retune(rng)
         return scenario
@@ -92,14 +97,19 @@ class Scenario:
 
     def retune(self, rng):
         """The settings that may differ from one start to the next."""
-        tiny = self.faults and rng.random() < 0.5
+        small_buffers = [{"records": rng.randint(1, 12)}, {"bytes": rng.randint(500, 10_000)}]
         self.settings |= {
             "concurrency": rng.choice([1, 2, 16]),
             "batch": rng.choice([None, None, {"size": rng.randint(1, 6), "wait": "20ms"}]),
             "rate_limit": rng.choice([None, None, None, "40/s"]),
-            "buffer": {"records": rng.randint(1, 12) if tiny else 1000},
+            "buffer": rng.choice([{"records": 1000}, *small_buffers]),
             "backoff_multiple": rng.choice([1, 2]),
         }
+
+    def handlers_of(self, script):
+        """The names of the handlers whose `when` matches a record."""
+        odd = {"value.odd": str(script["odd"])}
+        return tuple(name for name, each in self.settings["handlers"].items() if each.get("when", odd) == odd)
 
     def config(self):
         return Config(group="g", topics="t", **self.settings)
@@ -112,6 +122,7 @@ class Scenario:
             "identity": rng.randint(0, id) if rng.random() < 0.15 else id,
             "fail": rng.choice([0, 0, 0, 1, 2, 3, 9]),
             "reject": rng.random() < 0.08,
+            "padding": "x" * rng.choice([0, 0, 0, 3000]),
         }
         key = None if rng.random() < 0.15 else b"%d" % rng.randrange(self.keys)
         headers = rng.choice(

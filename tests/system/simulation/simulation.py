@@ -5,10 +5,13 @@ import json
 import zlib
 from itertools import count
 from random import Random
+from unittest.mock import patch
 
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import names_of
+from redrive.core.buffer import delay_queue
 from redrive.core.model.store import Operation
+from redrive.core.queues import key_queues
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced
 from tests.system.simulation.cluster import MemoryCluster
@@ -43,6 +46,12 @@ class Simulation:
 
     def run(self):
         """Raises if, once the faults have stopped, the work does not finish."""
+        # A run has few records, so the engine's own limits shrink too. Otherwise it would never reach them.
+        limits = {"MAX_WAITING_JOBS": self.scenario.max_waiting_jobs, "_MAX_JOBS_PER_SLOT": 2}
+        with patch.multiple(key_queues, **limits), patch.object(delay_queue, "_MAX_SLOT_BYTES", 1):
+            return self._run()
+
+    def _run(self):
         self.groups.fill()
         for id, time in enumerate(sorted(self.rng.uniform(0, 4) for _ in range(self.scenario.records))):
             self.after(time, self._produce, id)
@@ -122,14 +131,11 @@ class Simulation:
             name: (since, min(until, self.now)) for name, (since, until) in self.history.marks.items()
         }
 
-    def note_buffer(self, held):
-        self.history.buffer = max(self.history.buffer[0], held), 1000
-
     def _produce(self, id):
         script, content = self.scenario.record(id, self.rng)
         place = "t", self._partition(content.key)
         offset = self._append(place, content)
-        handlers = tuple(name for name in self.scenario.settings["handlers"] if name == "a" or script["odd"])
+        handlers = self.scenario.handlers_of(script)
         identity = script["identity"] if self.store else None
         self.history.produced[id] = Produced(id, place[1], offset, content, handlers, identity)
 

@@ -4,12 +4,15 @@ import heapq
 import pytest
 
 from redrive.core.buffer.delay_queue import DelayQueue
+from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.share import BufferShare
 from redrive.core.idempotency.claims import Claims
 from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.scheduler import Scheduler
 from tests.system.guarantees.checkers import violations
+from tests.system.simulation.replica import Replica
 from tests.system.simulation.run import figures
 from tests.system.simulation.simulation import Simulation
 
@@ -49,14 +52,14 @@ def treat_a_claim_as_done(patch):
 
 
 def release_a_key_early(patch):
-    advance = KeyQueues.advance
+    take = KeyQueues.take
 
-    def advance_and_release(self, wanted):
-        advance(self, wanted)
-        for queue in list(self._queues.values()):
-            self.release(queue[0])
+    def take_and_release(self, wanted, into):
+        take(self, wanted, into)
+        for job in [job for job in into if job.key_order is self]:
+            self.release(job)
 
-    patch(KeyQueues, "advance", advance_and_release)
+    patch(KeyQueues, "take", take_and_release)
 
 
 def run_a_retry_early(patch):
@@ -71,6 +74,31 @@ def keep_a_later_timer(patch):
     patch(Scheduler, "release_due", lambda self, each: each in self._wake_times or release(self, each))
 
 
+def stop_reading_main_when_any_partition_has_a_backlog(patch):
+    fetch = Replica._fetch
+
+    def fetch_or_wait(self, id):
+        partitions = self.engine._stages[0].partitions
+        if id.level == 0 and sum(each.progress.count - each.waiting_jobs for each in partitions) > 5:
+            self.after(0.1, self._fetch, id)
+        else:
+            fetch(self, id)
+
+    patch(Replica, "_fetch", fetch_or_wait)
+
+
+def start_before_the_inherited_checkpoint_is_read(patch):
+    patch(Partition, "_flush", lambda self, now, _: self._queue.flush(now))
+
+
+def commit_by_key_although_records_overtake(patch):
+    patch(Progress, "allow_overtaking", lambda self: None)
+
+
+def lend_without_limit(patch):
+    patch(BufferShare, "request", lambda *_, **__: True)
+
+
 @pytest.mark.parametrize(
     ("bug", "checker"),
     [
@@ -80,8 +108,13 @@ def keep_a_later_timer(patch):
         (release_a_key_early, "out_of_order"),
         (run_a_retry_early, "early"),
         (keep_a_later_timer, "late"),
+        (stop_reading_main_when_any_partition_has_a_backlog, "starved"),
+        (start_before_the_inherited_checkpoint_is_read, "repeats"),
+        (commit_by_key_although_records_overtake, "repeats"),
+        (lend_without_limit, "unbounded"),
     ],
 )
 def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
     bug(monkeypatch.setattr)
-    assert any(checker in violations(Simulation(seed).run()) for seed in range(600))
+    runs = map(Simulation, range(600))
+    assert any(checker in violations(each.run(), clean=each.scenario.repeats_nothing) for each in runs)

@@ -139,6 +139,23 @@ class TestBuffer:
         driver.feed("c")
         assert (driver.offsets(), driver.checkpoint().offset) == ([], 1)
 
+    def test_records_larger_than_a_share_are_bounded_for_the_whole_stage_and_every_partition_runs(self):
+        driver, large = EngineDriver(buffer={"bytes": "1MB"}, concurrency=100), b"1" * 400_000
+        for number in range(50):
+            driver.assign(number=number)
+        for number in range(50):
+            driver.feed(None, number=number, value=large)
+        ran = []
+        while driver.running:
+            assert len(driver.running) <= 2
+            call = driver.running.pop(0)
+            ran.append(call.deliveries[0].record.partition)
+            driver.engine.called(call, None)
+            for order in driver.step().partitions:
+                driver.engine.fetched(driver.logs[order.partition].fetch(0, order.offset, 1))
+            driver.step()
+        assert ran == list(range(50))
+
     def test_a_record_larger_than_the_buffer_still_runs(self):
         driver = EngineDriver(buffer={"bytes": 10})
         driver.feed("a", value=b"1" * 1000)
@@ -191,6 +208,15 @@ class TestHandover:
         (request,) = driver.engine.close(hung=driver.running[:1])
         assert (request.operation, "t:0:1:" in request.name) == (Operation.GIVE_BACK, True)
 
+    def test_records_that_overtook_their_key_for_another_handler_are_not_repeated(self):
+        handlers = {name: {"call": print, "when": {"value.for": name}} for name in ("slow", "fast")}
+        driver = EngineDriver(handlers=handlers)
+        driver.feed("k", "k", value=b'{"for": "slow"}')
+        driver.feed("k", "k", "k", value=b'{"for": "fast"}')
+        for offset in (2, 3, 4, 0):
+            driver.end(offset)
+        assert driver.checkpoint() == Checkpoint(1, end=5, open=(1,), keyed=False)
+
     def test_a_new_owner_starts_only_when_its_work_can_be_committed(self):
         driver = EngineDriver()
         driver.assign(inherited=Checkpoint(0, end=2, open=(0,)))
@@ -198,6 +224,51 @@ class TestHandover:
         assert driver.offsets() == []
         driver.feed("b")
         assert driver.offsets() == [0]
+
+
+class TestFairness:
+    def test_partitions_take_turns_when_there_are_more_of_them_than_workers(self):
+        driver, order = EngineDriver(ordering="partition", concurrency=1), []
+        driver.feed(*"aaa")
+        driver.feed(*"bbb", number=1)
+        while driver.running:
+            order.append(driver.running[0].deliveries[0].record.key)
+            driver.end(driver.offsets()[0])
+        assert b"".join(order) == b"aababb"
+
+    def test_a_partition_with_slow_calls_leaves_workers_to_a_quick_one(self):
+        driver = EngineDriver(concurrency=4)
+        driver.assign(number=1)
+        driver.feed(*[None] * 50, number=1, value=b"1")
+        driver.feed(*[None] * 50, value=b"0")
+        for _ in range(30):
+            quick = next(call for call in driver.running if call.deliveries[0].record.value == b"1")
+            driver.running.remove(quick)
+            driver.engine.called(quick, None)
+            driver.step()
+        assert sorted(call.deliveries[0].record.value for call in driver.running) == [b"0", b"0", b"1", b"1"]
+
+    @pytest.mark.parametrize("limit", [{"concurrency": 1}, {"rate_limit": "1/s"}])
+    def test_due_retries_and_main_take_turns_when_calls_start_one_at_a_time(self, limit):
+        driver, levels = EngineDriver(**limit), []
+        driver.feed(*[None] * 9, level=1, headers=retry_headers(START))
+        driver.feed(*[None] * 9)
+        for _ in range(6):
+            (delivery,) = driver.running[0].deliveries
+            levels.append(delivery.level)
+            driver.end(delivery.record.offset, level=delivery.level)
+            driver.step(1)
+        assert levels == [1, 0, 1, 0, 1, 0]
+
+    def test_partitions_take_turns_at_the_dlqs_rate_limit(self):
+        driver = EngineDriver(dlq={"rate_limit": "1/s"})
+        for number, count in enumerate([10, 1]):
+            driver.feed(*[None] * count, number=number)
+            while driver.running:
+                driver.end(driver.offsets()[0], REJECTED)
+        driver.step(1)
+        driver.step(1)
+        assert [forward.delivery.record.partition for forward in driver.forwards] == [0, 0, 1]
 
 
 class TestWhatLeavesTheEngine:

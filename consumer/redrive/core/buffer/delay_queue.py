@@ -16,7 +16,7 @@ _SPILL_BEYOND = 3.0
 _MAX_SLOT_BYTES = 256 << 10
 _GOLDEN_RATIO = 0.618
 # How soon to try again when a slot should be loaded and the buffer has no room.
-_NO_ROOM_DELAY = 0.02
+NO_ROOM_DELAY = 0.02
 
 
 class DelayQueue:
@@ -37,10 +37,10 @@ class DelayQueue:
         """Add a retry. Call `flush` after adding a batch of them."""
         self._added.append(record)
 
-    def flush(self, now: float) -> None:
-        """Put each added retry into memory or into the scratch file, by its due time."""
+    def flush(self, now: float, *, spill_all: bool = False) -> None:
+        """Put each added retry into memory, or into the scratch file if it is not due soon or `spill_all`."""
         distant, added, self._added = defaultdict(list), self._added, []
-        horizon = (now + _SPILL_BEYOND) * 1000
+        horizon = -1 if spill_all else (now + _SPILL_BEYOND) * 1000
         for record in added:
             if record.due > horizon:
                 distant[record.due // 1000].append(record)
@@ -51,15 +51,17 @@ class DelayQueue:
                 heapq.heappush(self._heap, (record.due, record.offset, record))
 
     def take_due(
-        self, now: float, has_room: Callable[[], bool], is_forced: Callable[[int], object]
+        self, now: float, make_room: Callable[[int], bool], is_forced: Callable[[int], object]
     ) -> list[Record]:
         """Remove and return the retries that are due.
 
-        Spilled retries are loaded only while `has_room()`. A loaded retry whose offset `is_forced` is
-        returned at once, whatever its due time.
+        A slot is loaded only if `make_room` returns True for its size. A loaded retry whose offset
+        `is_forced` is returned at once, whatever its due time.
         """
         due: list[Record] = []
-        while self._load_times and self._load_times[0][0] <= now and has_room():
+        while self._load_times and self._load_times[0][0] <= now:
+            if not make_room(self._spill.bytes_in(self._load_times[0][1])):
+                break
             for record in self._load(heapq.heappop(self._load_times)[1]):
                 (due if is_forced(record.offset) else self._added).append(record)
             self.flush(now)
@@ -70,7 +72,7 @@ class DelayQueue:
 
     def next_time(self, now: float) -> float:
         """When `take_due` next has something to do."""
-        next_load = max(self._load_times[0][0], now + _NO_ROOM_DELAY) if self._load_times else math.inf
+        next_load = max(self._load_times[0][0], now + NO_ROOM_DELAY) if self._load_times else math.inf
         return min(next_load, self._heap[0][0] / 1000) if self._heap else next_load
 
     def make_due(self, is_chosen: Callable[[int], object]) -> list[Record]:
@@ -88,7 +90,7 @@ class DelayQueue:
         return chosen
 
     def _holds_any(self, slot: int, is_chosen: Callable[[int], object]) -> bool:
-        spilled = self._progress.spilled_retries(slot)
+        spilled = self._progress.spilled_in(slot)
         return spilled is not None and any(map(is_chosen, spilled.offsets))
 
     def _save(self, by_second: dict[int, list[Record]]) -> bool:
@@ -97,15 +99,15 @@ class DelayQueue:
         if not self._spill.save({slot: [(each, None) for each in additions[slot]] for slot in additions}):
             return False
         for second, slot in slots.items():
-            if self._progress.spilled_retries(slot) is None:
+            if self._progress.spilled_in(slot) is None:
                 self._latest_slots[second] = slot
                 heapq.heappush(self._load_times, (second - 0.5 - slot * _GOLDEN_RATIO % 1, slot))
-            self._progress.add_spilled_retries(slot, second, by_second[second])
+            self._progress.add_spilled(slot, second, by_second[second])
         return True
 
     def _slot_for(self, second: int, first: Record) -> int:
         slot = self._latest_slots.get(second, 0)
-        spilled = self._progress.spilled_retries(slot)
+        spilled = self._progress.spilled_in(slot)
         # A slot's offsets must ascend, and a record that is spilled a second time may lie below them.
         fits = spilled and spilled.bytes < _MAX_SLOT_BYTES and spilled.offsets[-1] < first.offset
         return slot if fits else self._spill.new_slot()
@@ -114,7 +116,7 @@ class DelayQueue:
         loaded = self._spill.load(slot)
         if loaded is None:
             return []  # They stay open in the checkpoint, so they are read from Kafka again.
-        second = self._progress.remove_spilled_retries(slot).second
+        second = self._progress.remove_spilled(slot).second
         if self._latest_slots.get(second) == slot:
             del self._latest_slots[second]
         return [record for record, _ in loaded]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
+from redrive.core.buffer.arrival_queue import ArrivalQueue
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.progress import Progress
@@ -18,6 +19,9 @@ from redrive.core.stored.ledger import Action
 # Stopping a partition throws away what the Kafka client has prefetched for it. So fetching starts again
 # only when the partition uses less than this fraction of its share, and not for every record that ends.
 _REFILL_BELOW = 0.8
+# No call starts until the inherited checkpoint has been read to its end. On the way there, records that
+# arrive when this fraction of the share is in use go to the scratch file.
+_CATCH_UP_IN_MEMORY = 0.5
 
 
 class Partition:
@@ -38,13 +42,14 @@ class Partition:
         self._group = group
         self._share = share
         self._commands = commands
-        self._delayed = DelayQueue(progress, spill)
+        self._queue = (ArrivalQueue if id.level == MAIN else DelayQueue)(progress, spill)
         self._due: deque[Record] = deque()
         self._spillers: list[Callable[[], None]] = []
         self._committed: Checkpoint | None = None
         self._in_flight = 0
         self._waiting_jobs = 0
         self._fetching = True
+        self._next_size = 0  # of the record that did not fit
         self._revoked = False
         self._closed = False
 
@@ -57,22 +62,38 @@ class Partition:
 
     def receive(self, fetch: Fetch, now: float) -> None:
         """Take in the records that fit the partition's share. If some do not, fetching stops."""
-        progress, is_main, due = self.progress, self.id.level == MAIN, self._due
+        progress, is_main, add = self.progress, self.id.level == MAIN, self._queue.add
         max_records, max_bytes = self._share.records, self._share.bytes
+        was_catching_up = not progress.caught_up
         for record in fetch.records:
-            if not (progress.is_below(max_records, max_bytes) or self._make_room(now)):
-                self._fetching = False
-                return
+            fits = progress.is_below(max_records, max_bytes - record.size)
+            if not (fits or self._make_room(record.size, now, was_catching_up)):
+                self._stop_fetching(record.size)
+                break
             if not is_main:
                 self._receive_retry(record)
             elif progress.read(record):
-                due.append(record)
-        progress.skip_to(fetch.end)
-        self._delayed.flush(now)
+                add(record)
+        else:
+            progress.skip_to(fetch.end)
+        self._share.end_reservation(progress)
+        self._flush(now, was_catching_up)
+        if self._fetching and progress.caught_up and self._has_spilled_arrivals():
+            self._stop_fetching(0)
+
+    @property
+    def can_refill(self) -> bool:
+        """Whether a partition that has stopped fetching uses little enough of its share to start again."""
+        return self._has_room(_REFILL_BELOW) and not self._has_spilled_arrivals()
+
+    @property
+    def must_borrow(self) -> bool:
+        """Whether the next record would take the partition above its share."""
+        return self.progress.bytes + self._next_size > self._share.bytes
 
     def restart_fetching(self) -> bool:
-        """Start fetching again if there is enough room. Returns whether there is."""
-        self._fetching = self._has_room(_REFILL_BELOW)
+        """Start fetching again. Returns False if the stage has no room to lend for the next record."""
+        self._fetching = self._share.request(self.progress, self._next_size, reserve=True)
         return self._fetching
 
     def when_full(self, spill_some: Callable[[], None]) -> None:
@@ -84,7 +105,7 @@ class Partition:
     def take_due(self, now: float, is_ready: Callable[[Record], bool] | None) -> list[Record]:
         """Remove and return the records that are due, up to the first for which `is_ready` is false."""
         due = self._due
-        due += self._delayed.take_due(now, self._has_room, self._commands.actions_for)
+        due += self._queue.take_due(now, self._may_load, self._commands.actions_for)
         if is_ready is None:
             records = list(due)
             due.clear()
@@ -101,11 +122,12 @@ class Partition:
 
     def next_due(self, now: float) -> float:
         """When the next delayed retry needs attention."""
-        return self._delayed.next_time(now)
+        return self._queue.next_time(now)
 
     def apply_commands(self) -> None:
         """End the wait of every retry that an operator's command names."""
-        self._due += self._delayed.make_due(self._commands.actions_for)
+        assert isinstance(self._queue, DelayQueue)
+        self._due += self._queue.make_due(self._commands.actions_for)
 
     def is_ordered_to_dlq(self, record: Record) -> bool:
         """Whether an operator has ordered this retry to be dead-lettered."""
@@ -119,9 +141,11 @@ class Partition:
         return self._in_flight
 
     def work_started(self) -> None:
+        """A job has gone into a call or a forward."""
         self._in_flight += 1
 
     def work_ended(self) -> None:
+        """A job's call or forward has ended, whatever its result."""
         self._in_flight -= 1
 
     @property
@@ -133,6 +157,7 @@ class Partition:
         return self._waiting_jobs
 
     def wait_started(self) -> None:
+        """A job has begun to wait: see `waiting_jobs`."""
         self._waiting_jobs += 1
 
     def wait_ended(self) -> None:
@@ -155,6 +180,7 @@ class Partition:
         return self._revoked
 
     def revoke(self) -> None:
+        """Begin the handover."""
         self._revoked = True
 
     @property
@@ -167,6 +193,7 @@ class Partition:
         checkpoint = self.progress.checkpoint()
         self._closed = True
         self.spill.close()
+        self._share.forget(self.progress)
         return checkpoint
 
     def snapshot(self, now: float) -> PartitionSnapshot:
@@ -175,7 +202,7 @@ class Partition:
             self.id,
             progress.position,
             unfinished=progress.count + self.spill.count,
-            waiting=self._waiting_jobs + self.spill.count if is_main else len(self._delayed),
+            waiting=self._waiting_jobs + self.spill.count if is_main else len(self._queue),
             overdue=0 if is_main else progress.count_due_before(int((now - OVERDUE_AFTER) * 1000)),
             oldest_timestamp=progress.oldest_timestamp,
             buffer_used=min(max(progress.count / self._share.records, progress.bytes / self._share.bytes), 1),
@@ -184,11 +211,27 @@ class Partition:
     def _has_room(self, fraction: float = 1.0) -> bool:
         return self.progress.is_below(self._share.records * fraction, self._share.bytes * fraction)
 
-    def _make_room(self, now: float) -> bool:
-        self._delayed.flush(now)
-        for spill_some in self._spillers:
-            spill_some()
-        return self._has_room(_REFILL_BELOW)
+    def _may_load(self, size: int) -> bool:
+        return self._has_room() and self._share.request(self.progress, size)
+
+    def _has_spilled_arrivals(self) -> bool:
+        return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled
+
+    def _stop_fetching(self, next_size: int) -> None:
+        self._fetching, self._next_size = False, next_size
+
+    def _flush(self, now: float, catching_up: bool) -> None:
+        self._queue.flush(now, spill_all=catching_up and not self._has_room(_CATCH_UP_IN_MEMORY))
+
+    def _make_room(self, size: int, now: float, catching_up: bool) -> bool:
+        """Spill what can be spilled. Returns whether a record of `size` may then be taken in."""
+        if not self._has_room():
+            self._flush(now, catching_up)
+            for spill_some in self._spillers:
+                spill_some()
+            if not self._has_room(_REFILL_BELOW):
+                return False
+        return self._share.request(self.progress, size)
 
     def _receive_retry(self, record: Record) -> None:
         block = HeaderBlock(record)
@@ -201,4 +244,4 @@ class Partition:
         if self._commands and self._commands.actions_for(record.offset):
             self._due.append(record)
         else:
-            self._delayed.add(record)
+            self._queue.add(record)

@@ -1,26 +1,33 @@
 """Tracks which of a partition's records are finished. A mistake in this file loses records."""
 
 import bisect
+import sys
 from array import array
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from redrive.core.model.record import Record
-from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
 # More open offsets than this never fit into a commit's metadata.
 _MAX_OPEN = 50_000
 
+_Key = bytes | None
+
 
 @dataclass(slots=True)
-class SpilledRetries:
-    """Unfinished retries that share a slot of the scratch file. All are due in the same second."""
+class SpilledRecords:
+    """Unfinished records that share a slot of the scratch file. All are due in the same second."""
 
     second: int
     timestamp: int
     """The timestamp of the first record."""
     offsets: "array[int]" = field(default_factory=lambda: array("q"))
     """In ascending order."""
+    keys: list[_Key] = field(default_factory=list)
+    """The key at each of those offsets, if the partition is keyed."""
     bytes: int = 0
 
 
@@ -34,8 +41,12 @@ class Progress:
         self._position = inherited.offset
         self._unfinished: dict[int, Record] = {}
         self._bytes = 0
-        self._spilled: dict[int, SpilledRetries] = {}  # by slot
+        self._spilled: dict[int, SpilledRecords] = {}  # by slot
         self._keyed = keyed
+        # A checkpoint that lists every open offset was written because records had overtaken their keys.
+        self._overtaking = bool(inherited.open) and not inherited.keyed
+        self._evicted = 0
+        self._on_shrink: Callable[[], None] | None = None
         self._inherited = inherited
         self._inherited_reader = _CheckpointReader(inherited)
         self._handlers_left: dict[int, int] = {}  # by offset, for records that go to several handlers
@@ -81,6 +92,14 @@ class Progress:
         """Whether memory holds fewer than `count` unfinished records, and less than `size` bytes."""
         return len(self._unfinished) < count and self._bytes < size
 
+    def notify_on_shrink(self, callback: Callable[[], None] | None) -> None:
+        """Call `callback` whenever a record leaves memory."""
+        self._on_shrink = callback
+
+    def allow_overtaking(self) -> None:
+        """From now on, a record may finish before an earlier record of its key."""
+        self._overtaking = True
+
     def read(self, record: Record) -> bool:
         """Take in the next record. Returns False if the previous owner has finished it already."""
         offset = record.offset
@@ -116,35 +135,44 @@ class Progress:
             self._top_offset = offset
         if record.due > self._top_due:
             self._top_due = record.due
+        if self._on_shrink:
+            self._on_shrink()
 
     def evict(self, record: Record) -> None:
         """Take an unfinished record out of memory.
 
         The checkpoint must still show it as unfinished. So either the caller passes it to
-        `add_spilled_retries`, or the partition is keyed and an earlier record of its key stays unfinished.
+        `add_spilled`, or the partition is keyed and an earlier record of its key stays unfinished.
         """
         del self._unfinished[record.offset]
         self._bytes -= record.size
+        self._evicted += 1
+        if self._on_shrink:
+            self._on_shrink()
 
     def restore(self, record: Record) -> None:
         """Take an evicted record back into memory."""
         self._unfinished[record.offset] = record
         self._bytes += record.size
+        self._evicted -= 1
 
-    def spilled_retries(self, slot: int) -> SpilledRetries | None:
-        """The retries that are in a slot of the scratch file."""
+    def spilled_in(self, slot: int) -> SpilledRecords | None:
+        """The records that are in a slot of the scratch file."""
         return self._spilled.get(slot)
 
-    def add_spilled_retries(self, slot: int, second: int, records: list[Record]) -> None:
-        """Keep evicted retries open in the checkpoint. Their offsets are above those already in the slot."""
+    def add_spilled(self, slot: int, second: int, records: list[Record]) -> None:
+        """Keep evicted records open in the checkpoint. Their offsets are above those already in the slot."""
         if slot not in self._spilled:
-            self._spilled[slot] = SpilledRetries(second, records[0].timestamp)
+            self._spilled[slot] = SpilledRecords(second, records[0].timestamp)
         spilled = self._spilled[slot]
         spilled.offsets.extend([record.offset for record in records])
         spilled.bytes += sum([record.size for record in records])
+        if self._keyed:
+            same: dict[_Key, _Key] = {}  # Equal keys share one object, to save memory.
+            spilled.keys += [same.setdefault(record.key, record.key) for record in records]
 
-    def remove_spilled_retries(self, slot: int) -> SpilledRetries:
-        """Forget a slot whose retries have been restored."""
+    def remove_spilled(self, slot: int) -> SpilledRecords:
+        """Forget a slot whose records have been restored."""
         return self._spilled.pop(slot)
 
     def checkpoint(self) -> Checkpoint:
@@ -159,8 +187,22 @@ class Progress:
         if not tops:
             return Checkpoint(offset, topic_id=topic_id)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        whole = Checkpoint(offset, end, due_by, self._open_offsets(end, due_by), self._keyed, topic_id)
-        return whole.cut(whole.open[_MAX_OPEN]) if len(whole.open) > _MAX_OPEN else whole
+        unfinished = self._unfinished_below(end, due_by)
+        every_offset = tuple([each for each, _ in unfinished[: _MAX_OPEN + 1]])
+        checkpoint = Checkpoint(offset, end, due_by, every_offset, False, topic_id)
+        if self._keyed and not (self._overtaking and self._can_list_every_offset(checkpoint)):
+            checkpoint = Checkpoint(offset, end, due_by, _first_of_each_key(unfinished), True, topic_id)
+        return checkpoint.cut(checkpoint.open[_MAX_OPEN]) if len(checkpoint.open) > _MAX_OPEN else checkpoint
+
+    def _can_list_every_offset(self, checkpoint: Checkpoint) -> bool:
+        """A keyed checkpoint is shorter, but the next owner would repeat the records that have overtaken."""
+        # The offsets of records that were spilled behind a blocked key are not known here.
+        all_known = self._evicted == sum(len(each.offsets) for each in self._spilled.values())
+        return (
+            all_known
+            and len(checkpoint.open) <= _MAX_OPEN
+            and len(checkpoint.encode(sys.maxsize)) <= METADATA_LIMIT
+        )
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:
         # A retry that an operator ran early raises `due_by` far into the future. Forgetting the pairs
@@ -171,18 +213,28 @@ class Progress:
         self._tops = [(top, due) for top, due in [*earlier, latest] if top >= offset]
         return self._tops
 
-    def _open_offsets(self, end: int, due_by: int) -> tuple[int, ...]:
-        offsets, keys = [], set()
-        for offset in sorted([offset for offset in self._unfinished if offset < end]):
-            record = self._unfinished[offset]
-            if record.due <= due_by and record.key not in keys:
-                offsets.append(offset)
-                if self._keyed and record.key is not None:
-                    keys.add(record.key)
+    def _unfinished_below(self, end: int, due_by: int) -> list[tuple[int, _Key]]:
+        """The offset and key of each unfinished record that a checkpoint would otherwise cover, in order."""
+        found = [
+            (offset, record.key)
+            for offset, record in self._unfinished.items()
+            if offset < end and record.due <= due_by
+        ]
         for spilled in self._spilled.values():
             if spilled.second * 1000 <= due_by:
-                offsets += spilled.offsets[: bisect.bisect_left(spilled.offsets, end)]
-        return tuple(sorted(offsets))
+                below = spilled.offsets[: bisect.bisect_left(spilled.offsets, end)]
+                found += zip(below, spilled.keys or repeat(None), strict=False)
+        return sorted(found)
+
+
+def _first_of_each_key(unfinished: list[tuple[int, _Key]]) -> tuple[int, ...]:
+    offsets, keys = [], set()
+    for offset, key in unfinished:
+        if key not in keys:
+            offsets.append(offset)
+            if key is not None:
+                keys.add(key)
+    return tuple(offsets)
 
 
 class _CheckpointReader:

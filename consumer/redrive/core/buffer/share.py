@@ -1,23 +1,59 @@
 """How a stage's buffer is divided among its partitions."""
 
+from redrive.core.buffer.progress import Progress
+
 
 class BufferShare:
     """The most that one partition may hold in memory.
 
     Every partition of a stage gets an equal share, so a blocked partition cannot take another's room.
+    A record may be larger than what is left of a share, or than a whole share. The partition then borrows
+    the difference. All partitions together may borrow one buffer's worth, or one record of any size.
     """
 
     def __init__(self, records: int, size: int) -> None:
-        self._total = records, size
+        self._total_records, self._total_bytes = records, size
         self._partitions = 1
+        # For each partition that may be above its share: the size of a record that it has been promised
+        # room for and has yet to fetch, or 0.
+        self._borrowers: dict[Progress, int] = {}
 
     @property
     def records(self) -> float:
-        return self._total[0] / self._partitions
+        return self._total_records / self._partitions
 
     @property
     def bytes(self) -> float:
-        return self._total[1] / self._partitions
+        return self._total_bytes / self._partitions
 
     def divide_among(self, partitions: int) -> None:
         self._partitions = max(partitions, 1)
+
+    def request(self, progress: Progress, size: int, *, reserve: bool = False) -> bool:
+        """Whether a partition may take `size` more bytes.
+
+        `reserve` keeps the room until its next fetch.
+        """
+        share = self.bytes
+        if progress.bytes + size <= share:
+            return True
+        if size > self._borrowers.get(progress, 0):
+            self._borrowers = {
+                each: reserved for each, reserved in self._borrowers.items() if each.bytes + reserved > share
+            }
+            others = [
+                each.bytes + reserved for each, reserved in self._borrowers.items() if each is not progress
+            ]
+            borrowed = sum(others) + progress.bytes + size - share * (len(others) + 1)
+            if others and borrowed > self._total_bytes:
+                return False
+        self._borrowers[progress] = size if reserve else 0
+        return True
+
+    def end_reservation(self, progress: Progress) -> None:
+        """The partition has been fetched, so a record that room was reserved for has come or is gone."""
+        if progress in self._borrowers:
+            self._borrowers[progress] = 0
+
+    def forget(self, progress: Progress) -> None:
+        self._borrowers.pop(progress, None)

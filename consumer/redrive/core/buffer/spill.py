@@ -13,9 +13,10 @@ from redrive.core.model.record import Record
 
 Spilled = tuple[Record, str | None]
 """A record, and its identity if that has been selected."""
+_Stored = tuple[Record, bytes | None]
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Spilled]).decode
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(list[_Stored]).decode
 _MSGPACK_ARRAY = b"\xdd"  # followed by the number of items, in four bytes
 
 
@@ -48,6 +49,7 @@ class Spill:
         self._lost = False
         self._count = 0
         self._counts: dict[int, int] = {}  # by slot
+        self._sizes: dict[int, int] = {}
 
     @property
     def count(self) -> int:
@@ -57,6 +59,10 @@ class Spill:
     def count_in(self, slot: int) -> int:
         """How many records are in one slot."""
         return self._counts.get(slot, 0)
+
+    def bytes_in(self, slot: int) -> int:
+        """The size of the records in one slot."""
+        return self._sizes.get(slot, 0)
 
     def new_slot(self) -> int:
         """A slot number that no partition has used. It is never 0."""
@@ -70,6 +76,7 @@ class Spill:
             return False
         for slot, added in additions.items():
             self._counts[slot] = self.count_in(slot) + len(added)
+            self._sizes[slot] = self.bytes_in(slot) + sum([record.size for record, _ in added])
             self._count += len(added)
             for record, _ in added:
                 self._progress.evict(record)
@@ -81,6 +88,7 @@ class Spill:
         Returns `None` if they are lost. The partition is then read again from Kafka.
         """
         count = self._counts.pop(slot, 0)
+        self._sizes.pop(slot, None)
         if not (count and self._scratch):
             return None
         try:
@@ -100,3 +108,16 @@ class Spill:
         if self._scratch and self._counts:
             self._scratch.drop(list(self._counts))
         self._counts.clear()
+
+
+# An identity that is not UTF-8 holds lone surrogates, which MessagePack's strings cannot hold.
+def _encode(spilled: Spilled) -> bytes:
+    record, identity = spilled
+    return _pack((record, None if identity is None else identity.encode(errors="surrogatepass")))
+
+
+def _decode(data: bytes) -> list[Spilled]:
+    return [
+        (record, None if identity is None else identity.decode(errors="surrogatepass"))
+        for record, identity in _unpack(data)
+    ]

@@ -1,7 +1,9 @@
 """The partitions that one stage owns: their back-pressure, their commits and their handover."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from redrive.core.buffer.commands import PartitionCommands
@@ -34,12 +36,16 @@ class Stage:
     ) -> None:
         self._group = plan.names.group
         self._keyed = level == MAIN and plan.ordering is not Ordering.NONE
+        self._fans_out = len(plan.policies) > 1 or bool(plan.policies[0].when)
         self._order = order
         self._scratch = scratch
         self._slots = slots
         self._share = BufferShare(plan.buffer_records, plan.buffer_bytes)
         self._partitions: dict[PartitionId, Partition] = {}
-        self._stopped: list[Partition] = []
+        # Stopped partitions whose use of the buffer has fallen since the last step, in order.
+        self._shrunk: dict[Partition, None] = {}
+        # Stopped partitions that have room, but must borrow more for their next record, in order.
+        self._borrowing: deque[Partition] = deque()
         self._handovers: dict[Partition, _Handover] = {}
 
     @property
@@ -58,8 +64,10 @@ class Stage:
         """Take over a partition, from the checkpoint that its previous owner committed."""
         progress = Progress(inherited, keyed=self._keyed)
         spill = Spill(self._scratch, self._slots, progress, on_loss=lambda: self._order(Reload(id)))
+        if self._fans_out:
+            progress.allow_overtaking()
         self._partitions[id] = Partition(id, self._group, progress, spill, self._share, commands)
-        self._share.divide_among(len(self._partitions))
+        self._divide_buffer()
 
     def receive(self, fetch: Fetch, now: float) -> Partition | None:
         """Give fetched records to their partition, and return it. Returns `None` if they are ignored."""
@@ -71,7 +79,7 @@ class Stage:
             return None
         partition.receive(fetch, now)
         if not partition.is_fetching:
-            self._stopped.append(partition)
+            self._watch_for_room(partition)
             self._order(StopFetching(partition.id))
         return partition
 
@@ -85,7 +93,7 @@ class Stage:
 
     def step(self, now: float, cancel_calls: Callable[[Partition], None]) -> None:
         """Start fetching the partitions that have room again, and move the handovers on."""
-        if self._stopped:
+        if self._shrunk or self._borrowing:
             self._restart_fetching()
         if self._handovers:
             self._hand_over(now, cancel_calls)
@@ -96,12 +104,27 @@ class Stage:
             if checkpoint := partition.next_commit():
                 self._order(Commit(partition.id, checkpoint))
 
+    def _divide_buffer(self) -> None:
+        self._share.divide_among(len(self._partitions))
+        self._borrowing.clear()
+        for partition in self._partitions.values():
+            if not partition.is_fetching:
+                self._watch_for_room(partition)
+
+    def _watch_for_room(self, partition: Partition) -> None:
+        self._shrunk[partition] = None
+        partition.progress.notify_on_shrink(partial(self._shrunk.setdefault, partition))
+
     def _restart_fetching(self) -> None:
-        for partition in list(self._stopped):
-            if partition.is_revoked:
-                self._stopped.remove(partition)
-            elif partition.restart_fetching():
-                self._stopped.remove(partition)
+        for partition in self._shrunk:
+            if partition.can_refill and not partition.is_revoked:
+                partition.progress.notify_on_shrink(None)
+                # A partition that needs no loan does not queue behind those that do.
+                (self._borrowing.append if partition.must_borrow else self._borrowing.appendleft)(partition)
+        self._shrunk.clear()
+        while self._borrowing and (self._borrowing[0].is_revoked or self._borrowing[0].restart_fetching()):
+            partition = self._borrowing.popleft()
+            if not partition.is_revoked:
                 self._order(StartFetching(partition.id, partition.progress.position))
 
     def _hand_over(self, now: float, cancel_calls: Callable[[Partition], None]) -> None:
@@ -112,4 +135,4 @@ class Stage:
             if not partition.in_flight or now >= handover.deadline:
                 self._order(Commit(partition.id, partition.close(), final=True))
                 del self._handovers[partition], self._partitions[partition.id]
-                self._share.divide_among(len(self._partitions))
+                self._divide_buffer()

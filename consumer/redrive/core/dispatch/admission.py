@@ -30,6 +30,7 @@ class Admission:
         self._limiter = RateLimiter(policy.rate_limit) if policy.rate_limit else None
         self._running = 0
         self._running_retries = 0
+        self._is_mains_turn = False
         self._next_step = math.inf
 
     @property
@@ -46,12 +47,16 @@ class Admission:
         """Choose the calls that start now.
 
         Retries go first, so that they are on time. They take more than half of the concurrency only if
-        `main` leaves it unused.
+        `main` leaves it unused. When capacity comes one call at a time, as under a rate limit, retries and
+        `main` take turns.
         """
         self._next_step = math.inf
         half = max(1, self.policy.concurrency // 2)
         levels = list(filter(self._has_work, self._levels))
         calls: list[PendingCall] = []
+        main_running = self._running - self._running_retries
+        if levels and self._is_mains_turn and main_running < half:
+            calls += self._take(self._main, 1, now)
         for queue in levels:
             calls += self._take(queue, half - self._running_retries, now)
         for queue in (self._main, *levels):
@@ -129,6 +134,7 @@ class Admission:
         if breaker:
             for call in calls:
                 call.breaker_epoch = breaker.admit()
+        self._is_mains_turn = queue.level != MAIN
         if queue.level != MAIN:
             self._running_retries += len(calls)
             # The level moves to the back, so that no level can starve another.

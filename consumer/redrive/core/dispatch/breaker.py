@@ -47,7 +47,7 @@ class Breaker:
         return self._epoch
 
     def record(self, epoch: int, faults: Faults, now: float) -> None:
-        """Count a call's result. The call has failed if all that reached the handler failed as transient."""
+        """Count a call's result. It counts as failed only if every decoded message failed as transient."""
         if epoch != self._epoch or (not faults and not self._circuit.fail_counter):
             return
         outcomes = {fault and fault.category for fault in faults or [None]} - {Category.DESERIALIZATION}

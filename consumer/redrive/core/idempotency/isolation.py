@@ -28,7 +28,7 @@ class Isolation:
         return bool(self._suspects or self._isolated)
 
     def filter(self, calls: list[PendingCall], admitted: int, now: float) -> list[PendingCall]:
-        """Return the calls that may start now. That is those that are not suspects, or one suspect alone.
+        """Return the calls that may start now: either those that are not suspects, or one suspect alone.
 
         `admitted` is how many calls are running or held back here.
         """

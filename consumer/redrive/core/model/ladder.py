@@ -134,5 +134,8 @@ def route(
     if requested > wait:
         # Use a slower level if one fits, because long waits would fill the buffer of a fast level.
         wait = requested
-        level = max([level, *(other.number for other in ladder.levels if other.delay <= wait)])
+        # A level that `max_retries` rules out stays unused, because the user may be emptying it.
+        last = ladder.step(Category.TRANSIENT, ladder.max_retries) or step
+        usable = ladder.levels[: last.level.number]
+        level = max([level, *(other.number for other in usable if other.delay <= wait)])
     return Retry(level, due=math.ceil((now + wait) * 1000))

@@ -64,6 +64,7 @@ class Job(Struct, eq=False):
     def release_key(self) -> None:
         """Let the next job of the key run, although this one is not finished."""
         if self.key_order:
+            self.partition.progress.allow_overtaking()
             self.key_order.release(self)
 
     def finish(self) -> None:

@@ -14,21 +14,25 @@ from redrive.core.queues.job import Job
 # Every waiting job is an open offset, and about this many are sure to fit into a commit's metadata.
 # `main` starts no new keys of a partition while that many of its jobs wait.
 MAX_WAITING_JOBS = 1000
-# Behind a blocked key, one job stays in memory for this many that are spilled. It holds their slot, and
-# stands for them in the checkpoint.
+# The jobs behind a blocked key are spilled in groups of at most this many jobs and about this many bytes.
+# The job before each group stays in memory. It has the group's slot, and stands for it in the checkpoint.
 _MAX_JOBS_PER_SLOT = 50
+_MAX_BYTES_PER_SLOT = 1 << 20
 
 
 class KeyQueues:
-    """One handler's due jobs from one partition. `on_ready` is given each job when its turn comes.
+    """One handler's due jobs from one partition. `on_jobs` is called when `has_jobs` turns true.
 
     A new job joins its key's queue only when a call is wanted. Jobs therefore start in offset order, and
     a checkpoint has few open offsets, however many keys are in the buffer.
     """
 
-    def __init__(self, partition: Partition, ordering: Ordering, on_ready: Callable[[Job], None]) -> None:
+    def __init__(
+        self, partition: Partition, ordering: Ordering, on_jobs: Callable[["KeyQueues"], None]
+    ) -> None:
         self.partition = partition
-        self._on_ready = on_ready
+        self._on_jobs = on_jobs
+        self._ready: deque[Job] = deque()  # jobs whose turn came when the job before them was released
         self._new: deque[Job] = deque()
         self._queues: dict[object, deque[Job]] = {}
         self._strict = ordering is Ordering.STRICT
@@ -38,22 +42,31 @@ class KeyQueues:
             partition.when_full(self._spill_blocked_keys)
 
     @property
-    def has_new_jobs(self) -> bool:
-        return bool(self._new)
+    def has_jobs(self) -> bool:
+        """Whether a job is ready or new. Jobs behind the first of their key do not count."""
+        return bool(self._ready or self._new)
 
     def add(self, record: Record, envelope: Envelope | None, identity: str | None) -> None:
+        """Add a job, behind the earlier jobs of its key."""
+        if not (self._new or self._ready):
+            self._on_jobs(self)
         self._new.append(Job(self.partition, record, self, envelope, identity))
 
     def add_all(self, records: list[Record]) -> None:
         """Add first attempts that have no identity. This is much quicker than calling `add` for each."""
+        if records and not self.has_jobs:
+            self._on_jobs(self)
         partition = self.partition
         self._new += [Job(partition, record, self) for record in records]
 
-    def advance(self, wanted: int) -> None:
-        """Move new jobs into their keys' queues, until `wanted` of them are ready or none is left."""
+    def take(self, wanted: int, into: deque[Job]) -> None:
+        """Move up to `wanted` jobs whose turn has come to `into`."""
+        ready, new, queues = self._ready, self._new, self._queues
+        while ready and wanted:
+            into.append(ready.popleft())
+            wanted -= 1
         if self.partition.waiting_jobs >= MAX_WAITING_JOBS and self.partition.id.level == MAIN:
             return
-        new, queues, on_ready = self._new, self._queues, self._on_ready
         while new and wanted:
             job = new.popleft()
             job.key = key = job.record.key if self._by_key else self._common_key
@@ -62,7 +75,7 @@ class KeyQueues:
                 continue
             if key is not None:
                 queues[key] = deque((job,))
-            on_ready(job)
+            into.append(job)
             wanted -= 1
 
     def is_first(self, job: Job) -> bool:
@@ -81,11 +94,13 @@ class KeyQueues:
         else:
             queue.popleft()
             if not queue[0].is_follower and not self.partition.is_revoked:
-                self._on_ready(queue[0])
+                if not self.has_jobs:
+                    self._on_jobs(self)
+                self._ready.append(queue[0])
         job.key = None
 
     def extract(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
-        """Remove and return the chosen jobs among those whose turn has not come."""
+        """Remove and return the chosen jobs among those that have not been taken."""
         jobs = extract(self._new, is_chosen)
         for queue in self._queues.values():
             first = queue.popleft()
@@ -93,7 +108,8 @@ class KeyQueues:
             queue.appendleft(first)
         for job in jobs:
             job.key = None
-        return jobs
+        # A ready job keeps its key's turn until it is released.
+        return extract(self._ready, is_chosen) + jobs
 
     def count_followers(self, job: Job) -> int:
         """How many later jobs of its key may go into one batch with `job`.
@@ -142,7 +158,9 @@ class KeyQueues:
         additions: dict[int, list[Spilled]] = {}
         for job in reversed(tail):
             added = additions.get(slots[-1], [])
-            is_full = spill.count_in(slots[-1]) + len(added) >= _MAX_JOBS_PER_SLOT
+            count = spill.count_in(slots[-1]) + len(added)
+            size = spill.bytes_in(slots[-1]) + sum(record.size for record, _ in added)
+            is_full = count >= _MAX_JOBS_PER_SLOT or size >= _MAX_BYTES_PER_SLOT
             # A record that another handler still needs must stay in memory.
             if is_full or progress.is_shared(job.record):
                 holders.append(job)

@@ -1,6 +1,7 @@
 """The jobs that may start, for one handler on one level."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -35,8 +36,9 @@ class ReadyQueue:
         self.policy = policy
         self.level = level
         self._ordering = ordering
+        self._capacity = policy.concurrency * (policy.batch.size if policy.batch else 1)
         self._key_queues: dict[Partition, KeyQueues] = {}
-        self._round_robin: deque[KeyQueues] = deque()  # exactly those that have new jobs
+        self._round_robin: deque[KeyQueues] = deque()  # exactly those that have jobs
         self._ready: deque[Job] = deque()
         self._batch_due = math.inf
 
@@ -53,12 +55,11 @@ class ReadyQueue:
         self, partition: Partition, record: Record, envelope: Envelope | None, identity: str | None
     ) -> None:
         """Queue a due record behind the earlier records of its key."""
-        self._activate(partition).add(record, envelope, identity)
+        self._key_queues_of(partition).add(record, envelope, identity)
 
     def add_all(self, partition: Partition, records: list[Record]) -> None:
         """Queue first attempts that have no identity."""
-        if records:
-            self._activate(partition).add_all(records)
+        self._key_queues_of(partition).add_all(records)
 
     def add_ready(self, job: Job) -> None:
         """Queue a job that already has its key's turn."""
@@ -82,7 +83,7 @@ class ReadyQueue:
             return []
         jobs = extract(self._ready, lambda job: job.partition is partition and is_chosen(job))
         jobs += key_queues.extract(is_chosen)
-        self._round_robin = deque(each for each in self._round_robin if each.has_new_jobs)
+        self._round_robin = deque(each for each in self._round_robin if each.has_jobs)
         return jobs
 
     def forget_revoked(self) -> None:
@@ -93,24 +94,32 @@ class ReadyQueue:
             partition: each for partition, each in self._key_queues.items() if not partition.is_revoked
         }
 
-    def _activate(self, partition: Partition) -> KeyQueues:
-        """The partition's key queues, which are about to get new jobs."""
+    def _key_queues_of(self, partition: Partition) -> KeyQueues:
         key_queues = self._key_queues.get(partition)
         if key_queues is None:
-            key_queues = KeyQueues(partition, self._ordering, self._ready.append)
-            self._key_queues[partition] = key_queues
-        if not key_queues.has_new_jobs:
-            self._round_robin.append(key_queues)
+            key_queues = self._key_queues[partition] = KeyQueues(partition, self._ordering, self._enlist)
         return key_queues
 
+    def _enlist(self, key_queues: KeyQueues) -> None:
+        self._round_robin.append(key_queues)
+
     def _fill(self, wanted: int) -> None:
-        for _ in range(len(self._round_robin)):
-            if len(self._ready) >= wanted:
-                return
-            key_queues = self._round_robin.popleft()
-            key_queues.advance(wanted - len(self._ready))
-            if key_queues.has_new_jobs:
-                self._round_robin.append(key_queues)
+        """Take jobs from the partitions until `wanted` are ready.
+
+        Each partition first gets up to an equal part of the handler's capacity. Without that, a partition
+        whose calls are slow would end up with every worker. What is left goes to any partition.
+        """
+        ready, round_robin = self._ready, self._round_robin
+        fair_part = -(-self._capacity // (len(round_robin) or 1))
+        for part in (fair_part, sys.maxsize):
+            for _ in range(len(round_robin)):
+                if (missing := wanted - len(ready)) <= 0:
+                    return
+                key_queues = round_robin.popleft()
+                if (allowed := part - key_queues.partition.in_flight) > 0:
+                    key_queues.take(min(missing, allowed), ready)
+                if key_queues.has_jobs:
+                    round_robin.append(key_queues)
 
     def _take_batch(self, batch: Batch, now: float) -> list[Job]:
         self._fill(batch.size)

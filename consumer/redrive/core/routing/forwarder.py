@@ -1,11 +1,12 @@
 """Writes failed records to retry topics and the DLQ, and tries again until the broker acknowledges."""
 
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from itertools import count
 
 from msgspec import Struct
 
+from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import Ordering, Plan
 from redrive.core.model.work import Forward
@@ -33,7 +34,8 @@ class Forwarder:
         self._dlq_limiter = RateLimiter(plan.dlq.rate_limit) if plan.dlq.rate_limit else None
         self._timers = timers
         self._ids = count()
-        self._rate_limited: deque[_PendingForward] = deque()
+        # The partitions take turns, so that one with many dead letters does not hold up the others.
+        self._rate_limited: OrderedDict[Partition, deque[_PendingForward]] = OrderedDict()
         self._outgoing: list[Forward] = []
         self._unanswered: dict[int, _PendingForward] = {}
 
@@ -47,17 +49,19 @@ class Forwarder:
         job.partition.wait_started()
         pending = _PendingForward(job, topic, envelope)
         if self._dlq_limiter and envelope.reason:
-            self._rate_limited.append(pending)
+            self._rate_limited.setdefault(job.partition, deque()).append(pending)
         else:
             self._dispatch(pending)
 
     def take(self, now: float) -> list[Forward]:
         """The forwards to hand to the producer now."""
         while self._rate_limited and self._dlq_limiter and self._dlq_limiter.allowance(now):
-            pending = self._rate_limited.popleft()
-            if not pending.job.partition.is_closed:
+            partition, queue = self._rate_limited.popitem(last=False)
+            if not partition.is_closed:
                 self._dlq_limiter.spend(1)
-                self._dispatch(pending)
+                self._dispatch(queue.popleft())
+                if queue:
+                    self._rate_limited[partition] = queue
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 

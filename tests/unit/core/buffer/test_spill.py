@@ -6,6 +6,7 @@ import pytest
 from redrive.adapters.log import Throttle
 from redrive.adapters.scratch import ScratchFile
 from redrive.core.buffer.partition_orders import Reload, StopFetching
+from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
 from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.system.simulation.cluster import MemoryScratch
@@ -111,3 +112,32 @@ def test_a_blocked_keys_messages_leave_the_buffer_to_other_keys(scratch):
         driver.end(ran[-1])
         assert driver.checkpoint().offset == (ran[-1] + 1 if ran[-1] < 500 else 502)
     assert ran == list(range(501))
+
+
+def test_a_new_owner_with_a_small_buffer_commits_its_work_inside_the_inherited_checkpoint(scratch):
+    driver = EngineDriver(scratch, buffer={"records": 10})
+    driver.assign(inherited=Checkpoint(1, end=101, open=(1,), keyed=True))
+    driver.logs[driver.id()].end = 1
+    driver.feed(*["a"] * 99, "b")
+    for offset in range(1, 100):
+        assert driver.checkpoint() == Checkpoint(offset, end=101, open=(offset,), keyed=True)
+        assert driver.partition().progress.count <= 20
+        driver.end(offset)
+        driver.step(0.05)
+    assert (driver.running, driver.checkpoint()) == ([], Checkpoint(101))
+
+
+@pytest.mark.parametrize("identity", [b"\xff\xfe", b"\xed\xa0\x80"])
+def test_records_whose_identity_is_not_utf8_are_spilled_and_keep_it(scratch, identity):
+    driver = EngineDriver(scratch, ordering="strict", idempotency={}, buffer={"records": 10})
+    driver.feed("k")
+    driver.end(0, DOWN)
+    for number in range(20):
+        driver.feed("k", headers=[("idempotency-key", identity + b"%d" % number)])
+    assert driver.partition().spill.count > 0
+    driver.step(2)
+    driver.end(0)
+    for number in range(20):
+        (delivery,) = driver.running[0].deliveries
+        assert delivery.identity.encode(errors="surrogateescape") == identity + b"%d" % number
+        driver.end(number + 1)

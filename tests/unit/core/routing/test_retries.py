@@ -3,8 +3,10 @@ from itertools import pairwise
 
 import pytest
 
-from redrive import BusinessError, TransientError
+from redrive import BusinessError, Category, TransientError
+from redrive.core.model.failure import Fault
 from redrive.testing import Harness
+from tests.support.engine_driver import EngineDriver
 from tests.support.handlers import always
 
 
@@ -78,3 +80,12 @@ def test_a_failure_after_the_retry_window_is_the_last():
 @pytest.mark.parametrize("retries", [0, 1, 5])
 def test_max_retries_cuts_the_ladder_short(retries):
     assert len(run_failing(TimeoutError(), max_retries=retries).calls) == retries + 1
+
+
+def test_a_long_retry_after_stays_out_of_a_level_that_max_retries_rules_out():
+    levels = [{"delay": "1s", "max_attempts": 1}, {"delay": "1m", "max_attempts": 1}]
+    driver = EngineDriver(retry_levels=levels, max_retries=1)
+    driver.feed("k")
+    driver.end(0, Fault(Category.TRANSIENT, "TransientError", retry_after=120))
+    (forward,) = driver.forwards
+    assert (forward.topic, forward.envelope.due) == ("t-retry-fast", (driver.now + 120) * 1000)

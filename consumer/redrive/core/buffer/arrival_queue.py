@@ -1,0 +1,79 @@
+"""A source partition's records, in offset order, until they are given to the handlers."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+from redrive.core.buffer.delay_queue import NO_ROOM_DELAY
+from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.spill import Spill
+from redrive.core.model.record import Record
+
+
+class ArrivalQueue:
+    """Does for `main` what `DelayQueue` does for a level. Its records are all due at once.
+
+    They normally pass straight through. They are spilled only while a new owner reads up to the end of the
+    checkpoint that it inherited, if the unfinished records on the way do not fit into the buffer.
+    """
+
+    def __init__(self, progress: Progress, spill: Spill) -> None:
+        self._progress = progress
+        self._spill = spill
+        self._added: list[Record] = []
+        self._chunks: deque[list[Record] | int] = deque()  # records in memory, or a slot of the scratch file
+        self._in_memory = 0
+        self.add = self._added.append
+
+    def __len__(self) -> int:
+        return self._in_memory + self._spill.count
+
+    @property
+    def has_spilled(self) -> bool:
+        return any(isinstance(chunk, int) for chunk in self._chunks)
+
+    def flush(self, now: float, *, spill_all: bool = False) -> None:
+        """Queue the added records: in the scratch file if `spill_all` and they fit, else in memory."""
+        if not (records := self._added.copy()):
+            return
+        self._added.clear()
+        if spill_all and self._spill.save(
+            {(slot := self._spill.new_slot()): [(each, None) for each in records]}
+        ):
+            self._progress.add_spilled(slot, 0, records)
+            self._chunks.append(slot)
+        else:
+            self._chunks.append(records)
+            self._in_memory += len(records)
+
+    def take_due(
+        self, now: float, make_room: Callable[[int], bool], is_forced: Callable[[int], object]
+    ) -> list[Record]:
+        """Remove and return the records, up to the first slot for whose size `make_room` returns False."""
+        due: list[Record] = []
+        while self._chunks:
+            chunk = self._chunks[0]
+            if isinstance(chunk, list):
+                due += chunk
+                self._in_memory -= len(chunk)
+            elif (loaded := self._load(chunk, make_room)) is None:
+                break
+            else:
+                due += loaded
+            self._chunks.popleft()
+        return due
+
+    def next_time(self, now: float) -> float:
+        """When `take_due` next has something to do."""
+        return now + NO_ROOM_DELAY if self._chunks else math.inf
+
+    def _load(self, slot: int, make_room: Callable[[int], bool]) -> list[Record] | None:
+        # If the room is taken by records that queue behind this slot, waiting for it would never end.
+        would_deadlock = 0 < self._in_memory == self._progress.count
+        if not (would_deadlock or make_room(self._spill.bytes_in(slot))):
+            return None
+        # If they are lost they stay open in the checkpoint, and no later record overtakes them.
+        if (loaded := self._spill.load(slot)) is None:
+            return None
+        self._progress.remove_spilled(slot)
+        return [record for record, _ in loaded]
