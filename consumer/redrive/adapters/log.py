@@ -1,13 +1,22 @@
 """Writes structured log lines, and limits the rate of repeated ones."""
 
 import logging
+import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
+from redrive.core.model.work import Call
+from redrive.core.util.text import printable, redacted
+
 logger = logging.getLogger("redrive")
+
+current_call: ContextVar[Call] = ContextVar("redrive.current_call")
+"""The handler call that is running. It is set only for the length of the call."""
 
 _WINDOW_SECONDS = 10.0
 _LINES_PER_KIND = 5
@@ -16,7 +25,54 @@ _MAX_KINDS = 50
 
 def log(level: int, text: str, **fields: Any) -> None:
     """Log `text` to the `redrive` logger, with `fields` as structured data."""
-    logger.log(level, "%s", text, extra={"fields": fields})
+    if logger.disabled:
+        # `dictConfig` and `fileConfig` disable every existing logger that they do not name.
+        logger.disabled = logging.getLogger("redrive.librdkafka").disabled = False
+    if not logger.isEnabledFor(level):
+        return
+    line = Line(text)
+    line.fields = {name: value for name, value in fields.items() if value not in (None, "")}
+    try:
+        logger.log(level, line, extra={"fields": fields})
+    except (Exception, SystemExit):
+        # The user's filters and log handlers run inside this call, and must not stop the service.
+        with suppress(Exception):
+            print(line.in_full(), file=sys.stderr)
+
+
+class Line(str):
+    """The `msg` of one of Redrive's log records: its text, together with its fields.
+
+    A formatter that knows nothing of the fields must still show them. But programs that embed Redrive compare
+    `record.getMessage()` with the bare text. So that message equals the text, and is printed in full.
+    """
+
+    fields: dict[str, Any]
+
+    def in_full(self) -> str:
+        """Return the text followed by the fields, on one line."""
+        pairs = [f"{name}={value}" for name, value in self.fields.items()]
+        return redacted(printable("  ".join([self, *pairs])))
+
+    def __str__(self) -> str:
+        message = _Message(str.__str__(self))
+        message.line = self
+        return message
+
+
+class _Message(str):
+    """What `record.getMessage()` returns for a `Line`."""
+
+    line: Line
+
+    def __str__(self) -> str:
+        return self.line.in_full()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # A process that receives the record may not have Redrive.
 
 
 class Throttle:

@@ -1,16 +1,11 @@
-"""Sets up logging to stderr, as JSON lines or, on a terminal, as plain text."""
+"""Defines the logging flags of long-running commands."""
 
-import json
-import logging
 import sys
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-
-from redrive.core.util.text import printable, redacted
 
 
 class Level(StrEnum):
@@ -41,38 +36,7 @@ class LogOptions:
 
     def start(self) -> None:
         """Configure the root logger from these flags, replacing its existing handlers."""
+        from redrive.adapters.log_output import start_logging
+
         readable = self.log_format is Format.TEXT or (self.log_format is None and sys.stderr.isatty())
-        handler = logging.StreamHandler()
-        handler.setFormatter(_Text() if readable else _Json())
-        logging.basicConfig(level=self.log_level.upper(), handlers=[handler], force=True)
-
-
-class _Json(logging.Formatter):
-    """Formats a log record as one JSON object, with passwords in URLs masked."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": redacted(record.getMessage()),
-            **_fields(record),
-        }
-        if record.exc_info:
-            line["exception"] = redacted(self.formatException(record.exc_info))
-        return json.dumps(line, default=str)
-
-
-class _Text(logging.Formatter):
-    """Formats a log record as readable text, with passwords in URLs masked."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        fields = "".join(f"  {name}={value}" for name, value in _fields(record).items())
-        time = self.formatTime(record, "%H:%M:%S")
-        line = f"{time} {record.levelname.lower():<7} {record.getMessage()}{fields}"
-        trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
-        return redacted(printable(line) + printable(trace, keep="\n"))
-
-
-def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    return {name: value for name, value in getattr(record, "fields", {}).items() if value not in (None, "")}
+        start_logging(self.log_level.upper(), readable=readable)

@@ -6,6 +6,9 @@ import os
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from contextvars import copy_context
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -184,11 +187,25 @@ class Harness:
 
     def _run(self, call: Call) -> Faults:
         handler = self._handlers[call.handler]
-        faults: Faults = self._wait_for(_run_async(handler, call)) if handler.is_async else handler.run(call)
+        # Each call gets a copy of the test's context variables, so that what it sets reaches no other call.
+        faults = self._run_async(handler, call) if handler.is_async else copy_context().run(handler.run, call)
         if self._interrupted:
             self._interrupted = False
             raise KeyboardInterrupt
         return faults
+
+    def _run_async(self, handler: Handler, call: Call) -> Faults:
+        # The result bypasses the task, because a handler that cancels its own task would discard it.
+        result: Future[Faults] = Future()
+
+        async def run() -> None:
+            async with asyncio.timeout(handler.timeout) as timeout:
+                faults = await handler.run_async(call)
+            result.set_result(handler.timed_out(call) if timeout.expired() else faults)
+
+        with suppress(CancelledError):
+            self._wait_for(run())
+        return result.result(0)
 
     def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
         return self._events.wait_for(awaitable)
@@ -210,12 +227,6 @@ def _close(events: EventLoop, closers: list[Callable[[], Awaitable[None]]]) -> N
 
     # Do not wait for the result. The garbage collector may call this on any thread, even the loop's own.
     asyncio.run_coroutine_threadsafe(close(), events.loop)
-
-
-async def _run_async(handler: Handler, call: Call) -> Faults:
-    async with asyncio.timeout(handler.timeout) as timeout:
-        faults = await handler.run_async(call)
-    return handler.timed_out(call) if timeout.expired() else faults
 
 
 def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -> Config:

@@ -7,6 +7,7 @@ from urllib.parse import unquote_to_bytes
 import pytest
 
 from redrive import Category
+from redrive.core.classify.fingerprint import cause_of
 from redrive.testing import Harness
 from tests.support.waiting import free_port
 
@@ -175,3 +176,15 @@ def test_a_login_in_the_url_is_sent_as_basic_authentication(serve):
 @pytest.mark.parametrize(("settings", "seconds"), [({}, 20), ({"timeout": "5m"}, 300)])
 def test_the_default_request_timeout_is_20_seconds(settings, seconds):
     assert http_harness("http://127.0.0.1/", **settings)._handlers["default"].timeout == seconds
+
+
+@pytest.mark.parametrize("body", [b"", b"{}"])
+def test_each_status_is_a_cause_of_its_own(serve, body):
+    harness = http_harness(serve(lambda request: (int(request.body), {}, body)).url)
+    for status in (403, 404, 498, 499, 404):
+        harness.send(status)
+    assert len({cause_of(each.error_type, each.error_message) for each in harness.dead_letters}) == 4
+
+
+def test_a_stored_error_without_the_name_of_its_status_keeps_its_cause_id():
+    assert cause_of("BusinessError", "HTTP 403 from https://erp").id == "3675cc25"

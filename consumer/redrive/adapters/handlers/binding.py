@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from redrive.adapters.formats import Codec, Formats
@@ -10,11 +11,13 @@ from redrive.adapters.handlers.handler import BatchHandler, Context, Handler
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import is_async, schema_of
 from redrive.config.handlers import ErrorSettings, HandlerSettings, Target
-from redrive.config.model import Config, handlers_of, key_of, setting_error
+from redrive.config.model import Config, handlers_of, key_of, path_in, setting_error
 from redrive.core.classify.classifier import Classifier
+from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import Category
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.plan import fallback_name
+from redrive.core.util.exceptions import discard_unrun
 
 _HTTP_TIMEOUT = 20.0
 
@@ -41,12 +44,16 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     """
     if not handlers_of(config):
         raise setting_error(config, "handler", "is required. Add handler: module:function.")
-    bound = BoundHandlers(Formats(config), load(config, "dlq.save_if", config.dlq.save_if))
-    for name, settings in handlers_of(config).items():
+    # Paths are resolved before any import, because the user's module may change the working directory.
+    directory = Path.cwd()
+    handlers = {name: _with_absolute_schema(config, each) for name, each in handlers_of(config).items()}
+    save_if = load(config, "dlq.save_if", config.dlq.save_if)
+    bound = BoundHandlers(Formats(config), None if save_if is None else _checked_save_if(save_if))
+    for name, settings in handlers.items():
         for depth, target in enumerate(settings.chain()):
             key = key_of(config, name) + ".fallback" * depth
             batched = settings.batch is not None and not depth
-            function = _load_function(config, key, target, settings, context)
+            function = _load_function(config, key, target, settings, context, directory)
             codec = _build_codec(
                 config, key, bound.formats, settings, function if target.call else None, batched
             )
@@ -62,11 +69,31 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     return bound
 
 
+def _with_absolute_schema(config: Config, settings: HandlerSettings) -> HandlerSettings:
+    if not settings.schema_file:
+        return settings
+    return settings.model_copy(update={"schema_file": str(path_in(config, settings.schema_file).absolute())})
+
+
+def _checked_save_if(save_if: Callable[[DeadLetter], object]) -> Callable[[DeadLetter], bool | None]:
+    """Wrap `dlq.save_if`, so that it raises when its answer is unclear. The record is then saved."""
+
+    def ask(letter: DeadLetter) -> bool | None:
+        answer = save_if(letter)
+        if answer is None:
+            return None
+        if discard_unrun(answer) or not (issubclass(type(answer), int) or answer):
+            raise TypeError("dlq.save_if must return True, False or None.")
+        return bool(answer)
+
+    return ask
+
+
 def _load_function(
-    config: Config, key: str, target: Target, settings: HandlerSettings, context: Context
+    config: Config, key: str, target: Target, settings: HandlerSettings, context: Context, directory: Path
 ) -> Any:
     if target.file:
-        return FileHandler(target.file.absolute())
+        return FileHandler(directory / target.file)
     if target.url:
         from redrive.adapters.handlers.http import HttpHandler  # Importing aiohttp is slow.
 

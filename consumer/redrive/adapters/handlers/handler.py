@@ -2,16 +2,22 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from contextvars import Token
 from dataclasses import dataclass, field
+from types import CoroutineType
 from typing import Any
 
+from redrive.adapters.log import current_call
 from redrive.core.classify.classifier import Classifier
-from redrive.core.model.errors import Category, PoisonError
-from redrive.core.model.failure import Fault
+from redrive.core.model.errors import CategorizedError, Category, DeserializationError, PoisonError
+from redrive.core.model.failure import Fault, class_name
 from redrive.core.model.message import Message
 from redrive.core.model.record import Record
 from redrive.core.model.work import Call, Delivery, Faults
+from redrive.core.util.exceptions import discard_unrun, forget_call, or_else, traceback_of
 from redrive.core.util.units import format_duration
+
+_NOT_RUN = "The handler returned a generator or a coroutine that nothing runs. Do the work before returning."
 
 
 @dataclass
@@ -27,7 +33,11 @@ class Context:
 
 @dataclass(frozen=True)
 class Handler:
-    """A function that takes one message. `run` and `run_async` return its failure instead of raising."""
+    """A function that takes one message. `run` and `run_async` return its failure, and never raise.
+
+    What the function raises or returns may override any method, even `__bool__` or `__class__`. So this code
+    tests such objects only by identity and by their real type.
+    """
 
     function: Callable[[Any], Any]
     is_async: bool
@@ -37,7 +47,7 @@ class Handler:
     context: Context
 
     def run(self, call: Call) -> Faults:
-        delivery, message = call.deliveries[0], None
+        delivery, message, token = call.deliveries[0], None, current_call.set(call)
         try:
             message = Message(
                 self.decode(delivery.record),
@@ -47,15 +57,18 @@ class Handler:
                 delivery.identity,
             )
             result = self.function(message)
-            # A `def` wrapper around an async function returns before the work has been done.
-            if result is not None and inspect.isawaitable(result):
-                self.context.wait_for(result)
+            if result is not None and discard_unrun(self._wait_for(result)):
+                raise PoisonError(_NOT_RUN)
         except BaseException as error:
-            return self._faults(call, error, [message or self._message(delivery, None)])
+            return (
+                self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
+            )
+        finally:
+            current_call.reset(token)
         return None
 
     async def run_async(self, call: Call) -> Faults:
-        delivery, message = call.deliveries[0], None
+        delivery, message, token = call.deliveries[0], None, current_call.set(call)
         try:
             message = Message(
                 self.decode(delivery.record),
@@ -64,9 +77,15 @@ class Handler:
                 delivery.envelope,
                 delivery.identity,
             )
-            await self.function(message)
+            result = await self.function(message)
+            if result is not None and discard_unrun(await _finish(result)):
+                raise PoisonError(_NOT_RUN)
         except BaseException as error:
-            return self._faults(call, error, [message or self._message(delivery, None)])
+            return (
+                self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
+            )
+        finally:
+            _end_async_call(token)
         return None
 
     def timed_out(self, call: Call) -> Faults:
@@ -74,16 +93,31 @@ class Handler:
         text = f"The call took longer than its timeout of {format_duration(self.timeout)}."
         return [Fault(Category.TRANSIENT, "TimeoutError", text)] * len(call.deliveries)
 
-    def _message(self, delivery: Delivery, value: Any) -> Message[Any]:
-        return Message(value, self.context.state, delivery.record, delivery.envelope, delivery.identity)
+    def _wait_for(self, result: Any) -> Any:
+        """Await `result` if it is awaitable. A `def` wrapper around an async function returns one."""
+        if not or_else(False, inspect.isawaitable, result):
+            return result
+        value, error = self.context.wait_for(_outcome(result))
+        if error is not None:
+            raise error
+        return value
+
+    def _undecoded(self, call: Call, error: BaseException, delivery: Delivery) -> Fault:
+        if not issubclass(type(error), CategorizedError):
+            # The codec passes on what is not an Exception, such as a validator's SystemExit.
+            error = DeserializationError(
+                f"Cannot read the payload: its type raised {class_name(type(error))}."
+            )
+        message = Message(None, self.context.state, delivery.record, delivery.envelope, delivery.identity)
+        return self._faults(call, error, [message])[0]
 
     def _faults(self, call: Call, error: BaseException, messages: list[Message[Any]]) -> list[Fault]:
-        if error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
-            error.__traceback__ = error.__traceback__.tb_next  # Leave out Redrive's own frame.
+        trace = traceback_of(error)
+        while trace and trace.tb_frame.f_globals is globals():
+            trace = trace.tb_next  # Leave out Redrive's own frames.
         ladder, now = call.ladder, self.context.clock()
-        faults = [self.classifier.fault(error, message, ladder, now) for message in messages]
-        # An error object that is raised again would otherwise keep the frames and payloads of every call.
-        error.__traceback__ = None
+        faults = [self.classifier.fault(error, trace, message, ladder, now) for message in messages]
+        forget_call(error)
         return faults
 
 
@@ -91,22 +125,26 @@ class BatchHandler(Handler):
     """A function that takes a list of the messages that could be decoded, and may return their errors."""
 
     def run(self, call: Call) -> Faults:
+        token = current_call.set(call)
         messages, undecoded = self._decoded(call)
         try:
-            result = self.function(messages.copy()) if messages else None
-            if inspect.isawaitable(result):
-                result = self.context.wait_for(result)
+            result = self._wait_for(self.function(messages.copy())) if messages else None
+            return _merged(self._returned(call, result, messages), undecoded)
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
-        return _merged(self._returned(call, result, messages), undecoded)
+        finally:
+            current_call.reset(token)
 
     async def run_async(self, call: Call) -> Faults:
+        token = current_call.set(call)
         messages, undecoded = self._decoded(call)
         try:
-            result = await self.function(messages.copy()) if messages else None
+            result = await _finish(await self.function(messages.copy())) if messages else None
+            return _merged(self._returned(call, result, messages), undecoded)
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
-        return _merged(self._returned(call, result, messages), undecoded)
+        finally:
+            _end_async_call(token)
 
     def _decoded(self, call: Call) -> tuple[list[Message[Any]], dict[int, Fault]]:
         messages, undecoded, decode, state = [], {}, self.decode, self.context.state
@@ -117,21 +155,69 @@ class BatchHandler(Handler):
                         decode(delivery.record), state, delivery.record, delivery.envelope, delivery.identity
                     )
                 )
-            except Exception as error:
-                (undecoded[index],) = self._faults(call, error, [self._message(delivery, None)])
+            except BaseException as error:
+                undecoded[index] = self._undecoded(call, error, delivery)
         return messages, undecoded
 
     def _returned(self, call: Call, result: Any, messages: list[Message[Any]]) -> list[Fault | None]:
-        if isinstance(result, list | tuple) and len(result) == len(messages):
+        entries = _entries(result)
+        if entries is not None and len(entries) == len(messages):
+            errors = [None if entry is None else _as_error(entry) for entry in entries]
             return [
-                self._faults(call, entry, [message])[0] if isinstance(entry, BaseException) else None
-                for entry, message in zip(result, messages, strict=True)
+                None if error is None else self._faults(call, error, [message])[0]
+                for error, message in zip(errors, messages, strict=True)
             ]
         # Any other collection may have been meant to name failures, so it must not count as a success.
-        if isinstance(result, Iterable | BaseException) and not isinstance(result, str | bytes):
+        if _as_error(result) is not None or or_else(True, _is_collection, result):
             text = f"The handler must return None, or a list as long as its batch of {len(messages)}."
             return [*self._faults(call, PoisonError(text), messages)]
         return [None] * len(messages)
+
+
+async def _finish(result: Any) -> Any:
+    """Run the coroutine that an async function has returned without awaiting it, if it has done so."""
+    while type(result) is CoroutineType and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
+        result = await result
+    return result
+
+
+async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    """Return the awaitable's result or its error.
+
+    The error must not pass through a task or a future. SystemExit would stop the event loop, and a future
+    takes an error that is false for a success.
+    """
+    try:
+        return await _finish(await awaitable), None
+    except BaseException as error:
+        return None, error
+
+
+def _end_async_call(token: Token[Call]) -> None:
+    try:
+        current_call.reset(token)
+    except ValueError:
+        return  # The garbage collector is closing an abandoned call, outside the call's own context.
+
+
+def _entries(result: Any) -> list[Any] | None:
+    """Return the items of a list or a tuple, whatever a subclass says they are. Otherwise return `None`."""
+    if issubclass(type(result), list):
+        return list.copy(result)
+    return list(tuple.__iter__(result)) if issubclass(type(result), tuple) else None
+
+
+def _as_error(entry: Any) -> BaseException | None:
+    """Return the failure that a batch handler's entry stands for, or `None` if it is a success."""
+    if issubclass(type(entry), BaseException):
+        return entry  # type: ignore[no-any-return]
+    if issubclass(type(entry), type) and issubclass(entry, BaseException):
+        return PoisonError(f"The handler returned the class {class_name(entry)}. Return an instance of it.")
+    return PoisonError(_NOT_RUN) if discard_unrun(entry) else None
+
+
+def _is_collection(result: Any) -> bool:
+    return isinstance(result, Iterable) and not isinstance(result, str | bytes)
 
 
 def _merged(faults: Iterable[Fault | None], undecoded: dict[int, Fault]) -> Faults:

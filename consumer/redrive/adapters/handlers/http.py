@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
@@ -31,6 +32,7 @@ _CONTENT_TYPES = {
     "text": "text/plain; charset=utf-8",
     "bytes": "application/octet-stream",
 }
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _MAX_HEADER_BYTES = 1024
 _MAX_REPLY_BYTES = 64 * 1024
 _BODY_TIMEOUT = 1
@@ -105,8 +107,11 @@ class HttpHandler:
         text = f"HTTP {reply.status} from {self._server}"
         if 300 <= reply.status < 400:
             text += ": redirects are not followed. Set url to the final address."
-        elif excerpt := self._excerpt(content):
-            text += f": {excerpt}"
+        else:
+            # A cause ignores numbers, so the status must also be given in words.
+            text += f" ({_status_name(reply.status)})"
+            if excerpt := self._excerpt(content):
+                text += f": {excerpt}"
         if status_category(reply.status) is Category.BUSINESS:
             return BusinessError(text)
         return TransientError(text, retry_after=parse_retry_after(reply.headers, time.time()))
@@ -119,6 +124,14 @@ class HttpHandler:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return clipped(printable(" ".join(text.split())), _MAX_EXCERPT_BYTES)
+
+
+def _status_name(status: int) -> str:
+    """Return the standard phrase of a status. For a status without one, spell its digits."""
+    try:
+        return HTTPStatus(status).phrase
+    except ValueError:
+        return " ".join(_DIGITS[int(digit)] for digit in str(status))
 
 
 def _headers_of(message: Message[Any]) -> dict[str, str]:

@@ -1,35 +1,91 @@
-"""Imports the user's functions and classes that a config names."""
+"""Imports the user's functions and classes that a config names, and refuses those that cannot work."""
 
+import inspect
 import pkgutil
+import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 from typing import Any
 
+from redrive.adapters.handlers.signature import is_async
+from redrive.adapters.handlers.working_directory import add_to_import_path
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
+from redrive.core.model.failure import summary
+from redrive.core.util.exceptions import traceback_of
+from redrive.core.util.stack_trace import format_trace
 from redrive.core.util.text import redacted
 
 _FRAMEWORK_PACKAGES = {"redrive", "asyncio", "concurrent", "contextlib"}
+# Redrive calls the functions of these settings on a thread, and uses their result at once.
+_HOOKS = {"errors.classify", "dlq.save_if", "kafka.oauth_cb", "transform", "filter"}
 
 
 def load(config: Config, key: str, target: object) -> Any:
     """Import `module:name`, with the working directory on the import path.
 
-    A `target` that is not a string is returned unchanged. Raises ConfigError for the setting `key` if the
-    import fails or the object is not callable.
+    A `target` that is not a string needs no import. Raises ConfigError for the setting `key` if the import
+    fails, or the object is not a callable of the kind that the setting needs.
     """
-    if not isinstance(target, str):
-        return target
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    found: Any = _import(config, key, target) if isinstance(target, str) else target
+    if key in _HOOKS and (is_async(found) or inspect.isasyncgenfunction(found)):
+        raise setting_error(config, key, "is async, and is called on a thread. Write a plain def.")
+    if key in _HOOKS and inspect.isgeneratorfunction(found):
+        raise setting_error(config, key, "is a generator, so it gives no answer. Replace yield with return.")
+    if key == "lifespan" and is_async(found):
+        raise setting_error(
+            config, key, "is not a context manager. Add a yield where the service should run."
+        )
+    return found
+
+
+def refuse_green_threads(config: Config, key: str) -> None:
+    """Raise ConfigError for the setting `key` if gevent or eventlet has patched the standard library."""
+    if library := _green_thread_library():
+        raise setting_error(
+            config,
+            key,
+            f"{library} has monkey-patched the standard library, and the Kafka client needs real threads. "
+            "Move the patch to a module that this service does not import, and use concurrency instead.",
+        )
+
+
+def user_code_error(key: str, error: BaseException) -> RedriveError:
+    """Build the error to report when the user's code for the setting `key` has raised `error`.
+
+    The message holds the stack trace, starting at the first frame of the user's code.
+    """
+    trace = traceback_of(error)
+    while trace and str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0] in _FRAMEWORK_PACKAGES:
+        trace = trace.tb_next
+    return RedriveError(redacted(f"The {key} has failed.\n{''.join(format_trace(error, trace)).rstrip()}"))
+
+
+def is_ctrl_c(error: BaseException) -> bool:
+    """Return whether `error` may come from the keyboard, and not from a `raise` in the user's code."""
+    return (
+        type(error) is KeyboardInterrupt
+        and threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+
+
+def _import(config: Config, key: str, target: str) -> Any:
+    directory, was_patched = Path.cwd(), _green_thread_library()
+    add_to_import_path(directory)
     try:
         found = pkgutil.resolve_name(target if "." in target or ":" in target else f"builtins:{target}")
-    except Exception as error:
-        cure = _import_failure_hint(error) or f"Check the name: modules are imported from {Path.cwd()}."
-        raise setting_error(
-            config, key, f'"{target}" cannot be loaded ({type(error).__name__}: {error}). {cure}'
-        ) from error
+    except BaseException as error:
+        if is_ctrl_c(error):
+            raise
+        cure = _import_failure_hint(error) or f"Check the name: modules are imported from {directory}."
+        raise setting_error(config, key, f'"{target}" cannot be loaded ({summary(error)}). {cure}') from error
+    finally:
+        # Patching can break the import that is under way. This error then replaces that misleading one.
+        if not was_patched:
+            refuse_green_threads(config, key)
     if not callable(found):
         raise setting_error(
             config, key, f'"{target}" is a {type(found).__name__}. Name a function or a class.'
@@ -37,20 +93,21 @@ def load(config: Config, key: str, target: object) -> Any:
     return found
 
 
-def user_code_error(key: str, error: Exception) -> RedriveError:
-    """Build the error to report when the user's code for the setting `key` has raised `error`.
-
-    The message holds the stack trace, starting at the first frame of the user's code.
-    """
-    trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _FRAMEWORK_PACKAGES:
-        trace = trace.tb_next
-    lines = traceback.format_exception(type(error), error, trace)
-    return RedriveError(redacted(f"The {key} has failed.\n{''.join(lines).rstrip()}"))
+def _green_thread_library() -> str | None:
+    """Return the name of the library that has patched what Redrive's threads wait on, if there is one."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and any(map(gevent.is_module_patched, ("threading", "queue", "select"))):
+        return "gevent"
+    if eventlet and any(map(eventlet.is_monkey_patched, ("thread", "select"))):
+        return "eventlet"
+    return None
 
 
-def _import_failure_hint(error: Exception) -> str | None:
+def _import_failure_hint(error: BaseException) -> str | None:
     """Return advice that names the file and line at which an import failed, if a module's code raised."""
-    frames = traceback.extract_tb(error.__traceback__)
-    module_frames = [frame for frame in frames if frame.name == "<module>"]
-    return f"Mend {module_frames[-1].filename}, line {module_frames[-1].lineno}." if module_frames else None
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(traceback_of(error))
+        if frame.f_code.co_name == "<module>"
+    ]
+    return f"Mend {places[-1]}." if places else None

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from redrive.core.model.failure import summary
 from redrive.core.model.message import Message
 
 
@@ -72,6 +73,8 @@ def _resolve_annotation(written: Any, function: Callable[..., Any]) -> Any:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["message"]
     except NameError as error:
         raise TypeError(f"its annotation cannot be read: {error}. Define it in the module itself.") from None
+    except Exception as error:
+        raise TypeError(f"its annotation cannot be read ({summary(error)}). Correct it.") from None
 
 
 def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,16 +1,18 @@
 """Gets OAUTHBEARER tokens from the function that `kafka.oauth_cb` names."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from redrive.adapters.handlers.loading import load
-from redrive.adapters.handlers.signature import is_async
+from redrive.adapters.handlers.loading import is_ctrl_c, load
 from redrive.adapters.log import log
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
-from redrive.core.util.text import clipped, printable, redacted
+from redrive.core.model.failure import summary
+from redrive.core.util.exceptions import discard_unrun, name_of, or_else
+from redrive.core.util.text import clipped
 
 Token = tuple[Any, ...]
 """The token and its expiry in epoch seconds, optionally followed by a principal and a dict of extensions."""
@@ -41,19 +43,29 @@ class TokenSource:
         """Call the user's function. Raises RedriveError if it fails or its token is invalid or expired."""
         try:
             token = self._function(oauth_config)
-        except Exception as error:
-            cause = clipped(printable(redacted(str(error))), 300)
-            raise RedriveError(f"kafka.oauth_cb raised {type(error).__name__}: {cause}") from None
-        match token:
-            case (str(), int() | float() as expiry, *rest) if len(rest) <= 2:
-                if expiry > time.time():
-                    return tuple(token)
-                problem = "an expiry that has passed"
-            case _:
-                problem = f"a {type(token).__name__} that will not do"
+        except BaseException as error:
+            if is_ctrl_c(error):
+                raise
+            raise RedriveError(f"kafka.oauth_cb raised {clipped(summary(error), 400)}") from None
+        if (plain := or_else(None, _plain_token, token)) is None:
+            discard_unrun(token)
+            problem = f"a {name_of(type(token), '__name__')} that will not do"
+        elif plain[1] <= time.time():
+            problem = "an expiry that has passed"
+        else:
+            return plain
         raise RedriveError(
             f"kafka.oauth_cb returned {problem}. Return (token, expiry in seconds since 1970)."
         )
+
+
+def _plain_token(token: object) -> Token | None:
+    """Return the token as a tuple, or `None` if the client could not use it."""
+    match token:
+        case (str() as text, int() | float() as expiry, *rest) if len(rest) <= 2 and math.isfinite(expiry):
+            if all(isinstance(part, kind) for part, kind in zip(rest, (str, dict), strict=False)):
+                return (text, float(expiry), *rest)
+    return None
 
 
 def uses_tokens(settings: Mapping[str, Any]) -> bool:
@@ -72,12 +84,7 @@ def token_source(config: Config, settings: Mapping[str, Any]) -> TokenSource | N
     if not uses_tokens(settings):
         cure = "Set security.protocol: sasl_ssl and sasl.mechanism: OAUTHBEARER."
         raise setting_error(config, "kafka.oauth_cb", f"would never be called. {cure}")
-    function = load(config, "kafka.oauth_cb", settings["oauth_cb"])
-    if is_async(function):
-        raise setting_error(
-            config, "kafka.oauth_cb", "is async, and is called on a thread. Write a plain def."
-        )
-    return TokenSource(function)
+    return TokenSource(load(config, "kafka.oauth_cb", settings["oauth_cb"]))
 
 
 def placeholder_token(_oauth_config: str | None) -> Token:

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import timedelta
+from types import TracebackType
+from typing import Any, TypeVar
 
 from redrive.core.classify.known_errors import default_category, requested_wait
 from redrive.core.model.errors import CategorizedError, Category, TransientError
-from redrive.core.model.failure import Fault, describe
+from redrive.core.model.failure import Fault, describe, summary
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.message import Message
+from redrive.core.util.exceptions import ancestors, direct_cause, discard_unrun, members_of, name_of, or_else
 
-Hook = Callable[[BaseException, Message[Any]], Category | None]
+T = TypeVar("T")
+Hook = Callable[[BaseException, Message[Any]], object]
 
 _MOST_RETRYABLE_FIRST = [Category.TRANSIENT, Category.POISON, Category.BUSINESS, Category.DESERIALIZATION]
 # The depth is limited because a chain of `__cause__` links can form a cycle.
@@ -33,39 +37,85 @@ class Classifier:
     hook: Hook | None = None
     details: bool = True
 
-    def fault(self, error: BaseException, message: Message[Any], ladder: Ladder, now: float) -> Fault:
-        """Classify an error and describe it as a `Fault`. If classifying fails, the error is transient."""
-        category, retry_after = Category.TRANSIENT, None
+    def fault(
+        self,
+        error: BaseException,
+        trace: TracebackType | None,
+        message: Message[Any],
+        ladder: Ladder,
+        now: float,
+    ) -> Fault:
+        """Classify an error and describe it as a `Fault`, with `trace` as its frames. This never raises.
+
+        If the hook raises, the error is transient.
+        """
+        notes: list[str] = []
         try:
-            category = self.category(error, message)
-            retry_after = _retry_after(error, now)
-        except Exception as classify_error:
+            category = self._category(error, message, notes)
+        except BaseException as hook_error:
             # A bug in the user's hook must not hide the original error or stop the message's retries.
-            error.add_note(f"Classifying this error failed with {classify_error!r}")
+            category = Category.TRANSIENT
+            notes.append(f"Classifying this error failed with {summary(hook_error)}")
         # Only dead letters store a stack trace, and formatting one costs more than the rest of a retry. So
         # format it only if this attempt may be the last.
         may_be_last = ladder.window is not None or ladder.step(category, message.attempt) is None
-        return describe(error, category, retry_after, details=self.details, with_stacktrace=may_be_last)
+        return describe(
+            error,
+            category,
+            _retry_after(error, now),
+            details=self.details,
+            with_stacktrace=may_be_last,
+            trace=trace,
+            notes=notes,
+        )
 
-    def category(self, error: BaseException, message: Message[Any]) -> Category:
-        """Return the category of the first recognised error in the chain of causes, or else the default."""
-        for cause in _causes(error):
-            if category := self._recognise(cause, message):
-                return category
-        return self.default
+    def _category(self, error: BaseException, message: Message[Any], notes: list[str]) -> Category:
+        answers = _first_answers(
+            error, lambda each: self._ask_hook(each, message, notes) or self._recognise(each)
+        )
+        return min((answer or self.default for answer in answers), key=_MOST_RETRYABLE_FIRST.index)
 
-    def _recognise(self, error: BaseException, message: Message[Any]) -> Category | None:
-        if self.hook and (chosen := self.hook(error, message)):
-            return Category(chosen)
-        if isinstance(error, CategorizedError):
-            return error.category
-        for cls in type(error).__mro__:
-            if cls in self.listed:
-                return self.listed[cls]
-        if isinstance(error, BaseExceptionGroup):
-            members = (self.category(member, message) for member in error.exceptions)
-            return min(members, key=_MOST_RETRYABLE_FIRST.index)
-        return default_category(error)
+    def _ask_hook(self, error: BaseException, message: Message[Any], notes: list[str]) -> Category | None:
+        answer = None if self.hook is None else self.hook(error, message)
+        if answer is None or answer is False:
+            return None
+        if (category := _as_category(answer)) is None:
+            discard_unrun(answer)
+            kind = name_of(type(answer), "__name__")
+            notes[:] = [f"errors.classify was ignored: it returned a {kind}. Return a Category or None."]
+        return category
+
+    def _recognise(self, error: BaseException) -> Category | None:
+        if issubclass(type(error), CategorizedError) and (category := _stated_category(error)):
+            return category
+        # Classes are compared by identity, because a metaclass can override hashing and equality.
+        for cls in ancestors(type(error)) if self.listed else ():
+            for listed, category in self.listed.items():
+                if cls is listed:
+                    return category
+        return None if members_of(error) else default_category(error)
+
+
+def _first_answers(error: BaseException, ask: Callable[[BaseException], T | None]) -> Iterator[T | None]:
+    """Yield the first answer that `ask` gives along the error's chain of causes, or `None` if it gives none.
+
+    A group for which `ask` has no answer yields one answer for each of its members instead. Each group is
+    opened only once and without recursion, because groups can be deeply nested, shared or part of a cycle.
+    """
+    pending = [error]
+    opened: dict[int, BaseException] = {}
+    while pending:
+        start, answer = pending.pop(), None
+        if id(start) in opened:
+            continue
+        for cause in _causes(start):
+            if (answer := ask(cause)) is not None or members_of(cause):
+                break
+        if answer is None and members_of(cause) and id(cause) not in opened:
+            opened[id(cause)] = cause
+            pending += reversed(members_of(cause))
+        else:
+            yield answer
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -74,18 +124,28 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if error is None:
             return
         yield error
-        error = error.__cause__
+        error = direct_cause(error)
+
+
+def _stated_category(error: BaseException) -> Category | None:
+    """Return the error's `category`. If a subclass uses that name for something else, return its base's."""
+    for owner in (error, *ancestors(type(error))):
+        if category := _as_category(or_else(None, getattr, owner, "category")):
+            return category
+    return None
+
+
+def _as_category(value: object) -> Category | None:
+    return or_else(None, lambda: Category(str.__str__(value)))
 
 
 def _retry_after(error: BaseException, now: float) -> float | None:
-    """Return the first wait, in seconds, that the error or one of its causes requests."""
-    for cause in _causes(error):
-        if isinstance(cause, BaseExceptionGroup):
-            wait = max(_retry_after(member, now) or 0 for member in cause.exceptions)
-        elif isinstance(cause, TransientError):
-            wait = float(cause.retry_after or 0)
-        else:
-            wait = requested_wait(cause, now) or 0
-        if wait > 0:
-            return wait
-    return None
+    """Return the first wait, in seconds, that the error or a cause requests. A group gives its longest."""
+    waits = _first_answers(error, lambda each: or_else(None, _requested_wait, each, now))
+    return max(filter(None, waits), default=None)
+
+
+def _requested_wait(error: Any, now: float) -> float | None:
+    wait = error.retry_after if issubclass(type(error), TransientError) else requested_wait(error, now)
+    seconds = float(wait.total_seconds() if isinstance(wait, timedelta) else wait or 0)
+    return seconds if seconds > 0 else None  # NaN is not greater than 0.

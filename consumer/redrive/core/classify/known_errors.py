@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from redrive.core.model.errors import Category
+from redrive.core.util.exceptions import ancestors, name_of
 
 TRANSIENT, BUSINESS, POISON = Category.TRANSIENT, Category.BUSINESS, Category.POISON
 
@@ -103,17 +104,17 @@ _RULES: dict[tuple[str, str], _Rule] = {
 
 def default_category(error: BaseException) -> Category | None:
     """Return the category of a well-known error, or `None` if the error is not recognised."""
-    for cls in type(error).__mro__:
-        package = cls.__module__.partition(".")[0]
-        rule = _RULES.get((package, cls.__name__)) or _RULES.get(("*", cls.__name__))
+    for cls in ancestors(type(error)):
+        package, name = name_of(cls, "__module__").partition(".")[0], name_of(cls, "__name__")
+        rule = _RULES.get((package, name)) or _RULES.get(("*", name))
         if isinstance(rule, Category):
             return rule
         if rule is not None:
             try:
                 if category := rule(error):
                     return category
-            except (AttributeError, LookupError, TypeError):
-                # The error was created by hand, and lacks the response that it normally carries.
+            except BaseException:
+                # The error was subclassed or created by hand, and lacks its usual response.
                 return None
     return None
 

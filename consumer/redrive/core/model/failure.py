@@ -1,12 +1,15 @@
 """Turns an exception into a description of the failure that is printable and limited in size."""
 
-import traceback
+from collections.abc import Sequence
 from datetime import datetime
+from types import TracebackType
 
 from msgspec import Struct
 
 from redrive.core.model.errors import Category
-from redrive.core.util.text import clipped, clipped_middle, printable, redacted
+from redrive.core.util.exceptions import name_of, text_of
+from redrive.core.util.stack_trace import format_trace
+from redrive.core.util.text import clipped, clipped_middle, excerpt, printable
 from redrive.core.util.units import to_datetime
 
 # Together with the size limit of the history header, these limits keep the header block under 16 KB.
@@ -56,37 +59,32 @@ def describe(
     *,
     details: bool,
     with_stacktrace: bool = True,
+    trace: TracebackType | None = None,
+    notes: Sequence[str] = (),
 ) -> Fault:
-    """Build a `Fault` from an exception. Without `details`, it has no error text and no stack trace."""
+    """Build a `Fault` from an exception. Without `details`, it has no error text and no stack trace.
+
+    The stack trace shows `trace` as the error's frames, and ends with `notes`.
+    """
     error_type = clipped(printable(class_name(type(error))), TYPE_LIMIT)
     if not details:
         return Fault(category, error_type, retry_after=retry_after)
-    stacktrace = _stacktrace(error) if with_stacktrace else ""
-    return Fault(category, error_type, _text(error, MESSAGE_LIMIT), stacktrace, retry_after)
+    stacktrace = _stacktrace(error, trace, notes) if with_stacktrace else ""
+    return Fault(category, error_type, excerpt(text_of(error), MESSAGE_LIMIT), stacktrace, retry_after)
 
 
 def class_name(cls: type) -> str:
     """Return the class name with its module. The module is omitted for built-in and Redrive classes."""
-    if cls.__module__ == "builtins" or cls.__module__.startswith("redrive."):
-        return cls.__qualname__
-    return f"{cls.__module__}.{cls.__qualname__}"
+    module, name = name_of(cls, "__module__"), name_of(cls, "__qualname__")
+    return name if module in ("", "builtins") or module.startswith("redrive.") else f"{module}.{name}"
 
 
-def _text(error: BaseException, limit: int) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = "(the error's text cannot be read)"
-    return _excerpt(text, limit)
+def summary(error: BaseException) -> str:
+    """Return the error's class name and the start of its text, on one line."""
+    return printable(excerpt(f"{name_of(type(error), '__name__')}: {text_of(error)}", MESSAGE_LIMIT))
 
 
-def _stacktrace(error: BaseException) -> str:
+def _stacktrace(error: BaseException, trace: TracebackType | None, notes: Sequence[str]) -> str:
     # Each piece is shortened separately, so that a huge error text cannot push the frames out.
-    pieces = [_excerpt(piece, 2 * MESSAGE_LIMIT) for piece in traceback.format_exception(error)]
+    pieces = [excerpt(piece, 2 * MESSAGE_LIMIT) for piece in format_trace(error, trace, notes)]
     return clipped_middle("\n".join(piece.rstrip("\n") for piece in pieces), STACKTRACE_LIMIT)
-
-
-def _excerpt(text: str, limit: int) -> str:
-    # Redact before the final cut. A URL that is cut in half would not be recognised, and would expose part of
-    # its password.
-    return clipped(printable(redacted(text[: 2 * limit]), keep="\n\t"), limit)

@@ -25,7 +25,7 @@ class Headers:
 
     def __init__(self, headers: RawHeaders) -> None:
         """Wrap a sequence of `(name, value)` pairs. Only Redrive calls this."""
-        self._headers = headers
+        self._headers = tuple(headers)
 
     def get(self, name: str, default: bytes | None = None) -> bytes | None:
         """Return the value of the last header with this name. A header with a null value gives `None`.

@@ -23,6 +23,13 @@ def clipped(text: str, limit: int) -> str:
     return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
 
 
+def excerpt(text: str, limit: int) -> str:
+    """Return the printable start of `text`, of at most `limit` bytes and with passwords masked."""
+    # Redact before the final cut. A URL that is cut in half would not be recognised, and would expose part of
+    # its password.
+    return clipped(printable(redacted(text[: 2 * limit]), keep="\n\t"), limit)
+
+
 def clipped_middle(text: str, limit: int) -> str:
     """Shorten `text` to at most `limit` bytes of UTF-8 by cutting out its middle.
 

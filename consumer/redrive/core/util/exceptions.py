@@ -1,0 +1,69 @@
+"""Reads exceptions from the user's code without trusting them.
+
+An exception's class or metaclass can override any attribute to raise or to lie. So these functions read the
+interpreter's own fields through the built-in descriptors. None of them raises.
+"""
+
+from collections.abc import Callable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+_ERROR, _GROUP, _CLASS = vars(BaseException), vars(BaseExceptionGroup), vars(type)
+
+traceback_of: Callable[[BaseException], TracebackType | None] = _ERROR["__traceback__"].__get__
+direct_cause: Callable[[BaseException], BaseException | None] = _ERROR["__cause__"].__get__
+context_of: Callable[[BaseException], BaseException | None] = _ERROR["__context__"].__get__
+hides_context: Callable[[BaseException], bool] = _ERROR["__suppress_context__"].__get__
+ancestors: Callable[[type], tuple[type, ...]] = _CLASS["__mro__"].__get__
+
+
+def or_else(default: D, function: Callable[..., T], *arguments: Any) -> T | D:
+    """Return the function's result, or `default` if it raises anything."""
+    try:
+        return function(*arguments)
+    except BaseException:
+        return default
+
+
+def members_of(error: BaseException) -> tuple[BaseException, ...]:
+    """Return the members of an exception group. Any other error has none."""
+    return _GROUP["exceptions"].__get__(error) if issubclass(type(error), BaseExceptionGroup) else ()
+
+
+def name_of(cls: type, attribute: str) -> str:
+    """Return the class's `__module__`, `__name__` or `__qualname__`. It is empty if that is not a string."""
+    return or_else("", lambda: str.__str__(_CLASS[attribute].__get__(cls)))
+
+
+def text_of(value: object, default: str = "(the error's text cannot be read)") -> str:
+    """Return `str(value)` as a plain `str`, never as a subclass with methods of its own."""
+    return or_else(default, lambda: str.__str__(str(value)))
+
+
+def forget_call(error: BaseException) -> None:
+    """Remove what one call has left on an error: its frames, and the error that the call was handling.
+
+    An error object that is raised again would otherwise keep every call's payload in memory, and show one
+    message's error in the stack trace of another.
+    """
+    trace, context = traceback_of(error), context_of(error)
+    caught_at = None if context is None else traceback_of(context)
+    while trace and caught_at:
+        if trace.tb_frame is caught_at.tb_frame:
+            _ERROR["__context__"].__set__(error, None)
+        trace = trace.tb_next
+    BaseException.with_traceback(error, None)
+
+
+def discard_unrun(result: object) -> bool:
+    """Return whether `result` is a coroutine or a generator, whose code has yet to run.
+
+    A coroutine is closed, so that Python does not warn that it was never awaited.
+    """
+    kind = type(result)
+    if kind is CoroutineType:
+        or_else(None, CoroutineType.close, result)
+    return kind is CoroutineType or kind is GeneratorType or kind is AsyncGeneratorType
