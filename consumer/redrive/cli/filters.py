@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -85,6 +86,11 @@ class ConfirmOptions:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview.")] = False
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as one JSON object.")] = False
 
+    @cached_property
+    def _shown_notes(self) -> set[str]:
+        """The notes that the preview has shown, which the report does not repeat."""
+        return set()
+
     def confirm(self, operation: str, noun: str = "dead letter", plural: str = "") -> "Confirm":
         """Return a `confirm` function that prints the preview on stderr and asks whether to go on.
 
@@ -96,6 +102,7 @@ class ConfirmOptions:
 
             progress.end()
             print_preview(outcome, f"{operation}: {format_count(outcome.selected, noun, plural)}")
+            self._shown_notes.update(outcome.notes)
             if self.yes or self.dry_run or not outcome.selected:
                 return True
             print_stderr("Go on? [y/N]")
@@ -112,6 +119,9 @@ class ConfirmOptions:
     def report(self, outcome: "Outcome", done: str) -> None:
         """Print the outcome on stdout. `done` describes the action, such as "replayed"."""
         progress.end()
+        for note in outcome.notes:
+            if note not in self._shown_notes:
+                print_stderr(note)
         waited = {"succeeded": outcome.succeeded, "came_back": outcome.came_back}
         if self.as_json:
             counts = {"selected": outcome.selected, "done": outcome.done, "held_back": outcome.held_back}

@@ -1,4 +1,4 @@
-"""Warns about settings that are valid but have no effect."""
+"""Warns about settings that are valid but have no effect, or may not mean what was intended."""
 
 import difflib
 import os
@@ -6,12 +6,19 @@ from collections.abc import Iterator
 
 from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
+from redrive.config.section import Section
+from redrive.config.values import ReadAsMinutes
 from redrive.core.util.units import format_duration
 
 
 def warnings(config: Config) -> list[str]:
-    """Return a warning for each unreachable level, ignored setting and misspelt `REDRIVE_*` variable."""
-    return [*_unreachable_levels(config), *_ignored_keys(config), *_misspelt_variables()]
+    """Return a warning for each unreachable level, ignored key, ambiguous unit and misspelt variable."""
+    return [
+        *_unreachable_levels(config),
+        *_ignored_keys(config),
+        *_ambiguous_units(config),
+        *_misspelt_variables(),
+    ]
 
 
 def _unreachable_levels(config: Config) -> Iterator[str]:
@@ -40,6 +47,17 @@ def _ignored_keys(config: Config) -> Iterator[str]:
             yield f"retry_levels[{index}].jitter_percent is ignored, because enable_jitter is false."
         if level.delay > ladder.max_delay:
             yield f"retry_levels[{index}].delay is cut to {format_duration(ladder.max_delay)} by max_delay."
+
+
+def _ambiguous_units(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, ReadAsMinutes):
+        yield f"{key} is read as minutes, but {value.problem}"
+    elif isinstance(value, Section | dict):
+        for name, item in (value if isinstance(value, dict) else vars(value)).items():
+            yield from _ambiguous_units(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _ambiguous_units(item, f"{key}[{index}]")
 
 
 def _misspelt_variables() -> Iterator[str]:

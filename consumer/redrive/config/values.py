@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from redrive.core.model.selector import Match, Selector, as_text
-from redrive.core.util.units import parse_duration, parse_rate, parse_size
+from redrive.core.util.units import AmbiguousUnit, parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
 
@@ -18,6 +18,16 @@ _MAX_DELAY = 180 * 86_400
 
 class Seconds(float):
     """A duration that is already parsed. A plain number is refused, because it could mean any unit."""
+
+
+class ReadAsMinutes(float):
+    """A duration or rate whose ambiguous unit `M` was read as minutes. `problem` is the text to warn with."""
+
+    problem = ""
+
+
+class _SecondsReadAsMinutes(ReadAsMinutes, Seconds):
+    pass
 
 
 class Address(NamedTuple):
@@ -44,10 +54,23 @@ def _duration(value: object) -> Seconds:
     if isinstance(value, timedelta):
         value = Seconds(value.total_seconds())
     if not isinstance(value, Seconds):
-        value = Seconds(0 if value in (0, "0") else parse_duration(str(value)))
+        try:
+            value = Seconds(0 if value in (0, "0") else parse_duration(str(value)))
+        except AmbiguousUnit as error:
+            value = _SecondsReadAsMinutes(parse_duration(str(value).lower()))
+            value.problem = str(error)
     if value < 0:
         raise ValueError("is negative. Write a duration like 30s.")
     return value
+
+
+def _rate(value: object) -> float:
+    try:
+        return parse_rate(str(value))
+    except AmbiguousUnit as error:
+        rate = ReadAsMinutes(parse_rate(str(value).lower()))
+        rate.problem = str(error)
+        return rate
 
 
 def _positive(seconds: float) -> float:
@@ -137,7 +160,7 @@ Duration = Annotated[float, PlainValidator(_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
-Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
+Rate = Annotated[float, PlainValidator(_rate)]
 ParsedSelector = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 Matches = Annotated[tuple[Match, ...], PlainValidator(_matches)]
 ListenAddress = Annotated[Address, PlainValidator(Address.parse)]

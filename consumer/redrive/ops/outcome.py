@@ -16,7 +16,8 @@ class Outcome:
     Attributes:
         preview: Statistics of the records that the command acts on. Held-back records are not included.
         done: The number of records that were replayed, discarded, deleted or imported. It is 0 after a dry
-            run, or if `confirm` returned false.
+            run, or if `confirm` returned false. It is below `selected` if another command dealt with some of
+            the records first.
         held_back: The number of records that matched the filters but must be left alone.
         notes: Sentences for the operator: why records were held back, and any warnings.
         succeeded: After a replay with `wait=True`, the number of replayed records that did not return to
@@ -36,6 +37,11 @@ class Outcome:
     def selected(self) -> int:
         """The number of records that the command acts on. This is the same as `preview.selected`."""
         return self.preview.selected
+
+    def _note_overlap(self) -> None:
+        """Explain why a command that has finished acted on fewer records than it selected."""
+        if left := self.selected - self.done:
+            self.notes.append(f"{left:,} left alone: another command replayed, discarded or purged them.")
 
 
 Confirm = Callable[[Outcome], bool]

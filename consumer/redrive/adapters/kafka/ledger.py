@@ -1,14 +1,17 @@
 """Reads and writes the ledger topics, which record replays, discards and commands to running stages."""
 
 import getpass
+import logging
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.produce.sender import Sender
+from redrive.adapters.log import log
+from redrive.core.model.errors import RedriveError
 from redrive.core.stored.ledger import Action, Entry, decode_entry
 from redrive.core.util.ranges import Ranges
 
@@ -22,29 +25,56 @@ class LedgerReader:
         self._cluster = cluster
         self._group = group
         self._ledgers = list(ledgers)
-        self._positions: dict[tuple[str, PartitionRef], int] = {}
+        self._topic_ids: dict[str, str] = {}
+        self._read: dict[PartitionRef, OffsetRange] = {}
+        self._refusal: str | None = None
 
-    def read(self) -> Iterator[Entry]:
-        """Yield the group's entries written since the last complete read. Missing ledgers are skipped."""
+    def read(self, on_restart: Callable[[], None] | None = None) -> Iterator[Entry]:
+        """Yield the group's entries written since the last complete read. Missing ledgers are skipped.
+
+        Entries that were read before can vanish, because they expire or their ledger is deleted. If that has
+        happened and `on_restart` is given, it is called, and all remaining entries are yielded again.
+
+        Raises RedriveError, after the last entry, if one of the group's entries has a newer version.
+        """
         topics = self._cluster.topics(self._ledgers)
-        offset_ranges = self._cluster.offset_ranges(
+        topic_ids = {name: topic.id for name, topic in topics.items()}
+        held = self._cluster.offset_ranges(
             (ref for topic in topics.values() for ref in topic.refs), committed=True
         )
-        position_keys = {ref: (topics[ref[0]].id, ref) for ref in offset_ranges}
+        deleted = {name for name, known in self._topic_ids.items() if topic_ids.get(name) != known}
+        read = {ref: offsets for ref, offsets in self._read.items() if ref[0] not in deleted}
+        expired = any(held[ref].first > offsets.first for ref, offsets in read.items() if ref in held)
+        refusal = self._refusal
+        if on_restart and (deleted or expired):
+            on_restart()
+            read, refusal = {}, None
         unread = {
-            ref: OffsetRange(
-                max(offset_range.first, self._positions.get(position_keys[ref], 0)), offset_range.end
-            )
-            for ref, offset_range in offset_ranges.items()
+            ref: OffsetRange(max(first, read[ref].end if ref in read else 0), end)
+            for ref, (first, end) in held.items()
         }
         with closing(scan(self._cluster.clients, self._group, unread)) as records:
             for record in records:
-                entry = decode_entry(record.value)
-                if entry and entry.group == self._group:
+                try:
+                    entry = decode_entry(record.value, self._group, record.key)
+                except RedriveError as error:
+                    entry, refusal = None, f"{record.location}: {error}"
+                if entry:
                     yield entry
-        self._positions = {
-            position_keys[ref]: offset_range.end for ref, offset_range in offset_ranges.items()
-        }
+        self._topic_ids, self._read, self._refusal = topic_ids, held, refusal
+        for name in sorted(deleted):
+            text = f"The ledger {name} was deleted, so replayed and discarded dead letters are pending again"
+            log(logging.WARNING, text, topic=name)
+        if refusal:
+            raise RedriveError(refusal)
+
+    def skip(self, ref: PartitionRef, offset: int) -> None:
+        """Pass over an entry that the caller wrote itself, if it is the next one to read.
+
+        This saves the next `read` from creating a consumer, unless someone else has written too.
+        """
+        if (read := self._read.get(ref)) and read.end == offset:
+            self._read[ref] = OffsetRange(read.first, offset + 1)
 
 
 class LedgerWriter:
@@ -55,11 +85,18 @@ class LedgerWriter:
         self._group = group
         self._author = _user_at_host()
 
-    def write(self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges) -> None:
+    def write(
+        self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges
+    ) -> list[tuple[PartitionRef, int]]:
         """Record `action` for offsets in a partition of `topic`, and wait for the broker to acknowledge it.
 
-        Raises RedriveError if the write fails.
+        Returns the partition and offset of each entry in the ledger. Raises RedriveError if the write fails.
         """
+        positions: list[tuple[PartitionRef, int]] = []
+
+        def acknowledged(number: int, offset: int) -> None:
+            positions.append(((ledger, number), offset))
+
         for start in range(0, len(offsets), _MAX_RANGES):
             entry = Entry(
                 action=action,
@@ -71,8 +108,9 @@ class LedgerWriter:
                 partition=partition,
                 offsets=list(offsets[start : start + _MAX_RANGES]),
             )
-            self._sender.send(ledger, self._group.encode(), entry.encode())
+            self._sender.send(ledger, self._group.encode(), entry.encode(), acknowledged=acknowledged)
         self._sender.flush()
+        return positions
 
 
 def _user_at_host() -> str:

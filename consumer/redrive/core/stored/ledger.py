@@ -1,7 +1,7 @@
 """Encodes ledger entries, which record what operators did, and derives dead letters' statuses from them."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -51,26 +51,37 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class _Versioned(Struct):
-    """The version field of an entry, which is read before the rest."""
+    """The fields that are read before the rest, because they decide whether the rest matters."""
 
     redrive: int
+    group: Any = None
+
+    def may_belong_to(self, group: str, key: bytes | None) -> bool:
+        """Return whether the entry is this group's, or does not say whose it is."""
+        if isinstance(self.group, str):
+            return self.group == group
+        # A later version may name the group in another way. The record's key is the group too.
+        return key == group.encode() if key else self.group is None
 
 
-def decode_entry(data: bytes | None) -> Entry | None:
+def decode_entry(data: bytes | None, group: str | None = None, key: bytes | None = None) -> Entry | None:
     """Decode a ledger record, or return `None` if it is not a valid entry.
 
-    Skipping an entry is safe, because at worst a dead letter becomes pending again.
+    If `group` is given, another group's entry gives `None` too, whatever its version. `key` is the record's
+    key. Skipping an entry is safe, because at worst a dead letter becomes pending again.
 
     Raises:
         RedriveError: The entry has a newer version than this release reads.
     """
     try:
-        version = msgspec.json.decode(data or b"", type=_Versioned).redrive
-        entry = msgspec.json.decode(data or b"", type=Entry) if version == 1 else None
+        head = msgspec.json.decode(data or b"", type=_Versioned)
+        if group is not None and not head.may_belong_to(group, key):
+            return None
+        entry = msgspec.json.decode(data or b"", type=Entry) if head.redrive == 1 else None
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    if version > 1:
-        raise RedriveError(f"The ledger has an entry of version {version}. Upgrade Redrive.")
+    if head.redrive > 1:
+        raise RedriveError(f"The ledger has an entry of version {head.redrive}. Upgrade Redrive.")
     return entry
 
 

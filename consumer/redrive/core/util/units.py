@@ -1,7 +1,6 @@
 """Parses and formats durations, sizes, rates and times."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
@@ -25,10 +24,15 @@ _MILLISECOND = timedelta(milliseconds=1)
 LAST_MILLISECOND = 253_402_300_799_999  # This is the end of the year 9999, the limit of datetime.
 
 
+class AmbiguousUnit(ValueError):
+    """The text has the unit `M`, which means minutes in some tools and months in others."""
+
+
 def parse_duration(written: str) -> float:
     """Parse a duration such as `30s`, `30 s`, `1h30m` or `5.seconds` into seconds.
 
-    Raises ValueError for anything else, including a number without a unit.
+    Raises ValueError for anything else, including a number without a unit. Units may be in any case, but
+    `3M` raises AmbiguousUnit. `1H30M` and `3M30S` do not, because their other units show what `M` means.
     """
     text = written.strip().lower()
     if re.fullmatch(_NUMBER, text):
@@ -36,6 +40,11 @@ def parse_duration(written: str) -> float:
     parts = _PART.findall(text)
     if not parts or _PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f'"{written}" is not a duration. Write it like 500ms, 30s, 5m, 1h30m or 14d.')
+    before_seconds = len(parts) > 1 and _SECONDS[parts[1][1]] <= 1
+    if re.match(r"[^A-Za-z]*M(?![A-Za-z])", written) and not before_seconds:
+        count = parts[0][0]
+        cure = f"Write {count}m for minutes, or {float(count) * 30:.15g}d for months."
+        raise AmbiguousUnit(f'"{written}" is ambiguous. {cure}')
     return round(sum(float(number) * _SECONDS[unit] for number, unit in parts), 6)
 
 
@@ -82,13 +91,18 @@ def to_milliseconds(time: datetime) -> int:
 def parse_rate(written: str) -> float:
     """Parse a rate such as `200/s`, `10 per minute` or `5/10s` into a count per second.
 
-    Raises ValueError for anything else, including a count or period of zero.
+    Raises ValueError for anything else, including a count or period of zero, and AmbiguousUnit for `30/M`.
     """
-    found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per\b)\s*(.+)", written.strip().lower())
-    with suppress(ValueError, ZeroDivisionError):
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:/|per\b)\s*(.+)", written.strip(), re.IGNORECASE)
+    try:
         if found and float(found[1]):
             period = found[2] if re.match(_NUMBER, found[2]) else f"1{found[2]}"
             return float(found[1]) / parse_duration(period)
+    except AmbiguousUnit:
+        cure = f"Write {written.lower()} for minutes, or give a number of days, like 30/7d."
+        raise AmbiguousUnit(f'"{written}" is ambiguous. {cure}') from None
+    except (ValueError, ZeroDivisionError):
+        pass
     raise ValueError(f'"{written}" is not a rate. Write it like 200/s or 30/m.')
 
 

@@ -4,7 +4,6 @@ from array import array
 from collections import defaultdict
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
-from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.ops.context import OpsContext
@@ -14,7 +13,10 @@ from redrive.ops.outcome import Consent, Outcome
 
 
 def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
-    """Preview the selected dead letters, and mark them as discarded if consent is given."""
+    """Preview the selected dead letters, and mark them as discarded if consent is given.
+
+    A dead letter that another command has marked since the preview is left as it is.
+    """
     snapshot, outcome = DlqSnapshot(context), Outcome()
     offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
     for letter in snapshot.selected(selection):
@@ -22,8 +24,11 @@ def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outc
         offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
     if consent.given(outcome):
         with context.ledger_writer() as ledger:
-            for (topic, number), chosen in offsets.items():
-                ranges = to_ranges(chosen)
-                ledger.write(ledger_of(topic), Action.DISCARD, snapshot.topics[topic], number, ranges)
-                outcome.done += len(chosen)
+            snapshot.require_unchanged()
+            snapshot.read_later_marks()
+            for ref, chosen in offsets.items():
+                ranges = to_ranges(offset for offset in chosen if not snapshot.marked_later(ref, offset))
+                snapshot.mark(ledger, Action.DISCARD, ref, ranges)
+                outcome.done += sum(end - start for start, end in ranges)
+        outcome._note_overlap()
     return outcome

@@ -1,5 +1,6 @@
 """Exports dead letters to a file, and imports such a file into the DLQ."""
 
+import errno
 import gzip
 import os
 import tempfile
@@ -19,10 +20,9 @@ from redrive.ops.replay.spool import SpooledRecord, open_spool
 def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
     """Write the dead letters to a new file, and return their number.
 
-    The data goes to a temporary file that is then renamed, so the export is either complete or absent.
+    The data goes to a temporary file that gets its name last, so the export is either complete or absent.
     """
-    if path.exists():
-        raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
+    _require_new(path)
     written = 0
     try:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as temporary:
@@ -39,14 +39,47 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
             temporary.flush()
             # The data must reach the disk, because the operator may purge the DLQ next.
             os.fsync(temporary.fileno())
-            Path(temporary.name).replace(path)
-            # Create the temporary file again, because its context manager expects to delete it.
-            Path(temporary.name).touch()
+            _give_name(Path(temporary.name), path)
+        # A file's name is stored in its directory, so a power cut could lose the file until that is synced.
+        _sync_directory(path.parent)
     except OSError as error:
         raise RedriveError(
             f"Cannot write {path}: {error.strerror}. Check the path and the free space."
         ) from error
     return written
+
+
+def _require_new(path: Path) -> None:
+    if path.exists():
+        raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
+
+
+def _give_name(temporary: Path, path: Path) -> None:
+    """Make the data of `temporary` appear at `path`, unless another export has taken that name meanwhile."""
+    try:
+        path.hardlink_to(temporary)  # Unlike a rename, this never replaces a file.
+    except OSError:
+        _require_new(path)
+        # Some file systems have no hard links.
+        temporary.replace(path)
+        # Create the temporary file again, because its context manager expects to delete it.
+        temporary.touch()
+
+
+def _sync_directory(directory: Path) -> None:
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:
+        os.sync()  # A directory that may be written but not read cannot be synced by itself.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a directory.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Outcome:

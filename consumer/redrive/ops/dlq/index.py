@@ -5,6 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.util.units import to_datetime
@@ -13,6 +15,7 @@ from redrive.ops.dlq.live_counts import LiveCounts, Row
 from redrive.ops.dlq.selection import Selection
 from redrive.ops.dlq.stats import CauseStats
 
+_KEY_BYTES = 200
 _BUCKET_COUNT = 48
 _BUCKET_WIDTHS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
 
@@ -81,10 +84,17 @@ class DlqIndex:
         return rows if only is None else [row for row in rows if (*row.ref, row.offset) in only]
 
     def letters(self, rows: list[Row]) -> list[DeadLetter]:
-        """Fetch the dead letters of these rows from Kafka. Those that have been deleted are left out."""
-        wanted = [(*row.ref, row.offset) for row in rows]
-        found = fetch_records(self._context.cluster.clients, self._context.names.group, wanted)
-        return [letter for ref in wanted if ref in found and (letter := self._snapshot.letter(found[ref]))]
+        """Fetch the dead letters of these rows from Kafka. Those that have been deleted are left out.
+
+        They are for a list, so they have no payload, no headers, and only the start of a long key.
+        """
+        wanted, found = [(*row.ref, row.offset) for row in rows], {}
+        for record in fetch_records(self._context.cluster.clients, self._context.names.group, wanted):
+            if letter := self._snapshot.letter(record):
+                short = replace(record, key=record.key and record.key[:_KEY_BYTES], value=None, headers=())
+                letter._record = letter._stored = short
+                found[record.topic, record.partition, record.offset] = letter
+        return [found[ref] for ref in wanted if ref in found]
 
     def _causes(self, live_counts: LiveCounts) -> list[CauseStats]:
         times: dict[str, list[int]] = {}

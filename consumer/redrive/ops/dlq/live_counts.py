@@ -30,6 +30,7 @@ class _PartitionRows:
     """The summaries of one partition's dead letters, in parallel arrays that take 20 bytes per letter."""
 
     topic_id: str
+    read_from: int
     read_to: int
     offsets: "array[int]" = field(default_factory=lambda: array("q"))
     times: "array[int]" = field(default_factory=lambda: array("q"))
@@ -114,12 +115,11 @@ class LiveCounts:
         topic_id = snapshot.topics[ref[0]].id
         start = snapshot.marks[ref].first_pending if self._only_pending else snapshot.offset_ranges[ref].first
         stored = self._partitions.get(ref)
-        if stored is None or stored.topic_id != topic_id:
-            return _PartitionRows(topic_id, start)
+        # The start moves back if the ledger has lost marks. The records before the old start were never read.
+        if stored is None or stored.topic_id != topic_id or start < stored.read_from:
+            return _PartitionRows(topic_id, start, start)
+        if start == stored.read_from:
+            return stored
         dropped = bisect.bisect_left(stored.offsets, start)
         kept = stored.offsets[dropped:], stored.times[dropped:], stored.kinds[dropped:]
-        return (
-            _PartitionRows(topic_id, max(stored.read_to, start), *kept)
-            if dropped or start > stored.read_to
-            else stored
-        )
+        return _PartitionRows(topic_id, start, max(stored.read_to, start), *kept)

@@ -5,7 +5,6 @@ Kafka deletes only from the start of a partition, so a purge stops at the first 
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.core.model.dead_letter import Status
-from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Selection
@@ -20,10 +19,9 @@ def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcom
     if consent.given(outcome):
         with context.ledger_writer() as ledger:
             snapshot.require_unchanged()
-            for (topic, number), offset in delete_offsets.items():
-                context.cluster.delete_below((topic, number), offset)
-                deleted = [(snapshot.offset_ranges[topic, number].first, offset)]
-                ledger.write(ledger_of(topic), Action.PURGE, snapshot.topics[topic], number, deleted)
+            for ref, offset in delete_offsets.items():
+                context.cluster.delete_below(ref, offset)
+                snapshot.mark(ledger, Action.PURGE, ref, [(snapshot.offset_ranges[ref].first, offset)])
         outcome.done = outcome.selected
     return outcome
 

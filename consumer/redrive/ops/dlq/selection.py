@@ -3,6 +3,7 @@
 import fnmatch
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -18,7 +19,7 @@ from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import Category, DeserializationError, RedriveError
 from redrive.core.model.ladder import Reason
-from redrive.core.util.units import parse_duration, to_milliseconds
+from redrive.core.util.units import AmbiguousUnit, parse_duration, to_milliseconds
 
 L = TypeVar("L", bound=DeadLetter)
 TimeFilter = str | datetime | timedelta
@@ -128,7 +129,7 @@ class Selection:
 
     def apply(self, letters: Iterable[L]) -> Iterator[L]:
         """Yield the matching dead letters, up to `limit`."""
-        return islice(filter(self.matches, letters), self.limit)
+        return islice(filter(self.matches, letters), self.limit and min(self.limit, sys.maxsize))
 
     def narrow(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> dict[PartitionRef, OffsetRange]:
         """Shrink the offset ranges to the parts that hold the selected ids. Without ids, keep them whole.
@@ -221,6 +222,8 @@ def _parse_time(name: str, given: Any) -> int | None:
             )
         if isinstance(given, timedelta):
             given = datetime.now(UTC) - given
+    except AmbiguousUnit as error:
+        raise config_error("", name, str(error)) from None
     except (ValueError, OverflowError):
         raise config_error(
             "", name, f'"{given}" is not a time. Write it like 2h, 2026-01-31 or 2026-01-31T14:00Z.'

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.scan import scan
-from redrive.adapters.kafka.ledger import LedgerReader
+from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.stored.foreign_headers import read_foreign
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.stored.ledger import Entry, Marks
+from redrive.core.stored.ledger import Action, Entry, Marks
+from redrive.core.util.ranges import Ranges
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import Selection
 
@@ -42,10 +44,12 @@ class DlqSnapshot:
             }
             self._ledger: LedgerReader = earlier._ledger
         else:
-            self.marks = {ref: Marks(offset_range.first) for ref, offset_range in self.offset_ranges.items()}
+            self.marks = self._no_marks()
             self._ledger = context.ledger_reader()
+        self._ends = {ref: offset_range.end for ref, offset_range in self.offset_ranges.items()}
+        self._later_marks = self._no_marks()
         self.changed = (
-            self.read_ledger()
+            self._read_ledger(later=False)
             or earlier is None
             or (earlier.topics, earlier.offset_ranges) != (self.topics, self.offset_ranges)
         )
@@ -54,14 +58,55 @@ class DlqSnapshot:
         """Return a new snapshot of the present state, reading only the new ledger entries."""
         return DlqSnapshot(self._context, self)
 
-    def read_ledger(self) -> bool:
-        """Apply the ledger entries written since the last read, and return whether there were any."""
-        found = False
-        for entry in self._ledger.read():
+    def read_later_marks(self) -> None:
+        """Read what other commands have written to the ledger since the snapshot was taken."""
+        self._read_ledger(later=True)
+
+    def marked_later(self, ref: PartitionRef, offset: int) -> bool:
+        """Return whether a dead letter was replayed, discarded or purged after the snapshot was taken.
+
+        The answer covers this snapshot's own marks, and those that `read_later_marks` has read.
+        """
+        return self._later_marks[ref].status(offset) is not Status.PENDING
+
+    def mark(self, ledger: LedgerWriter, action: Action, ref: PartitionRef, offsets: Ranges) -> None:
+        """Write a mark to the ledger, and apply it to this snapshot."""
+        topic, number = ref
+        for position in ledger.write(ledger_of(topic), action, self.topics[topic], number, offsets):
+            self._ledger.skip(*position)
+        self._apply(action, ref, offsets, later=True)
+
+    def _read_ledger(self, *, later: bool) -> bool:
+        """Apply the ledger entries written since the last read, and return whether any status may differ."""
+        changed = False
+
+        def forget_marks() -> None:
+            nonlocal changed
+            self.marks, changed = self._no_marks(), True
+
+        # A command under way keeps the marks that it has seen, even if the ledger loses them.
+        for entry in self._ledger.read(None if later else forget_marks):
             if self._applies(entry):
-                self.marks[entry.topic, entry.partition].mark(entry.action, entry.offsets)
-                found = True
-        return found
+                ref = entry.topic, entry.partition
+                self._apply(entry.action, ref, self._existing(ref, entry.offsets), later=later)
+                changed = True
+        return changed
+
+    def _apply(self, action: Action, ref: PartitionRef, offsets: Ranges, *, later: bool) -> None:
+        self.marks[ref].mark(action, offsets)
+        if later:
+            # A purge gives no status, but like a discard it says that the dead letters must not be sent.
+            self._later_marks[ref].mark(Action.DISCARD if action is Action.PURGE else action, offsets)
+
+    def _existing(self, ref: PartitionRef, offsets: Ranges) -> Ranges:
+        """Cut off the offsets beyond the partition's end. Each would cost memory, and names no record."""
+        if any(end > self._ends[ref] for _, end in offsets):
+            # The partition may have grown since the snapshot was taken.
+            self._ends[ref] = self._context.cluster.offset_ranges([ref])[ref].end
+        return [(start, min(end, self._ends[ref])) for start, end in offsets]
+
+    def _no_marks(self) -> dict[PartitionRef, Marks]:
+        return {ref: Marks(offset_range.first) for ref, offset_range in self.offset_ranges.items()}
 
     def _applies(self, entry: Entry) -> bool:
         return (entry.topic, entry.partition) in self.marks and entry.topic_id == self.topics[entry.topic].id

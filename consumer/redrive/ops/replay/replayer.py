@@ -4,16 +4,14 @@ import random
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.membership import Membership
-from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.rate_limiter import RateLimiter
@@ -25,35 +23,19 @@ from redrive.ops.replay.spool import Spool, SpooledRecord
 _JOIN_TIMEOUT = 90.0
 
 
-class ReplayOffsets:
-    """The offsets to replay in one DLQ partition, in ascending order.
-
-    `not_pending` holds the unsent offsets that were selected although they were already replayed or
-    discarded. The ledger cannot show whether this replay has sent those.
-    """
-
-    def __init__(self) -> None:
-        self.offsets = array("q")
-        self.not_pending: set[int] = set()
-
-    def add(self, letter: DeadLetter) -> None:
-        """Select a dead letter. Its offset must be higher than those already added."""
-        self.offsets.append(letter._record.offset)
-        if letter.status is not Status.PENDING:
-            self.not_pending.add(letter._record.offset)
-
-
 class Replayer:
     """Sends the selected dead letters in batches, and marks each batch in the ledger.
 
     It joins the replay group and sends only from the partitions that are assigned to it. Concurrent replays
-    in one group therefore do not send a pending dead letter twice.
+    in one group therefore do not send a dead letter twice. Before each batch it reads the ledger, and leaves
+    out the dead letters that any command has marked since they were selected.
     """
 
     def __init__(
         self, context: OpsContext, snapshot: DlqSnapshot, spool: Spool, rate: float | None, batch_size: int
     ) -> None:
-        self.selected: dict[PartitionRef, ReplayOffsets] = defaultdict(ReplayOffsets)
+        self.selected = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+        """For each partition, the offsets to replay, in ascending order."""
         self.first_skipped: dict[PartitionRef, int] = {}
         """For each partition, the first pending offset that this replay does not send."""
         self.read_whole_dlq = False
@@ -71,12 +53,13 @@ class Replayer:
         self._outcome = outcome
         with self._context.sender() as self._sender, self._context.ledger_writer() as self._ledger:
             self._replay_all(group)
+        outcome._note_overlap()
 
     def _replay_all(self, group: str) -> None:
         while True:
             with closing(Membership(self._context.cluster, group, list(self._snapshot.topics))) as member:
                 self._replay_assigned(member, group)
-            self._snapshot.read_ledger()
+            self._snapshot.read_later_marks()
             if not any(next(self._unsent(ref), None) is not None for ref in self.selected):
                 return
             # Another replay owns the remaining partitions. Its filters may differ from these, so join again
@@ -90,8 +73,6 @@ class Replayer:
             member.poll(0.1)
             if member.settled and seen != member.assignments:
                 seen = member.assignments
-                # The previous owner marked everything that it sent, so read those marks first.
-                self._snapshot.read_ledger()
                 for ref in sorted(member.owned & self._snapshot.offset_ranges.keys()):
                     self._replay_partition(ref, member, seen)
                 deadline = time.monotonic() + _JOIN_TIMEOUT
@@ -103,15 +84,16 @@ class Replayer:
         unsent, lowest = self._unsent(ref), -1
         end = self.first_skipped.get(ref, self._snapshot.offset_ranges[ref].end)
         while self._wait_for_next_batch(member, assignment):
-            batch = list(islice(records, self._batch_size))
-            self._send(ref, batch)
+            # The partition's previous owner marked all that it sent, and other commands can mark at any time.
+            self._snapshot.read_later_marks()
+            sent = self._send(ref, islice(records, self._batch_size))
             if lowest < 0 or not self._is_unsent(ref, lowest):
                 lowest = next(unsent, end)
             # Commit the offset of the first dead letter that may still be pending.
             member.commit(
                 ref, min(lowest, end) if self.read_whole_dlq else self._snapshot.marks[ref].first_pending
             )
-            if not batch:
+            if not sent:
                 return
 
     def _wait_for_next_batch(self, member: Membership, assignment: int) -> bool:
@@ -129,12 +111,17 @@ class Replayer:
             member.poll(min(max(self._limiter.free_at - time.monotonic(), 0), 1))
         return member.assignments == assignment
 
-    def _send(self, ref: PartitionRef, batch: list[SpooledRecord]) -> None:
+    def _send(self, ref: PartitionRef, batch: Iterable[SpooledRecord]) -> int:
+        """Send and mark a batch, and return its length. The batch is streamed, because it may be large."""
         acknowledged: list[int] = []
+
+        def acknowledge(offset: int, *_position: int) -> None:
+            acknowledged.append(offset)
+
         try:
             for spooled in batch:
                 self._throttle()
-                self._sender.send(*spooled[1:], acknowledged=partial(acknowledged.append, spooled.offset))
+                self._sender.send(*spooled[1:], acknowledged=partial(acknowledge, spooled.offset))
         finally:
             # Mark every acknowledged record, even after Ctrl-C or a rejected write. Otherwise the next replay
             # would send it again.
@@ -142,13 +129,10 @@ class Replayer:
                 self._sender.flush()
             finally:
                 self._mark(ref, acknowledged)
+        return len(acknowledged)
 
     def _mark(self, ref: PartitionRef, offsets: list[int]) -> None:
-        topic, number = ref
-        ranges = to_ranges(offsets)
-        self._ledger.write(ledger_of(topic), Action.REPLAY, self._snapshot.topics[topic], number, ranges)
-        self._snapshot.marks[ref].mark(Action.REPLAY, ranges)
-        self.selected[ref].not_pending.difference_update(offsets)
+        self._snapshot.mark(self._ledger, Action.REPLAY, ref, to_ranges(offsets))
         self._outcome.done += len(offsets)
         self._context.progress("Replaying", self._outcome.done, self._outcome.selected)
 
@@ -159,10 +143,7 @@ class Replayer:
             self._limiter.spend(1)
 
     def _unsent(self, ref: PartitionRef) -> Iterator[int]:
-        return (offset for offset in self.selected[ref].offsets if self._is_unsent(ref, offset))
+        return (offset for offset in self.selected[ref] if self._is_unsent(ref, offset))
 
     def _is_unsent(self, ref: PartitionRef, offset: int) -> bool:
-        return (
-            self._snapshot.marks[ref].status(offset) is Status.PENDING
-            or offset in self.selected[ref].not_pending
-        )
+        return not self._snapshot.marked_later(ref, offset)

@@ -1,5 +1,6 @@
 """Runs a replay: selects and spools dead letters, asks for consent, sends, and optionally waits."""
 
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class ReplayOptions:
             raise config_error("", "batch-size", "must be at least 1.")
         if group in [names.stage_group(level) for level in range(len(names.stages))]:
             raise config_error("", "replay-group", f"{group} is the group of a stage. Choose another name.")
-        return cls(per_second, batch_size, group or names.replay_group, wait)
+        return cls(per_second, min(batch_size, sys.maxsize), group or names.replay_group, wait)
 
 
 def replay(
@@ -88,7 +89,7 @@ def _select_and_spool(
             held_back[reason] += 1
         elif chosen:
             outcome.preview._add(letter)
-            replayer.selected[ref].add(letter)
+            replayer.selected[ref].append(letter._record.offset)
             spool.add(ref, letter._envelope.origin, builder.build(letter))
             continue
         if letter.status is Status.PENDING:

@@ -46,6 +46,17 @@ def test_a_newer_entry_is_refused_rather_than_missed():
         decode_entry(b'{"redrive": 2}')
 
 
+@pytest.mark.parametrize(("key", "group"), [(None, "other"), (b"g", "other"), (None, [1]), (b"other", None)])
+def test_another_groups_entry_is_passed_over_whatever_its_version(key, group):
+    assert decode_entry(json.dumps({"redrive": 2, "group": group}).encode(), "g", key) is None
+
+
+@pytest.mark.parametrize(("key", "group"), [(None, "g"), (b"g", [1]), (b"g", None), (None, None)])
+def test_a_newer_entry_that_may_be_ours_is_refused(key, group):
+    with pytest.raises(RedriveError, match="Upgrade"):
+        decode_entry(json.dumps({"redrive": 2, "group": group}).encode(), "g", key)
+
+
 @given(maybe_bytes, maybe_bytes, st.lists(st.tuples(st.text(), maybe_bytes)))
 def test_an_exported_line_reads_back(key, value, headers):
     record = decode_line(encode_line(Record("t", 0, 0, 0, key, value, headers)))

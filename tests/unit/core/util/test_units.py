@@ -16,7 +16,8 @@ units = st.sampled_from(list(SECONDS))
 def test_a_duration_is_the_sum_of_its_parts_in_upper_or_lower_case(parts, between):
     text = between.join(f"{count}{space}{unit}" for count, space, unit in parts)
     total = sum(count * SECONDS[unit] for count, _, unit in parts)
-    assert parse_duration(text) == parse_duration(text.upper()) == pytest.approx(total, rel=1e-12)
+    upper = text if parts[0][2] == "m" else text.upper()  # A leading 3M could mean months.
+    assert parse_duration(text) == parse_duration(upper) == pytest.approx(total, rel=1e-12)
 
 
 @given(st.integers(0, 59_999).map(lambda count: count / 1000) | st.integers(60, 3599))
@@ -52,3 +53,15 @@ def test_a_rate_is_its_count_over_its_period(count, per, periods, unit):
 def test_a_rate_needs_a_count_and_a_period_above_zero(text):
     with pytest.raises(ValueError, match="is not a rate"):
         parse_rate(text)
+
+
+@pytest.mark.parametrize("text", ["3M", " 3 M", "1.5M", "3.M", "1M15d"])
+def test_a_capital_m_that_could_mean_months_is_refused(text):
+    with pytest.raises(ValueError, match="is ambiguous"):
+        parse_duration(text)
+    with pytest.raises(ValueError, match="is ambiguous"):
+        parse_rate(f"5 PER {text}")
+
+
+def test_a_capital_m_is_accepted_where_it_must_mean_minutes():
+    assert [parse_duration(text) for text in ("1H30M", "3M30S", "3MIN", "3Ms")] == [5400, 210, 180, 0.003]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
@@ -14,6 +15,11 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
 
 _MAX_GAP = 300  # Reading this many records costs about as much as a seek, so smaller gaps are read through.
+# The client decompresses a whole fetch at once, so only a small fetch limits the memory that compressible
+# records take. A broker sends a larger batch all the same, but alone.
+_FETCH_BYTES = 128 << 10
+# The client's limit on prefetched bytes counts only values. This limit covers large keys and headers too.
+_PREFETCHED_RECORDS = 500
 
 
 def scan(
@@ -31,7 +37,7 @@ def scan(
     }
     if not ends:
         return
-    consumer = clients.consumer(group, isolation_level="read_committed", fetch_wait_max_ms=10)
+    consumer = _consumer(clients, group, isolation_level="read_committed", fetch_wait_max_ms=10)
     with closing(consumer), explained(f"read {', '.join({topic for topic, _ in ends})}"):
         consumer.assign([TopicPartition(*ref, offset_ranges[ref].first) for ref in ends])
         yield from _read(consumer, ends)
@@ -39,30 +45,32 @@ def scan(
 
 def fetch_records(
     clients: Clients, group: str, refs: list[tuple[str, int, int]]
-) -> dict[tuple[str, int, int], Record]:
-    """Fetch individual records by topic, partition and offset. Deleted records are omitted."""
+) -> Generator[Record, None, None]:
+    """Yield individual records by topic, partition and offset. Deleted records are omitted."""
     wanted, ranges_left = set(refs), _group_into_ranges(refs)
     if not ranges_left:
-        return {}
-    found = {}
-    small_fetches = {
-        "max_partition_fetch_bytes": 65_536,
-        "queued_min_messages": _MAX_GAP,
-        "fetch_wait_max_ms": 1,
-    }
-    with closing(clients.consumer(group, None, **small_fetches)) as consumer, explained("read dead letters"):
+        return
+    consumer = _consumer(clients, group, max_partition_fetch_bytes=65_536, fetch_wait_max_ms=1)
+    with closing(consumer), explained("read dead letters"):
         consumer.assign([TopicPartition(*ref, ranges[0].first) for ref, ranges in ranges_left.items()])
         while ranges_left:
             for record in _read(consumer, {ref: ranges.pop(0).end for ref, ranges in ranges_left.items()}):
-                if (ref := (record.topic, record.partition, record.offset)) in wanted:
-                    found[ref] = record
+                if (record.topic, record.partition, record.offset) in wanted:
+                    yield record
             ranges_left = {ref: ranges for ref, ranges in ranges_left.items() if ranges}
             for partition, ranges in ranges_left.items():
                 # After a resume or a new assignment, the client takes up to a second to fetch again. A seek
                 # makes it fetch at once.
                 consumer.resume([TopicPartition(*partition)])
                 consumer.seek(TopicPartition(*partition, ranges[0].first))
-    return found
+
+
+def _consumer(clients: Clients, group: str, **fixed: Any) -> Consumer:
+    """Create a consumer that fetches little at a time, unless the user has set `fetch.max.bytes`."""
+    if "fetch.max.bytes" not in clients.consumer_settings:
+        # The client refuses a fetch.max.bytes below message.max.bytes, which does not limit what it reads.
+        fixed |= {"fetch_max_bytes": _FETCH_BYTES, "message_max_bytes": _FETCH_BYTES}
+    return clients.consumer(group, None, queued_min_messages=_PREFETCHED_RECORDS, **fixed)
 
 
 def _group_into_ranges(refs: list[tuple[str, int, int]]) -> dict[PartitionRef, list[OffsetRange]]:
@@ -79,17 +87,20 @@ def _read(consumer: Consumer, ends: dict[PartitionRef, int]) -> Generator[Record
     """Yield records until each partition reaches its offset in `ends`, and pause it there."""
     last_message_at = time.monotonic()
     while ends:
-        messages = consumer.consume(500, 0) or consumer.consume(1, 0.2)
-        for message in messages:
-            ref, offset, error = (
-                (message.topic() or "", message.partition() or 0),
-                message.offset() or 0,
-                message.error(),
-            )
-            if error and error.code() != KafkaError._PARTITION_EOF:
-                raise explain(error, f"read {ref[0]}")
-            if ref not in ends:
-                continue
+        # Messages are taken one at a time. The client refills its queue while a list of them is being built,
+        # so a list could hold far more bytes than the prefetch limit.
+        message = consumer.poll(0.2)
+        if message is None:
+            if time.monotonic() - last_message_at > 3 * TIMEOUT:
+                raise RedriveError(
+                    f"Kafka has stopped answering while {next(iter(ends))[0]} was read. Try again."
+                )
+            continue
+        ref = message.topic() or "", message.partition() or 0
+        offset, error = message.offset() or 0, message.error()
+        if error and error.code() != KafkaError._PARTITION_EOF:
+            raise explain(error, f"read {ref[0]}")
+        if ref in ends:
             if not error and offset < ends[ref]:
                 yield to_record(message, *ref)
             # If a range ends with a transaction marker, no record has its last offset. The end-of-partition
@@ -97,9 +108,4 @@ def _read(consumer: Consumer, ends: dict[PartitionRef, int]) -> Generator[Record
             if error or offset + 1 >= ends[ref]:
                 del ends[ref]
                 consumer.pause([TopicPartition(*ref)])
-        if messages:
-            last_message_at = time.monotonic()
-        elif time.monotonic() - last_message_at > 3 * TIMEOUT:
-            raise RedriveError(
-                f"Kafka has stopped answering while {next(iter(ends))[0]} was read. Try again."
-            )
+        last_message_at = time.monotonic()

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaError
 
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain, explained
-from redrive.core.model.record import RawHeaders
+from redrive.core.model.record import RawHeaders, Record
 
 _MAX_IN_FLIGHT = 5000
+_MAX_BYTES_IN_FLIGHT = 16 << 20
+
+Acknowledged = Callable[[int, int], None]
+"""A callback that receives the partition and the offset at which a record was written."""
 
 
 class Sender:
@@ -18,6 +23,7 @@ class Sender:
     def __init__(self, clients: Clients) -> None:
         self.acknowledged = 0
         self._producer = clients.producer()
+        self._bytes_in_flight = 0
         self._first_failure: tuple[KafkaError, str] | None = None
 
     def send(
@@ -26,11 +32,11 @@ class Sender:
         key: bytes | None,
         value: bytes | None,
         headers: RawHeaders = (),
-        acknowledged: Callable[[], None] | None = None,
+        acknowledged: Acknowledged | None = None,
     ) -> None:
         """Queue a record. The callback `acknowledged` runs during a flush, once the broker has the record.
 
-        This flushes when too many records are in flight, so it can block and raise as `flush` does.
+        This flushes when too many records or bytes are in flight, so it can block and raise as `flush` does.
         """
         on_delivery = partial(self._on_delivery, topic, acknowledged)
         produce = partial(
@@ -42,23 +48,25 @@ class Sender:
             except BufferError:
                 self.flush()
                 produce()
-        if len(self._producer) >= _MAX_IN_FLIGHT:
+        self._bytes_in_flight += Record(topic, 0, 0, 0, key, value, headers).size
+        if len(self._producer) >= _MAX_IN_FLIGHT or self._bytes_in_flight >= _MAX_BYTES_IN_FLIGHT:
             self.flush()
 
     def flush(self) -> None:
         """Wait for the broker to answer every write. Raises RedriveError if any write so far has failed."""
         with explained("write"):
             self._producer.flush()
+        self._bytes_in_flight = 0
         if self._first_failure:
             error, topic = self._first_failure
             raise explain(error, f"write to {topic}")
 
     def _on_delivery(
-        self, topic: str, acknowledged: Callable[[], None] | None, error: KafkaError | None, _message: object
+        self, topic: str, acknowledged: Acknowledged | None, error: KafkaError | None, message: Any
     ) -> None:
         if error is not None:
             self._first_failure = self._first_failure or (error, topic)
             return
         self.acknowledged += 1
         if acknowledged:
-            acknowledged()
+            acknowledged(message.partition(), message.offset())

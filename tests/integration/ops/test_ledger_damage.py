@@ -1,0 +1,80 @@
+"""Tests ledgers that are deleted, are cut short, or hold entries that are not ours."""
+
+import tracemalloc
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from redrive import RedriveError, Service, TransientError
+from redrive.ops.context import OpsContext
+from redrive.ops.dlq.live_counts import LiveCounts
+from tests.integration.monitoring.scraping import MonitoredReplica
+from tests.support.handlers import always
+from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def ledger(kafka, letters):
+    """The name of the ledger of ten dead letters, of which the first six are discarded."""
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n) for n in range(10)), kafka.dlq)
+    letters.discard(limit=6)
+    return f"{kafka.dlq}-ledger"
+
+
+def test_the_gauge_follows_a_deleted_ledger_and_a_warning_names_it(kafka, letters, ledger, replicas):
+    replica = MonitoredReplica(replicas, kafka.settings(handler={"file": "handled.jsonl"}))
+    replica.wait_for(4, "dlq_pending_records")
+    kafka.delete(ledger)
+    replica.wait_for(10, "dlq_pending_records")
+    assert letters.stats().pending == 10
+    assert f"The ledger {ledger} was deleted" in replica.process.log.read_text()
+
+
+@pytest.mark.parametrize(("loss", "pending"), [("recreated", 9), ("cut short", 10)])
+def test_running_counts_agree_with_a_fresh_count_after_marks_are_lost(kafka, letters, ledger, loss, pending):
+    counts = LiveCounts(OpsContext(kafka.config(), None, None))
+    counts.update()
+    if loss == "recreated":
+        kafka.delete(ledger)
+        letters.discard(ids=f"{kafka.dlq}:0:8")
+    else:
+        for future in kafka.admin.delete_records([TopicPartition(ledger, 0, 1)]).values():
+            future.result()
+    assert counts.update()
+    assert counts.pending()[0] == letters.stats().pending == pending
+    assert not counts.update()
+
+
+def test_other_groups_entries_are_passed_over_by_commands_and_by_the_service(kafka, ledger, cli):
+    kafka.send({"redrive": 2, "action": "discard", "group": "other"}, topic=ledger)
+    kafka.send({"redrive": 3, "scope": {"name": "other"}}, [2], topic=ledger, key="other")
+    assert cli.json("status")[-1]["pending"] == 4
+    handler = always(TransientError())
+    with Service(kafka.config(handler, retry_levels=[{"delay": "1h"}])):
+        kafka.send(1)
+        kafka.read(kafka.fast, 1)
+        cli("retries", "run-now", "--yes")
+        wait_until(lambda: len(handler.calls) == 2)
+
+
+def test_our_own_newer_entry_is_refused_each_time_but_hides_no_later_entry(kafka, letters, ledger):
+    (written,) = kafka.read(ledger)
+    kafka.send({"redrive": 2, "group": kafka.group}, written.value, topic=ledger)
+    reader, entries = OpsContext(kafka.config(), None, None).ledger_reader(), []
+    for read in (lambda: entries.extend(reader.read()),) * 2 + (letters.stats,):
+        with pytest.raises(RedriveError, match=f"{ledger}:0:1: .* Upgrade Redrive"):
+            read()
+    assert len(entries) == 2
+
+
+def test_an_entry_that_names_offsets_far_beyond_the_end_costs_no_memory(kafka, letters, ledger):
+    (written,) = kafka.read(ledger)
+    kafka.send(written.value.replace(b"[[0,6]]", b"[[8,200000000]]"), topic=ledger)
+    tracemalloc.start()
+    try:
+        assert letters.stats().pending == 2
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
