@@ -7,9 +7,11 @@ import typer
 
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import print_json, print_stderr, print_table
+from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
+    from redrive.config.references import Unresolved
     from redrive.core.model.plan import Names, Plan, Policy
 
 
@@ -17,37 +19,92 @@ if TYPE_CHECKING:
 def check(
     common: Common,
     offline: Annotated[bool, typer.Option("--offline", help="Connect to nothing.")] = False,
+    allow_unresolved: Annotated[
+        bool,
+        typer.Option(
+            "--allow-unresolved",
+            help="With --offline: list the settings whose variable or file is missing, and check the rest.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the config, Kafka and Redis, and print the schedule."""
     from redrive.config.advice import warnings
     from redrive.config.plan import plan_of
 
-    config = common.config()
-    _check_code(config)
+    if allow_unresolved and not offline:
+        raise ConfigError("--allow-unresolved: cannot connect without the missing values. Add --offline.")
+    unresolved: list[Unresolved] = []
+    config = common.config(unresolved=unresolved if allow_unresolved else None)
+    unchecked = [
+        *(f"{each.key} is not checked, because {each.cause}." for each in unresolved),
+        *_check_properties(config, unresolved),
+        *_check_code(config, unresolved),
+    ]
     plan = plan_of(config)
     for policy in plan.policies:
         _print_schedule(policy, plan, as_json)
-    for warning in warnings(config):
+    for warning in (*warnings(config), *unchecked):
         _warn(warning, as_json)
     if not offline:
         _check_kafka(config, as_json)
         _check_redis(config, as_json)
 
 
-def _check_code(config: "Config") -> None:
-    """Validate the Kafka properties and import the user's code, without connecting to anything."""
+def _check_properties(config: "Config", unresolved: "list[Unresolved]") -> list[str]:
+    """Validate the Kafka properties without connecting. Return a warning if that is only partly possible."""
+    from redrive.adapters.kafka.clients import Clients
+    from redrive.config.placeholders import mentions_placeholder
+
+    try:
+        # A misspelt name is refused even if its value is a placeholder.
+        Clients(config).check()
+        return []
+    except ConfigError as error:
+        if "is not a librdkafka property" in str(error) or not _is_unresolved("kafka", unresolved):
+            raise
+    # The client may have refused a placeholder, so try without them.
+    for section in (config.kafka.shared, config.kafka.consumer, config.kafka.producer):
+        for name in [name for name, value in section.items() if mentions_placeholder(str(value))]:
+            del section[name]
+    try:
+        Clients(config).check()
+        return []
+    except ConfigError as error:
+        # The client reports this only after it has accepted each property by itself.
+        if "Failed to create" not in str(error):
+            raise
+    return ["The kafka properties are checked only one by one, because some are unresolved."]
+
+
+def _check_code(config: "Config", unresolved: "list[Unresolved]") -> Iterator[str]:
+    """Import the user's code without connecting. Yield a warning for code that needs an unresolved value."""
     import time
 
     from redrive.adapters.handlers.binding import bind
     from redrive.adapters.handlers.handler import Context
     from redrive.adapters.handlers.loading import load
-    from redrive.adapters.kafka.clients import Clients
+    from redrive.config.placeholders import mentions_placeholder
 
-    Clients(config).check()
-    load(config, "lifespan", config.lifespan)
-    if config.handler or config.handlers:
-        bind(config, Context(time.time, wait_for=lambda _: None))
+    if not _is_unresolved("lifespan", unresolved):
+        load(config, "lifespan", config.lifespan)
+    try:
+        if config.handler or config.handlers:
+            bind(config, Context(time.time, wait_for=lambda _: None))
+    except ConfigError as error:
+        text = str(error)
+        # The errors of these two settings do not quote the value.
+        named = any(
+            name in text and _is_unresolved(name, unresolved) for name in ("format", "schema_registry")
+        )
+        if not (named or (unresolved and mentions_placeholder(text))):
+            raise
+        yield "The handlers are not fully checked, because they need an unresolved setting."
+
+
+def _is_unresolved(name: str, unresolved: "list[Unresolved]") -> bool:
+    """Return whether a setting with this name, or one inside a section with this name, is unresolved."""
+    return any(name in each.key.split(".") for each in unresolved)
 
 
 def _check_kafka(config: "Config", as_json: bool) -> None:

@@ -31,7 +31,7 @@ class DlqOptions(Common):
 
         # Another system's DLQ can be read without a config, but its ledger entries still need a group name.
         defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}
-        return DeadLetters(self.config(None, **defaults), dlq_topic=self.dlq_topic, progress=progress)
+        return DeadLetters(self.config(None, None, **defaults), dlq_topic=self.dlq_topic, progress=progress)
 
 
 @app.command()

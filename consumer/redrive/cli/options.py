@@ -14,6 +14,7 @@ from redrive.core.model.errors import ConfigError, RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
+    from redrive.config.references import Unresolved
 
 DEFAULT_FILE = Path("redrive.yaml")
 
@@ -49,10 +50,13 @@ class Common:
         typer.Option("-X", metavar="KEY=VALUE", help="A librdkafka property. May be repeated."),
     ] = None
 
-    def config(self, handler: str | None = None, **defaults: Any) -> "Config":
+    def config(
+        self, handler: str | None = None, unresolved: "list[Unresolved] | None" = None, **defaults: Any
+    ) -> "Config":
         """Load the config file if there is one, and apply the environment and these flags.
 
         `handler` replaces the configured handler. `defaults` fills in settings that are given nowhere else.
+        `unresolved` is as in `build_config`.
         """
         from redrive.config.model import build_config
         from redrive.config.overrides import Override
@@ -66,7 +70,9 @@ class Common:
         ]
         path = self.file or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
         try:
-            return build_config(path, [flag for flag in flags if flag.value is not None], defaults)
+            return build_config(
+                path, [flag for flag in flags if flag.value is not None], defaults, unresolved
+            )
         except ConfigError as error:
             if path is None and "is required" in str(error):
                 raise ConfigError(

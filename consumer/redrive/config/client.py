@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from redrive.config.section import InvalidSetting
+from redrive.config.section import InvalidSetting, UnknownSetting
 from redrive.config.values import code_reference
 
 SIDES = ("consumer", "producer")
@@ -117,7 +117,7 @@ def _validate_property(key: str, name: str, value: object) -> str:
     if not isinstance(value, str):
         raise InvalidSetting(key, "cannot be a function. Only oauth_cb takes one.")
     if name in _JAVA_ONLY:
-        raise InvalidSetting(
+        raise UnknownSetting(
             key, f"is a property of the Java client, and Redrive uses librdkafka. {_JAVA_ONLY[name]}"
         )
     # librdkafka also accepts topic properties under these prefixes.

@@ -1,11 +1,10 @@
-"""Reads a YAML config file into dicts, lists and strings, and expands its `${...}` references.
+"""Reads a YAML config file into dicts, lists and strings.
 
 Every scalar stays a string, and the setting that receives it parses it. YAML's own type inference would turn
 the topic `no` into false and the password `0123` into 83.
 """
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from redrive.config.section import config_error
 _MAX_BYTES = 1 << 20
 _MAX_DEPTH = 30
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -127,34 +125,3 @@ class _YamlReader:
     def _check_depth(self, depth: int, key: str) -> None:
         if depth > _MAX_DEPTH:
             raise config_error(str(self._path), key[:60], "nests too deeply. Does an alias hold itself?")
-
-
-def interpolate(value: Any, path: Path, key: str = "") -> Any:
-    """Expand `${VAR}`, `${VAR:-default}` and `${file:PATH}` in every string. `$${` gives a literal `${`.
-
-    `path` is the config file, and `${file:PATH}` is relative to its directory. `key` names `value` in error
-    messages. Raises ConfigError for an unset variable without a default, or an unreadable file.
-    """
-    if isinstance(value, dict):
-        return {name: interpolate(item, path, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
-    if isinstance(value, list):
-        return [interpolate(item, path, f"{key}[{index}]") for index, item in enumerate(value)]
-    if not isinstance(value, str):
-        return value
-    return _REFERENCE.sub(
-        lambda found: found[0][1:] if found[1] else _resolve_reference(found[2], path, key), value
-    )
-
-
-def _resolve_reference(reference: str, path: Path, key: str) -> str:
-    if reference.startswith("file:"):
-        secret = path.parent / reference.removeprefix("file:")
-        try:
-            data = secret.read_bytes()
-            return data.decode(json.detect_encoding(data)).rstrip("\r\n")
-        except (OSError, ValueError):
-            raise config_error(str(path), key, f"{secret} cannot be read as text. Check the path.") from None
-    name, has_default, default = reference.partition(":-")
-    if not has_default and name not in os.environ:
-        raise config_error(str(path), key, f"{name} is not set. Set it, or write ${{{name}:-default}}.")
-    return os.environ.get(name) or default

@@ -11,9 +11,11 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from redrive.config import overrides
 from redrive.config.client import Kafka, KafkaSettings
 from redrive.config.dlq import DlqSettings
-from redrive.config.document import interpolate, read_document
+from redrive.config.document import read_document
 from redrive.config.handlers import HandlerSettings, SharedSettings
 from redrive.config.idempotency import IdempotencySettings
+from redrive.config.placeholders import validate_with_placeholders
+from redrive.config.references import References, Unresolved
 from redrive.config.section import InvalidSetting, Section, config_error, validation_error
 from redrive.config.values import Code, Count, Duration, GroupName, ListenAddress, OneOrMany, Size, TopicName
 from redrive.core.model.errors import ConfigError
@@ -132,9 +134,15 @@ class Config(SharedSettings):
 
 
 def build_config(
-    path: Path | None, flags: Sequence[overrides.Override] = (), defaults: dict[str, Any] | None = None
+    path: Path | None,
+    flags: Sequence[overrides.Override] = (),
+    defaults: dict[str, Any] | None = None,
+    unresolved: list[Unresolved] | None = None,
 ) -> Config:
     """Build a config from flags, `REDRIVE_*` variables, the file and `defaults`, in that precedence.
+
+    If `unresolved` is a list, the settings that need a missing variable or file are added to it and get
+    placeholder values. Such a config is only good for checking.
 
     Raises ConfigError, which names the flag, variable or file that each invalid setting came from.
     """
@@ -144,11 +152,11 @@ def build_config(
     # Overridden values are cleared before interpolation, so their `${...}` references need not resolve.
     # Overrides are applied after it, so they are taken literally.
     overrides.clear_overridden(document, changes)
-    document = interpolate(document, path or Path())
+    document = References(path or Path(), unresolved).expand(document)
     overrides.apply(document, variables)
     overrides.apply(document, flags)
     try:
-        config = Config.model_validate(document)
+        config = validate_with_placeholders(Config.model_validate, document, unresolved or ())
     except ValidationError as error:
         sources = {".".join(change.path): change.source for change in changes}
         raise validation_error(error, sources, str(path or "")) from None

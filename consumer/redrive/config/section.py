@@ -18,6 +18,10 @@ class InvalidSetting(ValueError):
         self.key = key
 
 
+class UnknownSetting(InvalidSetting):
+    """The key itself is wrong, whatever its value."""
+
+
 class Section(BaseModel):
     """An immutable group of settings that rejects unknown keys."""
 
@@ -36,7 +40,7 @@ class Section(BaseModel):
         fields = cls.keys()
         for key in data:
             if key not in fields:
-                raise InvalidSetting(str(key), f"is not a setting. {suggestion(str(key), fields)}")
+                raise UnknownSetting(str(key), f"is not a setting. {suggestion(str(key), fields)}")
         # A key with no value counts as omitted. The exception is a field whose default is None, where an
         # explicit null can override an inherited value.
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
@@ -65,9 +69,8 @@ def validation_error(
     lines = []
     for found in error.errors(include_url=False)[:10]:
         cause = found.get("ctx", {}).get("error")
-        path = [*found["loc"], cause.key] if isinstance(cause, InvalidSetting) else found["loc"]
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-        sources = [where for start, where in source_of.items() if _within(key, start)]
+        key = blamed_key(found)
+        sources = [where for start, where in source_of.items() if within(key, start)]
         lines.append(
             _format_line(
                 sources[-1] if sources else default_source, key, str(cause) if cause else _explain(found)
@@ -76,7 +79,15 @@ def validation_error(
     return ConfigError("\n".join(lines))
 
 
-def _within(key: str, section: str) -> bool:
+def blamed_key(found: Mapping[str, Any]) -> str:
+    """Return the key that one of pydantic's errors is about, such as `retry_levels[1].delay`."""
+    cause = found.get("ctx", {}).get("error")
+    path = [*found["loc"], cause.key] if isinstance(cause, InvalidSetting) else found["loc"]
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+
+
+def within(key: str, section: str) -> bool:
+    """Return whether `key` is `section`, or a setting inside it."""
     return key == section or key.startswith((f"{section}.", f"{section}["))
 
 

@@ -1,19 +1,39 @@
-"""Converts form fields to filters, and to the equivalent command line."""
+"""Reads forms, and converts their fields to filters, and to the equivalent command line."""
 
 import shlex
 from collections.abc import Mapping
 from typing import Any, cast
+
+from aiohttp import web
 
 from redrive.config.section import config_error
 from redrive.ops.dlq.selection import Filters
 
 # `filter` is left out on purpose, because a web request must never name code to run.
 FILTERS = ["cause", "handler", "category", "reason", "status", "error", "where", "since", "until"]
+# This is enough for a payload of 1 MB after percent-encoding.
+MAX_FORM_BYTES = 4 << 20
+_MAX_FILTER_CHARACTERS = 4096
+
+
+async def read_form(request: web.Request) -> Any:
+    """Return the fields of a POST. Raises an HTTP error if the form is too large or malformed."""
+    try:
+        return await request.post()
+    except web.HTTPRequestEntityTooLarge:
+        text = "The form is larger than the limit of 4 MiB. For a large payload, use dlq replay --transform."
+        raise web.HTTPRequestEntityTooLarge(MAX_FORM_BYTES, MAX_FORM_BYTES + 1, text=text) from None
+    except (ValueError, LookupError, web.RequestPayloadError):
+        raise web.HTTPBadRequest(text="The form cannot be read. Send it from the console's page.") from None
 
 
 def filter_fields(fields: Mapping[str, Any]) -> dict[str, str]:
     """Return the non-empty filter fields of a form or a query string."""
-    return {name: text for name in FILTERS if (text := str(fields.get(name, "")).strip())}
+    given = {name: text for name in FILTERS if (text := str(fields.get(name, "")).strip())}
+    for name, text in given.items():
+        if len(text) > _MAX_FILTER_CHARACTERS:
+            raise config_error("", name, "is longer than the limit of 4,096 characters. Shorten it.")
+    return given
 
 
 def filters(fields: Mapping[str, str], ids: list[str] | None = None) -> Filters:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from redrive.config.section import config_error
 from redrive.config.values import Address
+from redrive.console.forms import read_form
 
 COOKIE = "redrive_session"
 _MIN_TOKEN_LENGTH = 16
@@ -82,7 +83,7 @@ class Guard:
             raise web.HTTPUnauthorized(text="Sign in first.") if is_write else web.HTTPSeeOther("/login")
         if is_write and self.read_only:
             raise web.HTTPForbidden(text="The console is read-only.")
-        if is_write and not _secrets_equal(str((await request.post()).get("csrf", "")), self.csrf):
+        if is_write and not _secrets_equal(str((await read_form(request)).get("csrf", "")), self.csrf):
             raise web.HTTPForbidden(text="The form is out of date. Go back, reload the page and try again.")
 
 

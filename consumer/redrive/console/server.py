@@ -12,6 +12,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.config.model import Config
 from redrive.config.values import Address
 from redrive.console.actions import Actions
+from redrive.console.forms import MAX_FORM_BYTES, read_form
 from redrive.console.guard import COOKIE, Guard
 from redrive.console.pages import Pages
 from redrive.console.refresher import Refresher
@@ -19,9 +20,6 @@ from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.ops.dlq.api import DeadLetters
-
-# This is enough for a payload of 1 MB after percent-encoding.
-_MAX_REQUEST_BYTES = 4 << 20
 
 
 @contextmanager
@@ -86,7 +84,7 @@ def _application(
     async def login(request: web.Request) -> web.Response:
         if request.method != "POST":
             return render("login", wrong=False)
-        if not guard.accepts(str((await request.post()).get("token", ""))):
+        if not guard.accepts(str((await read_form(request)).get("token", ""))):
             return render("login", 401, wrong=True)
         response = web.HTTPSeeOther("/")
         secure = request.headers.get("Origin", "").startswith("https:")
@@ -96,7 +94,7 @@ def _application(
     async def liveness(_request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    app = web.Application(middlewares=[guard_and_render_errors], client_max_size=_MAX_REQUEST_BYTES)
+    app = web.Application(middlewares=[guard_and_render_errors], client_max_size=MAX_FORM_BYTES)
     app.on_response_prepare.append(guard.add_headers)
     app.add_routes(
         [
