@@ -31,7 +31,7 @@ def config(kafka, client_id):
 @pytest.fixture
 def open_clients(monkeypatch, client_id):
     """Counts the open clients made from `config`. It holds them all, so no garbage collection can help."""
-    held, make = [], Clients._make
+    held, make = [], Clients._create
 
     def make_and_hold(clients, kind, settings):
         client = make(clients, kind, settings)
@@ -40,7 +40,7 @@ def open_clients(monkeypatch, client_id):
             held.append(client)
         return client
 
-    monkeypatch.setattr(Clients, "_make", make_and_hold)
+    monkeypatch.setattr(Clients, "_create", make_and_hold)
     return lambda: sum(map(is_open, held))
 
 
