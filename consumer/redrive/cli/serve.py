@@ -26,17 +26,17 @@ def run(
     ] = None,
 ) -> None:
     """Run a service until SIGTERM or Ctrl-C."""
-    from redrive.runtime.service import Service
+    from redrive.runtime.service import Service, run_as_process
 
     _start_output(log_options)
-    Service(common.config(handler), stages=stage or ()).run()
+    run_as_process(Service(common.config(handler), stages=stage or ()))
 
 
 @command
 def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> None:
     """Run your handler on an embedded broker, with the web console."""
     from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
-    from redrive.runtime.service import Service
+    from redrive.runtime.service import Service, run_as_process
 
     _start_output(log_options)
     config = common.config(handler, group="dev", topics=["events"])
@@ -55,7 +55,7 @@ def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> Non
             f"  redrive dlq list -t {config.topics[0]} -g {config.group} -b {address}{plain}\n"
             f"\nThe console is at {url}\n"
         )
-        Service(config).run()
+        run_as_process(Service(config))
 
 
 def _start_output(log_options: LogOptions) -> None:

@@ -41,21 +41,3 @@ class Inbox:
         for _ in range(len(actions)):
             action, arguments = actions.popleft()
             action(*arguments)
-
-
-class Threads:
-    """Starts threads, and calls `fail` if one raises. A service must not stay up without one of them."""
-
-    def __init__(self, fail: Callable[[BaseException], None]) -> None:
-        self._fail = fail
-
-    def spawn(self, name: str, target: Callable[[], None]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                target()
-            except BaseException as error:
-                self._fail(error)
-
-        thread = threading.Thread(target=guarded, name=f"redrive-{name}", daemon=True)
-        thread.start()
-        return thread

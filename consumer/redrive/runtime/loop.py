@@ -10,25 +10,24 @@ from random import Random
 from typing import TypeVar
 
 from redrive.adapters.handlers.binding import BoundHandlers
-from redrive.adapters.handlers.event_loop import EventLoop
+from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.consume.reader import Reader
 from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
+from redrive.adapters.threads import Threads, heartbeat, no_heartbeat
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
-from redrive.core.model.errors import RedriveError
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.plan import Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.model.snapshot import Snapshot
-from redrive.core.model.work import Call
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
-from redrive.runtime.inbox import Inbox, Threads
-from redrive.runtime.task_pool import TaskPool
-from redrive.runtime.thread_pool import ThreadPool
+from redrive.runtime.inbox import Inbox
+from redrive.runtime.shutdown import Shutdown
+from redrive.runtime.workers import Workers
 
 T = TypeVar("T")
 
@@ -37,6 +36,7 @@ _IDLE_TICK = 0.25
 _COMMIT_EVERY = 1.0
 # The time allowed after the drain, to make the last commits and leave the groups.
 _LEAVE_TIMEOUT = 2.0
+_STUCK_AFTER = 30.0
 
 
 class Loop:
@@ -50,52 +50,53 @@ class Loop:
         *,
         batcher: StoreBatcher | None,
         cluster: Cluster,
-        events: EventLoop,
+        events: AsyncRunner,
         observer: Observer,
         throttle: Throttle,
         scratch: Scratch,
-        drain: float,
+        shutdown: Shutdown,
+        threads: Threads,
     ) -> None:
-        self.failure: BaseException | None = None
         self._engine = engine = Engine(
             plan, bound.hooks, clock=time.time, rng=Random(), observer=observer, scratch=scratch
         )
         self.inbox = inbox = Inbox()
-        self.threads = Threads(self.stop)
+        self._shutdown = shutdown
+        self._threads = threads
         self._observer = observer
         self._throttle = throttle
         self._batcher = batcher
-        self._strict = plan.ordering is Ordering.STRICT
-        self._concurrency = {policy.name: policy.concurrency for policy in plan.with_fallbacks}
         self._owned: set[PartitionId] = set()
-        self._drain = drain
         self._drained_by = math.inf
-        self.last_tick = time.monotonic()
+        self._last_tick = time.monotonic()
+        self._aborted = False
         self._next_commit = 0.0
         self._stepping = threading.Lock()
-        report = inbox.wrap(engine.called)
-        self._pools = {
-            name: TaskPool(handler, report, self._step_from_worker, events.loop)
-            if handler.is_async
-            else ThreadPool(
-                handler, report, inbox.wrap(engine.called_late), self._step_from_worker, self.threads.spawn
-            )
-            for name, handler in bound.handlers.items()
-        }
+        self._workers = Workers(
+            plan,
+            bound.handlers,
+            report=inbox.wrap(engine.called),
+            report_late=inbox.wrap(engine.called_late),
+            idle=self._step_from_worker,
+            fail=shutdown.request,
+            spawn=threads.spawn,
+            loop=events.loop,
+        )
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
         self._poller = ClusterPoller(
             cluster, plan.names, list(self.readers.values()), inbox.wrap(engine.commanded), throttle
         )
         self._writer = Writer(
             cluster.clients,
-            self.threads.spawn,
+            threads.spawn,
             inbox.wrap(engine.forwarded),
             inbox.wrap(engine.refused),
         )
+        shutdown.on_request(inbox.wrap(self._drain))
 
     @property
-    def draining(self) -> bool:
-        return self._drained_by < math.inf
+    def failure(self) -> BaseException | None:
+        return self._shutdown.failure
 
     @property
     def owned_partitions(self) -> set[PartitionId]:
@@ -109,36 +110,23 @@ class Loop:
         return result
 
     def run(self) -> None:
-        """Work until `stop` is called, then drain."""
-        # Read the commands first, so that no retry runs that an operator has ordered to the DLQ.
-        self._poller.poll()
-        threads = [self.threads.spawn("reader", reader.run) for reader in self.readers.values()]
-        self.threads.spawn("watcher", self._poller.run)
+        """Work until a stop is requested, then drain."""
+        spawn = self._threads.spawn
         if self._batcher:
-            self.threads.spawn("store", partial(self._batcher.run, self.inbox.wrap(self._engine.answered)))
-        try:
-            while not self.draining:
-                self._step_and_wait()
-            while (
-                any(thread.is_alive() for thread in threads)
-                and time.time() < self._drained_by + _LEAVE_TIMEOUT
-            ):
-                self._step_and_wait()
-        finally:
-            self._stepping.acquire()  # It is never released, so that no worker steps the engine again.
-            if self._batcher:
-                self._batcher.close(self._engine.close())
-            self._poller.stop()
-            for reader in self.readers.values():
-                reader.abort()
-            for pool in self._pools.values():
-                pool.close()
-            self._writer.close()
-            self._throttle.summarise(now=True)
+            spawn("store", partial(self._batcher.run, self.inbox.wrap(self._engine.answered), spawn))
+        with no_heartbeat():  # This ends the heartbeat with the loop. The stop's deadline covers the rest.
+            try:
+                self._work()
+            except BaseException as error:
+                self._fail(error)
+        self._close()
 
-    def stop(self, failure: BaseException | None = None) -> None:
-        """Drain and end. Safe from any thread, and from a signal handler."""
-        self.inbox.post(self._stop, failure)
+    def abort(self) -> None:
+        """Never step the engine again, and leave the groups without a handover. Safe from any thread."""
+        self._aborted = True
+        self._poller.stop()
+        for reader in self.readers.values():
+            reader.abort()
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         self._owned.add(id)
@@ -149,39 +137,77 @@ class Loop:
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
         self._owned.difference_update(ids)
-        self.inbox.post(
-            self._engine.revoked, ids, min(time.time() + min(within, self._drain), self._drained_by)
-        )
+        now = time.time()
+        latest = min(now + within, self._drained_by)
+        self.inbox.post(self._engine.revoked, ids, min(now + self._shutdown.timeout, latest), latest)
 
     def gap(self, id: PartitionId, offsets: int) -> None:
         self.inbox.post(self._observer.gap, id, offsets)
 
+    def _work(self) -> None:
+        # Read the commands first, so that no retry runs that an operator has ordered to the DLQ.
+        self._poller.poll()
+        readers = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
+        self._threads.spawn("watcher", self._poller.run)
+        while not self._shutdown.is_requested:
+            self._step_and_wait()
+        while any(each.is_alive() for each in readers) and self._shutdown.drain_left > -_LEAVE_TIMEOUT:
+            self._step_and_wait()
+
+    def _close(self) -> None:
+        self._stepping.acquire()  # It is never released, so that no worker steps the engine again.
+        last = []
+        if self._batcher and not self._aborted:
+            try:
+                last = self._engine.close(hung=self._workers.hung_calls())
+            except BaseException as error:
+                self._fail(error)
+        if self._batcher:
+            self._batcher.close(last)
+        self.abort()
+        self._workers.close()
+        self._writer.close()
+        self._throttle.summarise(now=True)
+
     def _step_and_wait(self) -> None:
+        heartbeat(_STUCK_AFTER)
         with self._stepping:
-            self._step()
-            next_step = self._engine.next_step
+            self._step_unless_aborted()
+            next_step = math.inf if self._aborted else self._engine.next_step
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
-            attached = self.draining or self._engine.running_calls()
+            attached = self._shutdown.is_requested or self._engine.running_calls()
         self.inbox.wait(min(next_step - time.time(), _TICK if attached else _IDLE_TICK))
 
     def _step_from_worker(self) -> None:
         """A worker that has run out of quick calls steps the engine itself. Waking a thread costs more."""
         if self._stepping.acquire(blocking=False):
             try:
-                self._step()
-            except BaseException as error:
-                self.stop(error)
+                self._step_unless_aborted()
             finally:
                 self._stepping.release()
+
+    def _step_unless_aborted(self) -> None:
+        if not self._aborted:
+            try:
+                self._step()
+            except BaseException as error:
+                self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """The engine may be half updated, so no commit or done mark may be taken from it any more."""
+        self.abort()
+        self._shutdown.request(error)
 
     def _step(self) -> None:
         engine = self._engine
         self.inbox.serve()
-        if time.monotonic() >= self.last_tick + _TICK:
+        if time.monotonic() >= self._last_tick + _TICK:
             self._tick()
         orders = engine.step()
         if orders.calls:
-            self._submit(orders.calls)
+            self._workers.submit(orders.calls, engine.running_calls)
+        for call in orders.cancellations:
+            self._workers.cancel(call)
         if orders.requests and self._batcher:
             self._batcher.send(orders.requests)
         for forward in orders.forwards:
@@ -191,28 +217,17 @@ class Loop:
         for reader in self.readers.values():
             reader.engine_stepped()
 
-    def _submit(self, calls: list[Call]) -> None:
-        for name, pool in self._pools.items():
-            if own := [call for call in calls if call.handler == name]:
-                pool.submit(own, self._engine.running_calls(name))
-
     def _tick(self) -> None:
-        now = self.last_tick = time.monotonic()
+        now = self._last_tick = time.monotonic()
         if now >= self._next_commit:
             self._next_commit = now + _COMMIT_EVERY
             self._engine.commit()
             self._throttle.summarise()
-        for name, pool in self._pools.items():
-            pool.expire()
-            # Under strict order, even one call that runs on after its timeout could finish out of order.
-            tolerated = 0 if self._strict else self._concurrency[name]
-            if cause := pool.hanging(tolerated):
-                self._stop(RedriveError(f"Calls of the handler {name} hang past their timeout. {cause}"))
+        self._workers.expire()
 
-    def _stop(self, failure: BaseException | None) -> None:
-        self.failure = self.failure or failure
-        if not self.draining:
-            self._drained_by = time.time() + self._drain
+    def _drain(self) -> None:
+        if self._drained_by == math.inf:
+            self._drained_by = time.time() + self._shutdown.drain_left
             self._engine.stop()
             for reader in self.readers.values():
                 reader.stop()

@@ -1,11 +1,13 @@
 """Runs a `def` handler's calls on threads."""
 
-import threading
 from collections.abc import Callable
+from contextvars import Context
 from queue import SimpleQueue
 from time import perf_counter
 
+from redrive.adapters.handlers.forks import exit_if_forked, forked
 from redrive.adapters.handlers.handler import Handler
+from redrive.adapters.threads import Spawn
 from redrive.core.model.work import Call, Faults
 
 Report = Callable[[Call, Faults, float], None]
@@ -27,7 +29,7 @@ class ThreadPool:
         report: Report,
         report_late: Callable[[Call, Faults], None],
         idle: Callable[[], None],
-        spawn: Callable[[str, Callable[[], None]], threading.Thread],
+        spawn: Spawn,
     ) -> None:
         self._handler = handler
         self._report = report
@@ -45,6 +47,13 @@ class ThreadPool:
         return (
             "A thread cannot be stopped: give its I/O a timeout." if len(self._overdue) > tolerated else None
         )
+
+    def hung_calls(self) -> list[Call]:
+        """None, because a call that hangs has been reported as failed, and has used an attempt."""
+        return []
+
+    def cancel(self, call: Call) -> None:
+        """Do nothing, because a thread cannot be stopped."""
 
     def submit(self, calls: list[Call], running: int) -> None:
         while self._threads < running:
@@ -74,7 +83,10 @@ class ThreadPool:
         get, empty, run, started = self._queue.get, self._queue.empty, self._handler.run, self._started
         while (call := get()) is not None:
             started[call] = began = perf_counter()
-            faults = run(call)
+            # Each call starts with no context variables. Caches in `threading.local` stay with the thread.
+            faults = Context().run(run, call)
+            if forked:
+                exit_if_forked(failed=bool(faults))
             if started.pop(call, None) is None:
                 self._overdue.discard(call)
                 self._report_late(call, faults)

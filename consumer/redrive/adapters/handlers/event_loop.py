@@ -1,25 +1,52 @@
 """Runs the event loop that a service's lifespan and async handlers share."""
 
 import asyncio
-import contextlib
-import inspect
+import concurrent.futures.thread
+import logging
+import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+from redrive.adapters.handlers.forks import exit_if_forked
+from redrive.adapters.log import Throttle
+from redrive.adapters.threads import Spawn
 
 T = TypeVar("T")
 
 _CLOSE_TIMEOUT = 2.0
 
 
-class EventLoop:
-    """An asyncio event loop on its own thread. Call its methods from other threads."""
+class AsyncRunner(Protocol):
+    """What a service needs from an event loop that runs on another thread than the engine."""
 
-    def __init__(self) -> None:
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop: ...
+
+    def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Run `awaitable` on the loop, block until it finishes, and return its result."""
+
+    def close(self, timeout: float = ...) -> None:
+        """Cancel what the service has left on the loop, and wait for that for at most `timeout` seconds."""
+
+
+def _spawn(name: str, target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"redrive-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+class EventLoop:
+    """An asyncio event loop on its own thread. It runs until `close`, whatever the code on it does."""
+
+    def __init__(self, spawn: Spawn = _spawn) -> None:
         self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._run, name="redrive-async", daemon=True)
-        self._thread.start()
+        self._executor = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="asyncio")
+        self.loop.set_default_executor(self._executor)
+        self._closing = False
+        self._throttle = Throttle()
+        self._thread = spawn("async", self._run)
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run `awaitable` on the loop, block until it finishes, and return its result."""
@@ -29,64 +56,48 @@ class EventLoop:
 
         return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
 
-    @contextlib.contextmanager
-    def run_lifespan(self, lifespan: Callable[[], Any], ended: Callable[[], None]) -> Iterator[Any]:
-        """Keep the sync or async context manager `lifespan` open on the loop, and yield its value.
+    def stop(self) -> None:
+        """Have the loop cancel its tasks and end, without waiting for it. Safe from any thread."""
+        with suppress(RuntimeError):  # The loop is closed already.
+            self.loop.call_soon_threadsafe(self._stop)
 
-        One task both enters and exits it, as task groups require. If it exits early, for example because a
-        task in its group fails, `ended` is called. Leaving the `with` block then raises that failure.
-        """
-        entered: Future[Any] = Future()
-        leave = asyncio.Event()
-
-        async def run_lifespan() -> None:
-            async with _as_async(lifespan) as state:
-                entered.set_result(state)
-                await leave.wait()
-
-        lifespan_task = asyncio.run_coroutine_threadsafe(run_lifespan(), self.loop)
-        wait([entered, lifespan_task], return_when=FIRST_COMPLETED)
-        state = (entered if entered.done() else lifespan_task).result()
-        lifespan_task.add_done_callback(lambda _: None if leave.is_set() else ended())
-        try:
-            yield state
-        finally:
-            self.loop.call_soon_threadsafe(leave.set)
-            if self._is_responsive():
-                lifespan_task.result()
-
-    def finish(self, close: Callable[[], Awaitable[None]]) -> None:
-        """Run the clean-up function `close` on the loop, unless a handler is blocking the loop."""
-        if self._is_responsive():
-            self.wait_for(close())
-
-    def _is_responsive(self) -> bool:
-        """Return False if a handler is blocking the loop. No clean-up can run on the loop in that case."""
-        answer = threading.Event()
-        self.loop.call_soon_threadsafe(answer.set)
-        return answer.wait(_CLOSE_TIMEOUT)
-
-    def close(self) -> None:
+    def close(self, timeout: float = _CLOSE_TIMEOUT) -> None:
         """Stop the loop, and wait a short time for its thread to end."""
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join(_CLOSE_TIMEOUT)
+        self.stop()
+        self._thread.join(min(timeout, _CLOSE_TIMEOUT))
+        # Python joins every executor's threads at exit. Those that are still busy here belong to cancelled
+        # calls, and may never end.
+        for thread in list(self._executor._threads):
+            concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+
+    def _stop(self) -> None:
+        self._closing = True
+        self.loop.stop()
 
     def _run(self) -> None:
+        _this_thread.loop = self.loop
         # On exit, the runner cancels the remaining tasks and closes the loop.
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             asyncio.set_event_loop(runner.get_loop())
-            self.loop.run_forever()
+            while not self._closing:
+                try:
+                    self.loop.run_forever()
+                except (SystemExit, KeyboardInterrupt) as error:
+                    # asyncio lets these two out of the loop. A task's awaiter still receives them afterwards.
+                    exit_if_forked(error)
+                    text = f"A task or callback has raised {type(error).__name__}. The event loop goes on"
+                    self._throttle.log(logging.WARNING, text)
+                self._throttle.summarise()
 
 
-@contextlib.asynccontextmanager
-async def _as_async(lifespan: Callable[[], Any]) -> AsyncIterator[Any]:
-    if inspect.isasyncgenfunction(lifespan):
-        lifespan = contextlib.asynccontextmanager(lifespan)
-    elif inspect.isgeneratorfunction(lifespan):
-        lifespan = contextlib.contextmanager(lifespan)
-    manager = lifespan()
-    async with contextlib.AsyncExitStack() as stack:
-        if hasattr(manager, "__aenter__"):
-            yield await stack.enter_async_context(manager)
-        else:
-            yield stack.enter_context(manager)
+_this_thread = threading.local()
+
+
+def _after_fork() -> None:
+    """Have a child that was forked on the loop exit before the loop runs any of the parent's other tasks."""
+    if loop := getattr(_this_thread, "loop", None):
+        loop._ready.appendleft(asyncio.Handle(exit_if_forked, (), loop))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

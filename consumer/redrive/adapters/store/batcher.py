@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.store.memory import MemoryStore
 from redrive.adapters.store.redis import RedisStore, StoreRejected, StoreUnavailable
+from redrive.adapters.threads import Spawn
 from redrive.config.model import Config
 from redrive.core.model.store import GRANTED, Answer, Request
 
@@ -44,7 +45,7 @@ class StoreBatcher:
             log(logging.WARNING, "Redis has missed the last done marks, so their duplicates may run")
         self._done.set()
 
-    def run(self, answered: Callable[[list[Request], list[Answer]], None]) -> None:
+    def run(self, answered: Callable[[list[Request], list[Answer]], None], spawn: Spawn) -> None:
         """Send queued requests until `close` is called, and pass each batch's answers to `answered`."""
         while (requests := self._queue.get()) is not None:
             closing = False
@@ -54,12 +55,12 @@ class StoreBatcher:
                 closing = more is None
             for start in range(0, len(requests), _MAX_BATCH):
                 batch = requests[start : start + _MAX_BATCH]
-                answered(batch, self._serve(batch))
+                answered(batch, self._serve(batch, spawn))
             if closing:
                 break
         self._done.set()
 
-    def _serve(self, requests: list[Request]) -> list[Answer]:
+    def _serve(self, requests: list[Request], spawn: Spawn) -> list[Answer]:
         while self.up or not self._proceed:
             try:
                 answers = self._store.serve(requests)
@@ -67,9 +68,7 @@ class StoreBatcher:
                 self._on_outage(outage)
                 if self._proceed:
                     # Another thread probes the store, because waiting on a frozen server would delay records.
-                    threading.Thread(
-                        target=self._probe_until_up, name="redrive-store-watch", daemon=True
-                    ).start()
+                    spawn("store-watch", self._probe_until_up)
                 elif self._done.wait(_RETRY_AFTER):
                     break
             else:

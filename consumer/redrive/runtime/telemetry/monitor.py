@@ -1,6 +1,5 @@
 """Answers the probes and collects the metrics of a running service."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,24 +9,27 @@ from redrive.adapters.formats import Formats
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
+from redrive.adapters.threads import Threads
 from redrive.config.model import Config
 from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import Snapshot
 from redrive.runtime.loop import Loop
+from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
 
-_STUCK_AFTER = 30.0
 _SCRAPE_TIMEOUT = 8.0
 
 
 class Monitor:
     """Exists from the start of the service. It has no metrics to give until a loop is attached."""
 
-    def __init__(self, config: Config, plan: Plan) -> None:
+    def __init__(self, config: Config, plan: Plan, shutdown: Shutdown, threads: Threads) -> None:
         self.counters = Counters(plan)
         self._config = config
+        self._shutdown = shutdown
+        self._threads = threads
         self._names = plan.names
         self._loop: Loop | None = None
 
@@ -46,8 +48,8 @@ class Monitor:
             ]
 
         self._read, self._loop = read, loop
-        loop.threads.spawn("offsets", stats.poll_offsets)
-        loop.threads.spawn("dlq", stats.poll_dlq)
+        self._threads.spawn("offsets", stats.poll_offsets)
+        self._threads.spawn("dlq", stats.poll_dlq)
         try:
             yield
         finally:
@@ -55,10 +57,11 @@ class Monitor:
             stats.stop()
 
     def live(self) -> bool:
-        return self._loop is None or time.monotonic() - self._loop.last_tick < _STUCK_AFTER
+        """False once the service has failed, has a stuck thread, or has missed the deadline of a stop."""
+        return self._shutdown.failure is None and self._shutdown.time_left > 0 and not self._threads.stuck()
 
     def ready(self) -> bool:
-        return self._loop is not None and not self._loop.draining and self.live()
+        return self._loop is not None and not self._shutdown.is_requested and self.live()
 
     def metrics(self) -> bytes:
         """The text for `/metrics`. Raises TimeoutError if the loop is stuck."""

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -10,6 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
 from redrive.adapters.log import log
+from redrive.adapters.threads import Spawn
 from redrive.config.values import Address
 from redrive.core.model.errors import RedriveError
 from redrive.runtime.telemetry.monitor import Monitor
@@ -55,7 +55,7 @@ class _Requests(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(address: Address, monitor: Monitor) -> Iterator[None]:
+def serving(address: Address, monitor: Monitor, spawn: Spawn) -> Iterator[None]:
     """Listen on `address` for the length of the block. Raises RedriveError if it is taken."""
     try:
         server = _Server(address, monitor)
@@ -64,7 +64,7 @@ def serving(address: Address, monitor: Monitor) -> Iterator[None]:
             f"Cannot listen on {address}: {error.strerror}. Choose another `listen`."
         ) from None
     with server:
-        threading.Thread(target=server.serve_forever, args=[0.25], name="redrive-http", daemon=True).start()
+        spawn("http", lambda: server.serve_forever(0.25))
         log(
             logging.INFO,
             "Serving metrics and probes",

@@ -8,7 +8,7 @@ from redrive.adapters.formats.avro.registry import Registry
 from redrive.adapters.formats.avro.schema import AvroSchema
 from redrive.adapters.formats.framing import SchemaId
 from redrive.adapters.log import Throttle, log
-from redrive.core.model.errors import TransientError
+from redrive.core.model.errors import RedriveError, TransientError
 
 _RETRY_AFTER = 0.5
 _REFUSAL_SECONDS = 30.0
@@ -30,15 +30,18 @@ class SchemaCache:
         self._pending: dict[SchemaId, None] = {}
         self._lock = threading.Lock()
         self._throttle = Throttle()
+        self._failure: BaseException | None = None
 
     def ready(self, id: SchemaId) -> bool:
         """Return whether `get` can answer without a request. If it cannot, start a background fetch.
 
         This never blocks. A failed fetch is retried only when this is called again, so no requests continue
-        after the service has stopped.
+        after the service has stopped. Raises RedriveError if the background thread has failed.
         """
         if id in self._schemas or self._recent_refusal(id, _REFUSAL_SECONDS):
             return True
+        if self._failure is not None:
+            raise RedriveError(f"Fetching schemas has failed: {self._failure!r}") from self._failure
         with self._lock:
             if not self._pending:
                 threading.Thread(target=self._fetch_pending, name="redrive-registry", daemon=True).start()
@@ -90,7 +93,7 @@ class SchemaCache:
             return f"schema {id} is {kind}"
         try:
             return AvroSchema(texts[-1], texts[:-1])
-        except ValueError as error:
+        except Exception as error:  # One schema that breaks the parser must fail only its own records.
             return f"schema {id} is not valid ({error})"
 
     def _fetch_pending(self) -> None:
@@ -98,7 +101,11 @@ class SchemaCache:
         while True:
             with self._lock:
                 id = next(iter(self._pending))
-            self._try_fetch(id)
+            try:
+                self._try_fetch(id)
+            except BaseException as error:
+                self._failure = error
+                return
             with self._lock:
                 del self._pending[id]
                 if not self._pending:

@@ -9,10 +9,12 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain
+from redrive.adapters.threads import Spawn, heartbeat
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.work import Forward
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_STUCK_AFTER = 60.0
 
 
 class Writer:
@@ -21,7 +23,7 @@ class Writer:
     def __init__(
         self,
         clients: Clients,
-        spawn: Callable[[str, Callable[[], None]], threading.Thread],
+        spawn: Spawn,
         acknowledged: Callable[[Forward], None],
         refused: Callable[[Forward, str, bool], None],
     ) -> None:
@@ -71,6 +73,7 @@ class Writer:
 
     def _poll(self, producer: Producer) -> None:
         while not self._closed:
+            heartbeat(_STUCK_AFTER)
             try:
                 producer.poll(0.2)
             except KafkaException as failure:

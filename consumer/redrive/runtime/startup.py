@@ -1,0 +1,135 @@
+"""Builds the parts of a service in order, runs its loop, and closes the parts in reverse order."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from redrive.adapters.handlers.binding import BoundHandlers, bind
+from redrive.adapters.handlers.event_loop import AsyncRunner
+from redrive.adapters.handlers.handler import Context
+from redrive.adapters.handlers.loading import load
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import (
+    create_missing,
+    require_ledger_retention,
+    require_present,
+    topic_specs,
+)
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.consume.backlog import check_removed_levels
+from redrive.adapters.log import Throttle, log
+from redrive.adapters.scratch import ScratchFile
+from redrive.adapters.store.batcher import batcher_for
+from redrive.adapters.threads import Threads
+from redrive.config.advice import warnings
+from redrive.config.model import Config
+from redrive.core.model.observer import Observers
+from redrive.core.model.plan import Plan
+from redrive.runtime.lifespan import open_lifespan
+from redrive.runtime.loop import Loop
+from redrive.runtime.shutdown import Shutdown
+from redrive.runtime.telemetry.failure_log import FailureLog
+from redrive.runtime.telemetry.monitor import Monitor
+from redrive.runtime.telemetry.tracing import traced
+
+
+@dataclass
+class UserCode:
+    """The handlers and the lifespan that a config names."""
+
+    context: Context
+    bound: BoundHandlers
+    lifespan: Callable[[], Any] | None
+
+
+@dataclass
+class Startup:
+    """One run of a service. Any of its steps may block for ever, so a `Supervisor` watches it."""
+
+    config: Config
+    plan: Plan
+    levels: list[int]
+    shutdown: Shutdown
+    threads: Threads
+    events: AsyncRunner
+    monitor: Monitor | None
+    code: UserCode | None = None
+    loop: Loop | None = None
+
+    def load(self) -> UserCode:
+        """Import the user's code on the calling thread, unless that has been done."""
+        if self.code is None:
+            context = Context(time.time, self.events.wait_for)
+            bound = bind(self.config, context)
+            self.code = UserCode(context, bound, load(self.config, "lifespan", self.config.lifespan))
+        return self.code
+
+    def run(self, started: Callable[[], None]) -> None:
+        """Start, call `started`, work until a stop is requested, and close. Failures go to the shutdown."""
+        with ExitStack() as stack:
+            try:
+                self._run(stack, started)
+            except BaseException as error:
+                # The deadline must be running before the parts close, because closing may hang.
+                self.shutdown.request(error)
+            self.loop = None
+        if self.shutdown.failure is None and self.shutdown.time_left > 0:
+            self._enter("writing the log")
+            log(logging.INFO, "Stopped")
+
+    def _run(self, stack: ExitStack, started: Callable[[], None]) -> None:
+        config, plan, monitor, throttle = self.config, self.plan, self.monitor, Throttle()
+        code = self.load()
+        for close in code.context.closers:
+            stack.callback(lambda close=close: self.events.wait_for(close()))  # type: ignore[misc]
+        self._enter("connecting to Kafka and Redis")
+        cluster = stack.enter_context(closing(Cluster(Clients(config, throttle))))
+        batcher = batcher_for(config, throttle, embedded=cluster.embedded)
+        self._prepare_topics(cluster)
+        stack.callback(self._enter, "closing connections")
+        if code.lifespan is not None:
+            self._enter("entering the lifespan")
+            lifespan = open_lifespan(code.lifespan, self.events.loop, self.shutdown.request)
+            code.context.state = stack.enter_context(lifespan)
+            stack.callback(self._enter, "leaving the lifespan")
+        if self.shutdown.is_requested:
+            return
+        self._enter("draining")
+        code.bound.handlers = traced(code.bound.handlers, plan.names)
+        failure_log = FailureLog(plan, throttle)
+        self.loop = loop = Loop(
+            plan,
+            self.levels,
+            code.bound,
+            batcher=batcher,
+            cluster=cluster,
+            events=self.events,
+            observer=Observers(failure_log, monitor.counters) if monitor else failure_log,
+            throttle=throttle,
+            scratch=stack.enter_context(closing(ScratchFile(config.buffer.scratch, throttle))),
+            shutdown=self.shutdown,
+            threads=self.threads,
+        )
+        if monitor:
+            stack.enter_context(monitor.attached(loop, cluster, batcher, code.bound.formats, throttle))
+        stages = ",".join(plan.names.stages[level] for level in self.levels)
+        log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
+        started()
+        loop.run()
+
+    def _enter(self, phase: str) -> None:
+        self.shutdown.phase = phase
+
+    def _prepare_topics(self, cluster: Cluster) -> None:
+        specs = topic_specs(cluster, self.config)
+        require_ledger_retention(specs)
+        check_removed_levels(cluster, self.plan.names)
+        if not self.config.create_topics:
+            require_present(specs)
+        if created := create_missing(cluster, specs):
+            log(logging.INFO, "Topics created", topics=",".join(created))
+        for warning in (*warnings(self.config), *(risk for spec in specs for risk in spec.risks())):
+            log(logging.WARNING, warning)

@@ -1,0 +1,65 @@
+"""Holds a pool of workers for each handler, and fails the service when their calls hang."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from redrive.adapters.handlers.handler import Handler
+from redrive.adapters.threads import Spawn
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.work import Call, Faults
+from redrive.runtime.task_pool import TaskPool
+from redrive.runtime.thread_pool import Report, ThreadPool
+
+
+class Workers:
+    """Passes each call to its handler's pool. Only the thread that steps the engine may use it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        handlers: Mapping[str, Handler],
+        *,
+        report: Report,
+        report_late: Callable[[Call, Faults], None],
+        idle: Callable[[], None],
+        fail: Callable[[BaseException], None],
+        spawn: Spawn,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self._fail = fail
+        self._pools = {
+            name: TaskPool(handler, report, idle, fail, loop)
+            if handler.is_async
+            else ThreadPool(handler, report, report_late, idle, spawn)
+            for name, handler in handlers.items()
+        }
+        # Under strict order, even one call that runs on after its timeout could finish out of order.
+        strict = plan.ordering is Ordering.STRICT
+        self._tolerated = {each.name: 0 if strict else each.concurrency for each in plan.with_fallbacks}
+        self._hanging: set[str] = set()
+
+    def submit(self, calls: list[Call], running: Callable[[str], int]) -> None:
+        """Start the calls. `running` gives the number of a handler's calls that are under way."""
+        for name, pool in self._pools.items():
+            if own := [call for call in calls if call.handler == name]:
+                pool.submit(own, running(name))
+
+    def cancel(self, call: Call) -> None:
+        self._pools[call.handler].cancel(call)
+
+    def expire(self) -> None:
+        """Time out the overdue calls, and fail the service if too many of them hang."""
+        for name, pool in self._pools.items():
+            pool.expire()
+            if name not in self._hanging and (cause := pool.hanging(self._tolerated[name])):
+                self._hanging.add(name)
+                self._fail(RedriveError(f"Calls of the handler {name} hang past their timeout. {cause}"))
+
+    def hung_calls(self) -> list[Call]:
+        """The unreported calls that may have failed the service. They must count as crashes."""
+        return [call for pool in self._pools.values() for call in pool.hung_calls()] if self._hanging else []
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()
