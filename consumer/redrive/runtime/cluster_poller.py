@@ -38,6 +38,7 @@ class ClusterPoller:
         self._stopped = threading.Event()
 
     def run(self) -> None:
+        """Poll every few seconds, until `stop` is called."""
         for polls in count(1):
             if self._stopped.wait(_POLL_EVERY):
                 return
@@ -46,6 +47,7 @@ class ClusterPoller:
                 release_memory()
 
     def poll(self) -> None:
+        """Poll once. A failure is only logged, because the next poll finds the same commands."""
         try:
             topic_ids = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
             for reader in self._readers:

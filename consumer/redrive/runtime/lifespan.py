@@ -30,7 +30,7 @@ def open_lifespan(
                 await leave.wait()
         except BaseException as error:
             if not entered.done():
-                entered.set_exception(user_code_error("lifespan", error))  # type: ignore[arg-type]
+                entered.set_exception(user_code_error("lifespan", error))
             elif isinstance(error, asyncio.CancelledError):
                 fail(RedriveError("The lifespan was cancelled. A handler must cancel only its own tasks."))
             else:

@@ -17,6 +17,7 @@ from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
 from redrive.adapters.threads import Threads, heartbeat, no_heartbeat
+from redrive.core.buffer.partition_orders import Commit
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
@@ -128,6 +129,8 @@ class Loop:
         for reader in self.readers.values():
             reader.abort()
 
+    # The readers call the next four methods, on their own threads. `Listener` describes them.
+
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         self._owned.add(id)
         self.inbox.post(self._engine.assigned, id, inherited)
@@ -136,7 +139,6 @@ class Loop:
         self.inbox.post(self._engine.fetched, fetch)
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
-        self._owned.difference_update(ids)
         now = time.time()
         latest = min(now + within, self._drained_by)
         self.inbox.post(self._engine.revoked, ids, min(now + self._shutdown.timeout, latest), latest)
@@ -148,7 +150,7 @@ class Loop:
         # Read the commands first, so that no retry runs that an operator has ordered to the DLQ.
         self._poller.poll()
         readers = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
-        self._threads.spawn("watcher", self._poller.run)
+        self._threads.spawn("poller", self._poller.run)
         while not self._shutdown.is_requested:
             self._step_and_wait()
         while any(each.is_alive() for each in readers) and self._shutdown.drain_left > -_LEAVE_TIMEOUT:
@@ -175,8 +177,8 @@ class Loop:
             self._step_unless_aborted()
             next_step = math.inf if self._aborted else self._engine.next_step
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
-            attached = self._shutdown.is_requested or self._engine.running_calls()
-        self.inbox.wait(min(next_step - time.time(), _TICK if attached else _IDLE_TICK))
+            needs_ticks = self._shutdown.is_requested or self._engine.running_calls()
+        self.inbox.wait(min(next_step - time.time(), _TICK if needs_ticks else _IDLE_TICK))
 
     def _step_from_worker(self) -> None:
         """A worker that has run out of quick calls steps the engine itself. Waking a thread costs more."""
@@ -213,6 +215,8 @@ class Loop:
         for forward in orders.forwards:
             self._writer.send(forward)
         for order in orders.partitions:
+            if isinstance(order, Commit) and order.final:
+                self._owned.discard(order.partition)
             self.readers[order.partition.level].order(order)
         for reader in self.readers.values():
             reader.engine_stepped()

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Self
 
+from redrive.adapters.handlers.loading import refuse_green_threads
 from redrive.adapters.log import log
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
@@ -38,6 +39,7 @@ class Service:
     """
 
     def __init__(self, config: Config, *, stages: Iterable[str] = ()) -> None:
+        refuse_green_threads(config, "handler")
         self._config = config
         self._plan = plan_of(config)
         known = self._plan.names.stages

@@ -223,7 +223,7 @@ def _close(events: EventLoop, closers: list[Callable[[], Awaitable[None]]]) -> N
     async def close() -> None:
         for closer in closers:
             await closer()
-        events.loop.stop()
+        events.stop()
 
     # Do not wait for the result. The garbage collector may call this on any thread, even the loop's own.
     asyncio.run_coroutine_threadsafe(close(), events.loop)

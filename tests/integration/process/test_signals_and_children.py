@@ -32,10 +32,12 @@ def test_a_forked_child_that_leaves_the_handler_exits(kafka, run_app, kind):
         {kind} handle(message):
             if pid := os.fork():
                 assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == message.value
+            elif message.value == 3:
+                sys.exit(3)
             elif message.value:
                 raise KeyError
     """
-    kafka.send(0, 1, 0)
+    kafka.send(0, 1, 3, 0)
     replica = run_app(source, timeout="10s")
     kafka.wait_for_commit()
     assert kafka.count(kafka.fast) == 0

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from redrive.adapters.formats.avro.schema import AvroSchema
     from redrive.adapters.formats.avro.schema_cache import SchemaCache
 
+_MAX_SCHEMA_CHARACTERS = 16 << 20
+
 
 class Formats:
     """Builds codecs. A service has one instance, so that its handlers share one schema cache."""
@@ -69,7 +71,10 @@ class Formats:
                 path.open("rb") as file,
                 io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as stream,
             ):
-                return AvroSchema(stream.read())
+                schema = stream.read(_MAX_SCHEMA_CHARACTERS + 1)
+            if len(schema) <= _MAX_SCHEMA_CHARACTERS:
+                return AvroSchema(schema)
+            text = f"{path} is larger than the limit of 16 MiB. Is this the schema file?"
         except OSError as error:
             text = f"cannot read {path} ({error.strerror}). Check the path."
         except ValueError as error:

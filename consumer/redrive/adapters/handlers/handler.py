@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import CoroutineType
 from typing import Any
 
+from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.log import current_call
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.errors import CategorizedError, Category, DeserializationError, PoisonError
@@ -112,6 +113,7 @@ class Handler:
         return self._faults(call, error, [message])[0]
 
     def _faults(self, call: Call, error: BaseException, messages: list[Message[Any]]) -> list[Fault]:
+        exit_if_forked(error)
         trace = traceback_of(error)
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next  # Leave out Redrive's own frames.

@@ -1,5 +1,5 @@
 -- Applies one request to each key, and returns one line for each.
--- ARGV holds the lease and the ttl in milliseconds, then a string with a line `verb token note` for each key.
+-- ARGV holds the lease and the ttl in milliseconds, then a string with a line `operation token note` for each key.
 -- The verbs are the values of `Operation` in core/model/store.py.
 -- The key of a done message holds `1`, because Redis needs no extra memory for a small integer.
 -- Any other key holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
@@ -14,12 +14,12 @@ local function write(key, ...)
   redis.call('SET', key, table.concat({...}, '|'), 'PX', kept)
 end
 
-local function serve(key, verb, token, new_note)
-  if verb == 'm' then
+local function serve(key, operation, token, new_note)
+  if operation == 'm' then
     redis.call('SET', key, '1', 'PX', ARGV[2])
     return ''
   end
-  local claiming = verb == 'c' or verb == 'i'
+  local claiming = operation == 'c' or operation == 'i'
   local value = redis.call('GET', key)
   if value == '1' then return claiming and 'd' or '' end
   local owner, until_, isolated, lost, lost_alone, note = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|(.*)$')
@@ -27,7 +27,7 @@ local function serve(key, verb, token, new_note)
 
   if not claiming then
     if owner ~= token then return '' end
-    if verb == 'r' then lost, lost_alone, note = '0', '0', new_note end
+    if operation == 'r' then lost, lost_alone, note = '0', '0', new_note end
     if lost == '0' and note == '' then
       redis.call('DEL', key)
     else
@@ -40,13 +40,13 @@ local function serve(key, verb, token, new_note)
     if tonumber(until_) > now then return 't' end
     lost, lost_alone, isolated = tostring(lost + 1), tostring(lost_alone + isolated), '0'
   end
-  write(key, token, ends, verb == 'i' and '1' or isolated, lost, lost_alone, note)
+  write(key, token, ends, operation == 'i' and '1' or isolated, lost, lost_alone, note)
   if lost == '0' and note == '' then return '' end
   return 'g ' .. lost .. ' ' .. lost_alone .. ' ' .. note
 end
 
 local answers = {}
-for verb, token, note in string.gmatch(ARGV[3], '(.) (%w+) ([^\n]*)\n') do
-  answers[#answers + 1] = serve(KEYS[#answers + 1], verb, token, note)
+for operation, token, note in string.gmatch(ARGV[3], '(.) (%w+) ([^\n]*)\n') do
+  answers[#answers + 1] = serve(KEYS[#answers + 1], operation, token, note)
 end
 return table.concat(answers, '\n')

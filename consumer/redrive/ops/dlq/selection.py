@@ -10,7 +10,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 
-from redrive.adapters.handlers.loading import load
+from redrive.adapters.handlers.loading import is_ctrl_c, load
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.config.model import Config
 from redrive.config.section import config_error, suggestion
@@ -18,7 +18,9 @@ from redrive.config.values import match
 from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter, Status
 from redrive.core.model.errors import Category, DeserializationError, RedriveError
+from redrive.core.model.failure import summary
 from redrive.core.model.ladder import Reason
+from redrive.core.util.exceptions import discard_unrun
 from redrive.core.util.units import AmbiguousUnit, parse_duration, to_milliseconds
 
 L = TypeVar("L", bound=DeadLetter)
@@ -199,9 +201,14 @@ def wrap_user_function(name: str, function: Callable[[DeadLetter], Any]) -> Call
 
     def call(letter: DeadLetter) -> Any:
         try:
-            return function(letter)
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
+            result = function(letter)
+            if discard_unrun(result):
+                raise TypeError("it returned a coroutine or a generator; return the result itself")
+            return result
+        except BaseException as error:
+            if is_ctrl_c(error):
+                raise
+            cause = summary(error)
             raise RedriveError(f"The {name} failed on {letter.id} ({cause}). Nothing was changed.") from error
 
     return call

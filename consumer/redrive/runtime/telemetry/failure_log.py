@@ -9,6 +9,7 @@ from redrive.core.model.observer import Observer
 from redrive.core.model.plan import OnExhausted, Plan
 from redrive.core.model.record import PartitionId, last_header
 from redrive.core.model.work import Delivery, Forward
+from redrive.core.util.exceptions import name_of
 from redrive.core.util.units import to_datetime
 
 
@@ -49,7 +50,10 @@ class FailureLog(Observer):
     def rule_failed(self, delivery: Delivery, envelope: Envelope, error: BaseException) -> None:
         text = "A DLQ rule could not decide, so the record is saved"
         self._throttle.log(
-            logging.WARNING, text, **self._fields(delivery, envelope), error_type=type(error).__name__
+            logging.WARNING,
+            text,
+            **self._fields(delivery, envelope),
+            error_type=name_of(type(error), "__name__"),
         )
 
     def refused(self, forward: Forward, cause: str) -> None:

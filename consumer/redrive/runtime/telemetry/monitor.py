@@ -37,6 +37,7 @@ class Monitor:
     def attached(
         self, loop: Loop, cluster: Cluster, batcher: StoreBatcher | None, formats: Formats, throttle: Throttle
     ) -> Iterator[None]:
+        """Serve the metrics of `loop` for the length of the block."""
         stats = KafkaStats(self._config, cluster, lambda: loop.owned_partitions, throttle)
 
         def read(snapshot: Snapshot) -> list[Metric]:
@@ -61,6 +62,7 @@ class Monitor:
         return self._shutdown.failure is None and self._shutdown.time_left > 0 and not self._threads.stuck()
 
     def ready(self) -> bool:
+        """True from the end of the start until a stop begins, as long as the service is live."""
         return self._loop is not None and not self._shutdown.is_requested and self.live()
 
     def metrics(self) -> bytes:

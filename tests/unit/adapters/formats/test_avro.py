@@ -129,6 +129,11 @@ def test_a_bad_schema_file_is_a_config_error(avsc, text):
         avro(schema=path)
 
 
+def test_a_schema_file_has_a_size_limit(avsc):
+    with pytest.raises(ConfigError, match="larger than the limit of 16 MiB"):
+        avro(schema=avsc({"type": "string", "doc": "a" * 2**24}))
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
