@@ -115,8 +115,14 @@ class Engine:
 
     def called(self, call: Call, faults: Faults, seconds: float = 0.0) -> None:
         """A call has ended or timed out. Each call must be reported exactly once."""
-        self._observer.called(call, faults, seconds)
-        self._dispatcher.ended(call, faults)
+        self.all_called([(call, faults, seconds)])
+
+    def all_called(self, results: list[tuple[Call, Faults, float]]) -> None:
+        """The same as `called` for each result, and quicker."""
+        observe, ended, now = self._observer.called, self._dispatcher.ended, self._clock()
+        for call, faults, seconds in results:
+            observe(call, faults, seconds)
+            ended(call, faults, now)
 
     def called_late(self, call: Call, faults: Faults) -> None:
         """A call that was reported as timed out has ended after all."""

@@ -15,6 +15,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._actions: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._batches: list[tuple[Callable[[Any], object], deque[Any]]] = []
         # This lock is held while nothing has been posted. A SimpleQueue would be simpler, but before
         # Python 3.13 its `get` can wait for ever if the timeout runs out just as it begins.
         self._empty = threading.Lock()
@@ -24,12 +25,26 @@ class Inbox:
         """Have `action` run before the engine's next step. Safe from any thread or signal handler."""
         self._actions.append((action, arguments))
         if self._empty.locked():
-            with suppress(RuntimeError):  # Another thread has released it first.
-                self._empty.release()
+            self._wake()
 
     def wrap(self, action: Callable[[*Arguments], object]) -> Callable[[*Arguments], None]:
         """A function that posts `action` with the arguments that it is given."""
         return partial(self.post, action)  # type: ignore[return-value]
+
+    def wrap_batched(
+        self, action: Callable[[list[tuple[*Arguments]]], object]
+    ) -> Callable[[*Arguments], None]:
+        """Like `wrap`, but `action` is given a list of all the arguments that have come since it last ran."""
+        pending: deque[tuple[*Arguments]] = deque()
+        append, is_empty = pending.append, self._empty.locked
+        self._batches.append((action, pending))
+
+        def post(*arguments: *Arguments) -> None:
+            append(arguments)
+            if is_empty():
+                self._wake()
+
+        return post
 
     def wait(self, timeout: float) -> None:
         """Wait until something is posted, or for `timeout` seconds. Call `serve` next."""
@@ -37,7 +52,14 @@ class Inbox:
 
     def serve(self) -> None:
         """Run the actions that have been posted so far."""
+        for run_batch, pending in self._batches:
+            if pending:
+                run_batch([pending.popleft() for _ in range(len(pending))])
         actions = self._actions
         for _ in range(len(actions)):
             action, arguments = actions.popleft()
             action(*arguments)
+
+    def _wake(self) -> None:
+        with suppress(RuntimeError):  # Another thread has released the lock first.
+            self._empty.release()

@@ -76,7 +76,7 @@ class Loop:
         self._workers = Workers(
             plan,
             bound.handlers,
-            report=inbox.wrap(engine.called),
+            report=inbox.wrap_batched(engine.all_called),
             report_late=inbox.wrap(engine.called_late),
             idle=self._step_from_worker,
             fail=shutdown.request,

@@ -23,7 +23,6 @@ class ArrivalQueue:
         self._added: list[Record] = []
         self._chunks: deque[list[Record] | int] = deque()  # records in memory, or a slot of the scratch file
         self._in_memory = 0
-        self.add = self._added.append
 
     def __len__(self) -> int:
         return self._in_memory + self._spill.count
@@ -32,11 +31,18 @@ class ArrivalQueue:
     def has_spilled(self) -> bool:
         return any(isinstance(chunk, int) for chunk in self._chunks)
 
+    def add(self, record: Record) -> None:
+        """Add a record. Call `flush` after adding a batch of them."""
+        self._added.append(record)
+
+    def add_all(self, records: list[Record]) -> None:
+        self._added += records
+
     def flush(self, now: float, *, spill_all: bool = False) -> None:
         """Queue the added records: in the scratch file if `spill_all` and they fit, else in memory."""
-        if not (records := self._added.copy()):
+        if not self._added:
             return
-        self._added.clear()
+        records, self._added = self._added, []
         if spill_all and self._spill.save(
             {(slot := self._spill.new_slot()): [(each, None) for each in records]}
         ):

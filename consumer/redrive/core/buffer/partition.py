@@ -62,19 +62,8 @@ class Partition:
 
     def receive(self, fetch: Fetch, now: float) -> None:
         """Take in the records that fit the partition's share. If some do not, fetching stops."""
-        progress, is_main, add = self.progress, self.id.level == MAIN, self._queue.add
-        max_records, max_bytes = self._share.records, self._share.bytes
-        was_catching_up = not progress.caught_up
-        for record in fetch.records:
-            fits = progress.is_below(max_records, max_bytes - record.size)
-            if not (fits or self._make_room(record.size, now, was_catching_up)):
-                self._stop_fetching(record.size)
-                break
-            if not is_main:
-                self._receive_retry(record)
-            elif progress.read(record):
-                add(record)
-        else:
+        progress, was_catching_up = self.progress, not self.progress.caught_up
+        if self._receive_all(fetch.records) or self._receive_each(fetch.records, now, was_catching_up):
             progress.skip_to(fetch.end)
         self._share.end_reservation(progress)
         self._flush(now, was_catching_up)
@@ -210,6 +199,31 @@ class Partition:
 
     def _has_room(self, fraction: float = 1.0) -> bool:
         return self.progress.is_below(self._share.records * fraction, self._share.bytes * fraction)
+
+    def _receive_all(self, records: list[Record]) -> bool:
+        """The usual case on `main`, done quickly: every record is new, and all of them fit."""
+        if not (isinstance(self._queue, ArrivalQueue) and self.progress.caught_up):
+            return False
+        size = sum([record.size for record in records])
+        if not self.progress.is_below(self._share.records - len(records) + 1, self._share.bytes - size):
+            return False
+        self.progress.read_all(records, size)
+        self._queue.add_all(records)
+        return True
+
+    def _receive_each(self, records: list[Record], now: float, catching_up: bool) -> bool:
+        """Take in records one by one. Returns False, and stops fetching, at the first that does not fit."""
+        progress, max_records, max_bytes = self.progress, self._share.records, self._share.bytes
+        for record in records:
+            fits = progress.is_below(max_records, max_bytes - record.size)
+            if not (fits or self._make_room(record.size, now, catching_up)):
+                self._stop_fetching(record.size)
+                return False
+            if self.id.level != MAIN:
+                self._receive_retry(record)
+            elif progress.read(record):
+                self._queue.add(record)
+        return True
 
     def _may_load(self, size: int) -> bool:
         return self._has_room() and self._share.request(self.progress, size)

@@ -111,6 +111,11 @@ class Progress:
             return False
         return True
 
+    def read_all(self, records: list[Record], size: int) -> None:
+        """Take in records of `size` bytes in all. Call this only when `caught_up`, and then `skip_to`."""
+        self._unfinished.update({record.offset: record for record in records})
+        self._bytes += size
+
     def skip_to(self, offset: int) -> None:
         """Move past offsets that hold nothing to handle, such as transaction markers."""
         self._position = offset

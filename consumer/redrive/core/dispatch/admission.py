@@ -65,22 +65,27 @@ class Admission:
 
     def ended(self, call: PendingCall, faults: Faults, now: float) -> None:
         """Free the call's capacity, and give its result to the breakers."""
-        self._free(call)
-        if breaker := self._breakers.get(call.queue.level):
+        level = call.queue.level
+        self._running -= 1
+        if level != MAIN:
+            self._running_retries -= 1
+        if breaker := self._breakers.get(level):
             before = breaker.state
             breaker.record(call.breaker_epoch, faults, now)
             if breaker.state != before:
                 (self._open_breakers.discard if breaker.state == "closed" else self._open_breakers.add)(
                     breaker
                 )
-                self._observer.breaker_changed(self.policy.name, call.queue.level, breaker.state)
+                self._observer.breaker_changed(self.policy.name, level, breaker.state)
         if self._open_breakers and not (faults and all(faults)):
             for other in self._open_breakers - {breaker}:
                 other.probe_now()
 
     def cancel(self, call: PendingCall, now: float) -> None:
         """Free the capacity of a call that was admitted, and whose result must not count."""
-        self._free(call)
+        self._running -= 1
+        if call.queue.level != MAIN:
+            self._running_retries -= 1
         if breaker := self._breakers.get(call.queue.level):
             breaker.cancel(call.breaker_epoch, now)
 
@@ -103,11 +108,6 @@ class Admission:
 
     def _has_work(self, queue: ReadyQueue) -> bool:
         return queue.has_jobs or (self._claims is not None and self._claims.has_granted(queue))
-
-    def _free(self, call: PendingCall) -> None:
-        self._running -= 1
-        if call.queue.level != MAIN:
-            self._running_retries -= 1
 
     def _take(self, queue: ReadyQueue, limit: int, now: float) -> list[PendingCall]:
         breaker, limiter = self._breakers.get(queue.level), self._limiter

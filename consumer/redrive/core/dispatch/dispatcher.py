@@ -10,6 +10,7 @@ from redrive.core.dispatch.admission import Admission
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
+from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import BreakerSnapshot
@@ -87,30 +88,26 @@ class Dispatcher:
             self._running[call] = pending
         return calls
 
-    def ended(self, call: Call, faults: Faults) -> None:
+    def ended(self, call: Call, faults: Faults, now: float) -> None:
         """Finish the jobs that succeeded, and route those that failed."""
         pending = self._running.pop(call)
-        now, policy = self._clock(), pending.queue.policy
+        admission = self._admissions[call.handler]
         if pending.is_cancelled:
-            self._admissions[call.handler].cancel(pending, now)
+            admission.cancel(pending, now)
         else:
-            self._admissions[call.handler].ended(pending, faults, now)
-        for index, job in enumerate(pending.jobs):
+            admission.ended(pending, faults, now)
+        succeeded = pending.jobs
+        if faults:
+            succeeded = [job for job, fault in zip(pending.jobs, faults, strict=True) if not fault]
+            for job, fault in zip(pending.jobs, faults, strict=True):
+                if fault:
+                    self._failed(job, pending, fault, now)
+        for job in succeeded:
             job.partition.work_ended()
-            if not (faults and (fault := faults[index])):
-                job.finish()
-                # A fallback's success leaves no done mark, so that a replay still reaches the handler.
-                if job.claim and not policy.fallback_for:
-                    self._leases.end(job, Operation.MARK)
-            elif job.partition.is_closed:
-                self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
-            elif pending.is_cancelled:
-                self._requeue(job, pending.queue)
-            else:
-                state = self._router.failed(job, policy, fault, now)
-                if job.claim:
-                    note = updated_note(job.claim.answer.note, job.record, state)
-                    self._leases.end(job, Operation.RELEASE, note)
+            job.finish()
+            # A fallback's success leaves no done mark, so that a replay still reaches the handler.
+            if job.claim and not admission.policy.fallback_for:
+                self._leases.end(job, Operation.MARK)
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         """Mark the messages that succeeded after their call's timeout, so that their retries are skipped."""
@@ -165,6 +162,19 @@ class Dispatcher:
 
     def snapshot(self) -> tuple[BreakerSnapshot, ...]:
         return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+
+    def _failed(self, job: Job, call: PendingCall, fault: Fault, now: float) -> None:
+        job.partition.work_ended()
+        if job.partition.is_closed:
+            self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
+        elif call.is_cancelled:
+            self._requeue(job, call.queue)
+        else:
+            state = self._router.failed(job, call.queue.policy, fault, now)
+            if job.claim:
+                self._leases.end(
+                    job, Operation.RELEASE, updated_note(job.claim.answer.note, job.record, state)
+                )
 
     def _requeue(self, job: Job, queue: ReadyQueue) -> None:
         """A cancelled call spends no attempt. The job runs again, here or on the partition's next owner."""

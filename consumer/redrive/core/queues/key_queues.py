@@ -34,7 +34,9 @@ class KeyQueues:
         self._on_jobs = on_jobs
         self._ready: deque[Job] = deque()  # jobs whose turn came when the job before them was released
         self._new: deque[Job] = deque()
-        self._queues: dict[object, deque[Job]] = {}
+        self._first: dict[object, Job] = {}  # by key
+        # The jobs behind the first, for the keys that have any. Most have none, and a deque is slow to make.
+        self._behind: dict[object, deque[Job]] = {}
         self._strict = ordering is Ordering.STRICT
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
         self._common_key = partition.id if ordering is Ordering.PARTITION else None
@@ -61,7 +63,7 @@ class KeyQueues:
 
     def take(self, wanted: int, into: deque[Job]) -> None:
         """Move up to `wanted` jobs whose turn has come to `into`."""
-        ready, new, queues = self._ready, self._new, self._queues
+        ready, new, first = self._ready, self._new, self._first
         while ready and wanted:
             into.append(ready.popleft())
             wanted -= 1
@@ -70,42 +72,43 @@ class KeyQueues:
         while new and wanted:
             job = new.popleft()
             job.key = key = job.record.key if self._by_key else self._common_key
-            if key in queues:
-                queues[key].append(job)
+            if key is not None and first.setdefault(key, job) is not job:
+                if key not in self._behind:
+                    self._behind[key] = deque()
+                self._behind[key].append(job)
                 continue
-            if key is not None:
-                queues[key] = deque((job,))
             into.append(job)
             wanted -= 1
 
     def is_first(self, job: Job) -> bool:
         """Whether no earlier job of its key is still queued."""
-        return job.key is None or self._queues[job.key][0] is job
+        return job.key is None or self._first[job.key] is job
 
     def release(self, job: Job) -> None:
         """Take a job out of its key's queue. If it was the first, the next one becomes ready."""
-        if job.key is None:
+        key, job.key = job.key, None
+        if key is None:
             return
-        queue = self._queues[job.key]
-        if len(queue) == 1:
-            del self._queues[job.key]
-        elif queue[0] is not job:
-            queue.remove(job)
+        if (behind := self._behind.get(key)) is None:
+            del self._first[key]
+            return
+        if self._first[key] is not job:
+            behind.remove(job)
         else:
-            queue.popleft()
-            if not queue[0].is_follower and not self.partition.is_revoked:
+            successor = self._first[key] = behind.popleft()
+            if not successor.is_follower and not self.partition.is_revoked:
                 if not self.has_jobs:
                     self._on_jobs(self)
-                self._ready.append(queue[0])
-        job.key = None
+                self._ready.append(successor)
+        if not behind:
+            del self._behind[key]
 
     def extract(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
         """Remove and return the chosen jobs among those that have not been taken."""
         jobs = extract(self._new, is_chosen)
-        for queue in self._queues.values():
-            first = queue.popleft()
-            jobs += extract(queue, lambda job: not job.is_follower and is_chosen(job))
-            queue.appendleft(first)
+        for behind in self._behind.values():
+            jobs += extract(behind, lambda job: not job.is_follower and is_chosen(job))
+        self._behind = {key: behind for key, behind in self._behind.items() if behind}
         for job in jobs:
             job.key = None
         # A ready job keeps its key's turn until it is released.
@@ -116,13 +119,13 @@ class KeyQueues:
 
         Under strict order none may, because they would overtake it if it failed.
         """
-        return 0 if job.key is None or self._strict else len(self._queues[job.key]) - 1
+        return 0 if self._strict else len(self._behind.get(job.key, ()))
 
     def take_followers(self, job: Job, limit: int) -> list[Job]:
         """Up to `limit` of those jobs. They stay in the key's queue until they are released."""
         if not self.count_followers(job):
             return []
-        followers = list(islice(self._queues[job.key], 1, 1 + limit))
+        followers = list(islice(self._behind[job.key], limit))
         for follower in followers:
             follower.is_follower = True
         return followers
@@ -132,21 +135,22 @@ class KeyQueues:
         loaded = self.partition.spill.load(job.spill_slot)
         if loaded is None:
             return False
-        queue = self._queues[job.key]
-        queue.popleft()
-        queue.extendleft(
+        self._behind.setdefault(job.key, deque()).extendleft(
             Job(self.partition, record, self, identity=identity, key=job.key)
             for record, identity in reversed(loaded)
         )
-        queue.appendleft(job)
         job.spill_slot = 0
         return True
 
     def _spill_blocked_keys(self) -> None:
-        for queue in self._queues.values():
+        for key, behind in list(self._behind.items()):
             # On `main`, a job has an envelope only while it retries in place.
-            if queue[0].envelope and len(queue) > 1:
-                self._spill_tail(queue)
+            if self._first[key].envelope:
+                behind.appendleft(self._first[key])
+                self._spill_tail(behind)
+                behind.popleft()
+                if not behind:
+                    del self._behind[key]
 
     def _spill_tail(self, queue: deque[Job]) -> None:
         """Spill the jobs that have joined the queue since the last time, apart from those that hold slots."""
