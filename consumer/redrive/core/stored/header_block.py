@@ -1,5 +1,6 @@
 """Reads and writes the header block: an envelope stored as text headers after the producer's own."""
 
+from contextlib import suppress
 from operator import itemgetter
 
 import msgspec
@@ -19,8 +20,25 @@ _NAME_LIMIT = 255
 # No retry delay exceeds 366 days. A later due time is treated as damage, so that the record does not wait
 # forever.
 _MAX_DUE_DELAY_MS = 366 * 86_400_000
+# The Kafka client reads none of a record's headers if it has more than this.
+MAX_HEADERS = 100_000
+_OVERFLOW = "redrive-overflow"
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, bytes | None]).decode
+_unpack_overflow = msgspec.msgpack.Decoder(list[Header]).decode
+
+
+def with_block(headers: RawHeaders, envelope: Envelope) -> list[Header]:
+    """Return the producer's headers, followed by the block that stores the envelope.
+
+    If that would be more than `MAX_HEADERS`, the producer's last headers are packed into one header of the
+    block. `HeaderBlock` puts them back.
+    """
+    block = write_block(envelope)
+    if len(headers) + len(block) <= MAX_HEADERS:
+        return [*headers, *block]
+    kept = MAX_HEADERS - len(block) - 1
+    return [*headers[:kept], *block, (_OVERFLOW, _pack(headers[kept:]))]
 
 
 def write_block(envelope: Envelope) -> list[Header]:
@@ -97,6 +115,7 @@ class HeaderBlock:
             "redrive-origin-*": self._origin(),
             "redrive-attempts": self._number("redrive-attempts"),
             "redrive-due": self.due or None,
+            _OVERFLOW: None if _OVERFLOW in self._fields else "",  # It is left here only if it is unreadable.
         }
         return next((name for name, value in needed.items() if value is None), None)
 
@@ -146,7 +165,12 @@ def _split(headers: RawHeaders) -> tuple[RawHeaders, dict[str, bytes | None]]:
     """Separate the producer's headers from the block, which starts at the last `redrive-version`."""
     names = list(map(_NAME, reversed(headers)))
     start = len(names) - 1 - names.index("redrive-version") if "redrive-version" in names else len(names)
-    return headers[:start], dict(headers[start:])
+    own, fields = headers[:start], dict(headers[start:])
+    if _OVERFLOW in fields:
+        with suppress(ValueError, msgspec.DecodeError):
+            own = [*own, *_unpack_overflow(fields[_OVERFLOW] or b"")]
+            del fields[_OVERFLOW]
+    return own, fields
 
 
 _CATEGORIES: dict[bytes | None, Category] = {category.encode(): category for category in Category}

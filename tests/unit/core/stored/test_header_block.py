@@ -8,7 +8,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Failure, Fault, describe
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import Origin, Record
-from redrive.core.stored.header_block import HeaderBlock, write_block
+from redrive.core.stored.header_block import MAX_HEADERS, HeaderBlock, with_block, write_block
 from redrive.core.util.units import to_datetime
 from tests.support.engine_driver import START, retry_headers
 from tests.support.programs import ROOT
@@ -98,3 +98,12 @@ def golden_envelopes():
     )
     dead = failed.dead(Reason.EXHAUSTED, "Traceback\nKeyError: 'é'")
     return {"retry": failed.retrying(NOW + 3000), "dead letter": dead, "replay": dead.replayed(START + 60)}
+
+
+def test_headers_beyond_the_clients_limit_are_packed_into_the_block_and_restored():
+    own = [(f"h{number}", b"\xff" if number % 2 else None) for number in range(MAX_HEADERS)]
+    envelope = FRESH.failed(Failure(to_datetime(NOW), Category.TRANSIENT, "E", ""), START).retrying(NOW)
+    written = with_block(own, envelope)
+    assert len(written) == MAX_HEADERS
+    assert (block_of(written).producer_headers, block_of(written).damage()) == (own, None)
+    assert block_of([*written[:-1], ("redrive-overflow", b"x")]).damage() == "redrive-overflow"
