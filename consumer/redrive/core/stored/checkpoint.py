@@ -22,6 +22,9 @@ class Checkpoint:
 
     If `keyed` is true, an open offset also keeps every later record with the same key open. `topic_id`
     changes when the topic is deleted and created again.
+
+    `initial_partitions` is how many partitions the topic had when the group started at its end, under
+    `auto.offset.reset: latest`. It is 0 if the group did not start there.
     """
 
     offset: int
@@ -30,6 +33,7 @@ class Checkpoint:
     open: tuple[int, ...] = ()
     keyed: bool = False
     topic_id: str = ""
+    initial_partitions: int = 0
 
     def cut(self, end: int) -> "Checkpoint":
         """Return a copy that marks nothing from `end` on as finished. This can only cause repeated work."""
@@ -41,7 +45,7 @@ class Checkpoint:
         A keyed checkpoint is reset, because the keys of its deleted open records cannot be read.
         """
         if self.keyed or first >= self.end:
-            return Checkpoint(first, topic_id=self.topic_id)
+            return Checkpoint(first, topic_id=self.topic_id, initial_partitions=self.initial_partitions)
         return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
 
     def encode(self, limit: int = METADATA_LIMIT) -> str:
@@ -57,11 +61,13 @@ class Checkpoint:
     def _encode(self) -> str:
         gaps = (offset - before for before, offset in zip((self.offset, *self.open), self.open, strict=False))
         packed = base64.b85encode(zlib.compress(_encode_varints(gaps))).decode() if self.open else ""
-        stored = _Stored(1, self.topic_id, self.offset, self.end, self.due_by, self.keyed, packed)
+        stored = _Stored(
+            1, self.topic_id, self.offset, self.end, self.due_by, self.keyed, packed, self.initial_partitions
+        )
         return msgspec.json.encode(stored).decode()
 
 
-class _Stored(msgspec.Struct):
+class _Stored(msgspec.Struct, omit_defaults=True):
     """The JSON form of a checkpoint. `redrive` is the format's version."""
 
     redrive: int
@@ -71,6 +77,7 @@ class _Stored(msgspec.Struct):
     due_by: int
     keyed: bool
     open: str
+    initial_partitions: int = 0
 
 
 def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end: int) -> Checkpoint:
@@ -89,6 +96,17 @@ def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end
     return stored
 
 
+def initial_partitions(metadata: Iterable[str | None], partitions: int) -> int:
+    """Return how many of a topic's partitions start at their end under `auto.offset.reset: latest`.
+
+    `metadata` holds that of each commit that the group has on the topic. Without any, the group is new and
+    all `partitions` start at their end. Otherwise only those that existed when the group started do, whose
+    owners have yet to commit. Any other partition was added later, so all of its records are new.
+    """
+    stored = [_decode(each or "") for each in metadata]
+    return max((each.initial_partitions if each else 0 for each in stored), default=partitions)
+
+
 def _decode(metadata: str) -> Checkpoint | None:
     try:
         stored = msgspec.json.decode(metadata.rstrip("\0"), type=_Stored)
@@ -98,7 +116,15 @@ def _decode(metadata: str) -> Checkpoint | None:
     if stored.redrive != 1:
         return None
     offsets = tuple(accumulate(gaps, initial=stored.offset))[1:]
-    return Checkpoint(stored.offset, stored.end, stored.due_by, offsets, stored.keyed, stored.topic_id)
+    return Checkpoint(
+        stored.offset,
+        stored.end,
+        stored.due_by,
+        offsets,
+        stored.keyed,
+        stored.topic_id,
+        stored.initial_partitions,
+    )
 
 
 def _encode_varints(numbers: Iterable[int]) -> bytes:

@@ -125,6 +125,11 @@ class Assignment:
             return cursor
         return None
 
+    def read_again(self, ref: PartitionRef) -> None:
+        """Move the client back to the cursor, because the reader has dropped what followed it."""
+        if cursor := self._cursors.get(ref):
+            cursor.positioned = False
+
     def close(self) -> None:
         self._stopping = True
         self._release(list(self._cursors))
@@ -195,6 +200,7 @@ class Assignment:
             inherited = found if at is None else Checkpoint(min(at, found.offset), topic_id=found.topic_id)
             id = PartitionId(self._level, *ref)
             self._cursors[ref] = Cursor(id, inherited.offset, inherited.topic_id)
+            self._committer.take_over(ref, found)
             self._listener.assigned(id, inherited)
             if gap:
                 self._listener.gap(id, gap)

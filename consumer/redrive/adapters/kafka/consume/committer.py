@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -12,6 +13,8 @@ from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
 _RETRY_AFTER = 1.0
 _FINAL_COMMIT_ATTEMPTS = 3
+# A broker limits the metadata of each partition, and also the size of the whole commit.
+_TOO_LARGE = {KafkaError.OFFSET_METADATA_TOO_LARGE, KafkaError.INVALID_COMMIT_OFFSET_SIZE}
 
 
 class Committer:
@@ -22,17 +25,23 @@ class Committer:
         self._throttle = throttle
         self._latest: dict[PartitionRef, Checkpoint] = {}
         self._unsent: set[PartitionRef] = set()
+        self._initial_partitions: dict[PartitionRef, int] = {}
         self._metadata_limit = METADATA_LIMIT
         self._retry_at = 0.0
 
+    def take_over(self, ref: PartitionRef, inherited: Checkpoint) -> None:
+        """Keep the inherited checkpoint's `initial_partitions` in the partition's later commits."""
+        self._initial_partitions[ref] = inherited.initial_partitions
+
     def set_checkpoint(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
         """Set the checkpoint that the next commit sends for the partition."""
-        self._latest[ref] = checkpoint
+        self._latest[ref] = replace(checkpoint, initial_partitions=self._initial_partitions.get(ref, 0))
         self._unsent.add(ref)
 
     def forget(self, ref: PartitionRef) -> None:
         """Discard the checkpoint of a partition that the consumer has given up."""
         self._latest.pop(ref, None)
+        self._initial_partitions.pop(ref, None)
         self._unsent.discard(ref)
 
     def send(self, consumer: Consumer) -> None:
@@ -47,7 +56,9 @@ class Committer:
         A failure is logged and retried a few times. It is never raised.
         """
         wanted = [ref for ref in refs if ref in self._latest]
-        for _ in range(_FINAL_COMMIT_ATTEMPTS if wanted else 0):
+        attempts = _FINAL_COMMIT_ATTEMPTS if wanted else 0
+        while attempts:
+            limit = self._metadata_limit
             try:
                 error = _first_error(consumer.commit(offsets=self._offsets(wanted), asynchronous=False))
             except KafkaException as failure:
@@ -55,6 +66,9 @@ class Committer:
             if error is None:
                 return
             self._on_failure(error)
+            # A refusal that made the metadata smaller spends no attempt, so the bare offset is always tried.
+            if self._metadata_limit == limit:
+                attempts -= 1
 
     def on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
         """Handle a commit's result, as the consumer's `on_commit`. A failed commit is sent again later."""
@@ -64,7 +78,7 @@ class Committer:
             self._retry_at = time.monotonic() + _RETRY_AFTER
 
     def _on_failure(self, error: KafkaError) -> None:
-        if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
+        if error.code() in _TOO_LARGE:
             self._metadata_limit //= 4
         # Logging is enough here. At worst the next owner starts from an older commit, which repeats work but
         # loses nothing.
@@ -72,10 +86,14 @@ class Committer:
         self._throttle.log(level, "A commit failed", error.name(), group=self._group, cause=error.str())
 
     def _offsets(self, refs: Iterable[PartitionRef]) -> list[TopicPartition]:
-        return [
-            TopicPartition(*ref, self._latest[ref].offset, self._latest[ref].encode(self._metadata_limit))
-            for ref in refs
-        ]
+        return [self._offset(ref) for ref in refs]
+
+    def _offset(self, ref: PartitionRef) -> TopicPartition:
+        checkpoint = self._latest[ref]
+        if metadata := checkpoint.encode(self._metadata_limit):
+            return TopicPartition(*ref, checkpoint.offset, metadata)
+        # The client adds a byte even to empty metadata, and a broker may allow none.
+        return TopicPartition(*ref, checkpoint.offset)
 
 
 def _first_error(offsets: list[TopicPartition] | None) -> KafkaError | None:
