@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from benchmarks.memory import memory
 from benchmarks.peers import PEERS
 from benchmarks.runner import KEYS, payload
 from benchmarks.workloads import percentiles
@@ -155,5 +156,16 @@ def scale(runner):
 
 SECTIONS = {
     each.__name__: each
-    for each in (empty, waiting_handlers, failures, latency, lateness, resting, million, overload, scale)
+    for each in (
+        empty,
+        waiting_handlers,
+        failures,
+        latency,
+        lateness,
+        resting,
+        million,
+        overload,
+        scale,
+        memory,
+    )
 }

@@ -103,6 +103,15 @@ class Workloads:
 
         return {"handler": handle, "concurrency": self.spec["concurrency"]}
 
+    def slow(self):
+        """Takes 200 ms for each record, so that the buffer fills."""
+
+        def handle(_message):
+            time.sleep(0.2)
+            self.count()
+
+        return {"handler": handle, "format": "bytes", **self.spec.get("settings", {})}
+
     def async_io(self):
         async def handle(_message):
             await asyncio.sleep(0.05)

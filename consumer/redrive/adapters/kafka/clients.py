@@ -28,13 +28,21 @@ _client_log.setLevel(logging.CRITICAL)
 _SHARED_DEFAULTS = {"client.id": "redrive", "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 2000}
 _CONSUMER_DEFAULTS = {
     "isolation.level": "read_committed",
-    # librdkafka's defaults are 64 MiB and one second. The first costs memory, and the second stalls a
-    # consumer whose prefetch queue has filled.
-    "queued.max.messages.kbytes": 8192,
-    "fetch.queue.backoff.ms": 5,
+    # The client prefetches until it reaches either limit. The first counts only values, so the second is what
+    # bounds keys and headers. librdkafka's defaults are 64 MiB and 100,000 records.
+    "queued.max.messages.kbytes": 2048,
+    "queued.min.messages": 1000,
+    # librdkafka's default of one second stalls a consumer whose prefetch queue has filled.
+    "fetch.queue.backoff.ms": 2,
+    # A partition that was added to a topic is noticed at the next refresh. The default is five minutes.
+    "topic.metadata.refresh.interval.ms": 20_000,
     # This is short because a resumed partition has to wait for the fetch that is in progress.
     "fetch.wait.max.ms": 250,
 }
+# The most that one fetch asks a broker for. It counts compressed bytes, and the client decompresses a whole
+# fetch at once, so this is the only limit on that memory. A broker still sends one batch that is larger.
+_FETCH_BYTES = 256 << 10
+_FETCH_SIZE_PROPERTIES = ("max.partition.fetch.bytes", "fetch.message.max.bytes", "fetch.min.bytes")
 _PRODUCER_DEFAULTS = {
     "partitioner": "murmur2_random",  # This chooses the same partitions as the Java client.
     "compression.type": "lz4",
@@ -107,7 +115,9 @@ class Clients:
         `fixed` holds properties that override all others, with underscores in place of dots. A value of None
         removes the property.
         """
-        defaults: dict[str, Any] = dict(_CONSUMER_DEFAULTS)
+        defaults: dict[str, Any] = _CONSUMER_DEFAULTS | {
+            "fetch.max.bytes": _fetch_bytes(self.consumer_settings)
+        }
         if self.consumer_settings.get("group.protocol") != "consumer":
             defaults["partition.assignment.strategy"] = "cooperative-sticky"
         required = {
@@ -117,6 +127,8 @@ class Clients:
             "enable.partition.eof": True,
             # If the position is outside the log, the consumer must not skip to the end and lose records.
             "auto.offset.reset": "earliest",
+            # On a consumer this limits no record. It is only the least value allowed for `fetch.max.bytes`.
+            "message.max.bytes": 1000,
             "on_commit": on_commit or (lambda *_: None),
         }
         return self._create(Consumer, defaults | self.consumer_settings | required | _dotted(fixed))
@@ -157,6 +169,12 @@ class Clients:
             self._throttle.log(
                 logging.WARNING, "Kafka client error", error.name(), cause=printable(error.str())
             )
+
+
+def _fetch_bytes(settings: dict[str, Any]) -> int:
+    """Return the default of `fetch.max.bytes`. It grows if the user's other properties ask for more."""
+    given = (str(settings.get(name, "")) for name in _FETCH_SIZE_PROPERTIES)
+    return max([_FETCH_BYTES, *(int(value) for value in given if value.isdecimal())])
 
 
 def _with_tokens(config: Config, side: dict[str, Any]) -> dict[str, Any]:

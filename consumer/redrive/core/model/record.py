@@ -8,6 +8,10 @@ from msgspec import Struct
 Header = tuple[str, bytes | None]
 RawHeaders = Sequence[Header]
 
+# What Python needs beyond the bytes themselves: for a record with its job, and for each of its headers.
+RECORD_OVERHEAD = 500
+HEADER_OVERHEAD = 160
+
 
 class Origin(Struct, frozen=True, gc=False):
     """The position and timestamp (epoch milliseconds) of a record, usually where it first arrived."""
@@ -34,20 +38,23 @@ class Record(Struct, gc=False, array_like=True):
     headers_unreadable: bool = False
     """True if a header's name is not UTF-8. The client then cannot read any of the record's headers."""
     size: int = 0
-    """The total length of the key, value and headers, which counts against the buffer limit."""
+    """The memory that the record takes, which counts against the buffer limit."""
     due: int = 0
     """The earliest time at which a retry may run. It is 0 on a source topic."""
     block: bytes = b""
     """Redrive's headers in compact form, after `HeaderBlock.pack` has moved them out of `headers`."""
+    length: int = 0
+    """The total length of the key, value and headers, as they were read from Kafka."""
 
     def __post_init__(self) -> None:
         if self.size:
             # A record that is read back from the scratch file must keep its original size.
             return
-        size = len(self.key or b"") + len(self.value or b"")
+        length = len(self.key or b"") + len(self.value or b"")
         for name, value in self.headers:
-            size += len(name) + len(value or b"")
-        self.size = size
+            length += len(name) + len(value or b"")
+        self.length = length
+        self.size = length + RECORD_OVERHEAD + HEADER_OVERHEAD * len(self.headers)
 
     @property
     def location(self) -> Origin:

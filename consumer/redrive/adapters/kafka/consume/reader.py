@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, TopicPartition
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.assignment import Assignment, Cursor, Listener
 from redrive.adapters.kafka.consume.committer import Committer
+from redrive.adapters.kafka.consume.group_protocol import ProtocolCheck
 from redrive.adapters.kafka.consume.records import to_record
 from redrive.adapters.kafka.errors import Denied, explain
 from redrive.adapters.log import Throttle
@@ -17,9 +18,12 @@ from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, Record
 
-_BATCH = 1000
-_LEVEL_BATCH = 250  # In memory, a retry's headers take several times their size.
+_MAX_READ_RECORDS = 1000
+# The engine is given records of about this `Record.size` in total, and must take a step before it gets more.
+_MAX_READ_BYTES = 2 << 20
 _POLL = 0.1
+# If the engine takes no step for this long, the reader polls anyway, to stay a member of its group.
+_ENGINE_TIMEOUT = 0.5
 
 
 class Reader:
@@ -32,6 +36,8 @@ class Reader:
         # Cleared after each read, until the engine has taken a step. If the engine is stuck, the reader
         # only keeps its group membership alive, and does not pile up records in memory.
         self._may_read = threading.Event()
+        self._bytes_left = 0
+        self._read_limit = 1
         self._stage, self._topics, self._group = (
             names.stages[level],
             names.topics(level),
@@ -43,6 +49,8 @@ class Reader:
         fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
         if cluster.embedded:
             fixed["fetch_wait_max_ms"] = 20  # This broker holds every empty fetch for the whole wait.
+        self._protocol = ProtocolCheck(cluster.clients.consumer_settings)
+        fixed |= self._protocol.properties
         self._consumer = cluster.clients.consumer(self._group, committer.on_commit, **fixed)
         self._assignment = Assignment(level, names, cluster, self._consumer, committer, listener, throttle)
 
@@ -74,43 +82,70 @@ class Reader:
         self._assignment.subscribe(self._topics)
         try:
             while not self._assignment.is_stopping:
-                may_read = self._may_read.wait(_POLL)
+                self._wait_for_engine()
                 self._assignment.prepare_read()
-                self._read(may_read)
+                self._read()
+                self._protocol.check()
         finally:
             self._assignment.close()
             self._consumer.close()
 
-    def _read(self, may_read: bool) -> None:
-        if may_read:
-            # `consume` waits for its whole timeout unless the batch fills, so wait for a single record only.
-            limit = _BATCH if self.level == MAIN else _LEVEL_BATCH
-            messages = self._consumer.consume(limit, 0) or self._consumer.consume(1, _POLL)
-        else:
-            messages = self._consumer.consume(1, 0)
-        by_partition = defaultdict(list)
-        for message in messages:
-            by_partition[message.topic(), message.partition()].append(message)
-        if messages:
-            self._may_read.clear()
-        for ref, batch in by_partition.items():
-            self._deliver(ref, batch)  # type: ignore[arg-type]
+    def _wait_for_engine(self) -> None:
+        self._bytes_left = _MAX_READ_BYTES if self._may_read.wait(_ENGINE_TIMEOUT) else 0
 
-    def _deliver(self, ref: PartitionRef, messages: list[Any]) -> None:
-        records: list[Record] = []
-        offsets = []
-        for message in messages:
+    def _read(self) -> None:
+        batches = self._consume(self._read_limit if self._bytes_left else 1)
+        count = size = 0
+        for ref, messages in batches.items():
+            while messages and self._bytes_left:
+                self._may_read.clear()
+                left = self._bytes_left
+                delivered, used = self._deliver(ref, messages, left)
+                count, size, self._bytes_left = count + delivered, size + used, max(left - used, 0)
+                if not self._bytes_left and any(batches.values()):
+                    self._wait_for_engine()
+            if messages:
+                self._assignment.read_again(ref)
+        if count:
+            # The client copies every record that it returns, and can limit a read only by count. So the count
+            # follows the size of the latest records.
+            fitting = _MAX_READ_BYTES * count // size
+            self._read_limit = max(min(fitting, 2 * self._read_limit, _MAX_READ_RECORDS), 1)
+
+    def _consume(self, limit: int) -> dict[PartitionRef, list[Any]]:
+        """Return the client's next records and end-of-partition events, by partition."""
+        batches: dict[Any, list[Any]] = defaultdict(list)
+        # `consume` waits for its whole timeout unless the batch fills, so wait for a single record only.
+        for message in self._consumer.consume(limit, 0) or self._consumer.consume(1, _POLL):
             error = message.error()
-            if error is None:
-                records.append(to_record(message, *ref))
-                offsets.append(records[-1].offset)
-            elif error.code() == KafkaError._PARTITION_EOF:
-                offsets.append(message.offset())
+            if error is None or error.code() == KafkaError._PARTITION_EOF:
+                batches[message.topic(), message.partition()].append(message)
             else:
                 self._on_error(error)
-        if offsets and (cursor := self._assignment.cursor_for(ref, offsets)):
+        return batches
+
+    def _deliver(self, ref: PartitionRef, messages: list[Any], max_bytes: int) -> tuple[int, int]:
+        """Move messages from the front of the list to the engine, until their size reaches `max_bytes`.
+
+        Returns the number of records and their size.
+        """
+        records: list[Record] = []
+        offsets, size = [], 0
+        topic, partition = ref
+        for message in messages:
+            if message.error() is not None:
+                offsets.append(message.offset())
+                continue
+            records.append(record := to_record(message, topic, partition))
+            offsets.append(record.offset)
+            size += record.size
+            if size >= max_bytes:
+                break
+        del messages[: len(offsets)]
+        if cursor := self._assignment.cursor_for(ref, offsets):
             end = max(offsets[-1], records[-1].offset + 1 if records else 0)
             self._advance(cursor, offsets[0], end, records)
+        return len(records), size
 
     def _advance(self, cursor: Cursor, first: int, end: int, records: list[Record]) -> None:
         id, start, cursor.position = cursor.id, cursor.position, end
@@ -124,6 +159,7 @@ class Reader:
         self._listener.fetched(Fetch(id, start, end, records))
 
     def _on_error(self, error: KafkaError) -> None:
+        self._protocol.check(error)
         action = f"read {', '.join(self._topics)} as the stage {self._stage}"
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
             action = f"join the group {self._group}"
