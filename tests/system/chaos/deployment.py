@@ -6,7 +6,8 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 
 from confluent_kafka import KafkaException
 
@@ -15,12 +16,15 @@ from tests.support.kafka import Kafka
 from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 from tests.support.waiting import free_port, wait_until
+from tests.system.chaos.handler import HANDLERS, script_header
 from tests.system.chaos.toxiproxy import Toxiproxy
 
 SESSION = 5
 # Clean restarts use a long session timeout, because a short one can expire by itself on a busy host.
 LONG_SESSION = 60
 PARTITIONS = 6
+# A partition that has filled its share of the buffer is fetched again once it uses less than this fraction.
+FULL = 0.8
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
 STARTUP_ERROR = re.compile("Cannot (reach|list|describe|read) ")
 # Every request costs CPU time in three brokers and a proxy, and the replicas need that time.
@@ -29,7 +33,8 @@ SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx384
 
 
 @contextmanager
-def running(directory):
+def running(directory, limits):
+    """Yields a running `Deployment`. `limits` are settings that apply until `prepare_for_faults`."""
     with ExitStack() as stack:
         proxies = stack.enter_context(Toxiproxy(directory))
         redis = stack.enter_context(RedisServer(directory, 'save ""'))
@@ -37,10 +42,11 @@ def running(directory):
         for broker in brokers:
             stack.callback(broker.kill)
         start_together(brokers)
-        deployment = Deployment(brokers, addresses, redis, proxies, stack.enter_context(Replicas(directory)))
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(deployment.start, range(3)))
-        deployment.wait_for_members()
+        replicas = stack.enter_context(Replicas(directory))
+        redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
+        deployment = Deployment(brokers, redis, replicas, ",".join(addresses), redis_url, proxies)
+        deployment.limits = limits
+        deployment.start_all()
         yield deployment
 
 
@@ -78,25 +84,33 @@ def _cluster(directory, proxies):
 
 
 class Deployment:
-    def __init__(self, brokers, addresses, redis, proxies, replicas):
+    """Three replicas of one service. They reach the servers at `bootstrap` and `redis_url`."""
+
+    def __init__(self, brokers, redis, replicas, bootstrap, redis_url, proxies=None):
         self.brokers, self.redis, self.proxies, self.replicas = brokers, redis, proxies, replicas
         self.kafka = Kafka(",".join(each.address for each in brokers), **{"reconnect.backoff.max.ms": 1000})
         self.slots = {}
         self.faults_started = False
         self.refused_starts = 0
-        wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == 3)
-        self.kafka.create(partitions=PARTITIONS, replicas=3)
+        wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == len(brokers))
+        self.kafka.create(partitions=PARTITIONS, replicas=len(brokers))
         topic, group = self.kafka.topic, self.kafka.group
         self.stages = {topic: group} | {f"{topic}-{level}": f"{group}-{level}" for level in LEVELS}
         self.session = LONG_SESSION
-        self._bootstrap = ",".join(addresses)
-        self._redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
+        self.limits = {}
+        self._bootstrap, self._redis_url = bootstrap, redis_url
         self._starting = threading.Lock()
 
     def _settings(self, port):
         return self.kafka.settings(
             listen=f"127.0.0.1:{port}",
-            handler="tests.system.chaos.handler:handle",
+            handlers={
+                name: {
+                    "call": f"tests.system.chaos.handler:{name}",
+                    "when": {f"header.{script_header(name)}": "*"},
+                }
+                for name in HANDLERS
+            },
             format="bytes",
             concurrency=32,
             kafka={
@@ -108,14 +122,22 @@ class Deployment:
             # Only records that always fail reach the last levels, so the breakers there open often.
             breaker={"reset_timeout": "200ms"},
             idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
+            **self.limits,
         )
+
+    def start_all(self):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.start, range(3)))
+        self.wait_for_members()
 
     def start(self, slot):
         wait_until(lambda: self._started(slot), 180, self._logs)
 
     def _started(self, slot):
         with self._starting:
-            replica = self.slots[slot] = self.replicas.start(self._settings(free_port()))
+            port = free_port()
+            replica = self.slots[slot] = self.replicas.start(self._settings(port))
+            replica.port = port
         wait_until(lambda: replica.logged('"Started"') or replica.poll() is not None, 120, self._logs)
         # A service exits at startup if Kafka does not answer. A supervisor would start it again, and so does
         # `start`.
@@ -137,8 +159,9 @@ class Deployment:
         self.alive(slot).stop()
         self.start(slot)
 
-    def shorten_sessions(self):
-        self.session = SESSION
+    def prepare_for_faults(self):
+        """Restarts the replicas with short sessions, and without the limits."""
+        self.session, self.limits = SESSION, {}
         with ThreadPoolExecutor() as pool:
             list(pool.map(self.restart, range(3)))
         self.wait_for_members()
@@ -160,6 +183,15 @@ class Deployment:
             return all(_owned(self.alive(slot)) == share for slot in self.slots)
 
         wait_until(balanced, 120, self._logs)
+
+    def wait_for_full_buffer(self, slot):
+        """Waits until a partition has filled its share of the replica's buffer for `main`."""
+
+        def full():
+            time.sleep(0.1)
+            return _buffer_saturation(self.alive(slot)) >= FULL
+
+        wait_until(full, 120, self._logs)
 
     def wait_for_brokers(self):
         wait_until(lambda: all(len(each.isrs) == 3 for each in self._partitions().values()), 120)
@@ -217,6 +249,13 @@ def _owned(replica):
     for event, partitions in re.findall(r'"Partitions (\w+).*"partitions": "(.*?)"', replica.log.read_text()):
         (owned.update if event == "assigned" else owned.difference_update)(partitions.split(","))
     return Counter(name.partition(":")[0] for name in owned)
+
+
+def _buffer_saturation(replica):
+    with closing(HTTPConnection("127.0.0.1", replica.port, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        metrics = connection.getresponse().read().decode()
+    return float(re.search(r'redrive_buffer_saturation_ratio\{.*stage="main".*\} (.+)', metrics)[1])
 
 
 def _last_line(replica):

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from tests.system.chaos.handler import HANDLERS, script_header
 from tests.system.guarantees.history import Called, Content, Forwarded, History, Produced
 
 
@@ -11,9 +12,9 @@ def recorded(deployment):
     kafka, history, reasons = deployment.kafka, History(), Counter()
     for record in kafka.read(kafka.topic):
         message_id = record.partition, record.offset
-        history.produced[message_id] = Produced(
-            message_id, *message_id, Content(record.key, record.value, tuple(record.headers))
-        )
+        content = Content(record.key, record.value, tuple(record.headers))
+        handlers = tuple(each for each in HANDLERS if script_header(each) in dict(record.headers))
+        history.produced[message_id] = Produced(message_id, *message_id, content, handlers)
     for topic in list(deployment.stages)[1:]:
         history.forwards += [_forwarded(each, int(each["due"]) / 1000) for each in kafka.read(topic)]
     for letter in kafka.read(kafka.dlq):
@@ -38,12 +39,12 @@ def _forwarded(record, due):
 
 def _calls(path):
     latest = {}
-    for kind, partition, offset, attempt, pid, at, *details in _lines(path):
-        call_key = partition, offset, attempt, pid
+    for kind, handler, partition, offset, attempt, pid, at, *details in _lines(path):
+        call_key = handler, partition, offset, attempt, pid
         if kind == "call":
             key, value, headers = details
             content = Content(_bytes(key), _bytes(value), tuple((name, _bytes(it)) for name, it in headers))
-            latest[call_key] = Called((partition, offset), "default", attempt, content, pid, at, clock=at)
+            latest[call_key] = Called((partition, offset), handler, attempt, content, pid, at, clock=at)
             yield latest[call_key]
         else:
             latest[call_key].ended, latest[call_key].succeeded = at, details[0]

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 from tests.system.chaos.faults import Faults
 from tests.system.chaos.load import Load
 from tests.system.chaos.recording import recorded
-from tests.system.guarantees.checkers import violations
+from tests.system.guarantees.checkers import ALWAYS, repeats, violations
 from tests.system.guarantees.history import History
 
 SECONDS_BETWEEN_FAULTS = 3
@@ -27,18 +27,52 @@ class RoundResult:
     dead_letters: Counter
     violations: dict
 
+    @property
+    def repeats(self):
+        return len(list(repeats(self.history)))
+
+    @property
+    def problems(self):
+        """The first few violations that each checker found."""
+        return [line for lines in self.violations.values() for line in lines[:10]]
+
+    def figures(self):
+        history = self.history
+        sizes = {
+            "records": len(history.produced),
+            "calls": len(history.calls),
+            "forwards": len(history.forwards),
+        }
+        broken = {each.__name__: len(self.violations.get(each.__name__, [])) for each in ALWAYS}
+        # This history does not record done marks, so the checker has nothing to check.
+        del broken["run_though_marked"]
+        letters = {"crashed": 0, **self.dead_letters}
+        return f"{counts(sizes | broken | {'repeats': self.repeats})}; dead letters: {counts(letters)}"
+
+
+def counts(by_name):
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in by_name.items())
+
 
 class Round:
     def __init__(self, deployment, *, seed):
+        self.clean_restarts = 0
         self._deployment = deployment
         self._rng = Random(seed)
         self._load = Load(deployment.kafka, Random(seed))
 
-    def restart_cleanly(self):
-        with self._load.running():
-            for slot in range(3):
+    def restart_cleanly(self, *, backlog, records=0):
+        """Restarts the replicas in turn, each with a full buffer, while `backlog` records wait in Kafka.
+
+        It goes on until every replica has been restarted and `records` have been committed.
+        """
+        with self._load.keeping_backlog(backlog):
+            while self.clean_restarts < 3 or self._load.sent - backlog < records:
+                slot = self.clean_restarts % 3
+                self._deployment.wait_for_full_buffer(slot)
                 self._deployment.restart(slot)
                 self._deployment.wait_for_members()
+                self.clean_restarts += 1
         return self.check(clean=True)
 
     def run_with_faults(self, schedule, *, records=0):
@@ -57,7 +91,12 @@ class Round:
             wait_until(lambda: self._load.sent >= wanted, seconds + 60)
 
     def check(self, *, clean=False):
-        self._deployment.wait_for_commits()
-        history, dead_letters = recorded(self._deployment)
-        assert len(history.produced) >= self._load.sent, "Kafka itself lost some of the load"
-        return RoundResult(history, dead_letters, violations(history, clean=clean))
+        return check(self._deployment, self._load, clean=clean)
+
+
+def check(deployment, load, *, clean):
+    """Waits until everything is committed, and runs the checkers. If `clean`, a repeat is a violation."""
+    deployment.wait_for_commits()
+    history, dead_letters = recorded(deployment)
+    assert len(history.produced) >= load.sent, "Kafka itself lost some of the load"
+    return RoundResult(history, dead_letters, violations(history, clean=clean))
