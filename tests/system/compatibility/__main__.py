@@ -1,0 +1,86 @@
+"""Runs a rollout and a rollback under load: python -m tests.system.compatibility
+
+Three replicas of the released commit are replaced one by one with the working tree's code, and then put back.
+Every stop is clean, so a repeated call fails the run too. The load has no fan-out and does not fill the
+buffers, because the released code repeats calls at such handovers.
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import nullcontext
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+
+from tests.support.broker import Broker
+from tests.support.redis import RedisServer
+from tests.support.replicas import Replicas
+from tests.support.waiting import wait_until
+from tests.system.chaos.deployment import Deployment
+from tests.system.chaos.load import Load
+from tests.system.chaos.rounds import check, counts
+from tests.system.compatibility.release import COMMIT, released_code
+
+RECORDS_A_SECOND = 300
+# Each mix of versions runs for this many records before the next replica is replaced.
+RECORDS_A_STEP = 2000
+
+
+def soak():
+    began, directory = time.monotonic(), Path(tempfile.mkdtemp(prefix="redrive-compatibility-"))
+    print(f"A rollout from {COMMIT[:7]} and a rollback; a failure leaves its logs in {directory}", flush=True)
+    with (
+        Broker(directory / "kafka") as broker,
+        RedisServer(directory) as redis,
+        Replicas(directory) as replicas,
+    ):
+        deployment = Deployment([broker], redis, replicas, broker.address, redis.url)
+        load = Load(deployment.kafka, Random(1))
+        versions = _roll_out_and_back(deployment, load)
+        result = check(deployment, load, clean=True)
+    crossings = _retries_by_versions(result.history, versions)
+    print(f"{time.monotonic() - began:.0f} s  {result.figures()}\nretries: {counts(crossings)}")
+    if result.problems:
+        sys.exit("\n".join(result.problems))
+    assert crossings["old to new"], "No new replica ran a retry that an old one had written."
+    assert crossings["new to old"], "No old replica ran a retry that a new one had written."
+    shutil.rmtree(directory)
+
+
+def _roll_out_and_back(deployment, load):
+    """Returns the version that each replica ran, by its process id."""
+
+    def run_one_step():
+        wanted = load.sent + RECORDS_A_STEP
+        wait_until(lambda: load.sent >= wanted)
+
+    with released_code():
+        deployment.start_all()
+    versions = {replica.pid: "old" for replica in deployment.slots.values()}
+    with load.running(RECORDS_A_SECOND * 3600, seconds=3600):
+        run_one_step()
+        for version, code in [("new", nullcontext), ("old", released_code)]:
+            for slot in range(3):
+                with code():
+                    deployment.restart(slot)
+                versions[deployment.slots[slot].pid] = version
+                deployment.wait_for_members()
+                run_one_step()
+    return versions
+
+
+def _retries_by_versions(history, versions):
+    """Counts the retries by the version that wrote them and the version that ran them."""
+    calls = sorted(history.calls, key=lambda call: (call.id, call.attempt))
+    return Counter(
+        f"{versions[failed.replica]} to {versions[retry.replica]}"
+        for failed, retry in pairwise(calls)
+        if failed.id == retry.id
+    )
+
+
+if __name__ == "__main__":
+    soak()
