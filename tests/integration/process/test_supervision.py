@@ -102,6 +102,16 @@ def test_a_stuck_engine_fails_livez_and_then_ends_the_service(kafka, release, mo
         watch()
 
 
+def test_a_stuck_consumer_ends_the_service(kafka, release, monkeypatch):
+    monkeypatch.setattr("redrive.adapters.kafka.consume.reader._STUCK_AFTER", 1)
+    monkeypatch.setattr("redrive.runtime.supervisor._RECOVERY_TIME", 0)
+    monkeypatch.setattr("redrive.runtime.loop.Loop.fetched", lambda *_: release.wait(120))
+    kafka.create()
+    kafka.send(1)
+    with pytest.raises(RedriveError, match="redrive-reader is stuck"):
+        Service(kafka.config(print, shutdown_timeout="100ms")).run()
+
+
 def test_a_loop_that_is_blocked_between_calls_ends_the_service(kafka, release, monkeypatch):
     async def handle(_message):
         asyncio.get_running_loop().call_soon(release.wait, 120)

@@ -12,6 +12,7 @@ from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.scheduler import Scheduler
 from tests.system.guarantees.checkers import violations
+from tests.system.simulation.cluster import MemoryScratch
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.run import figures
 from tests.system.simulation.simulation import Simulation
@@ -45,6 +46,8 @@ def raise_an_inherited_due_by(patch):
         )
 
     patch(Progress, "checkpoint", raised)
+    # Calls start before the inherited checkpoint has been read only if the scratch file takes nothing.
+    patch(MemoryScratch, "put", lambda *_: False)
 
 
 def treat_a_claim_as_done(patch):

@@ -112,7 +112,7 @@ class TestForwarding:
 
 
 class TestBuffer:
-    @pytest.mark.parametrize("buffer", [{"records": 10}, {"bytes": 20}])
+    @pytest.mark.parametrize("buffer", [{"records": 10}, {"bytes": 5020}])
     def test_fetching_stops_at_the_partitions_share_and_starts_again_where_it_stopped(self, buffer):
         driver = EngineDriver(buffer=buffer)
         driver.assign(number=1)

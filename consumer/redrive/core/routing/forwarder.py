@@ -11,7 +11,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import Ordering, Plan
 from redrive.core.model.work import Forward
 from redrive.core.queues.job import Job
-from redrive.core.stored.header_block import write_block
+from redrive.core.stored.header_block import with_block
 from redrive.core.util.rate_limiter import RateLimiter
 from redrive.core.util.timers import Timers
 
@@ -92,7 +92,7 @@ class Forwarder:
         job, id = pending.job, next(self._ids)
         job.partition.work_started()
         self._unanswered[id] = pending
-        headers = [*job.record.headers, *write_block(pending.envelope)]
+        headers = with_block(job.record.headers, pending.envelope)
         self._outgoing.append(
             Forward(id, pending.topic, job.delivery, pending.envelope, headers, pending.refusals)
         )

@@ -12,7 +12,7 @@ from redrive.config.section import config_error, suggestion
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
-from redrive.core.stored.header_block import HeaderBlock, write_block
+from redrive.core.stored.header_block import HeaderBlock, with_block
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.selection import wrap_user_function
 from redrive.ops.replay.spool import SpooledRecord
@@ -75,9 +75,7 @@ class ReplayRecordBuilder:
             return SpooledRecord(record.offset, self._to.topic, record.key, value, record.headers)
         envelope = replace(letter._envelope, handler=self._handler(letter) or "").replayed(self._now)
         topic = names.topic(self._to.level or 1, names.source(envelope.origin.topic, record.topic))
-        return SpooledRecord(
-            record.offset, topic, record.key, value, [*record.headers, *write_block(envelope)]
-        )
+        return SpooledRecord(record.offset, topic, record.key, value, with_block(record.headers, envelope))
 
     def _handler(self, letter: DeadLetter) -> str | None:
         """Return the current name of the handler that gets the replay, or `None` if it is unknown."""

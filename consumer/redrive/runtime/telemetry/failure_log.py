@@ -66,7 +66,7 @@ class FailureLog(Observer):
                 **fields,
                 to=forward.topic,
                 cause=cause,
-                bytes=forward.delivery.record.size,
+                bytes=forward.delivery.record.length,
             )
 
     def breaker_changed(self, handler: str, level: int, state: str) -> None:

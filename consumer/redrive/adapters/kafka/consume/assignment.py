@@ -15,6 +15,7 @@ from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.log import Throttle, log
+from redrive.adapters.threads import no_heartbeat
 from redrive.core.buffer.partition_orders import Commit, PartitionOrder, Reload, StopFetching
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Names
@@ -206,6 +207,7 @@ class Assignment:
                 self._listener.gap(id, gap)
         return {ref: self._cursors[ref].position for ref in starts}
 
+    @no_heartbeat()
     def _starts(self, refs: list[PartitionRef], latest: bool) -> dict[PartitionRef, Start]:
         while refs and not self._stopping:
             try:
@@ -219,9 +221,11 @@ class Assignment:
 
     def _release(self, refs: list[PartitionRef]) -> None:
         owned = self._hand_over(refs, self._handover_timeout)
-        self._committer.send_final(self._consumer, owned)
+        with no_heartbeat():
+            self._committer.send_final(self._consumer, owned)
         self._forget(owned, logging.INFO, "Partitions handed over")
 
+    @no_heartbeat()
     def _hand_over(self, refs: list[PartitionRef], within: float) -> list[PartitionRef]:
         """Revoke the partitions that the engine has, wait for their final commits. Returns them."""
         self._missing.difference_update(refs)

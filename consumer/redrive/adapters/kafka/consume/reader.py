@@ -14,6 +14,7 @@ from redrive.adapters.kafka.consume.group_protocol import ProtocolCheck
 from redrive.adapters.kafka.consume.records import to_record
 from redrive.adapters.kafka.errors import Denied, explain
 from redrive.adapters.log import Throttle
+from redrive.adapters.threads import heartbeat
 from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, Record
@@ -22,6 +23,7 @@ _MAX_READ_RECORDS = 1000
 # The engine is given records of about this `Record.size` in total, and must take a step before it gets more.
 _MAX_READ_BYTES = 2 << 20
 _POLL = 0.1
+_STUCK_AFTER = 60.0
 # If the engine takes no step for this long, the reader polls anyway, to stay a member of its group.
 _ENGINE_TIMEOUT = 0.5
 
@@ -82,6 +84,7 @@ class Reader:
         self._assignment.subscribe(self._topics)
         try:
             while not self._assignment.is_stopping:
+                heartbeat(_STUCK_AFTER)
                 self._wait_for_engine()
                 self._assignment.prepare_read()
                 self._read()
