@@ -90,6 +90,14 @@ groups:
     annotations:
       summary: Retries on {{ $labels.stage }} are past their due time.
       runbook_url: docs/runbook.md#records-stuck-in-retry
+  - alert: RedriveRetriesInRemovedLevel
+    expr: max by (group, topic) (redrive_removed_level_records{group="procurement"}) > 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Retries are left in {{ $labels.topic }}, and the config has no level for it.
+      runbook_url: docs/runbook.md#retries-in-a-removed-level
   - alert: RedriveForwardsRefused
     expr: sum by (group, topic) (rate(redrive_forwards_refused_total{group="procurement"}[5m])) > 0
     for: 5m

@@ -111,6 +111,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Draw the ladder: each stage's backlog, and the DLQ."""
+    from rich.console import Group
     from rich.live import Live
 
     from redrive.ops.context import OpsContext
@@ -122,16 +123,22 @@ def status(
     )
     with Live(console=screen, auto_refresh=False) as live:
         while True:
-            found = status_reader.read()
+            found, removed = status_reader.read(), status_reader.removed_levels()
             progress.end()
             if as_json:
                 for stage in found.stages:
                     print_json(asdict(stage))
                 print_json({"stage": "dlq", "pending": found.pending, "oldest": found.oldest})
+                for level in removed:
+                    print_json({"stage": "removed", **asdict(level)})
             elif watch and screen.is_terminal:
-                live.update(table(_STATUS_COLUMNS, _status_rows(found)), refresh=True)
+                live.update(
+                    Group(table(_STATUS_COLUMNS, _status_rows(found)), *map(str, removed)), refresh=True
+                )
             else:
                 print_table(_STATUS_COLUMNS, _status_rows(found))
+                for level in removed:
+                    print(level, flush=True)
             if not watch:
                 return
             time.sleep(_WATCH_INTERVAL)

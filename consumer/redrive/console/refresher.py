@@ -9,14 +9,14 @@ from redrive.core.model.errors import RedriveError
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.index import DlqIndex
 from redrive.ops.dlq.live_counts import LiveCounts
-from redrive.ops.status import StageStatus, StatusReader
+from redrive.ops.status import RemovedLevel, StageStatus, StatusReader
 
 _REFRESH_INTERVAL = 1.5
 _IDLE_AFTER = 60.0
 
 
 class Refresher:
-    """Keeps the stage statuses and the dead letter index up to date, on one thread each.
+    """Keeps the stage statuses, the removed levels and the dead letter index up to date, on one thread each.
 
     It stops querying Kafka while no page has been viewed for `_IDLE_AFTER` seconds.
     """
@@ -24,6 +24,7 @@ class Refresher:
     def __init__(self, config: Config) -> None:
         self.context = OpsContext(config, None, self._report)
         self.stages: list[StageStatus] = []
+        self.removed_levels: list[RemovedLevel] = []
         self.rates: dict[str, float] = {}
         """The number of records per second that are written to each stage."""
         self.index: DlqIndex | None = None
@@ -46,7 +47,7 @@ class Refresher:
 
     def start(self) -> None:
         """Start the background threads."""
-        for update in (self._update_stages, self._update_index):
+        for update in (self._update_stages, self._update_removed_levels, self._update_index):
             threading.Thread(target=self._repeat, args=[update], name="redrive-console", daemon=True).start()
 
     def stop(self) -> None:
@@ -64,7 +65,7 @@ class Refresher:
                     self._problems[update] = str(error)
             # Pause longer after a slow refresh, so that page requests get their share of the CPU.
             self._stopped.wait(max(_REFRESH_INTERVAL, min(time.monotonic() - started, 5)))
-        # Both threads close the context, because the slower one may have connected again.
+        # Every thread closes the context, because a slower one may have connected again.
         self.context.close()
 
     def _update_stages(self) -> None:
@@ -74,6 +75,10 @@ class Refresher:
             for new, old in zip(stages, self.stages, strict=False)
         }
         self.stages, self._stages_at = stages, now
+
+    def _update_removed_levels(self) -> None:
+        if self.stages:  # The stages come first, so this thread never opens a connection of its own.
+            self.removed_levels = self._status_reader.removed_levels()
 
     def _update_index(self) -> None:
         self.has_dlq = bool(self.context.cluster.topics(self.context.dlqs))

@@ -1,11 +1,18 @@
 """Reads the state of every stage and of the DLQ from Kafka, without contacting the service."""
 
+import logging
 import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from redrive.adapters.kafka.consume.backlog import unfinished
+from redrive.adapters.kafka.consume.backlog import (
+    REMOVED_LEVEL_CURE,
+    SEARCH_EVERY,
+    RemovedLevelSearch,
+    unfinished,
+)
 from redrive.adapters.kafka.consume.starts import find_starts
+from redrive.adapters.log import log
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.snapshot import OVERDUE_AFTER
@@ -40,6 +47,19 @@ class StageStatus:
 
 
 @dataclass
+class RemovedLevel:
+    """The topic of a removed or renamed level, and the number of retries that are left in it."""
+
+    topic: str
+    retries: int
+    cure: str = REMOVED_LEVEL_CURE
+
+    def __str__(self) -> str:
+        count = f"{self.retries:,} {'retry' if self.retries == 1 else 'retries'}"
+        return f"{self.topic} holds {count}, and the config has no level for it. {self.cure}"
+
+
+@dataclass
 class LadderStatus:
     """The status of each stage, the number of pending dead letters, and when the oldest one failed."""
 
@@ -54,6 +74,9 @@ class StatusReader:
     def __init__(self, context: OpsContext, live_counts: LiveCounts | None = None) -> None:
         self._context = context
         self._live_counts = live_counts or LiveCounts(context)
+        self._search = RemovedLevelSearch(context.names)
+        self._search_due = 0.0
+        self._removed: list[RemovedLevel] = []
 
     def read(self) -> LadderStatus:
         """Return the status of all stages and of the DLQ."""
@@ -69,6 +92,20 @@ class StatusReader:
         if missing := set(names.sources) - self._context.cluster.topics(names.sources).keys():
             raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")
         return [self._stage(level) for level in range(len(names.stages))]
+
+    def removed_levels(self) -> list[RemovedLevel]:
+        """Return the removed levels that hold retries. The answer is reused for `SEARCH_EVERY` seconds.
+
+        A failed search is only logged, because a fault in an unrelated topic must not hide the status.
+        """
+        if time.monotonic() >= self._search_due:
+            cluster = self._context.cluster
+            try:
+                self._removed = [RemovedLevel(*each) for each in self._search.run(cluster).items()]
+            except RedriveError as error:
+                log(logging.WARNING, "Cannot look for retries in removed levels", cause=str(error))
+            self._search_due = time.monotonic() + SEARCH_EVERY
+        return self._removed
 
     def _stage(self, level: int) -> StageStatus:
         cluster, names = self._context.cluster, self._context.names

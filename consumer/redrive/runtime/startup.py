@@ -33,6 +33,7 @@ from redrive.runtime.loop import Loop
 from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.failure_log import FailureLog
 from redrive.runtime.telemetry.monitor import Monitor
+from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 from redrive.runtime.telemetry.tracing import traced
 
 
@@ -113,8 +114,13 @@ class Startup:
             shutdown=self.shutdown,
             threads=self.threads,
         )
+        removed = RemovedLevelPoller(cluster, plan.names, lambda: loop.owned_partitions)
+        stack.callback(removed.stop)
+        self.threads.spawn("removed-levels", removed.run)
         if monitor:
-            stack.enter_context(monitor.attached(loop, cluster, batcher, code.bound.formats, throttle))
+            stack.enter_context(
+                monitor.attached(loop, cluster, batcher, code.bound.formats, removed, throttle)
+            )
         stages = ",".join(plan.names.stages[level] for level in self.levels)
         log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
         started()

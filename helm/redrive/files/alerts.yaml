@@ -77,6 +77,14 @@ groups:
         annotations:
           summary: Retries on {{ `{{ $labels.stage }}` }} are past their due time.
           runbook_url: {{ printf "%s#records-stuck-in-retry" $runbook | quote }}
+      - alert: RedriveRetriesInRemovedLevel
+        expr: max by (group, topic) (redrive_removed_level_records{ {{- $group -}} }) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Retries are left in {{ `{{ $labels.topic }}` }}, and the config has no level for it.
+          runbook_url: {{ printf "%s#retries-in-a-removed-level" $runbook | quote }}
       - alert: RedriveForwardsRefused
         expr: sum by (group, topic) (rate(redrive_forwards_refused_total{ {{- $group -}} }[5m])) > 0
         for: 5m

@@ -29,6 +29,7 @@ CASES = {
     "DlqPendingCritical": ("dlq_pending_records", 'topic="orders-dlq"', steady(10_001), steady(10_000)),
     "BreakerOpen": ("breaker_state", 'stage="retry-slow"', "1 2 " * 35, "0+0x63 1 1 0"),
     "RetriesOverdue": ("overdue_records", 'stage="retry-fast"', steady(1), "0+0x61 9 9 9 9"),
+    "RetriesInRemovedLevel": ("removed_level_records", 'topic="orders-old"', steady(1), "_x62 9 9 9 9"),
     "ForwardsRefused": ("forwards_refused_total", 'topic="orders-dlq"', rising(1), "0+0x60 3+0x9"),
     "RedisDown": ("redis_up", "", steady(0), "1+0x64 0"),
     "RegistryDown": ("registry_up", "", steady(0), "1+0x64 0"),

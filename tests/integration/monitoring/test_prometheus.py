@@ -1,7 +1,9 @@
 import re
+import time
 
 from tests.integration.monitoring.rules import alerts, dashboard, rule_file
 from tests.integration.monitoring.scraping import MonitoredReplica, prometheus
+from tests.support.engine_driver import retry_headers
 from tests.support.kafka import redrive
 from tests.support.waiting import wait_until
 
@@ -30,6 +32,7 @@ EXPECTED = {
     "dlq_pending_records": 3,
     "lag_records": 0,
     "redis_up": 1,
+    "removed_level_records": 1,
 }
 
 
@@ -48,6 +51,9 @@ def test_prometheus_scrapes_the_expected_values_and_every_alert_and_dashboard_qu
     registry = {"url": redis.url.replace("redis:", "http:")}
     idempotency = {"redis_url": redis.url, "key": "value.id"}
     service = MonitoredReplica(replicas, kafka.settings(idempotency=idempotency, schema_registry=registry))
+    removed, due = f"{kafka.topic}-retry-old", dict(retry_headers(time.time()))
+    kafka.create(removed)
+    kafka.send(1, topic=removed, headers=due | {"redrive-group": kafka.group})
     with prometheus(tmp_path, service.address) as query:
         kafka.send(*({"id": id, **script} for id, script in enumerate(SCRIPTS)))
         service.wait_for(5, "dead_letters_total")
@@ -60,7 +66,7 @@ def test_prometheus_scrapes_the_expected_values_and_every_alert_and_dashboard_qu
             seen = {name: query(f"sum(redrive_{name})") for name in EXPECTED}
             return {name: values for name, values in seen.items() if values != [EXPECTED[name]]}
 
-        wait_until(lambda: not mismatches(), 40, mismatches)
+        wait_until(lambda: not mismatches(), 70, mismatches)
         assert len(replicas.ids("call")) == EXPECTED["handler_seconds_count"]
         for expression in queries(kafka.group):
             query(expression)

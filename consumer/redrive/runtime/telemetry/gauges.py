@@ -26,6 +26,7 @@ _GAUGES = {
     "registry_up": ("Whether the schema registry serves requests.", []),
     "dlq_pending_records": ("Pending dead letters.", ["topic"]),
     "dlq_oldest_pending_seconds": ("The age of the oldest pending dead letter.", ["topic"]),
+    "removed_level_records": ("Retries left in a level that the config does not have.", ["topic"]),
 }
 _BREAKER_STATES = {"closed": 0, "open": 1, "half-open": 2}
 
@@ -33,9 +34,17 @@ _Reading = tuple[str, tuple[str, ...], float]
 
 
 def gauges(
-    snapshot: Snapshot, names: Names, levels: list[int], stats: KafkaStats, up: Mapping[str, bool | None]
+    snapshot: Snapshot,
+    names: Names,
+    levels: list[int],
+    stats: KafkaStats,
+    up: Mapping[str, bool | None],
+    removed: Mapping[str, int],
 ) -> Iterator[Metric]:
-    """Every gauge. `levels` are the stages that run here, and `up` has the state of each dependency."""
+    """Every gauge. `levels` are the stages that run here, and `up` has the state of each dependency.
+
+    `removed` has the number of retries in each removed level's topic.
+    """
     families = {
         name: GaugeMetricFamily(f"redrive_{name}", help, labels=["group", *labels])
         for name, (help, labels) in _GAUGES.items()
@@ -44,6 +53,7 @@ def gauges(
     readings += _stages(snapshot, names, levels)
     readings += _topics(snapshot, names, stats)
     readings += _dlqs(stats, snapshot.time)
+    readings += [("removed_level_records", (topic,), count) for topic, count in removed.items()]
     for name, labels, value in readings:
         families[name].add_metric([names.group, *labels], value)
     return iter(families.values())

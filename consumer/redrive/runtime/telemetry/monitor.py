@@ -18,6 +18,7 @@ from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
+from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 
 _SCRAPE_TIMEOUT = 8.0
 
@@ -35,7 +36,13 @@ class Monitor:
 
     @contextmanager
     def attached(
-        self, loop: Loop, cluster: Cluster, batcher: StoreBatcher | None, formats: Formats, throttle: Throttle
+        self,
+        loop: Loop,
+        cluster: Cluster,
+        batcher: StoreBatcher | None,
+        formats: Formats,
+        removed: RemovedLevelPoller,
+        throttle: Throttle,
     ) -> Iterator[None]:
         """Serve the metrics of `loop` for the length of the block."""
         stats = KafkaStats(self._config, cluster, lambda: loop.owned_partitions, throttle)
@@ -45,7 +52,7 @@ class Monitor:
             levels = list(loop.readers)
             return [
                 *self.counters.families(),
-                *gauges(snapshot, self._names, levels, stats, up),
+                *gauges(snapshot, self._names, levels, stats, up, removed.retries),
             ]
 
         self._read, self._loop = read, loop

@@ -1,11 +1,11 @@
 """Finds a group's unfinished retries without joining the group."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from itertools import islice
 
-from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, Topic
+from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.adapters.kafka.errors import Denied
@@ -19,18 +19,24 @@ from redrive.core.stored.header_block import HeaderBlock
 _MAX_SCANNED = 20_000
 _OFFSET_RETENTION = 7 * 86_400  # This is the default of Kafka's offsets.retention.minutes, in seconds.
 
+SEARCH_EVERY = 30.0
+"""The seconds between two searches for removed levels."""
+REMOVED_LEVEL_CURE = "Put the level back until it is empty; max_retries keeps new failures out of it."
+
 
 def unfinished(
-    cluster: Cluster, group: str, topics: Iterable[Topic]
+    cluster: Cluster, group: str, topics: Iterable[Topic], skip_to: Mapping[PartitionRef, int] | None = None
 ) -> Generator[tuple[Record, HeaderBlock], None, None]:
     """Yield each record in the retry `topics` that the last commit does not cover, with its header block.
 
-    `group` is the consumer group of the stage that reads these topics.
+    `group` is the consumer group of the stage that reads these topics. Records below the offsets in
+    `skip_to` are not read.
     """
     found = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
     progress = {ref: Progress(start.checkpoint, keyed=False) for ref, start in found.items()}
     offset_ranges = {
-        ref: OffsetRange(start.checkpoint.offset, start.offset_range.end) for ref, start in found.items()
+        ref: OffsetRange(max(start.checkpoint.offset, (skip_to or {}).get(ref, 0)), start.offset_range.end)
+        for ref, start in found.items()
     }
     with closing(scan(cluster.clients, group, offset_ranges)) as records:
         for record in records:
@@ -49,26 +55,81 @@ def check_removed_levels(cluster: Cluster, names: Names) -> None:
     """
     for topic, suffix in _former_levels(cluster, names):
         with suppress(Denied):
-            if _holds_retries(cluster, topic, names.group, f"{names.group}-{suffix}"):
+            topics = list(cluster.topics([topic]).values())
+            if _count_retries(cluster, topics, names.group, f"{names.group}-{suffix}", limit=1):
                 raise RedriveError(
                     f"{topic} still holds retries of {names.group}, and the config has no level for it. "
-                    "Put the level back until it is empty; max_retries keeps new failures out of it."
+                    f"{REMOVED_LEVEL_CURE}"
                 )
 
 
-def _holds_retries(cluster: Cluster, name: str, group: str, stage_group: str) -> bool:
-    topics = cluster.topics([name]).values()
+class RemovedLevelSearch:
+    """Counts the retries that are left in removed or renamed levels, and is cheap to repeat.
+
+    It remembers where it found none. Of such a topic, it reads only the records that were written since.
+    """
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        # A `Topic` includes its id, so a topic that is created again is searched again.
+        self._searched_to: dict[tuple[Topic, str], dict[PartitionRef, int]] = {}
+        self._not_levels: set[tuple[Topic, str]] = set()
+
+    def run(self, cluster: Cluster, stopped: Callable[[], bool] = lambda: False) -> dict[str, int]:
+        """Return the number of retries in each such topic, or nothing once `stopped` returns true.
+
+        A level whose group has members is skipped, because a replica with another config still runs it.
+        So are topics and groups that the service is not allowed to read.
+        """
+        former = list(_former_levels(cluster, self._names))
+        topics = cluster.topics(name for name, _ in former) if former else {}
+        candidates = {(topics[name], suffix) for name, suffix in former if name in topics} - self._not_levels
+        ranges = cluster.offset_ranges({ref for topic, _ in candidates for ref in topic.refs}, committed=True)
+        found: dict[str, int] = {}
+        for topic, suffix in candidates:
+            if stopped():
+                return {}
+            ends = {ref: ranges[ref].end for ref in topic.refs}
+            if any(ends.values()) and ends != self._searched_to.get((topic, suffix)):
+                with suppress(Denied):
+                    if count := self._count(cluster, topic, suffix, ends):
+                        found[topic.name] = count
+        return dict(sorted(found.items()))
+
+    def _count(self, cluster: Cluster, topic: Topic, suffix: str, ends: dict[PartitionRef, int]) -> int:
+        group, key = self._names.group, (topic, suffix)
+        count = _count_retries(cluster, [topic], group, f"{group}-{suffix}", self._searched_to.get(key))
+        if count:
+            return 0 if cluster.members(f"{group}-{suffix}") else count
+        if count is None:
+            self._not_levels.add(key)
+        self._searched_to[key] = ends
+        return 0
+
+
+def _count_retries(
+    cluster: Cluster,
+    topics: list[Topic],
+    group: str,
+    stage_group: str,
+    skip_to: Mapping[PartitionRef, int] | None = None,
+    limit: int = _MAX_SCANNED,
+) -> int | None:
+    """Count the unfinished retries of `group`, up to `limit`. Returns None if the topic is not a level's."""
     committed = cluster.commits(stage_group, (ref for topic in topics for ref in topic.refs))
     # Kafka expires the offsets of a removed level, and then all its records look unfinished. So if there is
     # no commit, only retries that were due within the offset retention period count.
     since = 0 if committed else (time.time() - _OFFSET_RETENTION) * 1000
-    with closing(unfinished(cluster, stage_group, topics)) as found:
+    count = 0
+    with closing(unfinished(cluster, stage_group, topics, skip_to)) as found:
         for _, block in islice(found, _MAX_SCANNED):
-            if not block.due:
-                return False  # The record has no due time, so this is not a retry topic.
-            if block.group == group and block.due > since:
-                return True
-    return False
+            if not block.due and not count:
+                return None  # The record has no due time, so this is not a retry topic.
+            if block.due and block.group == group and block.due > since:
+                count += 1
+                if count == limit:
+                    break
+    return count
 
 
 def _former_levels(cluster: Cluster, names: Names) -> Iterator[tuple[str, str]]:
