@@ -47,8 +47,18 @@ class Refresher:
 
     def start(self) -> None:
         """Start the background threads."""
-        for update in (self._update_stages, self._update_removed_levels, self._update_index):
-            threading.Thread(target=self._repeat, args=[update], name="redrive-console", daemon=True).start()
+        updates = self._update_stages, self._update_removed_levels, self._update_index
+        # The last thread to end closes the context. A slower one could otherwise leave a client open.
+        ended = threading.Barrier(len(updates), self.context.close)
+
+        def run(update: Callable[[], None]) -> None:
+            try:
+                self._repeat(update)
+            finally:
+                ended.wait()
+
+        for update in updates:
+            threading.Thread(target=run, args=[update], name="redrive-console", daemon=True).start()
 
     def stop(self) -> None:
         """Tell the background threads to end, without waiting for them."""
@@ -65,8 +75,6 @@ class Refresher:
                     self._problems[update] = str(error)
             # Pause longer after a slow refresh, so that page requests get their share of the CPU.
             self._stopped.wait(max(_REFRESH_INTERVAL, min(time.monotonic() - started, 5)))
-        # Every thread closes the context, because a slower one may have connected again.
-        self.context.close()
 
     def _update_stages(self) -> None:
         stages, now = self._status_reader.stages(), time.monotonic()
