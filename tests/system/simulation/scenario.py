@@ -42,8 +42,7 @@ class Scenario:
         handlers = {"a": {"call": print}}
         if rng.random() < 0.4:
             handlers["b"] = {"call": print, "when": {"value.odd": "1"}}
-            # A record that only one of its two handlers has finished may be repeated after a handover.
-            if clean:
+            if rng.random() < 0.3:
                 handlers["a"]["when"] = {"value.odd": "0"}
         if rng.random() < 0.3:
             handlers["a"]["fallback"] = print

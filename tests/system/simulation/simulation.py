@@ -172,6 +172,13 @@ class Simulation:
         """What a checkpoint says is finished, worked out without the code that it checks."""
         open_keys, void = set(), False
         records = self.cluster.logs[id[1:]].records
+        for handler, ranges in checkpoint.handled.items():
+            for offset in (
+                offset for low, high in ranges for offset in range(low, high) if offset in records
+            ):
+                produced = self.history.produced[json.loads(records[offset].value)["id"]]
+                if handler in produced.handlers:
+                    yield produced.id, handler, 0
         for offset in range(max(checkpoint.offset, checkpoint.end)):
             record, retry = records.get(offset), self.written.get((id[1:], offset))
             if offset in checkpoint.open:

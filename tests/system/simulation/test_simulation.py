@@ -4,6 +4,7 @@ import heapq
 import pytest
 
 from redrive.core.buffer.delay_queue import DelayQueue
+from redrive.core.buffer.handler_progress import HandlerProgress
 from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.share import BufferShare
@@ -94,8 +95,12 @@ def start_before_the_inherited_checkpoint_is_read(patch):
     patch(Partition, "_flush", lambda self, now, _: self._queue.flush(now))
 
 
-def commit_by_key_although_records_overtake(patch):
-    patch(Progress, "allow_overtaking", lambda self: None)
+def forget_what_each_handler_has_finished(patch):
+    patch(HandlerProgress, "ranges_from", lambda *_: {})
+
+
+def claim_all_below_a_handlers_highest_offset(patch):
+    patch(HandlerProgress, "_own_ranges", lambda self, handler, start: [(start, self._ends.get(handler, 0))])
 
 
 def lend_without_limit(patch):
@@ -113,7 +118,8 @@ def lend_without_limit(patch):
         (keep_a_later_timer, "late"),
         (stop_reading_main_when_any_partition_has_a_backlog, "starved"),
         (start_before_the_inherited_checkpoint_is_read, "repeats"),
-        (commit_by_key_although_records_overtake, "repeats"),
+        (forget_what_each_handler_has_finished, "repeats"),
+        (claim_all_below_a_handlers_highest_offset, "lost"),
         (lend_without_limit, "unbounded"),
     ],
 )

@@ -5,7 +5,7 @@ from redrive.core.buffer.partition_orders import Commit, StartFetching, StopFetc
 from redrive.core.model.record import Record
 from redrive.core.model.store import Operation
 from redrive.core.queues.key_queues import MAX_WAITING_JOBS
-from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.checkpoint import Checkpoint, inherit
 from redrive.core.stored.header_block import HeaderBlock
 from tests.support.engine_driver import DOWN, REJECTED, START, EngineDriver, retry_headers
 
@@ -215,7 +215,17 @@ class TestHandover:
         driver.feed("k", "k", "k", value=b'{"for": "fast"}')
         for offset in (2, 3, 4, 0):
             driver.end(offset)
-        assert driver.checkpoint() == Checkpoint(1, end=5, open=(1,), keyed=False)
+        assert driver.checkpoint() == Checkpoint(1, end=5, open=(1,), handled={"fast": [(1, 5)]})
+
+    def test_a_handler_that_has_failed_is_not_run_again_for_a_record_that_another_has_yet_to_finish(self):
+        handlers = {"quick": {"call": print}, "slow": {"call": print}}
+        old, new = EngineDriver(handlers=handlers), EngineDriver(handlers=handlers)
+        old.feed("k")
+        old.end(0, DOWN)
+        old.acknowledge()
+        new.assign(inherited=inherit(0, old.checkpoint().encode(), topic_id="", first=0, end=1))
+        new.feed("k")
+        assert [call.handler for call in new.running] == ["slow"]
 
     def test_a_new_owner_starts_only_when_its_work_can_be_committed(self):
         driver = EngineDriver()

@@ -5,9 +5,10 @@ import sys
 from array import array
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 
+from redrive.core.buffer.handler_progress import HandlerProgress
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
@@ -45,6 +46,8 @@ class Progress:
         self._keyed = keyed
         # A checkpoint that lists every open offset was written because records had overtaken their keys.
         self._overtaking = bool(inherited.open) and not inherited.keyed
+        self.handlers = HandlerProgress(inherited.handled)
+        """Used only on `main`, and only if the service has several handlers."""
         self._evicted = 0
         self._on_shrink: Callable[[], None] | None = None
         self._inherited = inherited
@@ -187,6 +190,11 @@ class Progress:
             return self._inherited
         first_in_memory = min(self._unfinished, default=self._position)
         offset = min([first_in_memory, *(each.offsets[0] for each in self._spilled.values())])
+        checkpoint = self._checkpoint_of_records(offset)
+        handled = self.handlers.ranges_from(offset)
+        return replace(checkpoint, handled=handled) if handled else checkpoint
+
+    def _checkpoint_of_records(self, offset: int) -> Checkpoint:
         topic_id = self._inherited.topic_id
         tops = self._tops_from(offset)
         if not tops:
@@ -206,7 +214,7 @@ class Progress:
         return (
             all_known
             and len(checkpoint.open) <= _MAX_OPEN
-            and len(checkpoint.encode(sys.maxsize)) <= METADATA_LIMIT
+            and len(checkpoint.encode(sys.maxsize)) <= METADATA_LIMIT // 2
         )
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:

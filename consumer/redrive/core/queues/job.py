@@ -45,6 +45,8 @@ class Job(Struct, eq=False):
     """The key of the queue that the job is in, or `None` if it is in none."""
     is_follower: bool = False
     """Whether the job went into a batch behind an earlier job of its key."""
+    handler: str = ""
+    """The handler's name, if the partition tracks each handler's progress."""
     spill_slot: int = 0
     """The slot of the scratch file that holds the next jobs of its key, or 0."""
 
@@ -75,4 +77,6 @@ class Job(Struct, eq=False):
             if self.spill_slot and not key_order.load_spilled(self):
                 return
             key_order.release(self)
+        if self.handler:
+            self.partition.progress.handlers.finish(self.handler, self.record.offset)
         self.partition.progress.finish(self.record)

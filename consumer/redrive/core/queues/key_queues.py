@@ -48,11 +48,11 @@ class KeyQueues:
         """Whether a job is ready or new. Jobs behind the first of their key do not count."""
         return bool(self._ready or self._new)
 
-    def add(self, record: Record, envelope: Envelope | None, identity: str | None) -> None:
-        """Add a job, behind the earlier jobs of its key."""
+    def add(self, record: Record, envelope: Envelope | None, identity: str | None, handler: str) -> None:
+        """Add a job, behind the earlier jobs of its key. The arguments are `Job`'s fields."""
         if not (self._new or self._ready):
             self._on_jobs(self)
-        self._new.append(Job(self.partition, record, self, envelope, identity))
+        self._new.append(Job(self.partition, record, self, envelope, identity, handler=handler))
 
     def add_all(self, records: list[Record]) -> None:
         """Add first attempts that have no identity. This is much quicker than calling `add` for each."""
@@ -136,7 +136,7 @@ class KeyQueues:
         if loaded is None:
             return False
         self._behind.setdefault(job.key, deque()).extendleft(
-            Job(self.partition, record, self, identity=identity, key=job.key)
+            Job(self.partition, record, self, identity=identity, key=job.key, handler=job.handler)
             for record, identity in reversed(loaded)
         )
         job.spill_slot = 0

@@ -52,10 +52,15 @@ class ReadyQueue:
         return self._batch_due
 
     def add(
-        self, partition: Partition, record: Record, envelope: Envelope | None, identity: str | None
+        self,
+        partition: Partition,
+        record: Record,
+        envelope: Envelope | None,
+        identity: str | None,
+        handler: str = "",
     ) -> None:
         """Queue a due record behind the earlier records of its key."""
-        self._key_queues_of(partition).add(record, envelope, identity)
+        self._key_queues_of(partition).add(record, envelope, identity, handler)
 
     def add_all(self, partition: Partition, records: list[Record]) -> None:
         """Queue first attempts that have no identity."""

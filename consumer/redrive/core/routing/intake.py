@@ -80,16 +80,21 @@ class Intake:
         chosen = [policy for policy in self._plan.policies if not policy.when or self._wants(policy, record)]
         if not chosen:
             self._observer.unmatched(record)
-            partition.progress.finish(record)
+        progress, is_tracked = partition.progress, len(self._plan.policies) > 1
+        chosen = [each for each in chosen if not progress.handlers.was_finished(each.name, record.offset)]
+        if not chosen:
+            progress.finish(record)
         elif len(chosen) > 1:
-            partition.progress.share(record, len(chosen))
+            progress.share(record, len(chosen))
         for policy in chosen:
+            if handler := policy.name if is_tracked else "":
+                progress.handlers.expect(handler, record.offset)
             if record.headers_unreadable:
-                job, now = Job(partition, record), self._clock()
+                job, now = Job(partition, record, handler=handler), self._clock()
                 self._router.dead_letter(job, policy.name, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, now)
             else:
                 identity = self._identity(record, record.topic, policy)
-                self._queues[policy.name][MAIN].add(partition, record, None, identity)
+                self._queues[policy.name][MAIN].add(partition, record, None, identity, handler)
 
     def _admit_retry(self, partition: Partition, record: Record) -> None:
         block = HeaderBlock(record)

@@ -3,11 +3,13 @@
 import base64
 import bisect
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain
 
 import msgspec
+
+from redrive.core.util.ranges import Ranges
 
 # Brokers allow 4096 characters by default (offset.metadata.max.bytes).
 METADATA_LIMIT = 4000
@@ -23,6 +25,9 @@ class Checkpoint:
     If `keyed` is true, an open offset also keeps every later record with the same key open. `topic_id`
     changes when the topic is deleted and created again.
 
+    A record with several handlers is finished only when all of them are. So `handled` has ranges of offsets
+    for each handler: that handler has finished, or does not want, every record in them.
+
     `initial_partitions` is how many partitions the topic had when the group started at its end, under
     `auto.offset.reset: latest`. It is 0 if the group did not start there.
     """
@@ -34,6 +39,7 @@ class Checkpoint:
     keyed: bool = False
     topic_id: str = ""
     initial_partitions: int = 0
+    handled: Mapping[str, Ranges] = field(default_factory=dict)
 
     def cut(self, end: int) -> "Checkpoint":
         """Return a copy that marks nothing from `end` on as finished. This can only cause repeated work."""
@@ -49,20 +55,31 @@ class Checkpoint:
         return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
 
     def encode(self, limit: int = METADATA_LIMIT) -> str:
-        """Encode the checkpoint in at most `limit` characters, lowering `end` until it fits.
+        """Encode the checkpoint in at most `limit` characters, shortening `handled` and then `end` to fit.
 
         Returns an empty string if it cannot fit at all.
         """
         if len(text := self._encode()) <= limit:
             return text
+        if self.handled:
+            halves = {name: ranges[: len(ranges) // 2] for name, ranges in self.handled.items()}
+            return replace(self, handled={name: half for name, half in halves.items() if half}).encode(limit)
         too_long = bisect.bisect_right(self.open, limit, key=lambda end: len(self.cut(end)._encode()))
         return self.cut(self.open[too_long - 1])._encode() if too_long else ""
 
     def _encode(self) -> str:
-        gaps = (offset - before for before, offset in zip((self.offset, *self.open), self.open, strict=False))
-        packed = base64.b85encode(zlib.compress(_encode_varints(gaps))).decode() if self.open else ""
+        handled = {name: _pack(0, list(chain(*ranges))) for name, ranges in self.handled.items()}
+        open = _pack(self.offset, self.open)
         stored = _Stored(
-            1, self.topic_id, self.offset, self.end, self.due_by, self.keyed, packed, self.initial_partitions
+            1,
+            self.topic_id,
+            self.offset,
+            self.end,
+            self.due_by,
+            self.keyed,
+            open,
+            self.initial_partitions,
+            handled,
         )
         return msgspec.json.encode(stored).decode()
 
@@ -78,6 +95,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     keyed: bool
     open: str
     initial_partitions: int = 0
+    handled: dict[str, str] = {}
 
 
 def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end: int) -> Checkpoint:
@@ -93,7 +111,9 @@ def inherit(offset: int, metadata: str | None, *, topic_id: str, first: int, end
         return Checkpoint(first, topic_id=topic_id)
     if stored is None or stored.offset != offset or stored.end > end:
         return Checkpoint(offset, topic_id=topic_id)
-    return stored
+    # If the log has been truncated, the offsets of its end will be used again for other records.
+    is_truncated = any(ranges[-1][1] > end for ranges in stored.handled.values())
+    return replace(stored, handled={}) if is_truncated else stored
 
 
 def initial_partitions(metadata: Iterable[str | None], partitions: int) -> int:
@@ -110,12 +130,15 @@ def initial_partitions(metadata: Iterable[str | None], partitions: int) -> int:
 def _decode(metadata: str) -> Checkpoint | None:
     try:
         stored = msgspec.json.decode(metadata.rstrip("\0"), type=_Stored)
-        gaps = _decode_varints(zlib.decompress(base64.b85decode(stored.open))) if stored.open else []
+        offsets = _unpack(stored.offset, stored.open)
+        edges = {name: _unpack(0, packed) for name, packed in stored.handled.items() if packed}
+        handled = {
+            name: list(zip(each[::2], each[1::2], strict=True)) for name, each in edges.items() if each
+        }
     except (ValueError, msgspec.DecodeError, RecursionError, zlib.error):
         return None
     if stored.redrive != 1:
         return None
-    offsets = tuple(accumulate(gaps, initial=stored.offset))[1:]
     return Checkpoint(
         stored.offset,
         stored.end,
@@ -124,7 +147,19 @@ def _decode(metadata: str) -> Checkpoint | None:
         stored.keyed,
         stored.topic_id,
         stored.initial_partitions,
+        handled,
     )
+
+
+def _pack(start: int, offsets: Sequence[int]) -> str:
+    """Ascending offsets as text: the gaps between them, from `start`, compressed."""
+    gaps = (offset - before for before, offset in zip((start, *offsets), offsets, strict=False))
+    return base64.b85encode(zlib.compress(_encode_varints(gaps))).decode() if offsets else ""
+
+
+def _unpack(start: int, packed: str) -> tuple[int, ...]:
+    gaps = _decode_varints(zlib.decompress(base64.b85decode(packed))) if packed else []
+    return tuple(accumulate(gaps, initial=start))[1:]
 
 
 def _encode_varints(numbers: Iterable[int]) -> bytes:

@@ -1,0 +1,59 @@
+"""Tracks how far each of several handlers has come in a source partition. A mistake here loses records."""
+
+from collections.abc import Iterable, Mapping
+
+from redrive.core.util.ranges import Ranges, includes
+
+# More ranges than this never fit into a commit's metadata.
+_MAX_RANGES = 5000
+
+
+class HandlerProgress:
+    """Remembers what each handler has finished, so that the next owner runs only the others.
+
+    Records must be given to `expect` in offset order.
+    """
+
+    def __init__(self, inherited: Mapping[str, Ranges]) -> None:
+        self._inherited = inherited
+        self._unfinished: dict[str, dict[int, None]] = {}  # by handler: its offsets, in order
+        self._ends: dict[str, int] = {}  # by handler: one more than the highest offset that it has finished
+
+    def was_finished(self, handler: str, offset: int) -> bool:
+        """Whether an earlier owner finished this record for this handler."""
+        return includes(self._inherited.get(handler, ()), offset)
+
+    def expect(self, handler: str, offset: int) -> None:
+        self._unfinished.setdefault(handler, {})[offset] = None
+
+    def finish(self, handler: str, offset: int) -> None:
+        del self._unfinished[handler][offset]
+        self._ends[handler] = max(self._ends.get(handler, 0), offset + 1)
+
+    def ranges_from(self, start: int) -> dict[str, Ranges]:
+        """For each handler, the ranges of offsets from `start` on in which it has nothing left to do."""
+        found = {}
+        for handler in sorted(self._inherited.keys() | self._ends.keys()):
+            ranges = [*self._inherited.get(handler, ()), *self._own_ranges(handler, start)]
+            if merged := _merged((max(low, start), high) for low, high in ranges if high > start):
+                found[handler] = merged[:_MAX_RANGES]
+        return dict(found)
+
+    def _own_ranges(self, handler: str, start: int) -> Iterable[tuple[int, int]]:
+        end = self._ends.get(handler, 0)
+        for offset in self._unfinished.get(handler, ()):
+            if offset >= end:
+                break
+            yield start, offset
+            start = offset + 1
+        yield start, end
+
+
+def _merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        elif low < high:
+            merged.append((low, high))
+    return merged
