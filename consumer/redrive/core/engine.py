@@ -17,7 +17,7 @@ from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Ordering, Plan
-from redrive.core.model.record import Fetch, PartitionId
+from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
 from redrive.core.model.work import Call, Faults, Forward
@@ -128,10 +128,10 @@ class Engine:
         """A call that was reported as timed out has ended after all."""
         self._dispatcher.ended_late(call, faults)
 
-    def forwarded(self, forward: Forward) -> None:
-        """The broker has acknowledged a forward."""
+    def forwarded(self, forward: Forward, stored_at: Origin | None = None) -> None:
+        """The broker has acknowledged a forward. `stored_at` is where the copy is, if the driver knows."""
         self._forwarder.acknowledged(forward)
-        self._observer.forwarded(forward)
+        self._observer.forwarded(forward, stored_at or Origin(forward.topic, -1, -1, -1))
 
     def refused(self, forward: Forward, cause: str, too_large: bool = False) -> None:
         """A forward has failed. Its record stays unfinished, and a later step orders another try."""

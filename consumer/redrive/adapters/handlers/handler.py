@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Token
 from dataclasses import dataclass, field
-from types import CoroutineType
+from types import CoroutineType, TracebackType
 from typing import Any
+
+from msgspec.structs import replace
 
 from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.log import current_call
@@ -18,6 +20,7 @@ from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.util.exceptions import discard_unrun, forget_call, or_else, traceback_of
 from redrive.core.util.units import format_duration
 
+_MAX_KEPT_FRAMES = 200
 _NOT_RUN = "The handler returned a generator or a coroutine that nothing runs. Do the work before returning."
 
 
@@ -29,6 +32,8 @@ class Context:
     wait_for: Callable[[Awaitable[Any]], Any]
     """Runs an awaitable on the service's event loop, from another thread."""
     state: Any = None
+    keep_errors: bool = False
+    """Whether each `Fault` keeps its exception, with the traceback."""
     closers: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
 
 
@@ -50,12 +55,10 @@ class Handler:
     def run(self, call: Call) -> Faults:
         delivery, message, token = call.deliveries[0], None, current_call.set(call)
         try:
+            record, context = delivery.record, self.context
+            value = self.decode(record)
             message = Message(
-                self.decode(delivery.record),
-                self.context.state,
-                delivery.record,
-                delivery.envelope,
-                delivery.identity,
+                value, context.state, record, delivery.envelope, delivery.identity, call, context
             )
             result = self.function(message)
             if result is not None and discard_unrun(self._wait_for(result)):
@@ -71,12 +74,10 @@ class Handler:
     async def run_async(self, call: Call) -> Faults:
         delivery, message, token = call.deliveries[0], None, current_call.set(call)
         try:
+            record, context = delivery.record, self.context
+            value = self.decode(record)
             message = Message(
-                self.decode(delivery.record),
-                self.context.state,
-                delivery.record,
-                delivery.envelope,
-                delivery.identity,
+                value, context.state, record, delivery.envelope, delivery.identity, call, context
             )
             result = await self.function(message)
             if result is not None and discard_unrun(await _finish(result)):
@@ -109,8 +110,13 @@ class Handler:
             error = DeserializationError(
                 f"Cannot read the payload: its type raised {class_name(type(error))}."
             )
-        message = Message(None, self.context.state, delivery.record, delivery.envelope, delivery.identity)
-        return self._faults(call, error, [message])[0]
+        return self._faults(call, error, [self._message(call, delivery, None)])[0]
+
+    def _message(self, call: Call, delivery: Delivery, value: Any) -> Message[Any]:
+        context = self.context
+        return Message(
+            value, context.state, delivery.record, delivery.envelope, delivery.identity, call, context
+        )
 
     def _faults(self, call: Call, error: BaseException, messages: list[Message[Any]]) -> list[Fault]:
         exit_if_forked(error)
@@ -119,6 +125,9 @@ class Handler:
             trace = trace.tb_next  # Leave out Redrive's own frames.
         ladder, now = call.ladder, self.context.clock()
         faults = [self.classifier.fault(error, trace, message, ladder, now) for message in messages]
+        if self.context.keep_errors:
+            BaseException.with_traceback(error, _shortened(trace))
+            return [replace(fault, error=error) for fault in faults]
         forget_call(error)
         return faults
 
@@ -149,14 +158,10 @@ class BatchHandler(Handler):
             _end_async_call(token)
 
     def _decoded(self, call: Call) -> tuple[list[Message[Any]], dict[int, Fault]]:
-        messages, undecoded, decode, state = [], {}, self.decode, self.context.state
+        messages, undecoded, decode = [], {}, self.decode
         for index, delivery in enumerate(call.deliveries):
             try:
-                messages.append(
-                    Message(
-                        decode(delivery.record), state, delivery.record, delivery.envelope, delivery.identity
-                    )
-                )
+                messages.append(self._message(call, delivery, decode(delivery.record)))
             except BaseException as error:
                 undecoded[index] = self._undecoded(call, error, delivery)
         return messages, undecoded
@@ -193,6 +198,16 @@ async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None
         return await _finish(await awaitable), None
     except BaseException as error:
         return None, error
+
+
+def _shortened(trace: TracebackType | None) -> TracebackType | None:
+    """Cut a very long traceback. Python adds to an error object's traceback each time that it is raised."""
+    entry = trace
+    for _ in range(_MAX_KEPT_FRAMES):
+        entry = entry and entry.tb_next
+    if entry:
+        entry.tb_next = None
+    return trace
 
 
 def _end_async_call(token: Token[Call]) -> None:

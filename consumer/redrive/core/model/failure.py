@@ -46,6 +46,8 @@ class Fault(Struct, frozen=True):
     message: str = ""
     stacktrace: str = ""
     retry_after: float | None = None
+    error: BaseException | None = None
+    """The exception itself. It is kept only if a hook wants it, as it holds the call's frames."""
 
     def at(self, now: float) -> Failure:
         """Return the `Failure` to keep in the history, dated `now` (epoch seconds)."""

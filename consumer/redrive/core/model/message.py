@@ -1,14 +1,16 @@
 """Defines `Message`, the object that a handler receives, and its `Headers`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
 from redrive.core.model.envelope import Envelope
+from redrive.core.model.errors import Category
 from redrive.core.model.failure import Failure
 from redrive.core.model.record import Header, Origin, RawHeaders, Record, last_header
+from redrive.core.model.work import Call
 from redrive.core.util.text import printable
 from redrive.core.util.units import to_datetime
 
@@ -52,6 +54,13 @@ class Headers:
         return f"Headers({list(self)})"
 
 
+class CallContext(Protocol):
+    """What a message needs from the code that runs its call."""
+
+    @property
+    def clock(self) -> Callable[[], float]: ...
+
+
 class Message(Struct, Generic[T_co], frozen=True, eq=False):
     """A Kafka record as a handler receives it on one attempt. It is immutable.
 
@@ -70,6 +79,8 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
     _envelope: Envelope | None = None
     _identity: str | None = None
     """The text that `idempotency.key` selects. It is empty if that selects nothing, and `None` if unused."""
+    _call: Call | None = None
+    _context: "CallContext | None" = None
 
     @property
     def raw(self) -> bytes | None:
@@ -112,6 +123,21 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         return self._envelope.attempts + 1 if self._envelope else 1
 
     @property
+    def is_last_attempt(self) -> bool:
+        """Whether a transient failure now would be the last, because no retry or no time for one is left.
+
+        It is always true in a fallback, and for the message of a dead letter.
+        """
+        if self._call is None or self._context is None:
+            return True
+        ladder, envelope = self._call.ladder, self._envelope
+        failing_for = (
+            self._context.clock() - envelope.first_failed / 1000 if envelope and envelope.attempts else 0
+        )
+        is_expired = ladder.window is not None and failing_for >= ladder.window
+        return is_expired or ladder.step(Category.TRANSIENT, self.attempt) is None
+
+    @property
     def replays(self) -> int:
         """How many times the message has been replayed from the DLQ."""
         return self._envelope.replays if self._envelope else 0
@@ -137,6 +163,12 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         if own := last_header(self._record.headers, "idempotency-key"):
             return printable(own.decode(errors="surrogateescape"))
         return origin_identity(self._origin)
+
+    @property
+    def correlation_id(self) -> str:
+        """The `correlation-id` header as text, or else `idempotency_key`."""
+        own = last_header(self._record.headers, "correlation-id")
+        return printable(own.decode(errors="surrogateescape")) if own else self.idempotency_key
 
     @property
     def _origin(self) -> Origin | Record:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from redrive.core.model.envelope import Envelope
-from redrive.core.model.record import PartitionId, Record
+from redrive.core.model.record import Origin, PartitionId, Record
 from redrive.core.model.work import Call, Delivery, Faults, Forward
 
 
@@ -35,8 +35,8 @@ class Observer:
     def routed(self, delivery: Delivery, envelope: Envelope, level: int | None) -> None:
         """A message has failed. It goes to `level`, or to the DLQ if that is `None`."""
 
-    def forwarded(self, forward: Forward) -> None:
-        """The broker has acknowledged a forward."""
+    def forwarded(self, forward: Forward, stored_at: Origin) -> None:
+        """The broker has acknowledged a forward, and `stored_at` is where the copy is."""
 
     def refused(self, forward: Forward, cause: str) -> None:
         """A forward has failed, and will be tried again."""

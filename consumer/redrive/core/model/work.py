@@ -31,7 +31,7 @@ class Delivery(Struct, frozen=True, gc=False):
         return self.envelope.origin if self.envelope else self.record.location
 
 
-class Call(Struct, frozen=True, eq=False, gc=False):
+class Call(Struct, eq=False, gc=False):
     """One call of a handler or a fallback. It has one delivery, unless the handler takes batches."""
 
     id: int
@@ -46,7 +46,7 @@ Faults = Sequence[Fault | None] | None
 """How a call ended: one entry for each of its deliveries, or `None` if all of them succeeded."""
 
 
-class Forward(Struct, frozen=True, eq=False, gc=False):
+class Forward(Struct, frozen=True, eq=False):
     """One try at writing a failed record to a retry topic or the DLQ."""
 
     id: int
@@ -58,3 +58,5 @@ class Forward(Struct, frozen=True, eq=False, gc=False):
     """The producer's headers, followed by the envelope as a header block."""
     refusals: int
     """How many earlier tries the broker has refused."""
+    error: BaseException | None = None
+    """The exception behind a dead letter, if it was kept."""

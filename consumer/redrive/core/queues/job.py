@@ -41,6 +41,8 @@ class Job(Struct, eq=False):
     envelope: Envelope | None = None
     identity: str | None = None
     claim: Claim | None = None
+    error: BaseException | None = None
+    """The exception of the handler's last attempt, if it was kept."""
     key: object = None
     """The key of the queue that the job is in, or `None` if it is in none."""
     is_follower: bool = False

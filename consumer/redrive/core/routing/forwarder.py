@@ -94,5 +94,5 @@ class Forwarder:
         self._unanswered[id] = pending
         headers = with_block(job.record.headers, pending.envelope)
         self._outgoing.append(
-            Forward(id, pending.topic, job.delivery, pending.envelope, headers, pending.refusals)
+            Forward(id, pending.topic, job.delivery, pending.envelope, headers, pending.refusals, job.error)
         )

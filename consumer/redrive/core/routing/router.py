@@ -56,6 +56,7 @@ class Router:
             rng=self._rng,
         )
         if not isinstance(decision, Retry):
+            job.error = fault.error
             self._give_up.handler_failed(job, policy, envelope.dead(decision.reason, fault.stacktrace))
             return None
         envelope = envelope.retrying(decision.due)

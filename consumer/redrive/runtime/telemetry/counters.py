@@ -11,7 +11,7 @@ from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
-from redrive.core.model.record import PartitionId, Record
+from redrive.core.model.record import Origin, PartitionId, Record
 from redrive.core.model.work import Call, Delivery, Faults, Forward
 from redrive.runtime.telemetry.metric_types import Histogram, LabeledCounter
 
@@ -126,7 +126,7 @@ class Counters(Observer):
                 self._topic_label(delivery), envelope.handler, self._names.stages[level], str(level)
             )
 
-    def forwarded(self, forward: Forward) -> None:
+    def forwarded(self, forward: Forward, stored_at: Origin) -> None:
         if reason := forward.envelope.reason:
             self._dead.add(
                 self._topic_label(forward.delivery),

@@ -11,6 +11,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain
 from redrive.adapters.threads import Spawn, heartbeat
 from redrive.core.model.errors import RedriveError
+from redrive.core.model.record import Origin
 from redrive.core.model.work import Forward
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
@@ -24,7 +25,7 @@ class Writer:
         self,
         clients: Clients,
         spawn: Spawn,
-        acknowledged: Callable[[Forward], None],
+        acknowledged: Callable[[Forward, Origin], None],
         refused: Callable[[Forward, str, bool], None],
     ) -> None:
         self._clients = clients
@@ -82,9 +83,10 @@ class Writer:
         # The next owner of their partitions repeats the forwards that are still queued, so drop these copies.
         producer.purge(blocking=False)
 
-    def _on_delivery(self, forward: Forward, error: KafkaError | None, _message: object = None) -> None:
+    def _on_delivery(self, forward: Forward, error: KafkaError | None, message: Any = None) -> None:
         if error is None:
-            self._acknowledged(forward)
+            stored_at = Origin(forward.topic, message.partition(), message.offset(), message.timestamp()[1])
+            self._acknowledged(forward, stored_at)
         elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             self._refused(forward, str(explain(error, f"write to {forward.topic}")), False)
         else:
