@@ -51,7 +51,7 @@ class EngineDriver:
             observer=Observer(),
             scratch=scratch,
         )
-        self.logs, self.running, self.forwards, self.orders = {}, [], [], []
+        self.logs, self.running, self.forwards, self.outputs, self.orders = {}, [], [], [], []
 
     def id(self, level=0, number=0):
         return PartitionId(level, self.plan.names.topic(level, "t"), number)
@@ -77,6 +77,7 @@ class EngineDriver:
         orders = self.engine.step()
         self.running += orders.calls
         self.forwards += orders.forwards
+        self.outputs += orders.outputs
         self.orders += orders.partitions
         if orders.requests:
             self.engine.answered(orders.requests, self.store.serve(orders.requests))

@@ -14,13 +14,14 @@ from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
+from redrive.core.dispatch.publisher import Publisher
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Ordering, Plan
 from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
-from redrive.core.model.work import Call, Faults, Forward
+from redrive.core.model.work import Call, Faults, Forward, Output, Refusal
 from redrive.core.orders import Orders
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.routing.forwarder import Forwarder
@@ -61,7 +62,8 @@ class Engine:
         router = Router(plan, hooks, queues, self._forwarder, timers, observer, rng)
         self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
         self._scheduler = Scheduler(hooks, self._intake, timers, clock)
-        self._dispatcher = Dispatcher(plan, queues, router, timers, observer, clock, rng)
+        self._publisher = Publisher(timers, observer)
+        self._dispatcher = Dispatcher(plan, queues, router, self._publisher, timers, observer, clock, rng)
         self._commands = Commands()
         self._partition_orders: list[PartitionOrder] = []
         slots = count(1)
@@ -119,10 +121,9 @@ class Engine:
 
     def all_called(self, results: list[tuple[Call, Faults, float]]) -> None:
         """The same as `called` for each result, and quicker."""
-        observe, ended, now = self._observer.called, self._dispatcher.ended, self._clock()
+        ended, now = self._dispatcher.ended, self._clock()
         for call, faults, seconds in results:
-            observe(call, faults, seconds)
-            ended(call, faults, now)
+            ended(call, faults, seconds, now)
 
     def called_late(self, call: Call, faults: Faults) -> None:
         """A call that was reported as timed out has ended after all."""
@@ -137,6 +138,14 @@ class Engine:
         """A forward has failed. Its record stays unfinished, and a later step orders another try."""
         self._forwarder.refused(forward, self._clock(), too_large=too_large)
         self._observer.refused(forward, cause)
+
+    def published(self, output: Output) -> None:
+        """The broker has acknowledged a record that a handler published."""
+        self._publisher.acknowledged(output)
+
+    def output_refused(self, output: Output, cause: str, refusal: Refusal) -> None:
+        """The broker has not taken a record that a handler published."""
+        self._publisher.refused(output, cause, refusal, self._clock())
 
     def commit(self) -> None:
         """Have the next step order a commit for every partition that has made progress."""
@@ -167,7 +176,8 @@ class Engine:
         for stage in self._stages:
             stage.step(now, self._dispatcher.cancel_calls)
         requests, cancellations = self._dispatcher.take_requests(now), self._dispatcher.take_cancellations()
-        orders = Orders(calls, forwards, requests, self._partition_orders.copy(), cancellations)
+        outputs = self._publisher.take()
+        orders = Orders(calls, forwards, outputs, requests, self._partition_orders.copy(), cancellations)
         self._partition_orders.clear()
         return orders
 

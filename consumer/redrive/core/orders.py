@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.store import Request
-from redrive.core.model.work import Call, Forward
+from redrive.core.model.work import Call, Forward, Output
 
 
 class Orders(Struct):
@@ -14,6 +14,8 @@ class Orders(Struct):
     """Handler calls to start. Report each with `Engine.called`."""
     forwards: list[Forward]
     """Records to write. Report each with `Engine.forwarded` or `Engine.refused`."""
+    outputs: list[Output]
+    """Records that handlers published. Report each with `Engine.published` or `Engine.output_refused`."""
     requests: list[Request]
     """Requests for the idempotency store. Serve them in order, and report with `Engine.answered`."""
     partitions: list[PartitionOrder]
@@ -22,4 +24,11 @@ class Orders(Struct):
     """Running calls to cancel, if they can be. Each must still be reported with `Engine.called`."""
 
     def __bool__(self) -> bool:
-        return bool(self.calls or self.forwards or self.requests or self.partitions or self.cancellations)
+        return bool(
+            self.calls
+            or self.forwards
+            or self.outputs
+            or self.requests
+            or self.partitions
+            or self.cancellations
+        )

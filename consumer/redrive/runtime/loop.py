@@ -90,8 +90,10 @@ class Loop:
         self._writer = Writer(
             cluster.clients,
             threads.spawn,
-            inbox.wrap(engine.forwarded),
-            inbox.wrap(engine.refused),
+            forwarded=inbox.wrap(engine.forwarded),
+            refused=inbox.wrap(engine.refused),
+            published=inbox.wrap(engine.published),
+            output_refused=inbox.wrap(engine.output_refused),
         )
         shutdown.on_request(inbox.wrap(self._drain))
 
@@ -214,6 +216,8 @@ class Loop:
             self._batcher.send(orders.requests)
         for forward in orders.forwards:
             self._writer.send(forward)
+        for output in orders.outputs:
+            self._writer.publish(output)
         for order in orders.partitions:
             if isinstance(order, Commit) and order.final:
                 self._owned.discard(order.partition)

@@ -70,6 +70,14 @@ def out_of_order(history):
             batches[call.batch].add((call.id, call.handler))
 
 
+def outputs_out_of_order(history):
+    """A message's outputs for one key are first stored in the order in which they were published."""
+    stored = dict(_output_times(history))
+    for (id, handler, number), at in stored.items():
+        if number and stored.get((id, handler, number - 1), NEVER) > at:
+            yield f"output {number} of {id} overtook the one before it, for {handler}"
+
+
 def run_though_marked(history):
     """A message that is marked done never runs again."""
     for call in history.calls:
@@ -101,7 +109,17 @@ def repeats(history):
         yield from [f"attempt {attempt} of {id} was repeated for {handler}"] * (count - 1)
 
 
-ALWAYS = [lost, early, late, altered, out_of_order, run_though_marked, unbounded, starved]
+ALWAYS = [
+    lost,
+    early,
+    late,
+    altered,
+    out_of_order,
+    outputs_out_of_order,
+    run_though_marked,
+    unbounded,
+    starved,
+]
 
 
 def violations(history, *, clean=False):
@@ -113,12 +131,15 @@ def violations(history, *, clean=False):
 def _ends(history):
     """When each message first came to an end for each handler. A duplicate's success counts."""
     ends, done = defaultdict(lambda: NEVER, history.drops), defaultdict(lambda: NEVER)
+    stored = _output_times(history)
     for call in history.calls:
         if call.succeeded:
-            ends[call.id, call.handler] = min(ends[call.id, call.handler], call.ended)
+            # A success counts only once everything that it published is in Kafka.
+            ended = max([call.ended, *(stored[call.id, call.handler, each] for each in range(call.outputs))])
+            ends[call.id, call.handler] = min(ends[call.id, call.handler], ended)
             identity = history.produced[call.id].identity, call.handler
             if identity[0] is not None and not call.fallback:
-                done[identity] = min(done[identity], call.ended)
+                done[identity] = min(done[identity], ended)
     for forward in history.forwards:
         if forward.due is None:
             ends[forward.id, forward.handler] = min(ends[forward.id, forward.handler], forward.at)
@@ -126,6 +147,15 @@ def _ends(history):
         for handler in record.handlers:
             ends[record.id, handler] = min(ends[record.id, handler], done[record.identity, handler])
     return ends
+
+
+def _output_times(history):
+    """When each output was first stored."""
+    stored = defaultdict(lambda: NEVER)
+    for output in history.outputs:
+        name = output.id, output.handler, output.number
+        stored[name] = min(stored[name], output.at)
+    return stored
 
 
 def _predecessors(history):

@@ -43,6 +43,18 @@ class Called:
     batch: object = None
     """Messages of one call share it."""
     fallback: bool = False
+    outputs: int = 0
+    """How many records it published."""
+
+
+@dataclass
+class Published:
+    """A published record that Kafka stored. `number` is its place among its message's outputs."""
+
+    id: object
+    handler: str
+    number: int
+    at: float
 
 
 @dataclass
@@ -75,6 +87,7 @@ class History:
     produced: dict = field(default_factory=dict)
     calls: list = field(default_factory=list)
     forwards: list = field(default_factory=list)
+    outputs: list = field(default_factory=list)
     commits: list = field(default_factory=list)
     drops: dict = field(default_factory=dict)
     """(id, handler): when a rule dropped it."""

@@ -96,13 +96,15 @@ class MemoryMonitor:
         used = {
             each: sum(record.size for record in each.progress._unfinished.values()) for each in partitions
         }
-        # A partition that was full before its share shrank is above it without having borrowed.
+        # A partition may be above a share that has shrunk. Only a record above the whole buffer proves a loan.
         borrowed = [
-            used[each] - share for each in partitions if used[each] > share and each.progress.count == 1
+            used[each] - share
+            for each in partitions
+            if used[each] > self._buffer.bytes and each.progress.count == 1
         ]
         if (
             len(held) == 1
-            and used[partition] > share
+            and used[partition] > self._buffer.bytes
             and len(borrowed) > 1
             and sum(borrowed) > self._buffer.bytes
         ):

@@ -12,6 +12,7 @@ from redrive.core.buffer.partition_orders import Commit, Reload, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
+from redrive.core.model.work import Output
 from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
 from tests.system.simulation.cluster import MemoryScratch
@@ -117,6 +118,8 @@ class Replica(Observer):
             self.progress.started(call)
         for forward in orders.forwards:
             self.simulation.write(self, forward)
+        for output in orders.outputs:
+            self.simulation.publish(self, output)
         if orders.requests:
             self._requests.append(orders.requests)
             self._ask()
@@ -175,6 +178,13 @@ class Replica(Observer):
                 fallback=fallback,
             )
             event.batch = call if policy.batch else None
+            event.outputs = 0 if fallback else script["outputs"]
+            for number in range(event.outputs):
+                output = Output(
+                    handler, "out", record.key, json.dumps([script["id"], handler, number]).encode(), []
+                )
+                call.outputs = call.outputs or {}
+                call.outputs.setdefault(record.location, []).append(output)
             events.append(event)
             failing = script["odd"] if fallback else attempt <= script["fail"]
             faults.append(DOWN if failing else REJECTED if script["reject"] and not fallback else None)
@@ -182,9 +192,19 @@ class Replica(Observer):
         self.after(self.rng.choice([0, 0.01, 0.4]) * self.rng.random(), self._end, call, events, faults)
 
     def _end(self, call, events, faults):
+        if self.simulation.happens("timeouts", 0.2):
+            self._time_out(call, events, faults)
+            return
         for event, fault in zip(events, faults, strict=True):
             event.ended, event.succeeded = self.simulation.now, fault is None
         self.engine.called(call, faults if any(faults) else None)
+
+    def _time_out(self, call, events, faults):
+        """The call is reported as failed, and ends a little later. What it has published is never sent."""
+        for event, fault in zip(events, faults, strict=True):
+            event.ended, event.succeeded = self.simulation.now, fault is None and not event.outputs
+        self.engine.called(call, [DOWN] * len(faults))
+        self.after(self.rng.random() * 0.2, self.engine.called_late, call, faults if any(faults) else None)
 
     def _ask(self):
         if self._requests and not self._serving:

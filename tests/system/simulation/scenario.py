@@ -21,6 +21,8 @@ FAULTS = [
     "operator",
     "scratch full",
     "scratch loss",
+    "timeouts",
+    "refused outputs",
 ]
 
 
@@ -121,6 +123,7 @@ class Scenario:
             "identity": rng.randint(0, id) if rng.random() < 0.15 else id,
             "fail": rng.choice([0, 0, 0, 1, 2, 3, 9]),
             "reject": rng.random() < 0.08,
+            "outputs": rng.choice([0, 0, 0, 1, 3]),
             "padding": "x" * rng.choice([0, 0, 0, 3000]),
         }
         key = None if rng.random() < 0.15 else b"%d" % rng.randrange(self.keys)

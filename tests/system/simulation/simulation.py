@@ -11,9 +11,10 @@ from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import names_of
 from redrive.core.buffer import delay_queue
 from redrive.core.model.store import Operation
+from redrive.core.model.work import Refusal
 from redrive.core.queues import key_queues
 from redrive.core.stored.checkpoint import inherit
-from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced
+from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced, Published
 from tests.system.simulation.cluster import MemoryCluster
 from tests.system.simulation.faults import inject_fault
 from tests.system.simulation.groups import Groups
@@ -100,6 +101,18 @@ class Simulation:
         else:
             replica.after(delay + 1e-5, replica.engine.forwarded, forward)
 
+    def publish(self, replica, output):
+        """Like a forward, an output may be stored although it is reported as failed."""
+        delay, refused = self.latency(), self.happens("refused outputs", 0.3)
+        if not refused:
+            self.after(
+                delay, lambda: self.history.outputs.append(Published(*json.loads(output.value), self.now))
+            )
+        if refused or self.happens("lost acknowledgements", 0.2):
+            replica.after(delay + 1e-5, replica.engine.output_refused, output, "refused", Refusal.TEMPORARY)
+        else:
+            replica.after(delay + 1e-5, replica.engine.published, output)
+
     def commit(self, replica, order):
         """Returns False if the commit is lost on its way to the broker."""
         id, checkpoint = order.partition, order.checkpoint
@@ -126,7 +139,7 @@ class Simulation:
         settings = self.scenario.config().idempotency
         self.store = settings and MemoryStore(settings, lambda: self.now)
         # Claims granted before a loss may still be run, and so may those of an owner whose clock went back.
-        self._marks_hold = self.now == 0 and not self.scenario.faults & {"clock jump", "zombie"}
+        self._marks_hold = self.now == 0 and not self.scenario.faults & {"clock jump", "zombie", "timeouts"}
         self.history.marks = {
             name: (since, min(until, self.now)) for name, (since, until) in self.history.marks.items()
         }

@@ -2,12 +2,15 @@ import dataclasses
 import heapq
 
 import pytest
+from msgspec.structs import replace
 
 from redrive.core.buffer.delay_queue import DelayQueue
 from redrive.core.buffer.handler_progress import HandlerProgress
 from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.share import BufferShare
+from redrive.core.dispatch.dispatcher import Dispatcher
+from redrive.core.dispatch.publisher import Publisher
 from redrive.core.idempotency.claims import Claims
 from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
@@ -103,6 +106,20 @@ def claim_all_below_a_handlers_highest_offset(patch):
     patch(HandlerProgress, "_own_ranges", lambda self, handler, start: [(start, self._ends.get(handler, 0))])
 
 
+def finish_before_the_output_is_acknowledged(patch):
+    send = Publisher.send
+    patch(Publisher, "send", lambda self, *call: (send(self, *call[:3], lambda _: None), call[3](call[2])))
+
+
+def mark_a_late_success_that_published(patch):
+    ended_late = Dispatcher.ended_late
+    patch(
+        Dispatcher,
+        "ended_late",
+        lambda self, call, faults: ended_late(self, replace(call, outputs=None), faults),
+    )
+
+
 def lend_without_limit(patch):
     patch(BufferShare, "request", lambda *_, **__: True)
 
@@ -120,6 +137,8 @@ def lend_without_limit(patch):
         (start_before_the_inherited_checkpoint_is_read, "repeats"),
         (forget_what_each_handler_has_finished, "repeats"),
         (claim_all_below_a_handlers_highest_offset, "lost"),
+        (finish_before_the_output_is_acknowledged, "lost"),
+        (mark_a_late_success_that_published, "lost"),
         (lend_without_limit, "unbounded"),
     ],
 )

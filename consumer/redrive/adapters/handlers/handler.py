@@ -1,6 +1,7 @@
 """Makes one call: decodes the payload, runs the handler's function, and classifies what it raises."""
 
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Token
 from dataclasses import dataclass, field
@@ -10,16 +11,24 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.forks import exit_if_forked
+from redrive.adapters.handlers.outputs import build_output, with_idempotency_key
 from redrive.adapters.log import current_call
 from redrive.core.classify.classifier import Classifier
-from redrive.core.model.errors import CategorizedError, Category, DeserializationError, PoisonError
+from redrive.core.model.errors import (
+    CategorizedError,
+    Category,
+    DeserializationError,
+    PoisonError,
+    RedriveError,
+)
 from redrive.core.model.failure import Fault, class_name
-from redrive.core.model.message import Message
+from redrive.core.model.message import Message, OutputHeaders
 from redrive.core.model.record import Record
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.util.exceptions import discard_unrun, forget_call, or_else, traceback_of
 from redrive.core.util.units import format_duration
 
+_outputs_lock = threading.Lock()
 _MAX_KEPT_FRAMES = 200
 _NOT_RUN = "The handler returned a generator or a coroutine that nothing runs. Do the work before returning."
 
@@ -35,6 +44,24 @@ class Context:
     keep_errors: bool = False
     """Whether each `Fault` keeps its exception, with the traceback."""
     closers: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+
+    def publish(
+        self, message: Message[Any], topic: str, value: Any, key: Any, headers: OutputHeaders
+    ) -> None:
+        """Add a record to the outputs of the message's call. `Message.publish` describes the arguments."""
+        call = message._call
+        if call is not None and call.is_running:
+            output = build_output(call, message, topic, value, key, headers)
+            # A handler may publish from several threads, and each output needs a place of its own.
+            with _outputs_lock:
+                call.outputs = call.outputs or {}
+                outputs = call.outputs.setdefault(message._record.location, [])
+                outputs.append(with_idempotency_key(output, call, message, len(outputs)))
+        # The call may also have ended just now, in which case the record would never be sent.
+        if call is None or not call.is_running:
+            raise RedriveError(
+                "The call has ended, so it cannot publish. Publish before the handler returns."
+            )
 
 
 @dataclass(frozen=True)
@@ -54,6 +81,7 @@ class Handler:
 
     def run(self, call: Call) -> Faults:
         delivery, message, token = call.deliveries[0], None, current_call.set(call)
+        call.is_running = True
         try:
             record, context = delivery.record, self.context
             value = self.decode(record)
@@ -68,11 +96,13 @@ class Handler:
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
             )
         finally:
+            call.is_running = False
             current_call.reset(token)
         return None
 
     async def run_async(self, call: Call) -> Faults:
         delivery, message, token = call.deliveries[0], None, current_call.set(call)
+        call.is_running = True
         try:
             record, context = delivery.record, self.context
             value = self.decode(record)
@@ -87,6 +117,7 @@ class Handler:
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
             )
         finally:
+            call.is_running = False
             _end_async_call(token)
         return None
 
@@ -137,6 +168,7 @@ class BatchHandler(Handler):
 
     def run(self, call: Call) -> Faults:
         token = current_call.set(call)
+        call.is_running = True
         messages, undecoded = self._decoded(call)
         try:
             result = self._wait_for(self.function(messages.copy())) if messages else None
@@ -144,10 +176,12 @@ class BatchHandler(Handler):
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
+            call.is_running = False
             current_call.reset(token)
 
     async def run_async(self, call: Call) -> Faults:
         token = current_call.set(call)
+        call.is_running = True
         messages, undecoded = self._decoded(call)
         try:
             result = await _finish(await self.function(messages.copy())) if messages else None
@@ -155,6 +189,7 @@ class BatchHandler(Handler):
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
+            call.is_running = False
             _end_async_call(token)
 
     def _decoded(self, call: Call) -> tuple[list[Message[Any]], dict[int, Fault]]:

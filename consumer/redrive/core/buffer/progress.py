@@ -211,6 +211,7 @@ class Progress:
         """A keyed checkpoint is shorter, but the next owner would repeat the records that have overtaken."""
         # The offsets of records that were spilled behind a blocked key are not known here.
         all_known = self._evicted == sum(len(each.offsets) for each in self._spilled.values())
+        # Half of the metadata is left for the progress of each handler.
         return (
             all_known
             and len(checkpoint.open) <= _MAX_OPEN

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count
 from random import Random
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
+from redrive.core.dispatch.publisher import Publisher
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
@@ -31,12 +33,16 @@ class Dispatcher:
         plan: Plan,
         queues: ReadyQueues,
         router: Router,
+        publisher: Publisher,
         timers: Timers,
         observer: Observer,
         clock: Callable[[], float],
         rng: Random,
     ) -> None:
         self._router = router
+        self._publisher = publisher
+        self._observer = observer
+        self._names = plan.names
         self._clock = clock
         self._has_store = plan.lease is not None
         # Without a store no claim is ever asked for, and these three have nothing to do.
@@ -84,36 +90,33 @@ class Dispatcher:
                 if not policy.fallback_for:  # A fallback's jobs were counted when they were queued.
                     partition.work_started()
                 deliveries.append(Delivery(job.record, job.envelope, job.identity, partition.id.level))
-            calls.append(call := Call(next(self._ids), policy.name, queue.level, policy.ladder, deliveries))
+            calls.append(
+                call := Call(
+                    next(self._ids), policy.name, queue.level, policy.ladder, self._names, deliveries
+                )
+            )
             self._running[call] = pending
         return calls
 
-    def ended(self, call: Call, faults: Faults, now: float) -> None:
-        """Finish the jobs that succeeded, and route those that failed."""
+    def ended(self, call: Call, faults: Faults, seconds: float, now: float) -> None:
+        """Free the call's worker. Apply its result now, or once the records that it published are sent."""
         pending = self._running.pop(call)
         admission = self._admissions[call.handler]
         if pending.is_cancelled:
             admission.cancel(pending, now)
         else:
             admission.ended(pending, faults, now)
-        succeeded = pending.jobs
-        if faults:
-            succeeded = [job for job, fault in zip(pending.jobs, faults, strict=True) if not fault]
-            for job, fault in zip(pending.jobs, faults, strict=True):
-                if fault:
-                    self._failed(job, pending, fault, now)
-        for job in succeeded:
-            job.partition.work_ended()
-            job.finish()
-            # A fallback's success leaves no done mark, so that a replay still reaches the handler.
-            if job.claim and not admission.policy.fallback_for:
-                self._leases.end(job, Operation.MARK)
+        if call.outputs:
+            self._publisher.send(call, pending.jobs, faults, partial(self._published, call, pending, seconds))
+        else:
+            self._apply(call, pending, seconds, faults, now)
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         """Mark the messages that succeeded after their call's timeout, so that their retries are skipped."""
         if self._has_store and not self._admissions[call.handler].policy.fallback_for:
             for index, delivery in enumerate(call.deliveries):
-                if not (faults and faults[index]):
+                # What a late call published is never sent, so its retry must run and publish again.
+                if not (faults and faults[index]) and not call.outputs_of(delivery.record):
                     self._leases.mark_done(delivery, call.handler)
 
     def cancel_calls(self, partition: Partition) -> None:
@@ -162,6 +165,25 @@ class Dispatcher:
 
     def snapshot(self) -> tuple[BreakerSnapshot, ...]:
         return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+
+    def _published(self, call: Call, pending: PendingCall, seconds: float, faults: Faults) -> None:
+        self._apply(call, pending, seconds, faults, self._clock())
+
+    def _apply(self, call: Call, pending: PendingCall, seconds: float, faults: Faults, now: float) -> None:
+        """Finish the jobs that succeeded, and route those that failed."""
+        self._observer.called(call, faults, seconds)
+        succeeded = pending.jobs
+        if faults:
+            succeeded = [job for job, fault in zip(pending.jobs, faults, strict=True) if not fault]
+            for job, fault in zip(pending.jobs, faults, strict=True):
+                if fault:
+                    self._failed(job, pending, fault, now)
+        for job in succeeded:
+            job.partition.work_ended()
+            job.finish()
+            # A fallback's success leaves no done mark, so that a replay still reaches the handler.
+            if job.claim and not pending.queue.policy.fallback_for:
+                self._leases.end(job, Operation.MARK)
 
     def _failed(self, job: Job, call: PendingCall, fault: Fault, now: float) -> None:
         job.partition.work_ended()

@@ -1,13 +1,13 @@
 """Defines `Message`, the object that a handler receives, and its `Headers`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
 from redrive.core.model.envelope import Envelope
-from redrive.core.model.errors import Category
+from redrive.core.model.errors import Category, RedriveError
 from redrive.core.model.failure import Failure
 from redrive.core.model.record import Header, Origin, RawHeaders, Record, last_header
 from redrive.core.model.work import Call
@@ -15,6 +15,8 @@ from redrive.core.util.text import printable
 from redrive.core.util.units import to_datetime
 
 T_co = TypeVar("T_co", covariant=True)
+
+OutputHeaders = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 
 
 class Headers:
@@ -59,6 +61,10 @@ class CallContext(Protocol):
 
     @property
     def clock(self) -> Callable[[], float]: ...
+
+    def publish(
+        self, message: "Message[Any]", topic: str, value: Any, key: Any, headers: OutputHeaders
+    ) -> None: ...
 
 
 class Message(Struct, Generic[T_co], frozen=True, eq=False):
@@ -169,6 +175,27 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         """The `correlation-id` header as text, or else `idempotency_key`."""
         own = last_header(self._record.headers, "correlation-id")
         return printable(own.decode(errors="surrogateescape")) if own else self.idempotency_key
+
+    def publish(self, topic: str, value: Any, *, key: Any = None, headers: OutputHeaders = None) -> None:
+        """Send a record to Kafka if this call succeeds. It returns at once, so it is not awaited.
+
+        The message is finished only after Kafka has acknowledged the record. The record gets an
+        `idempotency-key` that is the same on every attempt, and the correlation and trace headers.
+
+        Args:
+            topic: The topic to write to. It must exist.
+            value: Bytes are sent as they are, text as UTF-8, `None` as a tombstone, and the rest as JSON.
+            key: The record's key, which is encoded like the value.
+            headers: A mapping, or pairs of name and value. The values are encoded like `value`.
+
+        Raises:
+            TypeError: The value, the key or a header cannot be encoded.
+            ValueError: The topic's name is invalid, or is a retry, DLQ or ledger topic of this service.
+            RedriveError: The call that was given this message is not running.
+        """
+        if self._context is None:
+            raise RedriveError("Only a handler can publish, with the message that it was given.")
+        self._context.publish(self, topic, value, key, headers)
 
     @property
     def _origin(self) -> Origin | Record:

@@ -5,7 +5,7 @@ from functools import partial
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import Origin, PartitionId, Record
-from redrive.core.model.work import Call, Delivery, Faults, Forward
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output
 
 
 class Observer:
@@ -40,6 +40,12 @@ class Observer:
 
     def refused(self, forward: Forward, cause: str) -> None:
         """A forward has failed, and will be tried again."""
+
+    def published(self, output: Output) -> None:
+        """The broker has acknowledged a record that a handler published."""
+
+    def output_refused(self, output: Output, cause: str) -> None:
+        """The broker has not taken a record that a handler published."""
 
     def gap(self, partition: PartitionId, offsets: int) -> None:
         """Kafka has deleted records that were not finished."""

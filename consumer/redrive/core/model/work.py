@@ -4,12 +4,14 @@ These are plain values. They hold no reference to the engine's state, so any thr
 """
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 from msgspec import Struct
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Ladder
+from redrive.core.model.plan import Names
 from redrive.core.model.record import Header, Origin, Record
 
 
@@ -31,6 +33,32 @@ class Delivery(Struct, frozen=True, gc=False):
         return self.envelope.origin if self.envelope else self.record.location
 
 
+class Output(Struct, frozen=True, eq=False, gc=False):
+    """One try at writing a record that a handler has published."""
+
+    handler: str
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: list[Header]
+    refusals: int = 0
+    """How many earlier tries the broker has refused."""
+
+    def after(self, refusals: int) -> "Output":
+        """The try that follows this many refusals."""
+        return Output(self.handler, self.topic, self.key, self.value, self.headers, refusals)
+
+
+class Refusal(Enum):
+    """Why Kafka did not take an output."""
+
+    INVALID = auto()
+    """The record is too large, or breaks a rule of its topic."""
+    NO_TOPIC = auto()
+    """The topic does not exist, or the service may not write to it."""
+    TEMPORARY = auto()
+
+
 class Call(Struct, eq=False, gc=False):
     """One call of a handler or a fallback. It has one delivery, unless the handler takes batches."""
 
@@ -39,7 +67,16 @@ class Call(Struct, eq=False, gc=False):
     level: int
     """The ladder level that the call counts for. Under strict order, `main` reads records of any level."""
     ladder: Ladder
+    names: Names
     deliveries: list[Delivery]
+    # The worker fills in the rest while it makes the call. The engine reads it only afterwards.
+    is_running: bool = False
+    outputs: dict[Origin, list[Output]] | None = None
+    """What the handler has published, by the location of the record for which it did."""
+
+    def outputs_of(self, record: Record) -> list[Output]:
+        """What the handler has published for one of the call's records."""
+        return list(self.outputs.get(record.location, ())) if self.outputs else []
 
 
 Faults = Sequence[Fault | None] | None

@@ -19,6 +19,11 @@ _FIRST_RETRY_DELAY = 0.1
 _MAX_RETRY_DELAY = 10.0
 
 
+def retry_delay(refusals: int) -> float:
+    """How long to wait before writing again, after a refusal that followed this many earlier ones."""
+    return min(_FIRST_RETRY_DELAY * float(2 ** min(refusals, 10)), _MAX_RETRY_DELAY)
+
+
 class _PendingForward(Struct, eq=False):
     job: Job
     topic: str
@@ -80,7 +85,7 @@ class Forwarder:
         # The first try shares a batch, which another record may have made too large. Later tries go alone.
         if too_large and pending.refusals:
             pending.envelope = pending.envelope.minimized()
-        delay = min(_FIRST_RETRY_DELAY * 2 ** min(pending.refusals, 10), _MAX_RETRY_DELAY)
+        delay = retry_delay(pending.refusals)
         pending.refusals += 1
         if not partition.is_revoked:
             self._timers.at(now + delay, partition, self._dispatch, pending)

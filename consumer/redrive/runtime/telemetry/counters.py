@@ -12,7 +12,7 @@ from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import Origin, PartitionId, Record
-from redrive.core.model.work import Call, Delivery, Faults, Forward
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output
 from redrive.runtime.telemetry.metric_types import Histogram, LabeledCounter
 
 _OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate"]
@@ -60,6 +60,10 @@ class Counters(Observer):
         )
         self._replayed = LabeledCounter(
             "replayed", "How replays ended.", topic=topic, handler=handler, outcome=_OUTCOMES
+        )
+        self._published = LabeledCounter("published", "Published records that Kafka took.", handler=handler)
+        self._publish_refused = LabeledCounter(
+            "publish_refused", "Writes of published records that Kafka refused.", handler=handler
         )
         self._unmatched = LabeledCounter("unmatched", "Records that no handler chose.", topic=topic)
         self._refused = LabeledCounter("forwards_refused", "Forwards that Kafka refused.", topic=own)
@@ -136,6 +140,12 @@ class Counters(Observer):
 
     def refused(self, forward: Forward, cause: str) -> None:
         self._refused.add(forward.topic)
+
+    def published(self, output: Output) -> None:
+        self._published.add(self._fallback_for.get(output.handler, output.handler))
+
+    def output_refused(self, output: Output, cause: str) -> None:
+        self._publish_refused.add(self._fallback_for.get(output.handler, output.handler))
 
     def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
         self._dropped.add(self._topic_label(delivery), envelope.handler, rule)

@@ -8,7 +8,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import OnExhausted, Plan
 from redrive.core.model.record import PartitionId, last_header
-from redrive.core.model.work import Delivery, Forward
+from redrive.core.model.work import Delivery, Forward, Output
 from redrive.core.util.exceptions import name_of
 from redrive.core.util.units import to_datetime
 
@@ -68,6 +68,12 @@ class FailureLog(Observer):
                 cause=cause,
                 bytes=forward.delivery.record.length,
             )
+
+    def output_refused(self, output: Output, cause: str) -> None:
+        text = "A published record was refused; its message stays unfinished"
+        self._throttle.log(
+            logging.ERROR, text, output.topic, handler=output.handler, to=output.topic, cause=cause
+        )
 
     def breaker_changed(self, handler: str, level: int, state: str) -> None:
         severity, text = (

@@ -1,0 +1,91 @@
+"""Builds the records that a handler publishes."""
+
+import re
+import sys
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import replace
+
+from redrive.adapters.formats import to_json
+from redrive.core.model.message import Message, OutputHeaders
+from redrive.core.model.plan import Names, ledger_of
+from redrive.core.model.record import Header
+from redrive.core.model.work import Call, Output
+
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+# The client could not read the record back with more, once Redrive has added its own.
+_MAX_HEADERS = 99_000
+
+
+def build_output(
+    call: Call, message: Message[Any], topic: str, value: Any, key: Any, headers: OutputHeaders
+) -> Output:
+    """Encode one record. Raises TypeError or ValueError if it cannot be sent."""
+    _check_topic(topic, call.names)
+    own = _encode_headers(headers)
+    # A key that was copied from the input would make the input's outputs duplicates of each other.
+    copied = ("idempotency-key", message.headers.get("idempotency-key"))
+    own = [header for header in own if header != copied]
+    defaults = {
+        "correlation-id": message.headers.get("correlation-id") or message.correlation_id.encode(),
+        **_trace_headers(message),
+    }
+    given = {name for name, _ in own}
+    added = [(name, text) for name, text in defaults.items() if name not in given]
+    return Output(call.handler, str.__str__(topic), _encode(key), _encode(value), [*own, *added])
+
+
+def with_idempotency_key(output: Output, call: Call, message: Message[Any], place: int) -> Output:
+    """Add the key of the output that is number `place` of its message, unless the handler has chosen one.
+
+    The key is the same on every attempt and replay. Consumers store it, so how it is made must never change.
+    """
+    if any(name == "idempotency-key" for name, _ in output.headers):
+        return output
+    parts = [call.names.group, call.handler, message.idempotency_key, output.topic, str(place)]
+    text = "".join(f"{len(part)}:{part}" for part in parts)
+    key = blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest().encode()
+    return replace(output, headers=[*output.headers, ("idempotency-key", key)])
+
+
+def _check_topic(topic: str, names: Names) -> None:
+    if not isinstance(topic, str) or not _TOPIC.fullmatch(topic) or topic in (".", ".."):
+        cure = 'Use letters, digits, ".", "_" and "-".'
+        raise ValueError(f"The topic to publish to is not a name that Kafka takes. {cure}")
+    own = [each for source in names.sources for each in names.own_topics(source)]
+    if topic in own or topic in map(ledger_of, names.dlqs()):
+        raise ValueError(f"{topic} is one of this service's own topics. Raise an error to retry a message.")
+
+
+def _encode(value: Any) -> bytes | None:
+    if value is None:
+        return None
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(memoryview(value))  # This is a copy, so the handler cannot change it afterwards.
+    return str.encode(value) if isinstance(value, str) else to_json(value)
+
+
+def _encode_headers(headers: OutputHeaders) -> list[Header]:
+    encoded = []
+    for name, value in headers.items() if isinstance(headers, Mapping) else headers or ():
+        if not isinstance(name, str) or "\0" in name:
+            raise TypeError("The name of a published header must be text without a NUL character.")
+        encoded.append((str.encode(name).decode(), _encode(value)))
+    if len(encoded) > _MAX_HEADERS:
+        raise ValueError(f"A published record may have at most {_MAX_HEADERS:,} headers.")
+    return encoded
+
+
+def _trace_headers(message: Message[Any]) -> dict[str, bytes]:
+    """The context of the current span if there is one, and otherwise that of the input's producer."""
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry import propagate, trace
+
+        if trace.get_current_span().get_span_context().is_valid:
+            propagate.inject(current := dict[str, str]())
+            return {name: text.encode() for name, text in current.items()}
+    headers = message.headers
+    return {name: value for name in _TRACE_HEADERS if (value := headers.get(name))}
