@@ -43,9 +43,11 @@ class EngineDriver:
         )
         self.plan = plan_of(config)
         self.store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
+        bound = bind(config, Context(lambda: self.now, None))
+        self.handlers = bound.handlers
         self.engine = Engine(
             self.plan,
-            bind(config, Context(None, None)).hooks,
+            bound.hooks,
             clock=lambda: self.clock(),
             rng=Random(0),
             observer=Observer(),
@@ -98,6 +100,12 @@ class EngineDriver:
         call = firsts[offset, level]
         self.running.remove(call)
         self.engine.called(call, fault and [fault] * len(call.deliveries))
+        self.step()
+
+    def run_call(self):
+        """Make the oldest running call with the real handler, and report its result."""
+        call = self.running.pop(0)
+        self.engine.called(call, self.handlers[call.handler].run(call))
         self.step()
 
     def acknowledge(self):

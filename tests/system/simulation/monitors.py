@@ -96,7 +96,7 @@ class MemoryMonitor:
         used = {
             each: sum(record.size for record in each.progress._unfinished.values()) for each in partitions
         }
-        # A partition may be above a share that has shrunk. Only a record above the whole buffer proves a loan.
+        # A partition may be above a share that has shrunk. A record above the whole buffer proves a loan.
         borrowed = [
             used[each] - share
             for each in partitions
