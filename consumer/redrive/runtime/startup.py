@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
+from redrive.adapters.handlers.application_loop import ApplicationLoop
 from redrive.adapters.handlers.binding import BoundHandlers, bind
 from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.handlers.handler import Context
@@ -26,7 +27,6 @@ from redrive.adapters.store.batcher import batcher_for
 from redrive.adapters.threads import Threads
 from redrive.config.advice import warnings
 from redrive.config.model import Config
-from redrive.core.model.observer import Observers
 from redrive.core.model.plan import Plan
 from redrive.runtime.lifespan import open_lifespan
 from redrive.runtime.loop import Loop
@@ -56,14 +56,15 @@ class Startup:
     shutdown: Shutdown
     threads: Threads
     events: AsyncRunner
-    monitor: Monitor | None
+    monitor: Monitor
+    state: Any = None
     code: UserCode | None = None
     loop: Loop | None = None
 
     def load(self) -> UserCode:
         """Import the user's code on the calling thread, unless that has been done."""
         if self.code is None:
-            context = Context(time.time, self.events.wait_for)
+            context = Context(time.time, self.events.wait_for, self.state)
             bound = bind(self.config, context)
             self.code = UserCode(context, bound, load(self.config, "lifespan", self.config.lifespan))
         return self.code
@@ -93,7 +94,8 @@ class Startup:
         stack.callback(self._enter, "closing connections")
         if code.lifespan is not None:
             self._enter("entering the lifespan")
-            lifespan = open_lifespan(code.lifespan, self.events.loop, self.shutdown.request)
+            spawn = self.threads.spawn if self._sync_lifespan_needs_thread() else None
+            lifespan = open_lifespan(code.lifespan, self.events.loop, self.shutdown.request, spawn)
             code.context.state = stack.enter_context(lifespan)
             stack.callback(self._enter, "leaving the lifespan")
         if self.shutdown.is_requested:
@@ -108,7 +110,7 @@ class Startup:
             batcher=batcher,
             cluster=cluster,
             events=self.events,
-            observer=Observers(failure_log, monitor.counters) if monitor else failure_log,
+            observer=monitor.observer(failure_log),
             throttle=throttle,
             scratch=stack.enter_context(closing(ScratchFile(config.buffer.scratch, throttle))),
             shutdown=self.shutdown,
@@ -117,14 +119,16 @@ class Startup:
         removed = RemovedLevelPoller(cluster, plan.names, lambda: loop.owned_partitions)
         stack.callback(removed.stop)
         self.threads.spawn("removed-levels", removed.run)
-        if monitor:
-            stack.enter_context(
-                monitor.attached(loop, cluster, batcher, code.bound.formats, removed, throttle)
-            )
+        stack.enter_context(monitor.attached(loop, cluster, batcher, code.bound.formats, removed, throttle))
         stages = ",".join(plan.names.stages[level] for level in self.levels)
         log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
         started()
         loop.run()
+
+    def _sync_lifespan_needs_thread(self) -> bool:
+        """An application's loop must not be blocked, and Django's ORM refuses to work on any loop."""
+        integrations = getattr(self.config, "integrations", ())
+        return isinstance(self.events, ApplicationLoop) or "django" in integrations
 
     def _enter(self, phase: str) -> None:
         self.shutdown.phase = phase

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from typing import Any
 
 from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop
 from redrive.adapters.threads import Spawn, Threads
@@ -28,19 +29,24 @@ def supervised(
     levels: list[int],
     shutdown: Shutdown,
     event_loop: Callable[[Spawn], AsyncRunner] = EventLoop,
+    *,
+    state: Any = None,
+    count: bool = False,
 ) -> Iterator["Supervisor"]:
-    """Start the probes and the event loop, which outlive the rest of a run, and yield its supervisor."""
+    """Start the probes and the event loop, which outlive the rest of a run, and yield its supervisor.
+
+    `state` becomes `message.state`, and `count` is passed to the `Monitor`.
+    """
     threads = Threads(shutdown.request)
     with ExitStack() as stack:
         stack.callback(shutdown.request)
-        monitor = None
+        monitor = Monitor(config, plan, shutdown, threads, count=count)
         if config.listen is not None:
             # The probes come first, so that a slow start does not look like a dead process.
-            monitor = Monitor(config, plan, shutdown, threads)
             stack.enter_context(serving(config.listen, monitor, threads.spawn))
         events = event_loop(threads.spawn)
         stack.callback(lambda: events.close(max(shutdown.time_left, 0.1)))
-        yield Supervisor(Startup(config, plan, levels, shutdown, threads, events, monitor))
+        yield Supervisor(Startup(config, plan, levels, shutdown, threads, events, monitor, state))
 
 
 class Supervisor:

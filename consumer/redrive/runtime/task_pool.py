@@ -72,7 +72,7 @@ class TaskPool:
 
     def submit(self, calls: list[Call], running: int) -> None:
         self._unreported.update(calls)
-        if asyncio._get_running_loop() is self._loop:
+        if self._on_own_loop():
             self._start(calls)
         else:
             self._post(self._start, calls)
@@ -83,8 +83,16 @@ class TaskPool:
             self._post(self._cancel_overdue)
 
     def close(self) -> None:
-        """Start no more calls. The event loop cancels the remaining tasks when it ends."""
+        """Start no more calls. The `AsyncRunner` cancels the remaining tasks when it closes."""
         self._closed = True
+
+    def _on_own_loop(self) -> bool:
+        """Whether the caller runs on a loop that belongs to the service. Only there may it step the engine.
+
+        A step reads files, logs and runs hooks, so it must not run on an application's loop. The pool holds
+        such a loop through a proxy, which is never the running loop.
+        """
+        return asyncio._get_running_loop() is self._loop
 
     def _started_before(self, limit: float) -> list[Call]:
         return [call for call, (started, _) in self._started.copy().items() if started < limit]
@@ -149,7 +157,7 @@ class TaskPool:
         except BaseException as error:
             self._fail(error)
         self._tasks.discard(task)
-        if seconds < QUICK_CALL and not self._tasks:
+        if seconds < QUICK_CALL and not self._tasks and self._on_own_loop():
             self._idle()
 
     def _cancel_overdue(self) -> None:

@@ -15,7 +15,7 @@ from redrive.adapters.threads import Spawn
 
 T = TypeVar("T")
 
-_CLOSE_TIMEOUT = 2.0
+CLOSE_TIMEOUT = 2.0
 
 
 class AsyncRunner(Protocol):
@@ -29,6 +29,15 @@ class AsyncRunner(Protocol):
 
     def close(self, timeout: float = ...) -> None:
         """Cancel what the service has left on the loop, and wait for that for at most `timeout` seconds."""
+
+
+def wait_on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
+    """Run `awaitable` on `loop` from another thread, block until it finishes, and return its result."""
+
+    async def awaited() -> T:
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(awaited(), loop).result()
 
 
 def _spawn(name: str, target: Callable[[], None]) -> threading.Thread:
@@ -50,21 +59,17 @@ class EventLoop:
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run `awaitable` on the loop, block until it finishes, and return its result."""
-
-        async def awaited() -> T:
-            return await awaitable
-
-        return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result()
+        return wait_on(self.loop, awaitable)
 
     def stop(self) -> None:
         """Have the loop cancel its tasks and end, without waiting for it. Safe from any thread."""
         with suppress(RuntimeError):  # The loop is closed already.
             self.loop.call_soon_threadsafe(self._stop)
 
-    def close(self, timeout: float = _CLOSE_TIMEOUT) -> None:
+    def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         """Stop the loop, and wait a short time for its thread to end."""
         self.stop()
-        self._thread.join(min(timeout, _CLOSE_TIMEOUT))
+        self._thread.join(min(timeout, CLOSE_TIMEOUT))
         # Python joins every executor's threads at exit. Those that are still busy here belong to cancelled
         # calls, and may never end.
         for thread in list(self._executor._threads):

@@ -1,7 +1,12 @@
 """Answers the probes and collects the metrics of a running service."""
 
-from collections.abc import Iterator
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from prometheus_client import REGISTRY, Metric, generate_latest
 
@@ -11,6 +16,7 @@ from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
 from redrive.adapters.threads import Threads
 from redrive.config.model import Config
+from redrive.core.model.observer import Observer, Observers
 from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import Snapshot
 from redrive.runtime.loop import Loop
@@ -21,18 +27,36 @@ from redrive.runtime.telemetry.kafka_stats import KafkaStats
 from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 
 _SCRAPE_TIMEOUT = 8.0
+# The longest that a caller on an event loop waits for the engine. Every other task waits with it.
+_LOOP_TIMEOUT = 0.05
 
 
 class Monitor:
-    """Exists from the start of the service. It has no metrics to give until a loop is attached."""
+    """Exists from the start of the service. It has no metrics to give until a loop is attached.
 
-    def __init__(self, config: Config, plan: Plan, shutdown: Shutdown, threads: Threads) -> None:
+    Metrics cost time for each call, and requests to Kafka. Without `listen`, both begin when metrics are
+    first asked for. If `count` is true, the calls are counted from the start all the same.
+    """
+
+    def __init__(
+        self, config: Config, plan: Plan, shutdown: Shutdown, threads: Threads, *, count: bool = False
+    ) -> None:
         self.counters = Counters(plan)
         self._config = config
         self._shutdown = shutdown
         self._threads = threads
         self._names = plan.names
-        self._loop: Loop | None = None
+        self._wanted = config.listen is not None
+        self._counts_from_start = count or self._wanted
+        self._observers: tuple[Observer, ...] = ()
+        self._observer = _Relay()
+        self._readings: _Readings | None = None
+
+    def observer(self, *others: Observer) -> Observer:
+        """The observer for the engine. It passes events to `others`, and to the counters once they count."""
+        self._observers = (*others, self.counters)
+        self._observer.connect(*(self._observers if self._counts_from_start else others))
+        return self._observer
 
     @contextmanager
     def attached(
@@ -44,10 +68,20 @@ class Monitor:
         removed: RemovedLevelPoller,
         throttle: Throttle,
     ) -> Iterator[None]:
-        """Serve the metrics of `loop` for the length of the block."""
+        """Serve the metrics of `loop` for the length of the block. Enter this before the loop runs."""
         stats = KafkaStats(self._config, cluster, lambda: loop.owned_partitions, throttle)
+        collecting = False
+
+        def collect_if_wanted() -> None:
+            nonlocal collecting
+            if self._wanted and not collecting:
+                collecting = True
+                self._observer.connect(*self._observers)
+                self._threads.spawn("offsets", stats.poll_offsets)
+                self._threads.spawn("dlq", stats.poll_dlq)
 
         def read(snapshot: Snapshot) -> list[Metric]:
+            collect_if_wanted()
             up = {"redis_up": batcher.up if batcher else None, "registry_up": formats.registry_up}
             levels = list(loop.readers)
             return [
@@ -55,13 +89,15 @@ class Monitor:
                 *gauges(snapshot, self._names, levels, stats, up, removed.retries),
             ]
 
-        self._read, self._loop = read, loop
-        self._threads.spawn("offsets", stats.poll_offsets)
-        self._threads.spawn("dlq", stats.poll_dlq)
+        # The counters change whenever the engine steps, so they are read together with its snapshot.
+        readings = _Readings(lambda: loop.with_snapshot(read))
+        # The engine reads the ledger before its first step. The first reading must not wait for that.
+        loop.inbox.serve()
+        self._readings = readings
         try:
             yield
         finally:
-            self._loop = None
+            self._readings = None
             stats.stop()
 
     def live(self) -> bool:
@@ -70,14 +106,66 @@ class Monitor:
 
     def ready(self) -> bool:
         """True from the end of the start until a stop begins, as long as the service is live."""
-        return self._loop is not None and not self._shutdown.is_requested and self.live()
+        return self._readings is not None and not self._shutdown.is_requested and self.live()
 
     def metrics(self) -> bytes:
         """The text for `/metrics`. Raises TimeoutError if the loop is stuck."""
-        return generate_latest(REGISTRY) + generate_latest(self)
+        readings = self._readings
+        own = readings.request().result(_SCRAPE_TIMEOUT) if readings else []
+        return generate_latest(REGISTRY) + generate_latest(_Families(own))
+
+    def own_metrics(self) -> bytes:
+        """The text of Redrive's metrics without the process's. It is empty if the loop is stuck."""
+        self._wanted = True
+        if (readings := self._readings) is None:
+            return b""
+        on_loop = asyncio._get_running_loop() is not None
+        return generate_latest(_Families(readings.newest(_LOOP_TIMEOUT if on_loop else _SCRAPE_TIMEOUT)))
+
+
+class _Relay(Observer):
+    """Passes events to observers that can be replaced between two steps. It adds no call of its own."""
+
+    def connect(self, *observers: Observer) -> None:
+        target = observers[0] if len(observers) == 1 else Observers(*observers)
+        for event in vars(Observer):
+            if not event.startswith("_"):
+                setattr(self, event, getattr(target, event))
+
+
+class _Readings:
+    """Asks the engine for its metrics, one request at a time, and keeps the last answer."""
+
+    def __init__(self, ask: Callable[[], Future[list[Metric]]]) -> None:
+        self._ask = ask
+        self._lock = threading.Lock()
+        self._previous: list[Metric] = []
+        self._request, self._asked = ask(), time.monotonic()
+
+    def request(self) -> Future[list[Metric]]:
+        """The request that the engine has yet to answer, or else a new one."""
+        with self._lock:
+            if self._request.done():
+                self._previous = self._request.result()
+                self._request, self._asked = self._ask(), time.monotonic()
+            return self._request
+
+    def newest(self, timeout: float) -> list[Metric]:
+        """A new reading, if it comes within `timeout` seconds of its request. Otherwise the previous one.
+
+        A stuck engine gives no metrics at all, because old values would hide that it is stuck.
+        """
+        request, asked = self.request(), self._asked
+        if wait([request], max(asked + timeout - time.monotonic(), 0)).done:
+            return request.result()
+        return self._previous if time.monotonic() < asked + _SCRAPE_TIMEOUT else []
+
+
+@dataclass
+class _Families:
+    """A collector of fixed metrics, for `generate_latest`."""
+
+    families: list[Metric]
 
     def collect(self) -> list[Metric]:
-        if (loop := self._loop) is None:
-            return []
-        # The counters change whenever the engine steps, so they are read together with its snapshot.
-        return loop.with_snapshot(self._read).result(_SCRAPE_TIMEOUT)
+        return self.families
