@@ -43,6 +43,24 @@ async def test_handlers_and_the_lifespan_run_on_the_callers_loop(kafka):
     assert only_this_task()
 
 
+async def test_middleware_runs_in_the_calls_task_on_the_callers_loop(kafka):
+    tasks = []
+
+    @asynccontextmanager
+    async def around(_message):
+        tasks.append(asyncio.current_task())
+        yield
+
+    async def handle(_message):
+        tasks.append(asyncio.current_task())
+
+    kafka.send(1)
+    async with Service(kafka.config(handle, middleware=[around])):
+        await to_thread(kafka.wait_for_commit)
+    assert tasks == [tasks[0]] * 2
+    assert tasks[0].get_loop() is asyncio.get_running_loop()
+
+
 async def test_a_def_handler_runs_on_a_thread_and_what_it_returns_on_the_loop(kafka):
     threads = []
 

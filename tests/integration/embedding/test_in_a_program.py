@@ -1,6 +1,7 @@
 """What only a whole process can show about `async with Service`: signals, forks and a clean exit."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import textwrap
 
 import pytest
 
+from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 PROGRAM = """
@@ -77,3 +79,45 @@ def test_a_forked_child_does_not_go_on_as_a_second_application(kafka, start):
     kafka.wait_for_commit()
     interrupt(process)
     assert kafka.count(kafka.fast) == 0
+
+
+def run_script(source, kafka, directory, **settings):
+    command = [sys.executable, "-c", textwrap.dedent(source), json.dumps(kafka.settings(**settings))]
+    result = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_manuals_first_example_prints_its_message(kafka, tmp_path):
+    page = (ROOT / "docs/embedding.md").read_text()
+    source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    for name, own in {
+        "localhost:9092": kafka.address,
+        "billing": kafka.group,
+        "invoices": kafka.topic,
+    }.items():
+        assert name in source
+        source = source.replace(name, own)
+    kafka.send({"id": 1})
+    assert run_script(source, kafka, tmp_path) == "First message: {'id': 1}\nHealthy: True\n"
+    assert kafka.lag() == 0
+
+
+def test_with_django_a_sync_lifespan_can_use_the_orm_under_a_plain_with(kafka, tmp_path):
+    source = """
+        import json, sys
+        from django.conf import settings
+        from django.db import connection
+        from redrive import Config, Service
+
+        settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db"}})
+
+        def lifespan():
+            with connection.cursor() as cursor:
+                yield
+                print(cursor.execute("select 'left'").fetchone()[0])
+
+        with Service(Config(handler=lambda message: None, lifespan=lifespan, **json.loads(sys.argv[1]))):
+            pass
+    """
+    assert run_script(source, kafka, tmp_path, integrations=["django"]) == "left\n"

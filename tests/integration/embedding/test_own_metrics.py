@@ -95,6 +95,19 @@ async def test_run_collects_nothing_until_metrics_are_asked_for(kafka):
         await running
 
 
+async def test_run_counts_from_the_start_if_metrics_were_asked_for_before_it(kafka):
+    service = Service(kafka.config(ignore))
+    assert service.metrics() == b""
+    kafka.send(1, 2, 3)
+    running = asyncio.create_task(to_thread(service.run))
+    try:
+        await to_thread(kafka.wait_for_commit)
+        assert successes(await to_thread(service.metrics)) == 3
+    finally:
+        service.stop()
+        await running
+
+
 def test_listen_serves_the_same_counts(kafka):
     address = f"127.0.0.1:{free_port()}"
     kafka.send(1, 2)
