@@ -99,6 +99,8 @@ class HandlerSettings(Target, SharedSettings):
 
     when: Matches = ()
     aliases: OneOrMany[TopicName] = Field(default_factory=list)
+    middleware: OneOrMany[Code] = Field(default_factory=list)
+    """Only the handler's own middleware. It is entered inside the service's, and does not replace it."""
 
     def merged_with(self, service: SharedSettings) -> Self:
         """Return a copy that uses the service's value for each setting that the handler does not set.

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
@@ -42,6 +42,9 @@ class Config(SharedSettings):
     handler: HandlerSettings | None = None
     handlers: dict[TopicName, HandlerSettings] = Field(default_factory=dict)
     lifespan: Code | None = None
+    middleware: OneOrMany[Code] = Field(default_factory=list)
+    on_dead_letter: Code | None = None
+    integrations: OneOrMany[Literal["django", "sentry"]] = Field(default_factory=list)
     kafka: Kafka = KafkaSettings({})
     schema_registry: dict[str, Any] | None = Field(default=None, repr=False)
     ordering: Ordering = Ordering.KEY
@@ -115,6 +118,12 @@ class Config(SharedSettings):
 
     def _check_handler(self, declared: HandlerSettings, merged: HandlerSettings, key: str) -> None:
         """Check one handler. `declared` is what the user wrote, and `merged` adds the service's settings."""
+        for index, middleware in enumerate(declared.middleware):
+            if middleware in self.middleware:
+                raise InvalidSetting(
+                    f"{key}.middleware[{index}]",
+                    "is in the service's middleware too, so it would be entered twice. Remove it here.",
+                )
         declared.check_levels(names_of(self).suffixes, key)
         # Only the handler's own max_retries is checked. An inherited one may exceed a shorter ladder.
         merged.model_copy(update={"max_retries": declared.max_retries}).check_ladder(

@@ -148,12 +148,12 @@ def match(value: object) -> Match:
 
 
 def _as_list(value: object) -> object:
-    """Accept a comma-separated string, a single class or map, or null where a list is expected."""
+    """Accept a comma-separated string, a single callable or map, or null where a list is expected."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     if value is None:
         return []
-    return [value] if isinstance(value, type | dict) else value
+    return [value] if callable(value) or isinstance(value, dict) else value
 
 
 Duration = Annotated[float, PlainValidator(_duration)]

@@ -1,15 +1,27 @@
 """Builds the handlers that a config describes."""
 
+import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from redrive.adapters.formats import Codec, Formats
+from redrive.adapters.handlers.dead_letter_hook import DeadLetterHook
 from redrive.adapters.handlers.file import FileHandler
 from redrive.adapters.handlers.handler import BatchHandler, Context, Handler
-from redrive.adapters.handlers.loading import load
-from redrive.adapters.handlers.signature import is_async, schema_of
+from redrive.adapters.handlers.loading import load, load_integration, set_up_django
+from redrive.adapters.handlers.middleware import (
+    CallScope,
+    blocking,
+    load_middleware,
+    refuse_async_middleware,
+    with_middleware,
+)
+from redrive.adapters.handlers.signature import accepts, is_async, is_generator, schema_of
+from redrive.adapters.log import Throttle, log
 from redrive.config.handlers import ErrorSettings, HandlerSettings, Target
 from redrive.config.model import Config, handlers_of, key_of, path_in, setting_error
 from redrive.core.classify.classifier import Classifier
@@ -24,12 +36,26 @@ _HTTP_TIMEOUT = 20.0
 
 @dataclass
 class BoundHandlers:
-    """The loaded code of a service: its handlers and codecs by name, and the `dlq.save_if` function."""
+    """The loaded code of a service: its handlers and codecs by name, and its hooks."""
 
     formats: Formats
     save_if: Callable[..., Any] | None
     handlers: dict[str, Handler] = field(default_factory=dict)
     codecs: dict[str, Codec] = field(default_factory=dict)
+    dead_letter_hooks: list[DeadLetterHook] = field(default_factory=list)
+
+    @property
+    def on_dead_letter(self) -> Callable[[DeadLetter, BaseException | None], object] | None:
+        """A function that calls every dead letter hook and waits for it, or `None` if there is no hook.
+
+        It logs what a hook raises. A service uses a `HookRunner` instead, which does not wait.
+        """
+
+        def call_all(letter: DeadLetter, error: BaseException | None) -> None:
+            for hook in self.dead_letter_hooks:
+                hook.call(letter, error, Throttle())
+
+        return call_all if self.dead_letter_hooks else None
 
     @property
     def hooks(self) -> Hooks:
@@ -38,7 +64,7 @@ class BoundHandlers:
 
 
 def bind(config: Config, context: Context) -> BoundHandlers:
-    """Load every handler and fallback in the config, each with its codec, classifier and timeout.
+    """Load every handler and fallback in the config, each with its codec, classifier and middleware.
 
     Raises ConfigError if there is no handler, or one cannot be loaded or has an unsuitable signature.
     """
@@ -47,9 +73,13 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     # Paths are resolved before any import, because the user's module may change the working directory.
     directory = Path.cwd()
     handlers = {name: _with_absolute_schema(config, each) for name, each in handlers_of(config).items()}
+    scope = _django_scope(config, context)
     save_if = load(config, "dlq.save_if", config.dlq.save_if)
     bound = BoundHandlers(Formats(config), None if save_if is None else _checked_save_if(save_if))
+    shared = load_middleware(config, "middleware", config.middleware)
     for name, settings in handlers.items():
+        own = load_middleware(config, f"{key_of(config, name)}.middleware", settings.middleware)
+        middleware = shared | own
         for depth, target in enumerate(settings.chain()):
             key = key_of(config, name) + ".fallback" * depth
             batched = settings.batch is not None and not depth
@@ -58,7 +88,7 @@ def bind(config: Config, context: Context) -> BoundHandlers:
                 config, key, bound.formats, settings, function if target.call else None, batched
             )
             bound.codecs.setdefault(name, codec)
-            bound.handlers[fallback_name(name, depth)] = (BatchHandler if batched else Handler)(
+            handler = (BatchHandler if batched else Handler)(
                 function,
                 is_async(function),
                 codec.decode,
@@ -66,7 +96,55 @@ def bind(config: Config, context: Context) -> BoundHandlers:
                 _timeout(target, settings),
                 context,
             )
+            if not handler.is_async:
+                refuse_async_middleware(config, middleware, key)
+            runs_user_code = bool(target.call or middleware)
+            bound.handlers[fallback_name(name, depth)] = with_middleware(
+                handler, middleware, scope if runs_user_code else None
+            )
+    if "sentry" in config.integrations:
+        bound.dead_letter_hooks.append(_sentry_hook(config))
+    if config.on_dead_letter is not None:
+        bound.dead_letter_hooks.append(_user_hook(config, context, scope))
+    if bound.dead_letter_hooks:
+        context.keep_errors = True
     return bound
+
+
+def _django_scope(config: Config, context: Context) -> CallScope | None:
+    if "django" not in config.integrations:
+        return None
+    set_up_django(config)
+    connections = load_integration(config, "django").Connections()
+    context.closers.append(connections.close)
+    return cast(CallScope, connections)
+
+
+def _sentry_hook(config: Config) -> DeadLetterHook:
+    details = _details_by_handler(config)
+    warn = partial(log, logging.WARNING)
+    reporter = load_integration(config, "sentry").Reporter(config.group, details, warn)
+    return DeadLetterHook("sentry", reporter.report, all(details.values()), reporter.start, reporter.flush)
+
+
+def _user_hook(config: Config, context: Context, scope: CallScope | None) -> DeadLetterHook:
+    key = "on_dead_letter"
+    function = load(config, key, config.on_dead_letter)
+    if is_generator(function):
+        raise setting_error(config, key, "is a generator, so calling it would do nothing. Remove the yield.")
+    if not accepts(function, 2):
+        raise setting_error(config, key, "must take two arguments, the dead letter and the exception.")
+    run = blocking(function, context, scope)
+
+    def call(letter: DeadLetter, error: BaseException | None) -> None:
+        with nullcontext() if scope is None else scope.around_sync():
+            run(letter, error)
+
+    return DeadLetterHook(key, call, all(_details_by_handler(config).values()))
+
+
+def _details_by_handler(config: Config) -> dict[str, bool]:
+    return {name: settings.errors.details for name, settings in handlers_of(config).items()}
 
 
 def _with_absolute_schema(config: Config, settings: HandlerSettings) -> HandlerSettings:

@@ -1,11 +1,13 @@
 """Imports the user's functions and classes that a config names, and refuses those that cannot work."""
 
+import importlib
 import inspect
 import pkgutil
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from redrive.core.util.text import redacted
 _FRAMEWORK_PACKAGES = {"redrive", "asyncio", "concurrent", "contextlib"}
 # Redrive calls the functions of these settings on a thread, and uses their result at once.
 _HOOKS = {"errors.classify", "dlq.save_if", "kafka.oauth_cb", "transform", "filter"}
+_INTEGRATION_PACKAGES = {"django": "django>=4.2", "sentry": "sentry-sdk>=2"}
 
 
 def load(config: Config, key: str, target: object) -> Any:
@@ -29,6 +32,8 @@ def load(config: Config, key: str, target: object) -> Any:
     A `target` that is not a string needs no import. Raises ConfigError for the setting `key` if the import
     fails, or the object is not a callable of the kind that the setting needs.
     """
+    if isinstance(target, str):
+        set_up_django(config)
     found: Any = _import(config, key, target) if isinstance(target, str) else target
     if key in _HOOKS and (is_async(found) or inspect.isasyncgenfunction(found)):
         raise setting_error(config, key, "is async, and is called on a thread. Write a plain def.")
@@ -39,6 +44,31 @@ def load(config: Config, key: str, target: object) -> Any:
             config, key, "is not a context manager. Add a yield where the service should run."
         )
     return found
+
+
+def load_integration(config: Config, name: str) -> Any:
+    """Import the module of an integration. Raises ConfigError if the package that it needs is missing."""
+    try:
+        return importlib.import_module(f"redrive.integrations.{name}")
+    except ImportError as error:
+        cure = f'Run pip install "{_INTEGRATION_PACKAGES[name]}", or remove {name} from the list.'
+        raise setting_error(
+            config, "integrations", f"{name} cannot be loaded ({summary(error)}). {cure}"
+        ) from error
+
+
+def set_up_django(config: Config) -> None:
+    """Set Django up if `integrations` names it. Any of the user's modules may import models after this.
+
+    Raises ConfigError if Django is missing, has no settings, or cannot import the project.
+    """
+    if "django" not in config.integrations:
+        return
+    django = load_integration(config, "django")
+    if not django.has_settings():
+        cure = "Set the variable DJANGO_SETTINGS_MODULE, like mysite.settings."
+        raise setting_error(config, "integrations", f"Django has no settings. {cure}")
+    _run_import(config, "integrations", "Django cannot be set up", django.set_up)
 
 
 def refuse_green_threads(config: Config, key: str) -> None:
@@ -72,20 +102,26 @@ def is_ctrl_c(error: BaseException) -> bool:
     )
 
 
-def _import(config: Config, key: str, target: str) -> Any:
+def _run_import(config: Config, key: str, problem: str, action: Callable[[], Any]) -> Any:
+    """Run `action`, which imports the user's modules. A failure is a ConfigError that states `problem`."""
     directory, was_patched = Path.cwd(), _green_thread_library()
     add_to_import_path(directory)
     try:
-        found = pkgutil.resolve_name(target if "." in target or ":" in target else f"builtins:{target}")
+        return action()
     except BaseException as error:
         if is_ctrl_c(error):
             raise
         cure = _import_failure_hint(error) or f"Check the name: modules are imported from {directory}."
-        raise setting_error(config, key, f'"{target}" cannot be loaded ({summary(error)}). {cure}') from error
+        raise setting_error(config, key, f"{problem} ({summary(error)}). {cure}") from error
     finally:
         # Patching can break the import that is under way. This error then replaces that misleading one.
         if not was_patched:
             refuse_green_threads(config, key)
+
+
+def _import(config: Config, key: str, target: str) -> Any:
+    name = target if "." in target or ":" in target else f"builtins:{target}"
+    found = _run_import(config, key, f'"{target}" cannot be loaded', lambda: pkgutil.resolve_name(name))
     if not callable(found):
         raise setting_error(
             config, key, f'"{target}" is a {type(found).__name__}. Name a function or a class.'

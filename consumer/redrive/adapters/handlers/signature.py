@@ -18,12 +18,36 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def is_async_manager(function: Callable[..., Any]) -> bool:
+    """Return whether `function` is known before any call to give a context manager that is only async."""
+    inner = _unwrap(function)
+    if isinstance(inner, type):
+        return hasattr(inner, "__aenter__") and not hasattr(inner, "__enter__")
+    return inspect.isasyncgenfunction(inner)
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
+    """Return whether `function` has a `yield`, so that calling it runs none of its code."""
+    return inspect.isgeneratorfunction(_unwrap(function)) or inspect.isasyncgenfunction(_unwrap(function))
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Return whether `function` can be called with `count` positional arguments, as far as can be seen."""
+    try:
+        inner, outer = inspect.signature(function), inspect.signature(function, follow_wrapped=False)
+    except ValueError:
+        return True  # Some built-in functions have no signature.
+    # A decorator may supply some of the arguments. `contextmanager` is known to supply none.
+    from_contextlib = getattr(function, "__globals__", None) is vars(contextlib)
+    return _takes(inner, count) or (not from_contextlib and _takes(outer, count))
+
+
 def schema_of(function: Callable[..., Any], *, batched: bool) -> Any:
     """Return the `T` in the handler's `Message[T]` annotation, or `Any` if it names no type.
 
     A `batched` handler takes `list[Message[T]]`. Raises TypeError if the function cannot be a handler.
     """
-    if inspect.isgeneratorfunction(_unwrap(function)) or inspect.isasyncgenfunction(_unwrap(function)):
+    if is_generator(function):
         raise TypeError("it is a generator, so calling it would do nothing. Remove the yield.")
     annotation = _message_annotation(function)
     if (typing.get_origin(annotation) or annotation) in (list, Sequence):
@@ -45,9 +69,9 @@ def _message_annotation(function: Callable[..., Any]) -> Any:
     except ValueError:
         return Any  # Some built-in functions have no signature.
     parameters = list(signature.parameters.values())
-    if _takes_one_argument(signature):
+    if _takes(signature, 1):
         return _resolve_annotation(parameters[0].annotation, function)
-    if not _takes_one_argument(inspect.signature(function, follow_wrapped=False)):
+    if not _takes(inspect.signature(function, follow_wrapped=False), 1):
         raise TypeError("it must take one argument, the message.")
     # A decorator supplies the other arguments, so only the annotations show which parameter is the message.
     for parameter in parameters:
@@ -56,9 +80,9 @@ def _message_annotation(function: Callable[..., Any]) -> Any:
     return Any
 
 
-def _takes_one_argument(signature: inspect.Signature) -> bool:
+def _takes(signature: inspect.Signature, count: int) -> bool:
     with contextlib.suppress(TypeError):
-        signature.bind(None)
+        signature.bind(*[None] * count)
         return True
     return False
 
