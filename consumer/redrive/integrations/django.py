@@ -82,7 +82,7 @@ class _OrmThread:
     """The one thread on which `sync_to_async` runs functions while `context` is current."""
 
     def __init__(self) -> None:
-        self.context = ThreadSensitiveContext()  # type: ignore[no-untyped-call]
+        self.context = ThreadSensitiveContext()
         self._executor = ThreadPoolExecutor(max_workers=1, thread_name_prefix="django")
         SyncToAsync.context_to_thread_executor[self.context] = self._executor
 

@@ -21,7 +21,7 @@ from redrive.adapters.handlers.middleware import (
     with_middleware,
 )
 from redrive.adapters.handlers.signature import accepts, is_async, is_generator, schema_of
-from redrive.adapters.log import Throttle, log
+from redrive.adapters.log import log
 from redrive.config.handlers import ErrorSettings, HandlerSettings, Target
 from redrive.config.model import Config, handlers_of, key_of, path_in, setting_error
 from redrive.core.classify.classifier import Classifier
@@ -48,12 +48,12 @@ class BoundHandlers:
     def on_dead_letter(self) -> Callable[[DeadLetter, BaseException | None], object] | None:
         """A function that calls every dead letter hook and waits for it, or `None` if there is no hook.
 
-        It logs what a hook raises. A service uses a `HookRunner` instead, which does not wait.
+        It raises what a hook raises. A service uses a `HookRunner` instead, which does not wait.
         """
 
         def call_all(letter: DeadLetter, error: BaseException | None) -> None:
             for hook in self.dead_letter_hooks:
-                hook.call(letter, error, Throttle())
+                hook.function(letter, error)
 
         return call_all if self.dead_letter_hooks else None
 

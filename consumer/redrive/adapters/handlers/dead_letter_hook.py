@@ -43,23 +43,6 @@ class DeadLetterHook:
     flush: Callable[[], None] = lambda: None
     """Runs in a service after the last dead letter."""
 
-    def call(self, letter: DeadLetter, error: BaseException | None, throttle: Throttle) -> bool:
-        """Call the function, and return whether it succeeded. A failure is logged, and never raised."""
-        return self.attempt(lambda: self.function(letter, error), throttle, letter.id)
-
-    def attempt(self, action: Callable[[], object], throttle: Throttle, letter_id: str = "") -> bool:
-        """Run one of the hook's functions as `call` does."""
-        try:
-            copy_context().run(action)
-        except BaseException as error:
-            exit_if_forked(error)
-            cause = summary(error) if self.details else name_of(type(error), "__name__")
-            text = "A dead letter hook has failed"
-            throttle.log(logging.ERROR, text, self.name, hook=self.name, dead_letter=letter_id, cause=cause)
-            return False
-        exit_if_forked()
-        return True
-
 
 def dead_letter_of(forward: Forward, stored_at: Origin, codecs: Mapping[str, Codec]) -> DeadLetter:
     """Build the dead letter that `forward` has written, and that Kafka has stored at `stored_at`."""
@@ -80,6 +63,7 @@ class HookRunner(Observer):
 
     def __init__(self, hooks: list[DeadLetterHook], codecs: Mapping[str, Codec], throttle: Throttle) -> None:
         self._codecs = codecs
+        self._throttle = throttle
         self._workers = [_Worker(hook, throttle) for hook in hooks]
 
     def forwarded(self, forward: Forward, stored_at: Origin) -> None:
@@ -105,6 +89,7 @@ class HookRunner(Observer):
             for worker, thread in zip(self._workers, threads, strict=True):
                 thread.join(max(deadline - time.monotonic(), 0))
                 worker.abandon()
+            self._throttle.summarise(now=True)
 
 
 class _Worker:
@@ -131,10 +116,10 @@ class _Worker:
             self._queue.put((letter, error, size))
 
     def run(self) -> None:
-        self.hook.attempt(self.hook.start, self._throttle)
+        self._attempt(self.hook.start)
         while self._call_next():
             pass
-        self.hook.attempt(self.hook.flush, self._throttle)
+        self._attempt(self.hook.flush)
 
     def finish(self) -> None:
         """Have `run` return once the queue is empty."""
@@ -152,8 +137,22 @@ class _Worker:
         if entry is None or self._abandoned:
             return False
         letter, error, size = entry
-        self.counts["success" if self.hook.call(letter, error, self._throttle) else "failure"] += 1
+        succeeded = self._attempt(lambda: self.hook.function(letter, error), letter.id)
+        self.counts["success" if succeeded else "failure"] += 1
         self._count_pending(-1, -size)
+        return True
+
+    def _attempt(self, action: Callable[[], object], letter_id: str = "") -> bool:
+        """Run one of the hook's functions, and return whether it succeeded. A failure is only logged."""
+        try:
+            copy_context().run(action)
+        except BaseException as error:
+            exit_if_forked(error)
+            cause = summary(error) if self.hook.details else name_of(type(error), "__name__")
+            name, text = self.hook.name, "A dead letter hook has failed"
+            self._throttle.log(logging.ERROR, text, name, hook=name, dead_letter=letter_id, cause=cause)
+            return False
+        exit_if_forked()
         return True
 
     def _count_pending(self, letters: int, size: int) -> None:

@@ -6,7 +6,7 @@ import time
 from unittest import mock
 
 from asgiref.sync import sync_to_async
-from django.db import connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.test import TestCase, TransactionTestCase, override_settings
 
@@ -110,7 +110,7 @@ class DefHandler(EachKindOfHandler, TransactionTestCase):
         hook = bind(config, Context(time.time, asyncio.run)).on_dead_letter
         connection.ensure_connection()
         connection.connection.close()
-        with self.assertLogs("redrive", "ERROR"):
+        with self.assertRaises(DatabaseError):  # noqa: PT027
             hook(mock.Mock(id=1), None)
         hook(mock.Mock(id=2), None)
         assert numbers() == [2]
