@@ -62,7 +62,8 @@ def test_a_hook_that_exits_and_then_hangs_holds_up_no_record_and_no_stop(kafka):
             raise SystemExit
         release.wait()
 
-    failures = f'redrive_dead_letter_hooks_total{{group="{kafka.group}",hook="on_dead_letter",outcome="failure"}} 1.0'
+    labels = f'group="{kafka.group}",hook="on_dead_letter",outcome="failure"'
+    failures = f"redrive_dead_letter_hooks_total{{{labels}}} 1.0"
     try:
         with Service(kafka.config(always(BusinessError()), on_dead_letter=hook, listen=listen)):
             kafka.wait_for_commit()

@@ -38,7 +38,7 @@ def no_client(monkeypatch):
     monkeypatch.delenv("SENTRY_DSN", raising=False)
     yield
     sentry_sdk.get_client().close()
-    sentry_sdk.get_global_scope().set_client(None)
+    sentry_sdk.Scope.get_global_scope().set_client(None)
 
 
 @pytest.fixture
