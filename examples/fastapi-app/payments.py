@@ -6,7 +6,9 @@ import asyncpg
 
 from redrive import BusinessError, Message
 
+# Without the lock, workers that start together can collide while they create the table.
 SCHEMA = """
+SELECT pg_advisory_xact_lock(1);
 CREATE TABLE IF NOT EXISTS payments (id text PRIMARY KEY, account text NOT NULL, cents bigint NOT NULL)
 """
 
