@@ -27,6 +27,8 @@ PACKAGES = {
     # Debian's package would start a server on all interfaces.
     "prometheus": (None, "prometheus"),
     "promtool": (None, "prometheus"),
+    # Debian's package would create a cluster of its own, and start it.
+    "initdb": (None, "postgresql"),
 }
 
 
@@ -37,10 +39,13 @@ def installing():
 
 
 @cache
-def program(name):
-    """Returns the path of a program. If it is not on PATH, installs it from Debian or conda-forge."""
+def program(name, under=CACHE):
+    """Returns the path of a program. If it is not on PATH, installs it from Debian or conda-forge.
+
+    A package from conda-forge is installed in the directory `under`.
+    """
     debian, conda = PACKAGES[name]
-    prefix = CACHE / "conda" / conda
+    prefix = under / "conda" / conda
     search = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
     if found := shutil.which(name, path=search):
         return found
