@@ -1,7 +1,6 @@
 """Drives the engine over topics in memory, on a clock that moves only when told."""
 
 import math
-from collections.abc import Callable
 from random import Random
 
 from redrive.adapters.store.memory import MemoryStore
@@ -10,41 +9,48 @@ from redrive.config.plan import plan_of
 from redrive.core.buffer.partition_orders import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
-from redrive.core.model.observer import Observer
-from redrive.core.model.record import PartitionId
-from redrive.core.model.work import Call, Faults
+from redrive.core.model.record import PartitionId, RawHeaders
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing.memory import MemoryTopics
+from redrive.testing.user_code import UserCode
+from redrive.testing.waiting import WaitingList
 
 
 class Driver:
-    """Carries out the engine's orders at once. `run` makes each call."""
+    """Carries out the engine's orders one after another. It suspends only while the user's code runs."""
 
-    def __init__(self, config: Config, hooks: Hooks, run: Callable[[Call], Faults], now: float) -> None:
+    def __init__(self, config: Config, hooks: Hooks, code: UserCode, now: float) -> None:
         plan = plan_of(config)
         self.now = now
         self.topics = MemoryTopics()
-        self._run = run
+        self.waiting = WaitingList(plan.names)
+        self._code = code
         self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
-        self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=Observer())
+        self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=self.waiting)
         self._positions: dict[PartitionId, int] = {}
         for level in range(len(plan.names.stages)):
             for topic in plan.names.topics(level):
                 self._positions[PartitionId(level, topic, 0)] = 0
                 self._engine.assigned(PartitionId(level, topic, 0), Checkpoint(0))
 
-    def run_until(self, end: float = math.inf) -> None:
-        """Move the clock to `end`, doing all that falls due. Without `end`, go on until nothing is left."""
-        self.run_due()
+    async def send(self, topic: str, key: bytes | None, value: bytes | None, headers: RawHeaders) -> None:
+        """Write a record, and do all that is due now."""
+        self.topics[topic].append(key, value, headers, self.now)
+        await self.run_due()
+
+    async def advance(self, seconds: float) -> None:
+        """Move the clock, doing all that falls due. If `seconds` is infinite, go on until nothing is left."""
+        end = self.now + seconds
+        await self.run_due()
         while (time := self._engine.next_step) <= end and time < math.inf:
             self.now = max(self.now, time)
-            self.run_due()
+            await self.run_due()
         if end < math.inf:
             self.now = end
 
-    def run_due(self) -> None:
+    async def run_due(self) -> None:
         """Do all that is due now."""
-        while self._fetch() | self._step():
+        while self._fetch() | await self._step():
             pass
 
     def _fetch(self) -> bool:
@@ -55,7 +61,7 @@ class Driver:
             self._engine.fetched(fetch)
         return bool(behind)
 
-    def _step(self) -> bool:
+    async def _step(self) -> bool:
         orders = self._engine.step()
         for order in orders.partitions:
             if isinstance(order, StopFetching):
@@ -68,9 +74,12 @@ class Driver:
         if self._store and orders.requests:
             self._engine.answered(orders.requests, self._store.serve(orders.requests))
         for call in orders.calls:
-            self._engine.called(call, self._run(call))
+            self.waiting.started(call)
+            self._engine.called(call, await self._code.call(call))
         for forward in orders.forwards:
             record = forward.delivery.record
-            self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
-            self._engine.forwarded(forward)
+            stored = self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
+            self._engine.forwarded(forward, stored.location)
+            if forward.envelope.reason:
+                await self._code.dead_lettered(stored, forward.error)
         return bool(orders)

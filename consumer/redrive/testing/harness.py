@@ -1,30 +1,24 @@
 """Defines `Harness`, the test kit for handlers."""
 
-import asyncio
-import dataclasses
+import math
 import os
 import time
-import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from redrive.adapters.handlers.binding import bind
-from redrive.adapters.handlers.event_loop import EventLoop
-from redrive.adapters.handlers.handler import Context, Handler
+from redrive.adapters.handlers.handler import Context
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.core.model.work import Call, Faults
-from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
+from redrive.testing.runners import AwaitingRunner, BlockingRunner
+from redrive.testing.user_code import UserCode
+from redrive.testing.views import FailedAttempt, WaitingRetry
 
 _Text = str | bytes | None
 _Settings = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -34,24 +28,29 @@ class Harness:
     """Runs handlers on the real engine, with in-memory topics and a virtual clock.
 
     The clock moves only in `advance` and `drain`. An error that a handler raises does not reach the test.
-    It is retried or dead-lettered as in a service, so assert on `calls` and `dead_letters`. The exception
-    is `KeyboardInterrupt`, which ends the test.
+    It is retried or dead-lettered as in a service, so assert on `calls`, `failures` and `dead_letters`. The
+    exception is `KeyboardInterrupt`, which ends the test.
+
+    Inside `async with Harness(...) as harness`, async handlers run on the test's own event loop, and `send`,
+    `advance`, `drain` and `replay` must be awaited. Anywhere else, these methods block.
 
     Attributes:
         calls: Every message that a handler received, in order. A batch adds each of its messages.
+        failures: Every failed attempt, in order. Each has `message`, `handler`, `category` and `error`,
+            which is the exception itself, or `None` for a timeout.
     """
 
     def __init__(
         self,
-        handler: Callable[..., Any] | str | None,
+        handler: Callable[..., Any] | str | None = None,
         config: _Settings = None,
         state: Any = None,
     ) -> None:
         """Set up the engine. Nothing connects to Kafka or Redis.
 
         Args:
-            handler: A callable, or its name as `"module:function"`. It replaces the config's handler. Pass
-                `None` to run the handlers that the config names.
+            handler: A callable, or its name as `"module:function"`. It replaces the config's handler. Leave
+                it out to run the handlers that the config names.
             config: A `Config`, the path of a config file, or a dict of only the settings that matter to the
                 test. With a dict or `None`, the group defaults to `test` and the topic to `events`.
             state: The value of `message.state`. The service's `lifespan` is not entered.
@@ -60,16 +59,41 @@ class Harness:
             ConfigError: The config is invalid, or a handler is missing or cannot be loaded.
             ValueError: `handler` is given, but the config has several handlers.
         """
-        self.calls: list[Message[Any]] = []
-        self._interrupted = False
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
-        context = Context(lambda: self._driver.now, self._wait_for, state)
-        self._closers = context.closers
+        context = Context(lambda: self._driver.now, lambda each: self._code.runner.wait_for(each), state)
         bound = bind(self._config, context)
+        context.keep_errors = True
+        self._closers = context.closers
         self._codecs = bound.codecs
-        self._handlers = {name: self._recording(each) for name, each in bound.handlers.items()}
-        self._driver: Driver = Driver(self._config, bound.hooks, self._run, now=int(time.time()))
+        self._blocking = BlockingRunner(self._closers)
+        self._code: UserCode = UserCode(bound, self._blocking, self)
+        self._driver: Driver = Driver(self._config, bound.hooks, self._code, now=int(time.time()))
+        self.calls: list[Message[Any]] = []
+        self.failures: list[FailedAttempt] = []
+
+    async def __aenter__(self) -> Self:
+        """Run async handlers, middleware and hooks on the running event loop, and `def` ones on a thread.
+
+        Raises:
+            RuntimeError: The harness is already inside an `async with` block.
+        """
+        if self._code.runner is not self._blocking:
+            raise RuntimeError("The harness is already inside an async with block. Enter it only once.")
+        self._blocking.close_connections()
+        self._code.runner = AwaitingRunner(self._closers)
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        """Close the connections of HTTP handlers. Retries that wait are not run, and results stay readable.
+
+        Raises:
+            RuntimeError: A `send`, `advance`, `drain` or `replay` in the block was not awaited.
+        """
+        runner, self._code.runner = self._code.runner, self._blocking
+        assert isinstance(runner, AwaitingRunner)
+        if (names := await runner.close()) and error_type is None:
+            raise RuntimeError(f"harness.{names[0]}() was not awaited. Write await harness.{names[0]}(...).")
 
     @property
     def now(self) -> datetime:
@@ -79,13 +103,20 @@ class Harness:
     @property
     def dead_letters(self) -> list[DeadLetter]:
         """A new list of the dead letters that have not been replayed, oldest first within each DLQ."""
-        letters = []
-        for topic in self._plan.names.dlqs():
-            for record in self._driver.topics[topic].records.values():
-                block = HeaderBlock(record)
-                envelope = block.envelope()
-                letters.append(DeadLetter(block.stripped(), envelope, self._codecs[envelope.handler].plain))
-        return letters
+        logs = [self._driver.topics[topic] for topic in self._plan.names.dlqs()]
+        return [self._code.dead_letter(record) for log in logs for record in log.records.values()]
+
+    @property
+    def waiting(self) -> list[WaitingRetry]:
+        """A new list of the retries that have yet to run, the earliest due first.
+
+        Each has `message`, `handler`, `stage` and `due`. Retries in place under strict order are included.
+        """
+        policies, retries = {policy.name: policy for policy in self._plan.policies}, []
+        for due, handler, stage, delivery in self._driver.waiting.by_due_time():
+            message = self._code.next_message(policies[handler], delivery, max(due / 1000, self._driver.now))
+            retries.append(WaitingRetry(message, handler, stage, to_datetime(due)))
+        return retries
 
     def send(
         self,
@@ -94,7 +125,7 @@ class Harness:
         key: _Text = None,
         headers: Mapping[str, _Text] | Iterable[tuple[str, _Text]] = (),
         topic: str | None = None,
-    ) -> None:
+    ) -> Any:
         """Write a record to a source topic, and run everything that is due without moving the clock.
 
         Args:
@@ -112,15 +143,12 @@ class Harness:
         if topic not in (None, *sources):
             raise ValueError(f'"{topic}" is not among the topics of the config: {", ".join(sources)}.')
         pairs = headers.items() if isinstance(headers, Mapping) else headers
-        self._driver.topics[topic or sources[0]].append(
-            _bytes(key),
-            next(iter(self._codecs.values())).encode(value, topic or sources[0]),
-            [(name, _bytes(text)) for name, text in pairs],
-            self._driver.now,
-        )
-        self._driver.run_due()
+        topic = topic or sources[0]
+        payload = next(iter(self._codecs.values())).encode(value, topic)
+        raw_headers = [(name, _bytes(text)) for name, text in pairs]
+        return self._code.runner.start("send", self._driver.send(topic, _bytes(key), payload, raw_headers))
 
-    def advance(self, duration: str | float | timedelta) -> None:
+    def advance(self, duration: str | float | timedelta) -> Any:
         """Move the clock forward, and run each retry when it becomes due.
 
         Args:
@@ -134,13 +162,13 @@ class Harness:
         seconds = parse_duration(duration) if isinstance(duration, str) else duration
         if seconds < 0:
             raise ValueError("The clock moves only forward.")
-        self._driver.run_until(self._driver.now + seconds)
+        return self._code.runner.start("advance", self._driver.advance(seconds))
 
-    def drain(self) -> None:
+    def drain(self) -> Any:
         """Move the clock forward until every record has been handled, dead-lettered or dropped."""
-        self._driver.run_until()
+        return self._code.runner.start("drain", self._driver.advance(math.inf))
 
-    def replay(self) -> int:
+    def replay(self) -> Any:
         """Send every dead letter to level 1 with a fresh ladder, and run everything that is due.
 
         The records are built as in a real replay, but there is no `max_replays` limit. The clock does not
@@ -152,6 +180,9 @@ class Harness:
         Raises:
             ValueError: The config has no retry levels.
         """
+        return self._code.runner.start("replay", self._replay())
+
+    async def _replay(self) -> int:
         # Imported here, so that tests without a replay do not load the Kafka client and SQLite.
         from redrive.ops.context import OpsContext
         from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
@@ -165,68 +196,11 @@ class Harness:
         builder = ReplayRecordBuilder(OpsContext(self._config, None, None), Destination(), now)
         for letter in letters:
             record = builder.build(letter)
-            topics[record.topic].append(record.key, record.value, record.headers, now)
+            stored = topics[record.topic].append(record.key, record.value, record.headers, now)
+            self._driver.waiting.replayed(stored)
             del topics[letter._record.topic].records[letter._record.offset]
-        self._driver.run_due()
+        await self._driver.run_due()
         return len(letters)
-
-    def _recording(self, handler: Handler) -> Handler:
-        """Wrap a handler so that its messages are added to `calls`."""
-
-        def record(message: Any) -> Any:
-            self.calls += message if isinstance(message, list) else [message]
-            try:
-                return handler.function(message)
-            except KeyboardInterrupt:
-                # The handler runs on the test's thread. Ctrl-C must end the test, and not count as a failed
-                # attempt.
-                self._interrupted = True
-                raise
-
-        return dataclasses.replace(handler, function=record)
-
-    def _run(self, call: Call) -> Faults:
-        handler = self._handlers[call.handler]
-        # Each call gets a copy of the test's context variables, so that what it sets reaches no other call.
-        faults = self._run_async(handler, call) if handler.is_async else copy_context().run(handler.run, call)
-        if self._interrupted:
-            self._interrupted = False
-            raise KeyboardInterrupt
-        return faults
-
-    def _run_async(self, handler: Handler, call: Call) -> Faults:
-        # The result bypasses the task, because a handler that cancels its own task would discard it.
-        result: Future[Faults] = Future()
-
-        async def run() -> None:
-            async with asyncio.timeout(handler.timeout) as timeout:
-                faults = await handler.run_async(call)
-            result.set_result(handler.timed_out(call) if timeout.expired() else faults)
-
-        with suppress(CancelledError):
-            self._wait_for(run())
-        return result.result(0)
-
-    def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
-        return self._events.wait_for(awaitable)
-
-    @cached_property
-    def _events(self) -> EventLoop:
-        # Async handlers get an event loop on a separate thread, because an async test's own loop is busy
-        # running the test.
-        events = EventLoop()
-        weakref.finalize(self, _close, events, self._closers)
-        return events
-
-
-def _close(events: EventLoop, closers: list[Callable[[], Awaitable[None]]]) -> None:
-    async def close() -> None:
-        for closer in closers:
-            await closer()
-        events.stop()
-
-    # Do not wait for the result. The garbage collector may call this on any thread, even the loop's own.
-    asyncio.run_coroutine_threadsafe(close(), events.loop)
 
 
 def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -> Config:
@@ -238,7 +212,7 @@ def _with_handler(config: _Settings, handler: Callable[..., Any] | str | None) -
     if handler is None:
         return config
     if len(config.handlers) > 1:
-        raise ValueError("The config has several handlers. Write Harness(None, config) to run them all.")
+        raise ValueError("The config has several handlers. Write Harness(config=...) to run them all.")
     name, given = next(
         iter(config.handlers.items()), ("default", config.handler or HandlerSettings(call=handler))
     )
