@@ -10,10 +10,14 @@ from redrive.core.buffer.partition_orders import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.record import PartitionId, RawHeaders
+from redrive.core.model.work import Output
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing.memory import MemoryTopics
 from redrive.testing.user_code import UserCode
 from redrive.testing.waiting import WaitingList
+
+# A handler that always publishes to its own source topic would otherwise run until memory is exhausted.
+_MAX_FED_BACK = 100_000
 
 
 class Driver:
@@ -25,6 +29,8 @@ class Driver:
         self.topics = MemoryTopics()
         self.waiting = WaitingList(plan.names)
         self._code = code
+        self._sources = plan.names.sources
+        self._fed_back = 0
         self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
         self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=self.waiting)
         self._positions: dict[PartitionId, int] = {}
@@ -44,14 +50,22 @@ class Driver:
         await self.run_due()
         while (time := self._engine.next_step) <= end and time < math.inf:
             self.now = max(self.now, time)
-            await self.run_due()
+            await self._run_steps()
         if end < math.inf:
             self.now = end
 
     async def run_due(self) -> None:
         """Do all that is due now."""
+        self._fed_back = 0
+        await self._run_steps()
+
+    async def _run_steps(self) -> None:
         while self._fetch() | await self._step():
-            pass
+            if self._fed_back > _MAX_FED_BACK:
+                raise RuntimeError(
+                    f"Handlers have published over {_MAX_FED_BACK:,} records to their own source topics, "
+                    "which looks like an endless loop. Give the loop an end, or publish to another topic."
+                )
 
     def _fetch(self) -> bool:
         behind = [id for id, position in self._positions.items() if position < self.topics[id.topic].end]
@@ -76,6 +90,8 @@ class Driver:
         for call in orders.calls:
             self.waiting.started(call)
             self._engine.called(call, await self._code.call(call))
+        for output in orders.outputs:
+            self._publish(output)
         for forward in orders.forwards:
             record = forward.delivery.record
             stored = self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
@@ -83,3 +99,10 @@ class Driver:
             if forward.envelope.reason:
                 await self._code.dead_lettered(stored, forward.error)
         return bool(orders)
+
+    def _publish(self, output: Output) -> None:
+        self._code.published(
+            self.topics[output.topic].append(output.key, output.value, output.headers, self.now)
+        )
+        self._fed_back += output.topic in self._sources
+        self._engine.published(output)

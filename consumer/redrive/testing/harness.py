@@ -14,11 +14,12 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
+from redrive.core.model.work import Call
 from redrive.core.util.units import parse_duration, to_datetime
 from redrive.testing.driver import Driver
 from redrive.testing.runners import AwaitingRunner, BlockingRunner
-from redrive.testing.user_code import UserCode
-from redrive.testing.views import FailedAttempt, WaitingRetry
+from redrive.testing.user_code import UserCode, next_message
+from redrive.testing.views import FailedAttempt, PublishedRecord, WaitingRetry
 
 _Text = str | bytes | None
 _Settings = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -38,6 +39,8 @@ class Harness:
         calls: Every message that a handler received, in order. A batch adds each of its messages.
         failures: Every failed attempt, in order. Each has `message`, `handler`, `category` and `error`,
             which is the exception itself, or `None` for a timeout.
+        published: The records that handlers have published, in the order in which they were stored. Each has
+            `topic`, `key`, `value`, `headers` and `json()`. A call that fails adds none.
     """
 
     def __init__(
@@ -66,11 +69,13 @@ class Harness:
         context.keep_errors = True
         self._closers = context.closers
         self._codecs = bound.codecs
+        self._handlers = bound.handlers
         self._blocking = BlockingRunner(self._closers)
         self._code: UserCode = UserCode(bound, self._blocking, self)
         self._driver: Driver = Driver(self._config, bound.hooks, self._code, now=int(time.time()))
         self.calls: list[Message[Any]] = []
         self.failures: list[FailedAttempt] = []
+        self.published: list[PublishedRecord] = []
 
     async def __aenter__(self) -> Self:
         """Run async handlers, middleware and hooks on the running event loop, and `def` ones on a thread.
@@ -112,10 +117,12 @@ class Harness:
 
         Each has `message`, `handler`, `stage` and `due`. Retries in place under strict order are included.
         """
-        policies, retries = {policy.name: policy for policy in self._plan.policies}, []
-        for due, handler, stage, delivery in self._driver.waiting.by_due_time():
-            message = self._code.next_message(policies[handler], delivery, max(due / 1000, self._driver.now))
-            retries.append(WaitingRetry(message, handler, stage, to_datetime(due)))
+        ladders, retries = {policy.name: policy.ladder for policy in self._plan.policies}, []
+        for due, name, stage, delivery in self._driver.waiting.by_due_time():
+            # This call is never made. The message reads `is_last_attempt` from it.
+            call = Call(-1, name, delivery.level, ladders[name], self._plan.names, [delivery])
+            message = next_message(self._handlers[name], call, max(due / 1000, self._driver.now))
+            retries.append(WaitingRetry(message, name, stage, to_datetime(due)))
         return retries
 
     def send(

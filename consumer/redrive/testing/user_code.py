@@ -14,21 +14,21 @@ from redrive.adapters.handlers.handler import Context, Handler
 from redrive.adapters.log import log
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.failure import Fault, summary
-from redrive.core.model.message import Message
-from redrive.core.model.plan import Policy
+from redrive.core.model.message import Headers, Message
 from redrive.core.model.record import Record
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.exceptions import forget_call, or_else
 from redrive.testing.runners import Runner
-from redrive.testing.views import FailedAttempt
+from redrive.testing.views import FailedAttempt, PublishedRecord
 
 
 class Results(Protocol):
-    """The lists that calls are added to. They are looked up each time, because a test may replace them."""
+    """The lists that a test reads. They are looked up each time, because a test may replace them."""
 
     calls: list[Message[Any]]
     failures: list[FailedAttempt]
+    published: list[PublishedRecord]
 
 
 class UserCode:
@@ -53,6 +53,11 @@ class UserCode:
         if faults:
             self._record_failures(handler, call, faults, received)
         return faults
+
+    def published(self, record: Record) -> None:
+        """A record that a handler published has been stored."""
+        headers = Headers(record.headers)
+        self._results.published.append(PublishedRecord(record.topic, record.key, record.value, headers))
 
     async def dead_lettered(self, record: Record, error: BaseException | None) -> None:
         """Run the `on_dead_letter` hook to its end for a record of the DLQ. What it raises is only logged."""
@@ -82,13 +87,6 @@ class UserCode:
         block = HeaderBlock(record)
         envelope = block.envelope()
         return DeadLetter(block.stripped(), envelope, self._bound.codecs[envelope.handler].plain)
-
-    def next_message(self, policy: Policy, delivery: Delivery, now: float) -> Message[Any]:
-        """Return the message that a handler would receive at `now`. Its value is `None` if unreadable."""
-        handler, record = self._bound.handlers[policy.name], delivery.record
-        call = Call(-1, policy.name, delivery.level, policy.ladder, [delivery])
-        context = dataclasses.replace(handler.context, clock=lambda: now)
-        return _message(or_else(None, handler.decode, record), delivery, call, context)
 
     def _record_failures(
         self, handler: Handler, call: Call, faults: Sequence[Fault | None], received: list[Message[Any]]
@@ -146,6 +144,13 @@ class UserCode:
         if self._interrupted:
             self._interrupted = False
             raise KeyboardInterrupt
+
+
+def next_message(handler: Handler, call: Call, now: float) -> Message[Any]:
+    """Return the message that a call at `now` would give the handler. Its value is `None` if unreadable."""
+    [delivery] = call.deliveries
+    context = dataclasses.replace(handler.context, clock=lambda: now)
+    return _message(or_else(None, handler.decode, delivery.record), delivery, call, context)
 
 
 def _message(value: Any, delivery: Delivery, call: Call, context: Context) -> Message[Any]:
