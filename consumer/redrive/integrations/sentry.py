@@ -48,7 +48,8 @@ class Reporter:
 
     def start(self) -> None:
         """Set up a client from `SENTRY_DSN`, if neither the user's modules nor the lifespan have set one."""
-        if sentry_sdk.is_initialized():
+        # `sentry_sdk.init()` without a DSN makes a client that has no transport, and sends nothing.
+        if sentry_sdk.is_initialized() and sentry_sdk.get_client().transport is not None:
             return
         if os.environ.get("SENTRY_DSN"):
             # The SDK's own integrations patch other libraries, which is not safe while handlers run.

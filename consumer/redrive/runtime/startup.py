@@ -9,6 +9,7 @@ from typing import Any
 
 from redrive.adapters.handlers.application_loop import ApplicationLoop
 from redrive.adapters.handlers.binding import BoundHandlers, bind
+from redrive.adapters.handlers.dead_letter_hook import HookRunner
 from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.handlers.handler import Context
 from redrive.adapters.handlers.loading import load
@@ -35,6 +36,9 @@ from redrive.runtime.telemetry.failure_log import FailureLog
 from redrive.runtime.telemetry.monitor import Monitor
 from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 from redrive.runtime.telemetry.tracing import traced
+
+# The part of a stop's time that pending dead letter hooks leave for the lifespan's exit, in seconds.
+_AFTER_HOOKS = 2.5
 
 
 @dataclass
@@ -103,6 +107,9 @@ class Startup:
         self._enter("draining")
         code.bound.handlers = traced(code.bound.handlers, plan.names)
         failure_log = FailureLog(plan, throttle)
+        hooks = HookRunner(code.bound.dead_letter_hooks, code.bound.codecs, throttle)
+        stack.enter_context(hooks.running(self.threads.spawn, lambda: self.shutdown.time_left - _AFTER_HOOKS))
+        observers = [failure_log, hooks] if code.bound.dead_letter_hooks else [failure_log]
         self.loop = loop = Loop(
             plan,
             self.levels,
@@ -110,7 +117,7 @@ class Startup:
             batcher=batcher,
             cluster=cluster,
             events=self.events,
-            observer=monitor.observer(failure_log),
+            observer=monitor.observer(*observers),
             throttle=throttle,
             scratch=stack.enter_context(closing(ScratchFile(config.buffer.scratch, throttle))),
             shutdown=self.shutdown,
@@ -119,7 +126,9 @@ class Startup:
         removed = RemovedLevelPoller(cluster, plan.names, lambda: loop.owned_partitions)
         stack.callback(removed.stop)
         self.threads.spawn("removed-levels", removed.run)
-        stack.enter_context(monitor.attached(loop, cluster, batcher, code.bound.formats, removed, throttle))
+        stack.enter_context(
+            monitor.attached(loop, cluster, batcher, code.bound.formats, removed, hooks, throttle)
+        )
         stages = ",".join(plan.names.stages[level] for level in self.levels)
         log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
         started()
@@ -127,8 +136,7 @@ class Startup:
 
     def _sync_lifespan_needs_thread(self) -> bool:
         """An application's loop must not be blocked, and Django's ORM refuses to work on any loop."""
-        integrations = getattr(self.config, "integrations", ())
-        return isinstance(self.events, ApplicationLoop) or "django" in integrations
+        return isinstance(self.events, ApplicationLoop) or "django" in self.config.integrations
 
     def _enter(self, phase: str) -> None:
         self.shutdown.phase = phase

@@ -38,7 +38,7 @@ class UserCode:
         self.runner = runner
         self._results = results
         self._bound = bound
-        self._hook = getattr(bound, "on_dead_letter", None)
+        self._hook = bound.on_dead_letter
         self._interrupted = False
 
     async def call(self, call: Call) -> Faults:

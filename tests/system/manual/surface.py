@@ -16,12 +16,13 @@ from redrive.config.section import Section
 from redrive.ops.dlq.selection import Filters
 from redrive.ops.dlq.stats import CauseStats, Stats
 from redrive.ops.outcome import Outcome
+from redrive.testing.views import FailedAttempt, PublishedRecord, WaitingRetry
 from tests.support.programs import ROOT
 
 
 def python():
     exported = [getattr(module, name) for module in (redrive, redrive.testing) for name in module.__all__]
-    for cls in [*exported, Outcome, Stats, CauseStats]:
+    for cls in [*exported, Outcome, Stats, CauseStats, FailedAttempt, WaitingRetry, PublishedRecord]:
         yield cls.__name__
         if issubclass(cls, enum.Enum):
             yield from (f"{cls.__name__}.{member.name} = {member.value}" for member in cls)

@@ -1,5 +1,7 @@
 """Checks the README and docs/ against the code, and runs their examples."""
 
+import asyncio
+import inspect
 import re
 import sys
 import types
@@ -79,16 +81,16 @@ def test_a_pages_examples_run(path, kafka, tmp_path, monkeypatch):
     (tmp_path / "redrive.yaml").write_text(yaml.safe_dump(kafka.settings()))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "orders_pb2", types.SimpleNamespace(Order=object))
-    service = (ROOT / "examples/procurement/procurement.py").read_text().splitlines()
+    sources = [set(file.read_text().splitlines()) for file in ROOT.glob("examples/**/*.py")]
     for code in re.findall(r"```python\n(.*?)```", PAGES[path], re.DOTALL):
-        if set(code.splitlines()) <= set(service):
-            continue  # This is an excerpt of the example service, which has its own tests.
+        if any(set(code.splitlines()) <= source for source in sources):
+            continue  # This is an excerpt of an example service, which has its own tests.
         name = found[1] if (found := re.match(r"# (\w+)\.py", code)) else "example"
         monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
         exec(code, vars(module))
         defined = {name: value for name, value in vars(module).items() if not name.startswith("__")}
         for test in (value for name, value in defined.items() if name.startswith("test_")):
-            test()
+            asyncio.run(test()) if inspect.iscoroutinefunction(test) else test()
         assert defined
 
 

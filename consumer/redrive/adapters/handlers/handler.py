@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Token
 from dataclasses import dataclass, field
-from types import CoroutineType, TracebackType
+from types import CoroutineType
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,11 +25,17 @@ from redrive.core.model.failure import Fault, class_name
 from redrive.core.model.message import Message, OutputHeaders
 from redrive.core.model.record import Record
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.util.exceptions import discard_unrun, forget_call, or_else, traceback_of
+from redrive.core.util.exceptions import (
+    discard_unrun,
+    forget_call,
+    forget_kept_call,
+    keep_call,
+    or_else,
+    traceback_of,
+)
 from redrive.core.util.units import format_duration
 
 _outputs_lock = threading.Lock()
-_MAX_KEPT_FRAMES = 200
 _NOT_RUN = "The handler returned a generator or a coroutine that nothing runs. Do the work before returning."
 
 
@@ -151,13 +157,14 @@ class Handler:
 
     def _faults(self, call: Call, error: BaseException, messages: list[Message[Any]]) -> list[Fault]:
         exit_if_forked(error)
+        forget_kept_call(error)
         trace = traceback_of(error)
         while trace and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next  # Leave out Redrive's own frames.
         ladder, now = call.ladder, self.context.clock()
         faults = [self.classifier.fault(error, trace, message, ladder, now) for message in messages]
         if self.context.keep_errors:
-            BaseException.with_traceback(error, _shortened(trace))
+            keep_call(error, trace)
             return [replace(fault, error=error) for fault in faults]
         forget_call(error)
         return faults
@@ -233,16 +240,6 @@ async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None
         return await _finish(await awaitable), None
     except BaseException as error:
         return None, error
-
-
-def _shortened(trace: TracebackType | None) -> TracebackType | None:
-    """Cut a very long traceback. Python adds to an error object's traceback each time that it is raised."""
-    entry = trace
-    for _ in range(_MAX_KEPT_FRAMES):
-        entry = entry and entry.tb_next
-    if entry:
-        entry.tb_next = None
-    return trace
 
 
 def _end_async_call(token: Token[Call]) -> None:

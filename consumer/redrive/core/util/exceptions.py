@@ -4,8 +4,8 @@ An exception's class or metaclass can override any attribute to raise or to lie.
 interpreter's own fields through the built-in descriptors. None of them raises.
 """
 
-from collections.abc import Callable
-from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
+from collections.abc import Callable, Iterator
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, TracebackType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -56,6 +56,33 @@ def forget_call(error: BaseException) -> None:
             _ERROR["__context__"].__set__(error, None)
         trace = trace.tb_next
     BaseException.with_traceback(error, None)
+
+
+def keep_call(error: BaseException, trace: TracebackType | None) -> None:
+    """Leave one call's frames on an error, for a hook. A first frame marks them for `forget_kept_call`."""
+    BaseException.with_traceback(error, TracebackType(trace, _MARK, _MARK.f_lasti, _MARK.f_lineno))
+
+
+def forget_kept_call(error: BaseException) -> None:
+    """Do what `forget_call` would have done, now that an error that was kept has been raised again."""
+    head = entry = traceback_of(error)
+    last = None
+    while entry and entry.tb_frame is not _MARK:
+        last, entry = entry, entry.tb_next
+    if entry:
+        BaseException.with_traceback(error, entry)
+        forget_call(error)
+        if last:
+            last.tb_next = None
+            BaseException.with_traceback(error, head)
+
+
+def _handler_call() -> Iterator[None]:
+    yield
+
+
+# The frame of a generator that never runs, so it holds no variables and no caller.
+_MARK: FrameType = _handler_call().gi_frame  # type: ignore[attr-defined]
 
 
 def discard_unrun(result: object) -> bool:

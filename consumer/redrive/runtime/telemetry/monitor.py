@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from prometheus_client import REGISTRY, Metric, generate_latest
 
 from redrive.adapters.formats import Formats
+from redrive.adapters.handlers.dead_letter_hook import HookRunner
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
@@ -24,6 +25,7 @@ from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
+from redrive.runtime.telemetry.metric_types import LabeledCounter
 from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 
 _SCRAPE_TIMEOUT = 8.0
@@ -66,6 +68,7 @@ class Monitor:
         batcher: StoreBatcher | None,
         formats: Formats,
         removed: RemovedLevelPoller,
+        hooks: HookRunner,
         throttle: Throttle,
     ) -> Iterator[None]:
         """Serve the metrics of `loop` for the length of the block. Enter this before the loop runs."""
@@ -86,6 +89,7 @@ class Monitor:
             levels = list(loop.readers)
             return [
                 *self.counters.families(),
+                _hook_counter(hooks).family(self._names.group),
                 *gauges(snapshot, self._names, levels, stats, up, removed.retries),
             ]
 
@@ -121,6 +125,12 @@ class Monitor:
             return b""
         on_loop = asyncio._get_running_loop() is not None
         return generate_latest(_Families(readings.newest(_LOOP_TIMEOUT if on_loop else _SCRAPE_TIMEOUT)))
+
+
+def _hook_counter(hooks: HookRunner) -> LabeledCounter:
+    counter = LabeledCounter("dead_letter_hooks", "Dead letters offered to a hook.", hook=(), outcome=())
+    counter.counts.update(hooks.counts())
+    return counter
 
 
 class _Relay(Observer):
