@@ -91,6 +91,21 @@ def routes():
         yield from (f"{label} {each}" for each in sorted(set(re.findall(r'"(/[\w{}/-]*)"', source))))
 
 
+def extends(new, old):
+    """Whether all that the line `old` allows still works under the line `new`."""
+    if old.startswith("redrive"):
+        return new.split(" -")[0] == old.split(" -")[0] and set(old.split()) <= set(new.split())
+    if not ("(" in old and new.startswith(old[: old.index("(") + 1])):
+        return new == old
+    before, after = (line[line.index("(") + 1 : -1].split(", ") for line in (old, new))
+    kept = all(now == was or now.startswith(f"{was}=") for was, now in zip(before, after, strict=False))
+    return (
+        kept
+        and len(after) >= len(before)
+        and all("=" in each or each == "*" for each in after[len(before) :])
+    )
+
+
 def surface():
     return [
         *(f"python {line}" for line in python()),

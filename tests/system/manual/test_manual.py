@@ -13,7 +13,7 @@ import redrive
 from redrive import Config
 from redrive.testing import Harness
 from tests.support.programs import ROOT
-from tests.system.manual.surface import commands, config_keys, surface
+from tests.system.manual.surface import commands, config_keys, extends, surface
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 MANUAL = "\n".join(PAGES.values())
@@ -28,7 +28,10 @@ def examples(language):
 
 
 def test_the_public_surface_is_pinned():
-    assert surface() == (ROOT / "tests/golden/surface.txt").read_text().splitlines()
+    current, pinned = surface(), (ROOT / "tests/golden/surface.txt").read_text().splitlines()
+    assert [line for line in current if line not in pinned] == [], "Add these lines to surface.txt."
+    # No line ever leaves the file. It may be followed by one with more flags or more optional parameters.
+    assert [line for line in pinned if not any(extends(each, line) for each in current)] == []
     assert len(redrive.__all__) + len(redrive.testing.__all__) < 20
 
 
