@@ -20,6 +20,8 @@ from redrive.core.util.text import printable
 
 C = TypeVar("C")
 
+ASSIGNORS = ("range", "roundrobin", "cooperative-sticky")
+
 # librdkafka logs every failed connection attempt. This logger is silenced because the same errors also arrive
 # through `error_cb`.
 _client_log = logging.getLogger("redrive.librdkafka")
@@ -159,6 +161,8 @@ class Clients:
         if unknown := re.search(r'No such configuration property: "(.*)"', cause):
             cure = suggestion(unknown[1], _COMMON_PROPERTIES.split()).replace("Choose from", "Common ones:")
             raise setting_error(self._config, f"kafka.{unknown[1]}", f"is not a librdkafka property. {cure}")
+        if advice := _assignor_cure(cause):
+            raise setting_error(self._config, "kafka.partition.assignment.strategy", advice)
         raise setting_error(self._config, "kafka", f"{cause}. See librdkafka's CONFIGURATION.md.")
 
     def _on_error(self, error: KafkaError) -> None:
@@ -169,6 +173,18 @@ class Clients:
             self._throttle.log(
                 logging.WARNING, "Kafka client error", error.name(), cause=printable(error.str())
             )
+
+
+def _assignor_cure(cause: str) -> str | None:
+    """Return the advice for a list of assignors that librdkafka has refused with this `cause`."""
+    if unknown := re.search(r"Unsupported partition.assignment.strategy: (.*)", cause):
+        return f'"{unknown[1]}" is not an assignor of librdkafka. Choose from {", ".join(ASSIGNORS)}.'
+    if "must have the same protocol type" in cause:
+        return (
+            "librdkafka cannot list cooperative-sticky beside range or roundrobin. "
+            "Keep the assignor that the group's other members use."
+        )
+    return None
 
 
 def _fetch_bytes(settings: dict[str, Any]) -> int:

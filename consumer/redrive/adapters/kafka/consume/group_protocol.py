@@ -1,10 +1,12 @@
-"""Detects a broker that lacks the group protocol that the config asks for."""
+"""Explains why a consumer cannot join its group: the broker or the members use another protocol."""
 
 import logging
+import warnings
 from typing import Any
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
+from redrive.adapters.kafka.clients import ASSIGNORS, Clients
 from redrive.core.model.errors import RedriveError
 
 _UNSUPPORTED = "ConsumerGroupHeartbeatRequest not supported by broker"
@@ -41,3 +43,34 @@ class ProtocolCheck:
                 "kafka.group.protocol: the broker does not support `consumer`. It needs Kafka 4.0 or later, "
                 "with that protocol turned on. Remove the setting, or set it to `classic`."
             )
+
+
+def inconsistent_protocol_cure(clients: Clients, group: str) -> str:
+    """Say how to join a group that has answered "Inconsistent group protocol"."""
+    kind, assignor = _protocol_of(clients, group)
+    setting = "kafka.consumer.partition.assignment.strategy"
+    wait = "Or stop those members: Redrive keeps trying, and joins when the last one has left."
+    if kind not in ("", "consumer"):
+        return f'The group belongs to an application of the type "{kind}". Choose another `group`.'
+    if assignor in ASSIGNORS:
+        return f"The group's members use the assignor {assignor}. Set {setting} to {assignor}. {wait}"
+    if assignor:
+        return (
+            f"The group's members use the assignor {assignor}, which librdkafka lacks. "
+            f"Add roundrobin to their assignors, and set {setting} to roundrobin. {wait}"
+        )
+    return (
+        f"The group's members share no assignor with this service. Set {setting} to theirs: "
+        f"roundrobin suits the defaults of confluent-kafka, aiokafka and kafka-python. {wait}"
+    )
+
+
+def _protocol_of(clients: Clients, group: str) -> tuple[str, str]:
+    """Return the group's protocol type and assignor. Each is empty if Kafka does not report it."""
+    # list_groups is deprecated. Its replacement can abort the process if a broker dies during the request.
+    try:
+        with clients.admin() as admin, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            listed = admin.list_groups(group, timeout=3)
+    except (KafkaException, RedriveError):
+        return "", ""
+    return (listed[0].protocol_type or "", listed[0].protocol or "") if listed else ("", "")

@@ -10,10 +10,10 @@ from confluent_kafka import KafkaError, TopicPartition
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.assignment import Assignment, Cursor, Listener
 from redrive.adapters.kafka.consume.committer import Committer
-from redrive.adapters.kafka.consume.group_protocol import ProtocolCheck
+from redrive.adapters.kafka.consume.group_protocol import ProtocolCheck, inconsistent_protocol_cure
 from redrive.adapters.kafka.consume.records import to_record
 from redrive.adapters.kafka.errors import Denied, explain
-from redrive.adapters.log import Throttle
+from redrive.adapters.log import Throttle, log
 from redrive.adapters.threads import heartbeat
 from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.model.plan import MAIN, Names
@@ -45,6 +45,7 @@ class Reader:
             names.topics(level),
             names.stage_group(level),
         )
+        self._clients = cluster.clients
         self._listener = listener
         self._throttle = throttle
         committer = Committer(self._group, throttle)
@@ -163,6 +164,9 @@ class Reader:
 
     def _on_error(self, error: KafkaError) -> None:
         self._protocol.check(error)
+        if error.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+            self._report_inconsistent_protocol(error)
+            return
         action = f"read {', '.join(self._topics)} as the stage {self._stage}"
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
             action = f"join the group {self._group}"
@@ -172,3 +176,11 @@ class Reader:
         self._throttle.log(
             logging.WARNING, "A read failed", error.name(), stage=self._stage, cause=error.str()
         )
+
+    def _report_inconsistent_protocol(self, error: KafkaError) -> None:
+        # This does not stop the service. The client keeps trying to join, so a rollout that changes the
+        # assignor completes when the last old member leaves.
+        text = "Cannot join the group"
+        if self._throttle.should_log(logging.ERROR, text, self._group):
+            cure = inconsistent_protocol_cure(self._clients, self._group)
+            log(logging.ERROR, text, stage=self._stage, group=self._group, cause=error.str(), cure=cure)
