@@ -1,14 +1,19 @@
 """Implements `redrive run` and `redrive dev`, which run a service."""
 
+import os
 import sys
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from redrive.cli.console import local_console
 from redrive.cli.logs import LogOptions
-from redrive.cli.options import Common, command
+from redrive.cli.options import DEFAULT_FILE, Common, command
 from redrive.cli.output import print_stderr
+
+if TYPE_CHECKING:
+    from redrive.config.model import Config
 
 Handler = Annotated[
     str | None, typer.Argument(metavar="[HANDLER]", help="module:function, in place of the config's handler.")
@@ -33,29 +38,49 @@ def run(
 
 
 @command
-def dev(common: Common, log_options: LogOptions, handler: Handler = None) -> None:
+def dev(
+    common: Common,
+    log_options: LogOptions,
+    handler: Handler = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart the service when its source or config changes.")
+    ] = False,
+) -> None:
     """Run your handler on an embedded broker, with the web console."""
     from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
+    from redrive.cli.reload.service_process import BROKER_VARIABLE
     from redrive.runtime.service import Service, run_as_process
 
     _start_output(log_options)
-    config = common.config(handler, group="dev", topics=["events"])
+    load_config = partial(common.config, handler, group="dev", topics=["events"])
+    if parents_broker := os.environ.pop(BROKER_VARIABLE, None):
+        run_as_process(Service(on_embedded(load_config(), parents_broker)))
+    elif reload:
+        from redrive.cli.reload.reloader import run_with_reload
+
+        run_with_reload(load_config, common.file or DEFAULT_FILE, _announce)
+    else:
+        config = load_config()
+        with (
+            embedded_broker(config.topics) as address,
+            local_console(embedded := on_embedded(config, address)) as url,
+        ):
+            _announce(config, address, url)
+            run_as_process(Service(embedded))
+
+
+def _announce(config: "Config", address: str, console_url: str) -> None:
     # The suggested commands read the same config. Its security settings are meant for a real cluster, so the
     # commands must override them.
     secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
     plain = " -X security.protocol=plaintext" if secured else ""
-    with (
-        embedded_broker(config.topics) as address,
-        local_console(config := on_embedded(config, address)) as url,
-    ):
-        print(address)
-        print_stderr(
-            "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
-            f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}{plain}\n"""
-            f"  redrive dlq list -t {config.topics[0]} -g {config.group} -b {address}{plain}\n"
-            f"\nThe console is at {url}\n"
-        )
-        run_as_process(Service(config))
+    print(address)
+    print_stderr(
+        "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
+        f"""  echo '{{"id": 1}}' | redrive produce {config.topics[0]} -b {address}{plain}\n"""
+        f"  redrive dlq list -t {config.topics[0]} -g {config.group} -b {address}{plain}\n"
+        f"\nThe console is at {console_url}\n"
+    )
 
 
 def _start_output(log_options: LogOptions) -> None:

@@ -1,0 +1,1 @@
+"""Restarts the service of `redrive dev --reload` when its source changes."""

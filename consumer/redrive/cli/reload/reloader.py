@@ -1,0 +1,144 @@
+"""Implements `redrive dev --reload`.
+
+This process holds the embedded broker and the console. The service runs in a child process, because only a
+new interpreter reliably forgets the old code.
+"""
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
+from redrive.adapters.kafka.errors import TIMEOUT, explained
+from redrive.cli.console import local_console
+from redrive.cli.output import print_stderr
+from redrive.cli.reload.service_process import ServiceProcess
+from redrive.cli.reload.source_watcher import SourceWatcher, remove_bytecode
+from redrive.config.model import Config
+from redrive.config.values import Address
+from redrive.console.server import serving
+from redrive.core.model.errors import ConfigError
+
+# A service ends itself a few seconds after its `shutdown_timeout`. It is killed if it has not done so by now.
+_KILL_AFTER = 10.0
+_ORDERLY_EXIT_CODES = (0, 1, 2)
+_WAITING = "The broker keeps its records. Save a change to start the service again."
+
+
+def run_with_reload(
+    load_config: Callable[[], Config], config_file: Path, announce: Callable[[Config, str, str], None]
+) -> None:
+    """Run the service until SIGTERM or Ctrl-C, and restart it whenever its source or `config_file` changes.
+
+    `announce` is called once, with the first valid config, the broker's address and the console's URL.
+    """
+    if not config_file.is_file():
+        load_config()  # An error here is in the flags, so no save could fix it.
+    with (
+        embedded_broker() as address,
+        closing(SourceWatcher(config_file)) as watcher,
+        closing(_Reloader(load_config, announce, address, watcher)) as reloader,
+    ):
+        reloader.run()
+
+
+class _Reloader:
+    def __init__(
+        self,
+        load_config: Callable[[], Config],
+        announce: Callable[[Config, str, str], None],
+        address: str,
+        watcher: SourceWatcher,
+    ) -> None:
+        self._load_config = load_config
+        self._announce = announce
+        self._address = address
+        self._watcher = watcher
+        self._service: ServiceProcess | None = None
+        self._config: Config | None = None
+        self._console = ExitStack()
+        self._console_url = ""
+        self._stop_signals = 0
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        self._start_service()
+        while not self._stop_signals:
+            if changed := self._watcher.changes():
+                print_stderr(f"{_describe(changed)} changed. Restarting the service.")
+                self._stop_service()
+                # The new process will read whatever was saved while the old one drained.
+                remove_bytecode(changed | self._watcher.changes())
+                if not self._stop_signals:
+                    self._start_service()
+            elif self._service and (code := self._service.exit_code) is not None:
+                self._stop_service()
+                ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+                print_stderr(f"The service {ending}. {_WAITING}")
+                if code not in _ORDERLY_EXIT_CODES:
+                    print_stderr("After a crash, the broker takes up to 30 s to hand its partitions on.")
+
+    def close(self) -> None:
+        with self._console:
+            self._stop_service()
+
+    def _on_signal(self, *_: object) -> None:
+        self._stop_signals += 1
+
+    def _start_service(self) -> None:
+        try:
+            config = self._load_config()
+            self._prepare(config)
+        except ConfigError as error:
+            self._watcher.watch(self._config)
+            print_stderr(f"{error}\n{_WAITING}")
+            return
+        self._watcher.watch(config)
+        self._service = ServiceProcess(self._address)
+
+    def _prepare(self, config: Config) -> None:
+        """Create the source topics, and serve the console for this config."""
+        if self._config and _settings(config) == _settings(self._config):
+            return
+        embedded = on_embedded(config, self._address)
+        producer = Clients(embedded).producer(allow_auto_create_topics=True)
+        with explained("create the source topics"):
+            for topic in config.topics:
+                producer.list_topics(topic, timeout=TIMEOUT)
+        self._config = None
+        self._console.close()
+        if self._console_url:
+            self._console.enter_context(serving(embedded, Address.parse(urlsplit(self._console_url).netloc)))
+        else:
+            self._console_url = self._console.enter_context(local_console(embedded))
+            self._announce(config, self._address, self._console_url)
+        self._config = config
+
+    def _stop_service(self) -> None:
+        """Drain the service. A second Ctrl-C or SIGTERM ends the wait."""
+        service, self._service = self._service, None
+        if service is None:
+            return
+        deadline = time.monotonic() + (self._config.shutdown_timeout if self._config else 0) + _KILL_AFTER
+        with closing(service):
+            service.drain()
+            if self._stop_signals:
+                print_stderr("Waiting for running calls to finish. Press Ctrl-C again to stop at once.")
+            while service.exit_code is None and self._stop_signals < 2 and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+
+def _settings(config: Config) -> dict[str, object]:
+    """Return the settings in a form that can be compared. The embedded broker uses none under `kafka`."""
+    return {name: value for name, value in config if name != "kafka"}
+
+
+def _describe(changed: set[Path]) -> str:
+    first, *others = sorted(changed)
+    name = first.relative_to(Path.cwd()) if first.is_relative_to(Path.cwd()) else first
+    return f"{name} and {len(others)} more" if others else str(name)
