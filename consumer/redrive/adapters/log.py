@@ -16,7 +16,15 @@ from redrive.core.util.text import printable, redacted
 logger = logging.getLogger("redrive")
 
 current_call: ContextVar[Call] = ContextVar("redrive.current_call")
-"""The handler call that is running. It is set only for the length of the call."""
+"""The async handler call that is running. It is set only for the length of the call."""
+
+
+class _ThreadState(threading.local):
+    call: Call | None = None
+
+
+this_thread = _ThreadState()
+"""Has the `def` call that the thread is making. A context variable would cost several times as much."""
 
 _WINDOW_SECONDS = 10.0
 _LINES_PER_KIND = 5

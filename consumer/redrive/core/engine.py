@@ -173,8 +173,9 @@ class Engine:
         self._timers.run(now)
         calls = self._dispatcher.start_calls(now)
         forwards = self._forwarder.take(now)
+        cancel_calls = self._dispatcher.cancel_calls
         for stage in self._stages:
-            stage.step(now, self._dispatcher.cancel_calls)
+            stage.step(now, cancel_calls)
         requests, cancellations = self._dispatcher.take_requests(now), self._dispatcher.take_cancellations()
         outputs = self._publisher.take()
         orders = Orders(calls, forwards, outputs, requests, self._partition_orders.copy(), cancellations)

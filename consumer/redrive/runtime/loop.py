@@ -12,6 +12,7 @@ from typing import TypeVar
 from redrive.adapters.handlers.binding import BoundHandlers
 from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.consume.read_pacer import ReadPacer
 from redrive.adapters.kafka.consume.reader import Reader
 from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
@@ -21,9 +22,10 @@ from redrive.core.buffer.partition_orders import Commit
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Plan
+from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.model.snapshot import Snapshot
+from redrive.core.model.work import Call
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox
@@ -70,6 +72,7 @@ class Loop:
         self._owned: set[PartitionId] = set()
         self._drained_by = math.inf
         self._last_tick = time.monotonic()
+        self._pacer = ReadPacer()
         self._aborted = False
         self._next_commit = 0.0
         self._stepping = threading.Lock()
@@ -138,7 +141,7 @@ class Loop:
         self.inbox.post(self._engine.assigned, id, inherited)
 
     def fetched(self, fetch: Fetch) -> None:
-        self.inbox.post(self._engine.fetched, fetch)
+        self.inbox.post(self._fetched, fetch)
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
         now = time.time()
@@ -222,8 +225,20 @@ class Loop:
             if isinstance(order, Commit) and order.final:
                 self._owned.discard(order.partition)
             self.readers[order.partition.level].order(order)
-        for reader in self.readers.values():
-            reader.engine_stepped()
+        self._let_readers_read(orders.calls)
+
+    def _let_readers_read(self, calls: list[Call]) -> None:
+        # All calls of a step are counted as large as the first. That is close enough, and quick.
+        started = len(calls) and len(calls) * len(calls[0].deliveries)
+        may_read = self._pacer.may_read(started, is_idle=not (started or self._engine.running_calls()))
+        for level, reader in self.readers.items():
+            if may_read or level != MAIN:
+                reader.engine_stepped()
+
+    def _fetched(self, fetch: Fetch) -> None:
+        if fetch.partition.level == MAIN:
+            self._pacer.read(len(fetch.records))
+        self._engine.fetched(fetch)
 
     def _tick(self) -> None:
         now = self._last_tick = time.monotonic()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.handlers.outputs import build_output, with_idempotency_key
-from redrive.adapters.log import current_call
+from redrive.adapters.log import current_call, this_thread
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.errors import (
     CategorizedError,
@@ -86,7 +86,7 @@ class Handler:
     context: Context
 
     def run(self, call: Call) -> Faults:
-        delivery, message, token = call.deliveries[0], None, current_call.set(call)
+        delivery, message, this_thread.call = call.deliveries[0], None, call
         call.is_running = True
         try:
             record, context = delivery.record, self.context
@@ -102,8 +102,7 @@ class Handler:
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
             )
         finally:
-            call.is_running = False
-            current_call.reset(token)
+            call.is_running, this_thread.call = False, None
         return None
 
     async def run_async(self, call: Call) -> Faults:
@@ -136,7 +135,7 @@ class Handler:
         """Await `result` if it is awaitable. A `def` wrapper around an async function returns one."""
         if not or_else(False, inspect.isawaitable, result):
             return result
-        value, error = self.context.wait_for(_outcome(result))
+        value, error = self.context.wait_for(outcome_of(result, this_thread.call))
         if error is not None:
             raise error
         return value
@@ -174,7 +173,7 @@ class BatchHandler(Handler):
     """A function that takes a list of the messages that could be decoded, and may return their errors."""
 
     def run(self, call: Call) -> Faults:
-        token = current_call.set(call)
+        this_thread.call = call
         call.is_running = True
         messages, undecoded = self._decoded(call)
         try:
@@ -183,8 +182,7 @@ class BatchHandler(Handler):
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
-            call.is_running = False
-            current_call.reset(token)
+            call.is_running, this_thread.call = False, None
 
     async def run_async(self, call: Call) -> Faults:
         token = current_call.set(call)
@@ -230,12 +228,14 @@ async def _finish(result: Any) -> Any:
     return result
 
 
-async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
-    """Return the awaitable's result or its error.
+async def outcome_of(awaitable: Awaitable[Any], call: Call | None) -> tuple[Any, BaseException | None]:
+    """Return the result or the error of an awaitable that a `def` call has returned.
 
     The error must not pass through a task or a future. SystemExit would stop the event loop, and a future
     takes an error that is false for a success.
     """
+    if call is not None:
+        current_call.set(call)  # This runs in a task of its own, so the variable ends with it.
     try:
         return await _finish(await awaitable), None
     except BaseException as error:

@@ -7,9 +7,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Protocol
 
-from redrive.adapters.handlers.handler import BatchHandler, Context, Handler, _finish, _outcome
+from redrive.adapters.handlers.handler import BatchHandler, Context, Handler, _finish, outcome_of
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import accepts, is_async, is_async_manager
+from redrive.adapters.log import this_thread
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import PoisonError
 from redrive.core.util.exceptions import discard_unrun, name_of, or_else
@@ -74,7 +75,7 @@ def blocking(function: Callable[..., Any], context: Context, scope: CallScope | 
         result = function(*arguments)
         if result is None or not or_else(False, inspect.isawaitable, result):
             return result
-        value, error = context.wait_for(_outcome(run(result)))
+        value, error = context.wait_for(outcome_of(run(result), this_thread.call))
         if error is not None:
             raise error
         return value

@@ -51,10 +51,11 @@ class Record(Struct, gc=False, array_like=True):
             # A record that is read back from the scratch file must keep its original size.
             return
         length = len(self.key or b"") + len(self.value or b"")
+        overhead = RECORD_OVERHEAD
         for name, value in self.headers:
             length += len(name) + len(value or b"")
-        self.length = length
-        self.size = length + RECORD_OVERHEAD + HEADER_OVERHEAD * len(self.headers)
+            overhead += HEADER_OVERHEAD
+        self.length, self.size = length, length + overhead
 
     @property
     def location(self) -> Origin:

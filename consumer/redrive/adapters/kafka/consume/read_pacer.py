@@ -1,0 +1,30 @@
+"""Paces the reads of `main`, so that it does not read far ahead of a quick handler."""
+
+import time
+
+# Reading further ahead than this only costs memory, and fetches that are thrown away when a share fills.
+_ENOUGH_RECORDS = 2000
+_MAX_DELAY = 0.05
+
+
+class ReadPacer:
+    """Delays the next read while the workers have enough records to go on with.
+
+    This is not back-pressure, which the engine orders for each partition. The pacer never stops reading, so
+    records that cannot run do not hold back others. Only the thread that steps the engine may use it.
+    """
+
+    def __init__(self) -> None:
+        self._unstarted = 0
+        self._read_at = 0.0
+
+    def read(self, records: int) -> None:
+        """The engine has been given this many records."""
+        # The count is capped, because some records never start, such as duplicates or those that are blocked.
+        self._unstarted = min(self._unstarted + records, 2 * _ENOUGH_RECORDS)
+        self._read_at = time.monotonic()
+
+    def may_read(self, started: int, is_idle: bool) -> bool:
+        """Whether to read again, after a step that has started this many records."""
+        self._unstarted = 0 if is_idle else max(self._unstarted - started, 0)
+        return self._unstarted < _ENOUGH_RECORDS or time.monotonic() >= self._read_at + _MAX_DELAY
