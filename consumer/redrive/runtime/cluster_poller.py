@@ -59,4 +59,5 @@ class ClusterPoller:
             self._throttle.log(logging.WARNING, "Cannot look for operators' commands", cause=str(error))
 
     def stop(self) -> None:
+        """Have `run` return."""
         self._stopped.set()

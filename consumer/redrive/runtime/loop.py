@@ -102,6 +102,7 @@ class Loop:
 
     @property
     def failure(self) -> BaseException | None:
+        """What has made the service stop, if it has failed."""
         return self._shutdown.failure
 
     @property

@@ -25,6 +25,7 @@ class Shutdown:
 
     @property
     def is_requested(self) -> bool:
+        """Whether a stop has begun."""
         return self._drain_ends < math.inf
 
     @property

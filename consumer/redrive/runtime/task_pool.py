@@ -71,6 +71,7 @@ class TaskPool:
         self._post(self._cancel, call, [_HANDED_OVER] * len(call.deliveries))
 
     def submit(self, calls: list[Call], running: int) -> None:
+        """Start the calls on the event loop."""
         self._unreported.update(calls)
         if self._on_own_loop():
             self._start(calls)
@@ -78,6 +79,7 @@ class TaskPool:
             self._post(self._start, calls)
 
     def expire(self) -> None:
+        """Have the event loop cancel the calls that have outlasted their timeout."""
         if self._unreported and self._check_posted is None:
             self._check_posted = perf_counter()
             self._post(self._cancel_overdue)

@@ -56,6 +56,7 @@ class ThreadPool:
         """Do nothing, because a thread cannot be stopped."""
 
     def submit(self, calls: list[Call], running: int) -> None:
+        """Queue the calls, and make sure that there is a thread for each of the `running` ones."""
         while self._threads < running:
             self._threads += 1
             self._spawn("handler", self._work)
@@ -76,6 +77,7 @@ class ThreadPool:
                 self._report(call, self._handler.timed_out(call), now - started)
 
     def close(self) -> None:
+        """Have each thread end once it is idle."""
         for _ in range(self._threads):
             self._queue.put(None)
 

@@ -46,6 +46,7 @@ class Workers:
                 pool.submit(own, running(name))
 
     def cancel(self, call: Call) -> None:
+        """Cancel a call, if its handler is async."""
         self._pools[call.handler].cancel(call)
 
     def expire(self) -> None:
@@ -61,5 +62,6 @@ class Workers:
         return [call for pool in self._pools.values() for call in pool.hung_calls()] if self._hanging else []
 
     def close(self) -> None:
+        """Start no more calls."""
         for pool in self._pools.values():
             pool.close()

@@ -86,6 +86,7 @@ class Handler:
     context: Context
 
     def run(self, call: Call) -> Faults:
+        """Make a call of a `def` function on this thread."""
         delivery, message, this_thread.call = call.deliveries[0], None, call
         call.is_running = True
         try:
@@ -106,6 +107,7 @@ class Handler:
         return None
 
     async def run_async(self, call: Call) -> Faults:
+        """Make a call of an `async def` function in this task."""
         delivery, message, token = call.deliveries[0], None, current_call.set(call)
         call.is_running = True
         try:
@@ -115,7 +117,7 @@ class Handler:
                 value, context.state, record, delivery.envelope, delivery.identity, call, context
             )
             result = await self.function(message)
-            if result is not None and discard_unrun(await _finish(result)):
+            if result is not None and discard_unrun(await run_returned_coroutine(result)):
                 raise PoisonError(_NOT_RUN)
         except BaseException as error:
             return (
@@ -189,7 +191,7 @@ class BatchHandler(Handler):
         call.is_running = True
         messages, undecoded = self._decoded(call)
         try:
-            result = await _finish(await self.function(messages.copy())) if messages else None
+            result = await run_returned_coroutine(await self.function(messages.copy())) if messages else None
             return _merged(self._returned(call, result, messages), undecoded)
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
@@ -221,7 +223,7 @@ class BatchHandler(Handler):
         return [None] * len(messages)
 
 
-async def _finish(result: Any) -> Any:
+async def run_returned_coroutine(result: Any) -> Any:
     """Run the coroutine that an async function has returned without awaiting it, if it has done so."""
     while type(result) is CoroutineType and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
         result = await result
@@ -237,7 +239,7 @@ async def outcome_of(awaitable: Awaitable[Any], call: Call | None) -> tuple[Any,
     if call is not None:
         current_call.set(call)  # This runs in a task of its own, so the variable ends with it.
     try:
-        return await _finish(await awaitable), None
+        return await run_returned_coroutine(await awaitable), None
     except BaseException as error:
         return None, error
 

@@ -7,7 +7,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Protocol
 
-from redrive.adapters.handlers.handler import BatchHandler, Context, Handler, _finish, outcome_of
+from redrive.adapters.handlers.handler import (
+    BatchHandler,
+    Context,
+    Handler,
+    outcome_of,
+    run_returned_coroutine,
+)
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import accepts, is_async, is_async_manager
 from redrive.adapters.log import this_thread
@@ -69,7 +75,7 @@ def blocking(function: Callable[..., Any], context: Context, scope: CallScope | 
 
     async def run(awaitable: Awaitable[Any]) -> Any:
         async with nullcontext() if scope is None else scope.around_async():
-            return await _finish(await awaitable)
+            return await run_returned_coroutine(await awaitable)
 
     def call(*arguments: Any) -> Any:
         result = function(*arguments)
@@ -125,7 +131,7 @@ def _wrap_async(inner: Function, create: Function, key: str) -> Function:
             async with manager if manager_is_async else nullcontext():
                 try:
                     result = await inner(message)
-                    return None if result is None else await _finish(result)
+                    return None if result is None else await run_returned_coroutine(result)
                 except BaseException as error:
                     failure = error
                     raise

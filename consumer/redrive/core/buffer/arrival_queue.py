@@ -29,6 +29,7 @@ class ArrivalQueue:
 
     @property
     def has_spilled(self) -> bool:
+        """Whether any record is still in the scratch file."""
         return any(isinstance(chunk, int) for chunk in self._chunks)
 
     def add(self, record: Record) -> None:
@@ -36,6 +37,7 @@ class ArrivalQueue:
         self._added.append(record)
 
     def add_all(self, records: list[Record]) -> None:
+        """The same as `add` for each record."""
         self._added += records
 
     def flush(self, now: float, *, spill_all: bool = False) -> None:

@@ -19,6 +19,7 @@ class PartitionCommands:
         return bool(self._entries)
 
     def add(self, entry: Entry) -> None:
+        """Remember a command from the ledger."""
         if entry.offsets:
             self._entries.append(entry)
 
@@ -38,6 +39,7 @@ class Commands:
         self._by_partition: dict[tuple[str, str, int], PartitionCommands] = defaultdict(PartitionCommands)
 
     def add(self, entry: Entry) -> None:
+        """Remember a command from the ledger, for the partition that it names."""
         self.for_partition(entry.topic, entry.topic_id, entry.partition).add(entry)
 
     def for_partition(self, topic: str, topic_id: str, partition: int) -> PartitionCommands:

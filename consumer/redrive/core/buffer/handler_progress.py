@@ -24,9 +24,11 @@ class HandlerProgress:
         return includes(self._inherited.get(handler, ()), offset)
 
     def expect(self, handler: str, offset: int) -> None:
+        """The record at `offset` has become a job for this handler."""
         self._unfinished.setdefault(handler, {})[offset] = None
 
     def finish(self, handler: str, offset: int) -> None:
+        """That job has ended for good: it has succeeded, or was forwarded or dropped."""
         del self._unfinished[handler][offset]
         self._ends[handler] = max(self._ends.get(handler, 0), offset + 1)
 

@@ -150,6 +150,7 @@ class Partition:
         self._waiting_jobs += 1
 
     def wait_ended(self) -> None:
+        """A job's wait is over."""
         self._waiting_jobs -= 1
 
     # Committing and handing over
@@ -186,6 +187,7 @@ class Partition:
         return checkpoint
 
     def snapshot(self, now: float) -> PartitionSnapshot:
+        """The partition's counts, as plain values."""
         progress, is_main = self.progress, self.id.level == MAIN
         return PartitionSnapshot(
             self.id,

@@ -20,13 +20,16 @@ class BufferShare:
 
     @property
     def records(self) -> float:
+        """One partition's share, in records."""
         return self._total_records / self._partitions
 
     @property
     def bytes(self) -> float:
+        """One partition's share, in bytes."""
         return self._total_bytes / self._partitions
 
     def divide_among(self, partitions: int) -> None:
+        """The stage now owns this many partitions."""
         self._partitions = max(partitions, 1)
 
     def request(self, progress: Progress, size: int, *, reserve: bool = False) -> bool:
@@ -56,4 +59,5 @@ class BufferShare:
             self._borrowers[progress] = 0
 
     def forget(self, progress: Progress) -> None:
+        """A partition has been handed over, so what it borrowed is free."""
         self._borrowers.pop(progress, None)

@@ -50,6 +50,7 @@ class Stage:
 
     @property
     def partitions(self) -> Iterable[Partition]:
+        """The partitions that the stage owns, including those that it is handing over."""
         return self._partitions.values()
 
     @property
@@ -58,6 +59,7 @@ class Stage:
         return min(map(min, self._handovers.values()), default=math.inf)
 
     def get(self, id: PartitionId) -> Partition | None:
+        """The partition with this id, if the stage owns it."""
         return self._partitions.get(id)
 
     def assign(self, id: PartitionId, inherited: Checkpoint, commands: PartitionCommands) -> None:

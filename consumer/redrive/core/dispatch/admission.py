@@ -102,6 +102,7 @@ class Admission:
                 self._claims.forget_revoked(queue)
 
     def snapshot(self) -> list[BreakerSnapshot]:
+        """The state of each breaker."""
         return [
             BreakerSnapshot(self.policy.name, level, each.state) for level, each in self._breakers.items()
         ]

@@ -127,6 +127,7 @@ class Dispatcher:
                 self._cancellations.append(call)
 
     def take_cancellations(self) -> list[Call]:
+        """The calls to cancel now."""
         cancellations, self._cancellations = self._cancellations, []
         return cancellations
 
@@ -164,6 +165,7 @@ class Dispatcher:
         self._leases.give_back_all()
 
     def snapshot(self) -> tuple[BreakerSnapshot, ...]:
+        """The state of every handler's breakers."""
         return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
 
     def _published(self, call: Call, pending: PendingCall, seconds: float, faults: Faults) -> None:

@@ -65,6 +65,7 @@ class Leases:
             self._held.pop(job.claim, None)
 
     def give_back_all(self) -> None:
+        """End every claim without a result."""
         self._outgoing += [Request(Operation.GIVE_BACK, claim.name, claim.token) for claim in self._held]
         self._held.clear()
 

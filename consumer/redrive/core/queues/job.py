@@ -59,6 +59,7 @@ class Job(Struct, eq=False):
 
     @property
     def is_first_of_key(self) -> bool:
+        """Whether no earlier job of its key is still queued."""
         return self.key_order is None or self.key_order.is_first(self)
 
     def leave_batch(self) -> None:

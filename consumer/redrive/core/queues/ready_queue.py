@@ -44,6 +44,7 @@ class ReadyQueue:
 
     @property
     def has_jobs(self) -> bool:
+        """Whether `take` may have anything to give."""
         return bool(self._ready or self._round_robin)
 
     @property

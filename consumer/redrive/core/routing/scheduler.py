@@ -38,6 +38,7 @@ class Scheduler:
             self._timers.at(wake_time, partition, self._wake, (partition, wake_time))
 
     def forget(self, partition: Partition) -> None:
+        """Drop a revoked partition. The caller cancels its timer."""
         self._wake_times.pop(partition, None)
 
     def _has_schema(self, record: Record) -> bool:

@@ -47,6 +47,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     offsets: list[tuple[_Offset, _Offset]]
 
     def encode(self) -> bytes:
+        """The entry as the value of a ledger record."""
         return msgspec.json.encode(self)
 
 
@@ -115,6 +116,7 @@ class Marks:
                     self._codes[low:high] = code * (high - low)
 
     def status(self, offset: int) -> Status:
+        """The status of the dead letter at `offset`."""
         index = offset - self._first
         return _STATUSES[self._codes[index]] if 0 <= index < len(self._codes) else Status.PENDING
 

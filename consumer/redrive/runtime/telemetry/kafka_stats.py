@@ -46,11 +46,13 @@ class KafkaStats:
         return self._pending if self._reports_dlq() else {}
 
     def poll_offsets(self) -> None:
+        """Keep `ends` and `retentions` up to date, until `stop` is called."""
         while not self._stopped.is_set():
             self._attempt(self._read_offsets)
             self._stopped.wait(_ENDS_EVERY)
 
     def poll_dlq(self) -> None:
+        """Keep `pending` up to date, until `stop` is called."""
         while not self._stopped.wait(_DLQ_EVERY if self._live_counts else 0.5):
             if self._reports_dlq():
                 self._attempt(self._count_dlq)
@@ -58,6 +60,7 @@ class KafkaStats:
                 self._live_counts, self._pending = None, {}
 
     def stop(self) -> None:
+        """Have both polling methods return."""
         self._stopped.set()
 
     def _reports_dlq(self) -> bool:

@@ -19,9 +19,11 @@ class LabeledCounter:
         self.counts = Counter[Labels](dict.fromkeys(product(*labels.values()), 0))
 
     def add(self, *labels: str, count: int = 1) -> None:
+        """Add to the series that has these label values."""
         self.counts[labels] += count
 
     def family(self, group: str) -> CounterMetricFamily:
+        """The counter in prometheus-client's form, with the `group` label added."""
         family = CounterMetricFamily(*self._head, labels=["group", *self._names])
         for labels, count in self.counts.items():
             family.add_metric([group, *labels], count)
@@ -39,6 +41,7 @@ class Buckets:
         self.total = 0.0
 
     def observe(self, value: float, times: int = 1) -> None:
+        """Count a value, `times` times."""
         self.counts[bisect_left(self._bounds, value)] += times
         self.total += value * times
 
@@ -53,6 +56,7 @@ class Histogram:
         self.series = {each: Buckets(bounds) for each in product(*labels.values())}
 
     def family(self, group: str) -> HistogramMetricFamily:
+        """The histogram in prometheus-client's form, with the `group` label added."""
         family = HistogramMetricFamily(*self._head, labels=["group", *self._names])
         for labels, buckets in self.series.items():
             counts = list(zip(self._bounds, accumulate(buckets.counts), strict=True))

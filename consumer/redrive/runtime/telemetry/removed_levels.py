@@ -44,6 +44,7 @@ class RemovedLevelPoller:
                     self._retries = {}
 
     def stop(self) -> None:
+        """Have `run` return."""
         self._stopped.set()
 
     def _poll(self) -> None:

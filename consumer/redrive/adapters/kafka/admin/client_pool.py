@@ -37,6 +37,7 @@ class ClientPool:
                 closer.pop_all()
 
     def close(self) -> None:
+        """Close every idle client."""
         with ExitStack() as closer:
             for name in list(self._idle):
                 if (client := self._idle.pop(name, None)) is not None:

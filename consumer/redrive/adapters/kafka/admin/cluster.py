@@ -75,9 +75,11 @@ class Cluster:
         self.embedded = self._connect().startswith("mockCluster")
 
     def close(self) -> None:
+        """Close the pooled clients."""
         self._pool.close()
 
     def topic_names(self) -> set[str]:
+        """The name of every topic that this client may see."""
         return set(self._metadata())
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:

@@ -26,10 +26,17 @@ from redrive.core.stored.checkpoint import Checkpoint
 class Listener(Protocol):
     """Receives a reader's events, in order, on the reader's thread."""
 
-    def assigned(self, id: PartitionId, inherited: Checkpoint) -> None: ...
-    def fetched(self, fetch: Fetch) -> None: ...
-    def revoked(self, ids: list[PartitionId], within: float) -> None: ...
-    def gap(self, id: PartitionId, offsets: int) -> None: ...
+    def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
+        """The stage owns a partition, and reads it from the checkpoint of its previous owner."""
+
+    def fetched(self, fetch: Fetch) -> None:
+        """Records have been read."""
+
+    def revoked(self, ids: list[PartitionId], within: float) -> None:
+        """These partitions must get their final commits within this many seconds."""
+
+    def gap(self, id: PartitionId, offsets: int) -> None:
+        """Kafka has deleted this many offsets before they were finished."""
 
 
 @dataclass
@@ -82,21 +89,27 @@ class Assignment:
 
     @property
     def is_stopping(self) -> bool:
+        """Whether the reader has been asked to stop."""
         return self._stopping
 
     def order(self, order: PartitionOrder) -> None:
+        """Queue one of the engine's orders."""
         self._orders.put(order)
 
     def stop(self) -> None:
+        """Ask the reader to stop."""
         self._stopping = True
 
     def abort(self) -> None:
+        """Ask the reader to stop, without waiting for the engine's final commits."""
         self._stopping = self._aborted = True
 
     def update_topic_ids(self, topic_ids: dict[str, str]) -> None:
+        """Give the ids that the topics have now."""
         self._latest_topic_ids = topic_ids
 
     def subscribe(self, topics: list[str]) -> None:
+        """Join the stage's group."""
         self._consumer.subscribe(
             topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
         )
@@ -132,6 +145,7 @@ class Assignment:
             cursor.positioned = False
 
     def close(self) -> None:
+        """Hand over every partition."""
         self._stopping = True
         self._release(list(self._cursors))
 
@@ -227,7 +241,7 @@ class Assignment:
 
     @no_heartbeat()
     def _hand_over(self, refs: list[PartitionRef], within: float) -> list[PartitionRef]:
-        """Revoke the partitions that the engine has, wait for their final commits. Returns them."""
+        """Revoke the partitions and wait for their final commits. Returns those that the engine had."""
         self._missing.difference_update(refs)
         owned = [ref for ref in refs if ref in self._cursors]
         waiting = {self._cursors[ref].id for ref in owned}

@@ -48,6 +48,7 @@ class Membership:
             self._consumer.commit(offsets=[TopicPartition(*ref, offset)], asynchronous=False)
 
     def close(self) -> None:
+        """Leave the group."""
         self._consumer.close()
 
     def _on_assign(self, consumer: Any, partitions: list[TopicPartition]) -> None:

@@ -60,6 +60,7 @@ class Writer:
         self._produce(output, output.key, output.value, partial(self._on_output, output))
 
     def close(self) -> None:
+        """Stop the producers, and drop what they have not sent."""
         self._closed = True
         for thread in self._threads:
             thread.join(1)
