@@ -128,7 +128,12 @@ class Monitor:
 
 
 def _hook_counter(hooks: HookRunner) -> LabeledCounter:
-    counter = LabeledCounter("dead_letter_hooks", "Dead letters offered to a hook.", hook=(), outcome=())
+    counter = LabeledCounter(
+        "dead_letter_hooks",
+        "Dead letters offered to a hook.",
+        hook=("on_dead_letter", "sentry"),
+        outcome=("success", "failure", "skipped"),
+    )
     counter.counts.update(hooks.counts())
     return counter
 
