@@ -62,7 +62,7 @@ class Engine:
         router = Router(plan, hooks, queues, self._forwarder, timers, observer, rng)
         self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
         self._scheduler = Scheduler(hooks, self._intake, timers, clock)
-        self._publisher = Publisher(timers, observer)
+        self._publisher = Publisher(plan.buffer_bytes, timers, observer)
         self._dispatcher = Dispatcher(plan, queues, router, self._publisher, timers, observer, clock, rng)
         self._commands = Commands()
         self._partition_orders: list[PartitionOrder] = []

@@ -93,6 +93,7 @@ class Loop:
         self._writer = Writer(
             cluster.clients,
             threads.spawn,
+            create_topics=cluster.embedded,  # The embedded broker has no other way to create them.
             forwarded=inbox.wrap(engine.forwarded),
             refused=inbox.wrap(engine.refused),
             published=inbox.wrap(engine.published),

@@ -55,7 +55,10 @@ class Workers:
             pool.expire()
             if name not in self._hanging and (cause := pool.hanging(self._tolerated[name])):
                 self._hanging.add(name)
-                self._fail(RedriveError(f"Calls of the handler {name} hang past their timeout. {cause}"))
+                origins = [str(call.deliveries[0].origin) for call in pool.hung_calls()[:5]]
+                records = f" Their records include {', '.join(origins)}." if origins else ""
+                text = f"Calls of the handler {name} hang past their timeout. {cause}{records}"
+                self._fail(RedriveError(text))
 
     def hung_calls(self) -> list[Call]:
         """The unreported calls that may have failed the service. They must count as crashes."""

@@ -89,10 +89,20 @@ class Scenario:
         scenario.retune(rng)
         return scenario
 
+    @classmethod
+    def draw_changing_buffers(cls, rng):
+        """Clean restarts in which a new owner's buffer is often smaller than its predecessor's."""
+        scenario = cls.draw(rng)
+        scenario.faults, scenario.partitions, scenario.records = {"new config"}, 1, 90
+        scenario.settings["dlq"]["rate_limit"] = None
+        return scenario
+
     @property
     def repeats_nothing(self):
+        if self.settings["dlq"]["rate_limit"]:
+            return False
         # Without a store, a strictly ordered message starts its attempts again after a handover.
-        return not self.faults and (
+        return self.faults <= {"new config"} and (
             self.settings["ordering"] != "strict" or bool(self.settings["idempotency"])
         )
 

@@ -27,9 +27,9 @@ TIME_LIMIT = 900.0
 
 
 class Simulation:
-    def __init__(self, seed):
+    def __init__(self, seed, draw=Scenario.draw):
         self.rng = rng = Random(seed)
-        self.scenario = scenario = Scenario.draw(rng)
+        self.scenario = scenario = draw(rng)
         self.now = self.skew = self.latest_clock = self.store_available_at = 0.0
         self.faults_injected = 0
         self._events, self._sequence = [], count()

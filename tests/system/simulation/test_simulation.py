@@ -19,6 +19,7 @@ from tests.system.guarantees.checkers import violations
 from tests.system.simulation.cluster import MemoryScratch
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.run import figures
+from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
 
@@ -128,13 +129,11 @@ def lend_without_limit(patch):
     ("bug", "checker"),
     [
         (commit_before_the_forward_is_acknowledged, "lost"),
-        (raise_an_inherited_due_by, "lost"),
         (treat_a_claim_as_done, "lost"),
         (release_a_key_early, "out_of_order"),
         (run_a_retry_early, "early"),
         (keep_a_later_timer, "late"),
         (stop_reading_main_when_any_partition_has_a_backlog, "starved"),
-        (start_before_the_inherited_checkpoint_is_read, "repeats"),
         (forget_what_each_handler_has_finished, "repeats"),
         (claim_all_below_a_handlers_highest_offset, "lost"),
         (finish_before_the_output_is_acknowledged, "lost"),
@@ -144,5 +143,23 @@ def lend_without_limit(patch):
 )
 def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
     bug(monkeypatch.setattr)
-    runs = map(Simulation, range(600))
-    assert any(checker in violations(each.run(), clean=each.scenario.repeats_nothing) for each in runs)
+    assert any(checker in violations_of(Simulation(seed)) for seed in range(600))
+
+
+@pytest.mark.parametrize(
+    ("bug", "checker"),
+    [(raise_an_inherited_due_by, "lost"), (start_before_the_inherited_checkpoint_is_read, "repeats")],
+)
+def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker):
+    bug(monkeypatch.setattr)
+    runs = (Simulation(seed, Scenario.draw_changing_buffers) for seed in range(600))
+    assert any(checker in violations_of(each) for each in runs)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_restart_with_a_smaller_buffer_repeats_nothing(seed):
+    assert violations_of(Simulation(seed, Scenario.draw_changing_buffers)) == {}
+
+
+def violations_of(simulation):
+    return violations(simulation.run(), clean=simulation.scenario.repeats_nothing)

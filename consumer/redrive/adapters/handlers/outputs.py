@@ -18,6 +18,8 @@ _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 # The client could not read the record back with more, once Redrive has added its own.
 _MAX_HEADERS = 99_000
+# A broker answers a request of over 100 MB by closing the connection, which would look like an outage.
+_MAX_SIZE = 64 << 20
 
 
 def build_output(
@@ -35,7 +37,12 @@ def build_output(
     }
     given = {name for name, _ in own}
     added = [(name, text) for name, text in defaults.items() if name not in given]
-    return Output(call.handler, str.__str__(topic), _encode(key), _encode(value), [*own, *added])
+    output = Output(call.handler, str.__str__(topic), _encode(key), _encode(value), [*own, *added])
+    if output.size > _MAX_SIZE:
+        raise ValueError(
+            f"A published record may have at most {_MAX_SIZE >> 20} MiB. Send a reference to it."
+        )
+    return output
 
 
 def with_idempotency_key(output: Output, call: Call, message: Message[Any], place: int) -> Output:
@@ -45,7 +52,7 @@ def with_idempotency_key(output: Output, call: Call, message: Message[Any], plac
     """
     if any(name == "idempotency-key" for name, _ in output.headers):
         return output
-    parts = [call.names.group, call.handler, message.idempotency_key, output.topic, str(place)]
+    parts = [call.names.group, call.handler, message.topic, message.idempotency_key, output.topic, str(place)]
     text = "".join(f"{len(part)}:{part}" for part in parts)
     key = blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest().encode()
     return replace(output, headers=[*output.headers, ("idempotency-key", key)])

@@ -228,7 +228,13 @@ class Partition:
         return True
 
     def _may_load(self, size: int) -> bool:
+        if not self._has_room():
+            self._spill_blocked()
         return self._has_room() and self._share.request(self.progress, size)
+
+    def _spill_blocked(self) -> None:
+        for spill_some in self._spillers:
+            spill_some()
 
     def _has_spilled_arrivals(self) -> bool:
         return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled
@@ -243,8 +249,7 @@ class Partition:
         """Spill what can be spilled. Returns whether a record of `size` may then be taken in."""
         if not self._has_room():
             self._flush(now, catching_up)
-            for spill_some in self._spillers:
-                spill_some()
+            self._spill_blocked()
             if not self._has_room(_REFILL_BELOW):
                 return False
         return self._share.request(self.progress, size)

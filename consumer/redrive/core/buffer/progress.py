@@ -96,7 +96,7 @@ class Progress:
         return len(self._unfinished) < count and self._bytes < size
 
     def notify_on_shrink(self, callback: Callable[[], None] | None) -> None:
-        """Call `callback` whenever a record leaves memory."""
+        """Call `callback` whenever a record leaves memory, or a slot leaves the scratch file."""
         self._on_shrink = callback
 
     def allow_overtaking(self) -> None:
@@ -181,6 +181,8 @@ class Progress:
 
     def remove_spilled(self, slot: int) -> SpilledRecords:
         """Forget a slot whose records have been restored."""
+        if self._on_shrink:
+            self._on_shrink()
         return self._spilled.pop(slot)
 
     def checkpoint(self) -> Checkpoint:

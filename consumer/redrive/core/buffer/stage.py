@@ -1,7 +1,6 @@
 """The partitions that one stage owns: their back-pressure, their commits and their handover."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -45,7 +44,7 @@ class Stage:
         # Stopped partitions whose use of the buffer has fallen since the last step, in order.
         self._shrunk: dict[Partition, None] = {}
         # Stopped partitions that have room, but must borrow more for their next record, in order.
-        self._borrowing: deque[Partition] = deque()
+        self._borrowing: dict[Partition, None] = {}
         self._handovers: dict[Partition, _Handover] = {}
 
     @property
@@ -77,8 +76,13 @@ class Stage:
         if partition is None or partition.is_revoked or not partition.is_fetching:
             return None
         # A fetch that was already on its way when fetching stopped would leave a gap.
-        if fetch.start != partition.progress.position:
-            return None
+        position = partition.progress.position
+        if fetch.start != position:
+            if not fetch.start < position < fetch.end:
+                return None
+            # Records that were on their way have been taken in, and the consumer has then gone back to them.
+            unread = [record for record in fetch.records if record.offset >= position]
+            fetch = Fetch(fetch.partition, position, fetch.end, unread)
         partition.receive(fetch, now)
         if not partition.is_fetching:
             self._watch_for_room(partition)
@@ -119,15 +123,23 @@ class Stage:
 
     def _restart_fetching(self) -> None:
         for partition in self._shrunk:
-            if partition.can_refill and not partition.is_revoked:
-                partition.progress.notify_on_shrink(None)
-                # A partition that needs no loan does not queue behind those that do.
-                (self._borrowing.append if partition.must_borrow else self._borrowing.appendleft)(partition)
+            if partition.can_refill and partition.must_borrow:
+                self._borrowing[partition] = None
+            elif partition.can_refill:
+                self._start_fetching(partition)  # It does not queue behind those that need a loan.
         self._shrunk.clear()
-        while self._borrowing and (self._borrowing[0].is_revoked or self._borrowing[0].restart_fetching()):
-            partition = self._borrowing.popleft()
-            if not partition.is_revoked:
-                self._order(StartFetching(partition.id, partition.progress.position))
+        while self._borrowing and self._start_fetching(next(iter(self._borrowing))):
+            pass
+
+    def _start_fetching(self, partition: Partition) -> bool:
+        """Returns False if the partition must go on waiting for a loan."""
+        if not partition.is_revoked:
+            if not partition.restart_fetching():
+                return False
+            self._order(StartFetching(partition.id, partition.progress.position))
+        partition.progress.notify_on_shrink(None)
+        self._borrowing.pop(partition, None)
+        return True
 
     def _hand_over(self, now: float, cancel_calls: Callable[[Partition], None]) -> None:
         for partition, handover in list(self._handovers.items()):

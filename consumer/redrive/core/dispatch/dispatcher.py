@@ -62,7 +62,7 @@ class Dispatcher:
     @property
     def next_step(self) -> float:
         """When a claim must be renewed or a queued job may start."""
-        admissions = () if self._isolation.is_active else self._active
+        admissions = () if self._isolation.is_active else self._unblocked()
         return min([self._leases.renew_at, *(each.next_step for each in admissions)])
 
     def running_calls(self, handler: str | None = None) -> int:
@@ -77,7 +77,7 @@ class Dispatcher:
         if self._isolation.is_active:
             admitted = self._isolation.filter(admitted, self.running_calls(), now)
         if not self._isolation.is_active:
-            for admission in self._active:
+            for admission in self._unblocked():
                 admitted += admission.admit(now)
             if self._has_store and any(call.is_suspect for call in admitted):
                 admitted = self._isolation.filter(admitted, self.running_calls(), now)
@@ -167,6 +167,11 @@ class Dispatcher:
     def snapshot(self) -> tuple[BreakerSnapshot, ...]:
         """The state of every handler's breakers."""
         return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+
+    def _unblocked(self) -> list[Admission]:
+        """The admissions that may start calls. A handler waits while too much of its output is unsent."""
+        full = self._publisher.full_handlers
+        return [each for each in self._active if each.policy.name not in full] if full else self._active
 
     def _published(self, call: Call, pending: PendingCall, seconds: float, faults: Faults) -> None:
         self._apply(call, pending, seconds, faults, self._clock())

@@ -1,9 +1,9 @@
 """Sends the records that a call has published. The call's result counts only once Kafka has answered."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import MESSAGE_LIMIT, Fault
@@ -25,7 +25,11 @@ class _PublishingCall(Struct, eq=False):
 
     faults: list[Fault | None]
     done: Callable[[Faults], None]
+    handler: str
+    size: int = 0
     messages_left: int = 0
+    no_topic_since: dict[str, float] = field(default_factory=dict)
+    """For each topic that is missing or forbidden, when Kafka first said so."""
 
 
 class _PublishingMessage(Struct, eq=False):
@@ -44,13 +48,16 @@ class _Stream(Struct, eq=False):
     message: _PublishingMessage
     outputs: deque[Output]
     refusals: int = 0
-    no_topic_since: float | None = None
 
 
 class Publisher:
     """Tries each output again until Kafka acknowledges it or refuses it for good."""
 
-    def __init__(self, timers: Timers, observer: Observer) -> None:
+    def __init__(self, max_bytes: int, timers: Timers, observer: Observer) -> None:
+        self._max_bytes = max_bytes
+        self._pending_bytes: Counter[str] = Counter()  # by handler
+        self.full_handlers: set[str] = set()
+        """The handlers that have `max_bytes` of unacknowledged outputs. They must start no more calls."""
         self._timers = timers
         self._observer = observer
         self._outgoing: list[Output] = []
@@ -58,7 +65,7 @@ class Publisher:
 
     def send(self, call: Call, jobs: list[Job], faults: Faults, done: Callable[[Faults], None]) -> None:
         """Send the outputs of the messages that succeeded, then give the call's final result to `done`."""
-        publishing = _PublishingCall(list(faults or [None] * len(jobs)), done)
+        publishing = _PublishingCall(list(faults or [None] * len(jobs)), done, call.handler)
         first_of_keys, last_of_key = [], dict[Hashable, _PublishingMessage]()
         for index, job in enumerate(jobs):
             outputs = call.outputs_of(job.record)
@@ -66,12 +73,14 @@ class Publisher:
                 continue
             message = _PublishingMessage(publishing, index, job, outputs)
             publishing.messages_left += 1
+            publishing.size += sum(output.size for output in outputs)
             key = index if job.key is None else (job.partition, job.key)
             if key in last_of_key:
                 last_of_key[key].next_of_key = message
             else:
                 first_of_keys.append(message)
             last_of_key[key] = message
+        self._count_bytes(call.handler, publishing.size)
         for message in first_of_keys:
             self._start(message)
         if not first_of_keys:
@@ -87,23 +96,31 @@ class Publisher:
         stream = self._unanswered.pop(output)
         self._observer.published(output)
         stream.outputs.popleft()
-        stream.refusals, stream.no_topic_since = 0, None
+        stream.refusals = 0
+        stream.message.call.no_topic_since.pop(output.topic, None)
         self._send_next(stream)
 
     def refused(self, output: Output, cause: str, refusal: Refusal, now: float) -> None:
         """The write has failed. Try it again, or fail its message's attempt."""
         stream = self._unanswered.pop(output)
         self._observer.output_refused(output, cause)
-        if refusal is Refusal.NO_TOPIC and stream.no_topic_since is None:
-            stream.no_topic_since = now
+        no_topic_since = stream.message.call.no_topic_since
         # The first try shares a batch, which may have been refused for another record. Later ones go alone.
         if refusal is Refusal.INVALID and stream.refusals:
             self._end_stream(stream, _fault(Category.POISON, output, cause))
-        elif refusal is Refusal.NO_TOPIC and now - (stream.no_topic_since or now) >= TOPIC_TIMEOUT:
+        elif (
+            refusal is Refusal.NO_TOPIC
+            and now - no_topic_since.setdefault(output.topic, now) >= TOPIC_TIMEOUT
+        ):
             self._end_stream(stream, _fault(Category.TRANSIENT, output, cause))
         else:
             self._timers.at(now + retry_delay(stream.refusals), self, self._send_next, stream)
             stream.refusals += 1
+
+    def _count_bytes(self, handler: str, change: int) -> None:
+        self._pending_bytes[handler] += change
+        is_full = self._pending_bytes[handler] >= self._max_bytes
+        (self.full_handlers.add if is_full else self.full_handlers.discard)(handler)
 
     def _start(self, message: _PublishingMessage) -> None:
         streams: dict[tuple[str, bytes | None], deque[Output]] = {}
@@ -134,6 +151,7 @@ class Publisher:
         message.job.partition.wait_ended()
         call.messages_left -= 1
         if not call.messages_left:
+            self._count_bytes(call.handler, -call.size)
             call.done(call.faults if any(call.faults) else None)
         elif message.next_of_key:
             # A timer, and not a direct call, because a long batch of one key could exhaust the stack.

@@ -44,6 +44,11 @@ class Output(Struct, frozen=True, eq=False, gc=False):
     refusals: int = 0
     """How many earlier tries the broker has refused."""
 
+    @property
+    def size(self) -> int:
+        """The memory that it takes, counted as for a record."""
+        return Record(self.topic, 0, 0, 0, self.key, self.value, self.headers).size
+
     def after(self, refusals: int) -> "Output":
         """The try that follows this many refusals."""
         return Output(self.handler, self.topic, self.key, self.value, self.headers, refusals)

@@ -57,3 +57,25 @@ def test_a_record_larger_than_the_buffer_still_runs():
     driver = EngineDriver(buffer={"bytes": 10})
     driver.feed("a", value=b"1" * 1000)
     assert driver.offsets() == [0]
+
+
+def test_a_fetch_that_overlaps_what_was_read_gives_only_its_new_records():
+    driver = EngineDriver()
+    driver.feed(None, None)
+    log = driver.logs[driver.id()]
+    log.append(None, b"{}", (), driver.now)
+    driver.engine.fetched(log.fetch(0, 1, 10))
+    driver.step()
+    assert driver.offsets() == [0, 1, 2]
+
+
+def test_a_partition_that_stops_needing_a_loan_does_not_wait_behind_one_that_does():
+    driver = EngineDriver(buffer={"bytes": 300_000})
+    for number in range(3):
+        driver.assign(number=number)
+    for number in range(2):
+        driver.feed(None, number=number, value=b"1" * 400_000)
+    driver.feed(None, None, number=2, value=b"1" * 60_000)
+    assert driver.orders == [StopFetching(driver.id(0, 1)), StopFetching(driver.id(0, 2))]
+    driver.engine.called(driver.running[1], None)
+    assert driver.step().partitions == [StartFetching(driver.id(0, 2), 1)]

@@ -141,3 +141,16 @@ def test_records_whose_identity_is_not_utf8_are_spilled_and_keep_it(scratch, ide
         (delivery,) = driver.running[0].deliveries
         assert delivery.identity.encode(errors="surrogateescape") == identity + b"%d" % number
         driver.end(number + 1)
+
+
+@pytest.mark.parametrize("blocked", [60, 300])
+def test_a_blocked_key_does_not_block_its_partition_after_a_handover(scratch, blocked):
+    driver = EngineDriver(scratch, ordering="strict", buffer={"records": 100}, retry_levels=[{"delay": "1h"}])
+    driver.assign(inherited=Checkpoint(0, end=blocked + 1, open=(0,), keyed=True))
+    for key in [*["blocked"] * blocked, "done"]:
+        driver.feed(key)
+    driver.end(0, DOWN)
+    for _ in range(100):
+        driver.step(0.05)
+    driver.feed("free")
+    assert driver.offsets() == [blocked + 1]

@@ -7,6 +7,7 @@ import pytest
 from redrive import RedriveError
 from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
+from redrive.testing import Harness
 from tests.support.engine_driver import DOWN, EngineDriver, retry_headers
 
 
@@ -136,6 +137,7 @@ def test_values_are_encoded_by_their_type(value, sent):
     [
         {"value": object()},
         {"value": "\ud800"},
+        {"value": bytes(65 << 20)},
         {"headers": {1: "x"}},
         *({"topic": topic} for topic in ("a b", "t-retry-fast", "t-dlq", "t-dlq-ledger")),
     ],
@@ -162,7 +164,7 @@ def test_the_idempotency_key_is_the_same_on_a_retry_and_differs_for_each_output(
     assert (
         keys[:3]
         == keys[3:]
-        == [[b"89bdd83fbb43d409b8467e85d4a760d7"], [b"aa92133e57c921e098c883d8466484ad"], [b"mine"]]
+        == [[b"c4362b08e8cd88a133c6341ed8c19891"], [b"b6d31e7ebc8bbd8d216e57f4261ad775"], [b"mine"]]
     )
     assert all(set(own[1:]) <= set(output.headers) for output in driver.outputs)
 
@@ -184,3 +186,35 @@ def test_threads_of_one_call_may_publish_and_nothing_may_after_it():
     assert len({dict(output.headers)["idempotency-key"] for output in driver.outputs}) == 5
     with pytest.raises(RedriveError, match="The call has ended"):
         kept[0].publish("out", 1)
+
+
+def test_equal_ids_on_two_source_topics_give_different_output_keys():
+    harness = Harness(lambda message: message.publish("out", 1), {"topics": ["t", "u"]})
+    for topic in "tu":
+        harness.send(1, topic=topic, headers={"idempotency-key": "42"})
+    assert len({record.headers.get("idempotency-key") for record in harness.published}) == 2
+
+
+def test_a_handler_starts_no_calls_while_its_unsent_output_fills_the_buffer():
+    driver = publishing({"value": bytes(400_000)}, buffer={"bytes": "1MB"}, concurrency=1)
+    driver.feed(*[None] * 10)
+    while driver.running:
+        driver.run_call()
+    assert len(driver.outputs) == 3
+    answer(driver)
+    assert driver.offsets() == [3]
+
+
+def test_the_messages_of_a_batch_share_one_wait_for_a_missing_topic():
+    def handle(messages):
+        for message in messages:
+            message.publish("out", 1)
+
+    driver = EngineDriver(handler=handle, batch={"size": 10})
+    driver.feed(*"a" * 10)
+    driver.run_call()
+    for _ in range(90):
+        driver.step(1)
+        while driver.outputs:
+            answer(driver, Refusal.NO_TOPIC)
+    assert len(driver.forwards) == 10

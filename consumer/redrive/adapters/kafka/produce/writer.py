@@ -34,6 +34,7 @@ class Writer:
         clients: Clients,
         spawn: Spawn,
         *,
+        create_topics: bool,
         forwarded: Callable[[Forward, Origin], None],
         refused: Callable[[Forward, str, bool], None],
         published: Callable[[Output], None],
@@ -41,6 +42,7 @@ class Writer:
     ) -> None:
         self._clients = clients
         self._spawn = spawn
+        self._create_topics = create_topics
         self._forwarded = forwarded
         self._refused = refused
         self._published = published
@@ -92,7 +94,7 @@ class Writer:
         return self._unbatched
 
     def _start(self, **settings: Any) -> Producer:
-        producer = self._clients.producer(**settings)
+        producer = self._clients.producer(allow_auto_create_topics=self._create_topics, **settings)
         self._threads.append(self._spawn("writer", partial(self._poll, producer)))
         return producer
 
