@@ -141,9 +141,11 @@ def _green_thread_library() -> str | None:
 
 def _import_failure_hint(error: BaseException) -> str | None:
     """Return advice that names the file and line at which an import failed, if a module's code raised."""
+    if isinstance(error, SyntaxError) and error.filename:  # The module never ran, so it has no frame.
+        return f"Fix {error.filename}, line {error.lineno}."
     places = [
         f"{frame.f_code.co_filename}, line {line}"
         for frame, line in traceback.walk_tb(traceback_of(error))
         if frame.f_code.co_name == "<module>"
     ]
-    return f"Mend {places[-1]}." if places else None
+    return f"Fix {places[-1]}." if places else None

@@ -84,11 +84,16 @@ def test_a_broken_token_function_gives_an_error_that_names_it(answer):
 
 @pytest.mark.parametrize(
     "code",
-    ["raise SystemExit(0)", "raise GeneratorExit", "raise type('Odd', (Exception,), {'__str__': None})()"],
+    [
+        "raise SystemExit(0)",
+        "raise GeneratorExit",
+        "raise type('Odd', (Exception,), {'__str__': None})()",
+        "def handle(:",
+    ],
 )
 def test_whatever_a_module_raises_at_import_the_error_names_the_line(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "leaves.py").write_text(f"\n{code}")
-    with pytest.raises(ConfigError, match=r"cannot be loaded .*leaves.py, line 2"):
+    with pytest.raises(ConfigError, match=r"cannot be loaded .*Fix .*leaves.py, line 2"):
         Harness("leaves:handle")
