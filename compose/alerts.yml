@@ -106,6 +106,14 @@ groups:
     annotations:
       summary: Kafka keeps refusing writes to {{ $labels.topic }}.
       runbook_url: docs/runbook.md#kafka-refuses-forwards
+  - alert: RedrivePublishRefused
+    expr: sum by (group, handler) (rate(redrive_publish_refused_total{group="procurement"}[5m])) > 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Kafka keeps refusing the records that {{ $labels.handler }} publishes.
+      runbook_url: docs/runbook.md#kafka-refuses-forwards
   - alert: RedriveRedisDown
     expr: min by (group) (redrive_redis_up{group="procurement"}) == 0
     for: 2m

@@ -93,6 +93,14 @@ groups:
         annotations:
           summary: Kafka keeps refusing writes to {{ `{{ $labels.topic }}` }}.
           runbook_url: {{ printf "%s#kafka-refuses-forwards" $runbook | quote }}
+      - alert: RedrivePublishRefused
+        expr: sum by (group, handler) (rate(redrive_publish_refused_total{ {{- $group -}} }[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Kafka keeps refusing the records that {{ `{{ $labels.handler }}` }} publishes.
+          runbook_url: {{ printf "%s#kafka-refuses-forwards" $runbook | quote }}
       - alert: RedriveRedisDown
         expr: min by (group) (redrive_redis_up{ {{- $group -}} }) == 0
         for: 2m

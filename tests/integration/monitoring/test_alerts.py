@@ -31,6 +31,7 @@ CASES = {
     "RetriesOverdue": ("overdue_records", 'stage="retry-fast"', steady(1), "0+0x61 9 9 9 9"),
     "RetriesInRemovedLevel": ("removed_level_records", 'topic="orders-old"', steady(1), "_x62 9 9 9 9"),
     "ForwardsRefused": ("forwards_refused_total", 'topic="orders-dlq"', rising(1), "0+0x60 3+0x9"),
+    "PublishRefused": ("publish_refused_total", 'handler="default"', rising(1), "0+0x60 3+0x9"),
     "RedisDown": ("redis_up", "", steady(0), "1+0x64 0"),
     "RegistryDown": ("registry_up", "", steady(0), "1+0x64 0"),
     "StageAbsent": ("stage_running", 'stage="retry-slow"', steady(0), steady(1)),
