@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.broker import Broker
+from tests.support.programs import ROOT
 from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_until
@@ -109,6 +110,8 @@ def record():
                 service = RecordedService(scenario.__name__, broker.address, redis, directory)
                 scenario(service, Recording(service, replicas), output)
                 snapshot.save(service, redis, output / f"{service.name}.jsonl")
+        for path in output.iterdir():  # Stack traces name the checkout, which differs between machines.
+            path.write_text(path.read_text().replace(str(ROOT), "/srv/redrive"))
         shutil.copytree(output, FIXTURES)
 
 
