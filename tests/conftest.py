@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -17,6 +18,9 @@ settings.load_profile("seeded")
 # REDRIVE_* variables from the developer's shell would override the tests' own settings.
 for name in [name for name in os.environ if name.startswith("REDRIVE_")]:
     del os.environ[name]
+
+# A shell starts a background job with SIGINT ignored. The programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
