@@ -121,9 +121,7 @@ class Engine:
 
     def all_called(self, results: list[tuple[Call, Faults, float]]) -> None:
         """The same as `called` for each result, and quicker."""
-        ended, now = self._dispatcher.ended, self._clock()
-        for call, faults, seconds in results:
-            ended(call, faults, seconds, now)
+        self._dispatcher.ended(results, self._clock())
 
     def called_late(self, call: Call, faults: Faults) -> None:
         """A call that was reported as timed out has ended after all."""

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from redrive.core.model.record import Fetch, PartitionId, RawHeaders, Record
+from redrive.core.model.record import Fetch, PartitionId, RawHeaders, Record, make_record
 
 
 class MemoryLog:
@@ -16,7 +16,7 @@ class MemoryLog:
 
     def append(self, key: bytes | None, value: bytes | None, headers: RawHeaders, now: float) -> Record:
         """Store a record at the next offset, and return it."""
-        record = Record(self.topic, self.number, self.end, int(now * 1000), key, value, tuple(headers))
+        record = make_record(self.topic, self.number, self.end, int(now * 1000), key, value, tuple(headers))
         self.records[self.end] = record
         self.end += 1
         return record

@@ -36,17 +36,25 @@ class Codec:
         return self.write(value, topic)
 
 
-def decoder(format: str, parse: Callable[[bytes], Any]) -> Decoder:
+def decoder(
+    format: str, parse: Callable[[bytes], Any], recover: Callable[[bytes, Exception], Any] | None = None
+) -> Decoder:
     """Build a decoder from a function that parses a payload.
 
-    The decoder returns None for a tombstone, and raises DeserializationError if `parse` fails.
+    If `parse` fails, `recover` is given the payload and the error, and may parse it in another way. The
+    decoder returns None for a tombstone, and raises DeserializationError if the payload cannot be parsed.
     """
 
     def decode(record: Record) -> Any:
         if record.value is None:
             return None
         try:
-            return parse(record.value)
+            try:
+                return parse(record.value)
+            except Exception as error:
+                if recover is None:
+                    raise
+                return recover(record.value, error)
         except Exception as error:
             # The original exception is not chained, because its text may quote the payload.
             raise _deserialization_error(format, error) from None

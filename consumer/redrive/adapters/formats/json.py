@@ -2,22 +2,19 @@
 
 import codecs
 import json
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import pydantic
 
 from redrive.adapters.formats.annotations import decode_nested_model, needs_pydantic, require_structure
-from redrive.adapters.formats.codec import Codec, decoder
+from redrive.adapters.formats.codec import Codec, Decoder, decoder
 
 
 def json_codec(annotation: Any) -> Codec:
     """Return a codec that decodes JSON to `annotation`. Raises TypeError for an unsupported type."""
-    parse = _pydantic_parser(annotation) if needs_pydantic(annotation) else _msgspec_parser(annotation)
-    return Codec(
-        decoder("json", parse), decoder("json", _msgspec_parser(Any)), lambda value, _: to_json(value)
-    )
+    typed = _pydantic_decoder(annotation) if needs_pydantic(annotation) else _msgspec_decoder(annotation)
+    return Codec(typed, _msgspec_decoder(Any), lambda value, _: to_json(value))
 
 
 def to_json(value: Any) -> bytes:
@@ -31,24 +28,23 @@ def _dump_model(value: Any) -> Any:
     return value.model_dump(mode="json", by_alias=True)
 
 
-def _pydantic_parser(annotation: Any) -> Callable[[bytes], Any]:
+def _pydantic_decoder(annotation: Any) -> Decoder:
     validate = pydantic.TypeAdapter(annotation).validate_json
-    return lambda data: validate(data.removeprefix(codecs.BOM_UTF8))
+    return decoder("json", lambda data: validate(data.removeprefix(codecs.BOM_UTF8)))
 
 
-def _msgspec_parser(annotation: Any) -> Callable[[bytes], Any]:
+def _msgspec_decoder(annotation: Any) -> Decoder:
     require_structure(annotation)
-    fast_decode = msgspec.json.Decoder(annotation, dec_hook=decode_nested_model).decode
 
-    def parse(data: bytes) -> Any:
-        try:
-            return fast_decode(data)
-        except (ValueError, msgspec.DecodeError) as error:
-            msgspec_error = error
+    def parse_slowly(data: bytes, error: Exception) -> Any:
+        if not isinstance(error, ValueError | msgspec.DecodeError):
+            raise error
         # The standard library is slower, but it accepts a byte-order mark, NaN and numbers of any size.
         try:
             return msgspec.convert(json.loads(data), annotation, dec_hook=decode_nested_model, str_keys=True)
         except json.JSONDecodeError:
-            raise msgspec_error from None
+            raise error from None
 
-    return parse
+    return decoder(
+        "json", msgspec.json.Decoder(annotation, dec_hook=decode_nested_model).decode, parse_slowly
+    )

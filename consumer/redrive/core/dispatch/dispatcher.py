@@ -98,18 +98,20 @@ class Dispatcher:
             self._running[call] = pending
         return calls
 
-    def ended(self, call: Call, faults: Faults, seconds: float, now: float) -> None:
-        """Free the call's worker. Apply its result now, or once the records that it published are sent."""
-        pending = self._running.pop(call)
-        admission = self._admissions[call.handler]
-        if pending.is_cancelled:
-            admission.cancel(pending, now)
-        else:
-            admission.ended(pending, faults, now)
-        if call.outputs:
-            self._publisher.send(call, pending.jobs, faults, partial(self._published, call, pending, seconds))
-        else:
-            self._apply(call, pending, seconds, faults, now)
+    def ended(self, results: list[tuple[Call, Faults, float]], now: float) -> None:
+        """Free each call's worker. Apply its result now, or once the records that it published are sent."""
+        for call, faults, seconds in results:
+            pending = self._running.pop(call)
+            admission = self._admissions[call.handler]
+            if pending.is_cancelled:
+                admission.cancel(pending, now)
+            else:
+                admission.ended(pending, faults, now)
+            if call.outputs:
+                published = partial(self._published, call, pending, seconds)
+                self._publisher.send(call, pending.jobs, faults, published)
+            else:
+                self._apply(call, pending, seconds, faults, now)
 
     def ended_late(self, call: Call, faults: Faults) -> None:
         """Mark the messages that succeeded after their call's timeout, so that their retries are skipped."""

@@ -46,21 +46,42 @@ class Record(Struct, gc=False, array_like=True):
     length: int = 0
     """The total length of the key, value and headers, as they were read from Kafka."""
 
-    def __post_init__(self) -> None:
-        if self.size:
-            # A record that is read back from the scratch file must keep its original size.
-            return
-        length = len(self.key or b"") + len(self.value or b"")
-        overhead = RECORD_OVERHEAD
-        for name, value in self.headers:
-            length += len(name) + len(value or b"")
-            overhead += HEADER_OVERHEAD
-        self.length, self.size = length, length + overhead
-
     @property
     def location(self) -> Origin:
         """The position of this copy of the record. For a forwarded record, this is not its origin."""
         return Origin(self.topic, self.partition, self.offset, self.timestamp)
+
+
+def make_record(
+    topic: str,
+    partition: int,
+    offset: int,
+    timestamp: int,
+    key: bytes | None,
+    value: bytes | None,
+    headers: RawHeaders = (),
+    headers_unreadable: bool = False,
+) -> Record:
+    """Build a record with its `size` and `length`. Every record that enters a buffer needs them."""
+    length = len(key or b"") + len(value or b"")
+    size = RECORD_OVERHEAD
+    for name, header in headers:
+        length += len(name) + len(header or b"")
+        size += HEADER_OVERHEAD
+    return Record(
+        topic,
+        partition,
+        offset,
+        timestamp,
+        key,
+        value,
+        headers,
+        headers_unreadable,
+        size + length,
+        0,
+        b"",
+        length,
+    )
 
 
 class PartitionId(NamedTuple):

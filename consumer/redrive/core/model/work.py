@@ -12,7 +12,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.plan import Names
-from redrive.core.model.record import Header, Origin, Record
+from redrive.core.model.record import Header, Origin, Record, make_record
 
 
 class Delivery(Struct, frozen=True, gc=False):
@@ -47,7 +47,7 @@ class Output(Struct, frozen=True, eq=False, gc=False):
     @property
     def size(self) -> int:
         """The memory that it takes, counted as for a record."""
-        return Record(self.topic, 0, 0, 0, self.key, self.value, self.headers).size
+        return make_record(self.topic, 0, 0, 0, self.key, self.value, self.headers).size
 
     def after(self, refusals: int) -> "Output":
         """The try that follows this many refusals."""

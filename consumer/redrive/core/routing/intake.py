@@ -1,6 +1,7 @@
 """Turns records that are due into jobs for the handlers that want them."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ from redrive.core.util.timers import Timers
 # rollout, a replica that knows them may take over its partition within this time.
 ROLLOUT_GRACE = 600.0
 
+_has_unreadable_headers = attrgetter("headers_unreadable")
 _UNREADABLE_HEADERS = Fault(
     Category.DESERIALIZATION,
     "DeserializationError",
@@ -60,7 +62,7 @@ class Intake:
         if partition.id.level != MAIN:
             for record in records:
                 self._admit_retry(partition, record)
-        elif not (queue := self._only_queue) or any(record.headers_unreadable for record in records):
+        elif not (queue := self._only_queue) or any(map(_has_unreadable_headers, records)):
             for record in records:
                 self._admit_new(partition, record)
         elif self._plan.identity:

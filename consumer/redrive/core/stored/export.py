@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from redrive.core.model.record import Record
+from redrive.core.model.record import Record, make_record
 from redrive.core.stored.lossless import Lossless, from_lossless, to_lossless
 
 
@@ -49,4 +49,6 @@ def decode_line(text: str) -> Record:
         raise ValueError(f"its version is {line.redrive}, and this Redrive reads version 1")
     headers = [(name, from_lossless(value)) for name, value in line.headers]
     topic = line.id.partition(":")[0]
-    return Record(topic, 0, 0, line.timestamp, from_lossless(line.key), from_lossless(line.value), headers)
+    return make_record(
+        topic, 0, 0, line.timestamp, from_lossless(line.key), from_lossless(line.value), headers
+    )

@@ -3,7 +3,7 @@
 from operator import methodcaller
 from typing import Any
 
-from redrive.core.model.record import Record
+from redrive.core.model.record import Record, make_record
 
 # If a header name is not UTF-8, the client sets an exception but still returns a half-built list. Reading
 # that list crashes the interpreter. CPython detects the exception in a call made from C, as methodcaller's
@@ -17,7 +17,7 @@ def to_record(message: Any, topic: str, partition: int) -> Record:
         headers, unreadable = _headers_of(message) or (), False
     except (SystemError, UnicodeDecodeError):
         headers, unreadable = (), True
-    return Record(
+    return make_record(
         topic,
         partition,
         message.offset(),

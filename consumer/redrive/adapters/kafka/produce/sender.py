@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError
 
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import explain, explained
-from redrive.core.model.record import RawHeaders, Record
+from redrive.core.model.record import RawHeaders, make_record
 
 _MAX_IN_FLIGHT = 5000
 _MAX_BYTES_IN_FLIGHT = 16 << 20
@@ -48,7 +48,7 @@ class Sender:
             except BufferError:
                 self.flush()
                 produce()
-        self._bytes_in_flight += Record(topic, 0, 0, 0, key, value, headers).size
+        self._bytes_in_flight += make_record(topic, 0, 0, 0, key, value, headers).size
         if len(self._producer) >= _MAX_IN_FLIGHT or self._bytes_in_flight >= _MAX_BYTES_IN_FLIGHT:
             self.flush()
 
