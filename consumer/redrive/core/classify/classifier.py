@@ -70,6 +70,8 @@ class Classifier:
         )
 
     def _category(self, error: BaseException, message: Message[Any], notes: list[str]) -> Category:
+        if self.hook is None and _stands_alone(error):
+            return self._recognise(error) or self.default
         answers = _first_answers(
             error, lambda each: self._ask_hook(each, message, notes) or self._recognise(each)
         )
@@ -94,6 +96,11 @@ class Classifier:
                 if cls is listed:
                     return category
         return None if members_of(error) else default_category(error)
+
+
+def _stands_alone(error: BaseException) -> bool:
+    """Whether the error has no cause and no members. Most have none, and searching them is slow."""
+    return direct_cause(error) is None and not members_of(error)
 
 
 def _first_answers(error: BaseException, ask: Callable[[BaseException], T | None]) -> Iterator[T | None]:
@@ -141,6 +148,8 @@ def _as_category(value: object) -> Category | None:
 
 def _retry_after(error: BaseException, now: float) -> float | None:
     """Return the first wait, in seconds, that the error or a cause requests. A group gives its longest."""
+    if _stands_alone(error):
+        return or_else(None, _requested_wait, error, now)
     waits = _first_answers(error, lambda each: or_else(None, _requested_wait, each, now))
     return max(filter(None, waits), default=None)
 

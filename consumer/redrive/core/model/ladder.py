@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from random import Random
 
+from msgspec import Struct
+
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 
@@ -39,8 +41,7 @@ class Level:
     jitter: float = 0.0
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """One retry: the level that it runs on, and its delay in seconds before jitter is applied."""
 
     level: Level
@@ -102,16 +103,14 @@ class Ladder:
             return self.max_delay
 
 
-@dataclass(frozen=True)
-class Retry:
+class Retry(Struct, frozen=True):
     """The decision to retry a message on `level` at the time `due` (epoch milliseconds)."""
 
     level: int
     due: int
 
 
-@dataclass(frozen=True)
-class DeadEnd:
+class DeadEnd(Struct, frozen=True):
     """The decision to stop retrying a message."""
 
     reason: Reason

@@ -105,8 +105,8 @@ class Intake:
         handler = policy.name if policy else envelope.handler
         envelope = replace(envelope, group=self._plan.names.group, handler=handler)
         job = Job(partition, record, envelope=envelope)
-        if block.version.isdigit() and block.version != VERSION:
-            self._await_rollout(job, f"Version {block.version} of the header block is unknown.")
+        if (version := block.version) != VERSION and version.isdigit():
+            self._await_rollout(job, f"Version {version} of the header block is unknown.")
         elif damage := block.damage():
             self._unroutable((job, f"The header {damage} is missing or damaged."))
         elif partition.is_ordered_to_dlq(record):

@@ -44,28 +44,31 @@ def with_block(headers: RawHeaders, envelope: Envelope) -> list[Header]:
 def write_block(envelope: Envelope) -> list[Header]:
     """Return the headers that store an envelope. The envelope must have at least one failure."""
     origin, last = envelope.origin, envelope.failures[-1]
-    fields = {
-        "redrive-version": VERSION,
-        "redrive-group": envelope.group,
-        "redrive-handler": envelope.handler,
-        "redrive-origin-topic": origin.topic,
-        "redrive-origin-partition": origin.partition,
-        "redrive-origin-offset": origin.offset,
-        "redrive-origin-timestamp": origin.timestamp,
-        "redrive-attempts": envelope.attempts,
-        "redrive-replays": envelope.replays,
-        "redrive-first-failed": envelope.first_failed,
-        "redrive-last-failed": to_milliseconds(last.at),
-        "redrive-category": last.category,
-        "redrive-error-type": last.error_type,
-        "redrive-error-message": last.message,
-        "redrive-history": encode_history(envelope.failures).decode(),
-        "redrive-due": envelope.due,
-        "redrive-replayed-at": envelope.replayed_at,
-        "redrive-reason": envelope.reason,
-        "redrive-stacktrace": envelope.stacktrace if envelope.reason else None,
-    }
-    return [(name, str(value).encode()) for name, value in fields.items() if value is not None]
+    block: list[Header] = [
+        ("redrive-version", VERSION.encode()),
+        ("redrive-group", envelope.group.encode()),
+        ("redrive-handler", envelope.handler.encode()),
+        ("redrive-origin-topic", origin.topic.encode()),
+        ("redrive-origin-partition", b"%d" % origin.partition),
+        ("redrive-origin-offset", b"%d" % origin.offset),
+        ("redrive-origin-timestamp", b"%d" % origin.timestamp),
+        ("redrive-attempts", b"%d" % envelope.attempts),
+        ("redrive-replays", b"%d" % envelope.replays),
+        ("redrive-first-failed", b"%d" % envelope.first_failed),
+        ("redrive-last-failed", b"%d" % to_milliseconds(last.at)),
+        ("redrive-category", last.category.encode()),
+        ("redrive-error-type", last.error_type.encode()),
+        ("redrive-error-message", last.message.encode()),
+        ("redrive-history", encode_history(envelope.failures)),
+    ]
+    if envelope.due is not None:
+        block.append(("redrive-due", b"%d" % envelope.due))
+    if envelope.replayed_at is not None:
+        block.append(("redrive-replayed-at", b"%d" % envelope.replayed_at))
+    if envelope.reason:
+        block.append(("redrive-reason", envelope.reason.encode()))
+        block.append(("redrive-stacktrace", envelope.stacktrace.encode()))
+    return block
 
 
 class HeaderBlock:
@@ -80,6 +83,7 @@ class HeaderBlock:
         self.producer_headers, self._fields = (
             (record.headers, _unpack(record.block)) if record.block else _split(record.headers)
         )
+        self._known_origin: Origin | None = None
         self.present = bool(self._fields)
         self.group = self._text("redrive-group", _NAME_LIMIT)
         due = self._number("redrive-due") or 0
@@ -108,16 +112,19 @@ class HeaderBlock:
 
     def damage(self) -> str | None:
         """Return the name of the first header that a retry needs but is missing or unreadable, if any."""
-        needed = {
-            "redrive-version": self._number("redrive-version"),
-            "redrive-group": self.group or None,
-            "redrive-handler": self._fields.get("redrive-handler") or None,
-            "redrive-origin-*": self._origin(),
-            "redrive-attempts": self._number("redrive-attempts"),
-            "redrive-due": self.due or None,
-            _OVERFLOW: None if _OVERFLOW in self._fields else "",  # It is left here only if it is unreadable.
-        }
-        return next((name for name, value in needed.items() if value is None), None)
+        if self._number("redrive-version") is None:
+            return "redrive-version"
+        if not self.group:
+            return "redrive-group"
+        if not self._fields.get("redrive-handler"):
+            return "redrive-handler"
+        if self._origin() is None:
+            return "redrive-origin-*"
+        if self._number("redrive-attempts") is None:
+            return "redrive-attempts"
+        if not self.due:
+            return "redrive-due"
+        return _OVERFLOW if _OVERFLOW in self._fields else None  # It is left here only if it is unreadable.
 
     def envelope(self) -> Envelope:
         """Return the envelope, with defaults for the headers that cannot be read."""
@@ -145,6 +152,10 @@ class HeaderBlock:
         )
 
     def _origin(self) -> Origin | None:
+        self._known_origin = self._known_origin or self._read_origin()
+        return self._known_origin
+
+    def _read_origin(self) -> Origin | None:
         topic = self._text("redrive-origin-topic", _NAME_LIMIT)
         partition, offset = self._number("redrive-origin-partition"), self._number("redrive-origin-offset")
         if not topic or partition is None or offset is None:
@@ -154,7 +165,8 @@ class HeaderBlock:
         return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)
 
     def _text(self, name: str, limit: int) -> str:
-        return (self._fields.get(name) or b"")[:limit].decode(errors="ignore")
+        text = self._fields.get(name)
+        return text[:limit].decode("utf-8", "ignore") if text else ""
 
     def _number(self, name: str) -> int | None:
         digits = self._fields.get(name)

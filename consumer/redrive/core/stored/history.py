@@ -51,8 +51,10 @@ def decode_history(data: bytes | None, last: Failure) -> tuple[Failure, ...]:
 
     A damaged history is ignored, because no decision depends on it.
     """
+    if not data or data == b"[]":
+        return (last,)
     try:
-        entries = _decoder.decode(data or b"[]")
+        entries = _decoder.decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError):
         entries = []
     failures = [last]

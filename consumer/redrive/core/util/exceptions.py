@@ -35,7 +35,10 @@ def members_of(error: BaseException) -> tuple[BaseException, ...]:
 
 def name_of(cls: type, attribute: str) -> str:
     """Return the class's `__module__`, `__name__` or `__qualname__`. It is empty if that is not a string."""
-    return or_else("", lambda: str.__str__(_CLASS[attribute].__get__(cls)))
+    try:
+        return str.__str__(_CLASS[attribute].__get__(cls))
+    except BaseException:
+        return ""
 
 
 def text_of(value: object, default: str = "(the error's text cannot be read)") -> str:

@@ -9,16 +9,20 @@ _URL_PASSWORD = re.compile(r"(://[^/:@\s]{0,200}:)[^/\s]{1,500}@")
 
 def printable(text: str, *, keep: str = "") -> str:
     """Escape every character that could control a terminal, except those in `keep`."""
+    if text.isprintable():
+        return text
     return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def redacted(text: str) -> str:
     """Replace the password in each URL with `***`."""
-    return _URL_PASSWORD.sub(r"\1***@", text)
+    return _URL_PASSWORD.sub(r"\1***@", text) if "://" in text else text
 
 
 def clipped(text: str, limit: int) -> str:
     """Shorten `text` to at most `limit` bytes of UTF-8 by cutting off its end."""
+    if len(text) <= limit and text.isascii():
+        return text
     data = text[: limit + 1].encode(errors="replace")
     return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
 

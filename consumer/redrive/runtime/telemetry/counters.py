@@ -182,9 +182,9 @@ class Counters(Observer):
     # Label values that come from a record or an error are limited, or they could add series without end.
 
     def _topic_label(self, delivery: Delivery) -> str:
-        return self._names.source(
-            (delivery.envelope.origin if delivery.envelope else delivery.record).topic, delivery.record.topic
-        )
+        if delivery.envelope is None:
+            return delivery.record.topic  # A first attempt was read from a source topic.
+        return self._names.source(delivery.envelope.origin.topic, delivery.record.topic)
 
     def _handler_label(self, name: str) -> str:
         return name if name in self._handlers else "unknown"
