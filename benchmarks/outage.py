@@ -28,14 +28,14 @@ def outage(config, per_second):
 
     harness = Harness(handle, Path(__file__).parents[1] / "topics" / config)
     futile = 0
-    for number in range(SECONDS * per_second):
+    for number in range(sent := round(SECONDS * per_second)):
         harness.send(number, key=str(number % 5000))
         harness.advance(1 / per_second)
         futile += len(harness.calls)
         harness.calls.clear()
     down, ended = False, harness.now
     harness.drain()
-    return Result(SECONDS * per_second, futile, len(handled), len(harness.dead_letters), harness.now - ended)
+    return Result(sent, futile, len(handled), len(harness.dead_letters), harness.now - ended)
 
 
 if __name__ == "__main__":

@@ -25,3 +25,7 @@ def figures(seed):
             "repeats in the other runs": len(list(repeats(history))),
         }
     )
+
+
+def violations_of(simulation):
+    return violations(simulation.run(), clean=simulation.scenario.repeats_nothing)

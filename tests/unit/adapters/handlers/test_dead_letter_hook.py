@@ -14,7 +14,7 @@ from redrive.adapters.threads import Threads
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
-from redrive.core.model.record import Origin, Record
+from redrive.core.model.record import Origin, make_record
 from redrive.core.model.work import Delivery, Forward
 from tests.support.waiting import wait_until
 
@@ -25,7 +25,7 @@ def bound_with(hook, **settings):
 
 
 def forward(value=b"1", handler="default", reason=Reason.EXHAUSTED):
-    record = Record("t", 0, 7, 1000, None, value)
+    record = make_record("t", 0, 7, 1000, None, value)
     failure = Fault(Category.TRANSIENT, "OSError").at(1)
     envelope = Envelope("g", handler, record.location, 1, failures=(failure,), reason=reason)
     return Forward(0, "t-dlq", Delivery(record, None, None, 0), envelope, [], 0)

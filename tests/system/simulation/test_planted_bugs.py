@@ -1,0 +1,145 @@
+"""Plants bugs in the engine, to show that the simulation and its checkers would find them."""
+
+import dataclasses
+import heapq
+
+import pytest
+from msgspec.structs import replace
+
+from redrive.core.buffer.delay_queue import DelayQueue
+from redrive.core.buffer.handler_progress import HandlerProgress
+from redrive.core.buffer.partition import Partition
+from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.share import BufferShare
+from redrive.core.dispatch.dispatcher import Dispatcher
+from redrive.core.dispatch.publisher import Publisher
+from redrive.core.idempotency.claims import Claims
+from redrive.core.queues.key_queues import KeyQueues
+from redrive.core.routing.forwarder import Forwarder
+from redrive.core.routing.scheduler import Scheduler
+from tests.system.simulation.cluster import MemoryScratch
+from tests.system.simulation.replica import Replica
+from tests.system.simulation.run import violations_of
+from tests.system.simulation.scenario import Scenario
+from tests.system.simulation.simulation import Simulation
+
+
+def commit_before_the_forward_is_acknowledged(patch):
+    send, finish = Forwarder.send, Progress.finish
+    patch(Forwarder, "send", lambda self, job, *rest: (job.finish(), send(self, job, *rest)))
+    patch(Progress, "finish", lambda self, record: record.offset in self._unfinished and finish(self, record))
+
+
+def raise_an_inherited_due_by(patch):
+    checkpoint = Progress.checkpoint
+
+    def raised(self):
+        found = checkpoint(self)
+        return (
+            found if self.caught_up else dataclasses.replace(found, due_by=max(found.due_by, self._top_due))
+        )
+
+    patch(Progress, "checkpoint", raised)
+    # Calls start before the inherited checkpoint has been read only if the scratch file takes nothing.
+    patch(MemoryScratch, "put", lambda *_: False)
+
+
+def treat_a_claim_as_done(patch):
+    patch(Claims, "_refused", lambda self, job, *_: (self._leases.forget(job), job.finish()))
+
+
+def release_a_key_early(patch):
+    take = KeyQueues.take
+
+    def take_and_release(self, wanted, into):
+        take(self, wanted, into)
+        for job in [job for job in into if job.key_order is self]:
+            self.release(job)
+
+    patch(KeyQueues, "take", take_and_release)
+
+
+def run_a_retry_early(patch):
+    def add_early(self, record):
+        heapq.heappush(self._heap, (record.due - 5, record.offset, record))
+
+    patch(DelayQueue, "add", add_early)
+
+
+def keep_a_later_timer(patch):
+    release = Scheduler.release_due
+    patch(Scheduler, "release_due", lambda self, each: each in self._wake_times or release(self, each))
+
+
+def stop_reading_main_when_any_partition_has_a_backlog(patch):
+    fetch = Replica._fetch
+
+    def fetch_or_wait(self, id):
+        partitions = self.engine._stages[0].partitions
+        if id.level == 0 and sum(each.progress.count - each.waiting_jobs for each in partitions) > 5:
+            self.after(0.1, self._fetch, id)
+        else:
+            fetch(self, id)
+
+    patch(Replica, "_fetch", fetch_or_wait)
+
+
+def start_before_the_inherited_checkpoint_is_read(patch):
+    patch(Partition, "_flush", lambda self, now, _: self._queue.flush(now))
+
+
+def forget_what_each_handler_has_finished(patch):
+    patch(HandlerProgress, "ranges_from", lambda *_: {})
+
+
+def claim_all_below_a_handlers_highest_offset(patch):
+    patch(HandlerProgress, "_own_ranges", lambda self, handler, start: [(start, self._ends.get(handler, 0))])
+
+
+def finish_before_the_output_is_acknowledged(patch):
+    send = Publisher.send
+    patch(Publisher, "send", lambda self, *call: (send(self, *call[:3], lambda _: None), call[3](call[2])))
+
+
+def mark_a_late_success_that_published(patch):
+    ended_late = Dispatcher.ended_late
+    patch(
+        Dispatcher,
+        "ended_late",
+        lambda self, call, faults: ended_late(self, replace(call, outputs=None), faults),
+    )
+
+
+def lend_without_limit(patch):
+    patch(BufferShare, "request", lambda *_, **__: True)
+
+
+@pytest.mark.parametrize(
+    ("bug", "checker"),
+    [
+        (commit_before_the_forward_is_acknowledged, "lost"),
+        (treat_a_claim_as_done, "lost"),
+        (release_a_key_early, "out_of_order"),
+        (run_a_retry_early, "early"),
+        (keep_a_later_timer, "late"),
+        (stop_reading_main_when_any_partition_has_a_backlog, "starved"),
+        (forget_what_each_handler_has_finished, "repeats"),
+        (claim_all_below_a_handlers_highest_offset, "lost"),
+        (finish_before_the_output_is_acknowledged, "lost"),
+        (mark_a_late_success_that_published, "lost"),
+        (lend_without_limit, "unbounded"),
+    ],
+)
+def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
+    bug(monkeypatch.setattr)
+    assert any(checker in violations_of(Simulation(seed)) for seed in range(600))
+
+
+@pytest.mark.parametrize(
+    ("bug", "checker"),
+    [(raise_an_inherited_due_by, "lost"), (start_before_the_inherited_checkpoint_is_read, "repeats")],
+)
+def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker):
+    bug(monkeypatch.setattr)
+    runs = (Simulation(seed, Scenario.draw_changing_buffers) for seed in range(600))
+    assert any(checker in violations_of(each) for each in runs)
