@@ -52,7 +52,8 @@ class ProgressMonitor:
     def _runnable(self, partition, part):
         """Offsets that have had no call, that no key holds back, and that fit into the partition's share."""
         config, progress = self._config, partition.progress
-        if partition.is_revoked or partition.spill.count:
+        waits_for_loan = not (progress.caught_up or partition.is_fetching)
+        if partition.is_revoked or partition.spill.count or waits_for_loan:
             return
         limit = min(0.8 * config.buffer.records * part, key_queues.MAX_WAITING_JOBS)
         log = self._simulation.cluster.logs[partition.id[1:]].records

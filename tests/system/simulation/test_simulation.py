@@ -5,7 +5,11 @@ from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
 
-@pytest.mark.parametrize("seed", range(300))
+# In this run, a new owner must wait to borrow room before it can read to the end of its checkpoint.
+LOAN_WHILE_CATCHING_UP = 9556
+
+
+@pytest.mark.parametrize("seed", [*range(300), LOAN_WHILE_CATCHING_UP])
 def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
     assert figures(seed)["calls"] > 0
 

@@ -9,8 +9,8 @@ from redrive.core.model.record import Record
 from redrive.core.routing.intake import Intake
 from redrive.core.util.timers import Timers
 
-# How soon to look again at a record whose schema is still being fetched.
-_SCHEMA_POLL = 0.05
+# How soon to look again at a partition that waits for a record's schema, or for room in the buffer.
+_POLL = 0.05
 
 
 class Scheduler:
@@ -25,21 +25,27 @@ class Scheduler:
 
     def release_due(self, partition: Partition) -> None:
         """Admit the partition's due records, and set its timer for the next ones."""
+        now = self._clock()
         # Work that is done before the inherited checkpoint has been read to its end cannot be committed.
         # So nothing starts until then, unless the buffer is too small to read that far.
-        if not partition.progress.caught_up and partition.is_fetching:
-            return
-        now = self._clock()
+        if not partition.progress.caught_up:
+            if partition.is_fetching:
+                return
+            if partition.can_refill:  # It waits only for other partitions to return what they borrowed.
+                self._wake_at(now + _POLL, partition)
+                return
         if records := partition.take_due(now, self._has_schema if self._schema_checks else None):
             self._intake.admit(partition, records)
-        wake_time = min(partition.next_due(now), now + _SCHEMA_POLL if partition.has_due else math.inf)
-        if wake_time < self._wake_times.get(partition, math.inf):
-            self._wake_times[partition] = wake_time
-            self._timers.at(wake_time, partition, self._wake, (partition, wake_time))
+        self._wake_at(min(partition.next_due(now), now + _POLL if partition.has_due else math.inf), partition)
 
     def forget(self, partition: Partition) -> None:
         """Drop a revoked partition. The caller cancels its timer."""
         self._wake_times.pop(partition, None)
+
+    def _wake_at(self, wake_time: float, partition: Partition) -> None:
+        if wake_time < self._wake_times.get(partition, math.inf):
+            self._wake_times[partition] = wake_time
+            self._timers.at(wake_time, partition, self._wake, (partition, wake_time))
 
     def _has_schema(self, record: Record) -> bool:
         return all(is_ready(record) for is_ready in self._schema_checks)
