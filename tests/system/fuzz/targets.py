@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from redrive.core.model.errors import Category, RedriveError
 from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Reason
-from redrive.core.model.record import Record
+from redrive.core.model.record import make_record
 from redrive.core.model.selector import Selector
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
 from redrive.core.stored.export import decode_line, encode_line
@@ -82,7 +82,7 @@ def ledger(data):
 def export_file(data):
     record, refusal = _outcome(decode_line, _text(data))
     assert record or refusal
-    for each in filter(None, [record, Record("t", 0, 0, NOW, data, data, [("h", data)])]):
+    for each in filter(None, [record, make_record("t", 0, 0, NOW, data, data, [("h", data)])]):
         line = encode_line(each)
         assert line.isascii()
         assert line.isprintable()
@@ -128,7 +128,7 @@ def _text(data):
 
 
 def _record(headers):
-    return Record("t", 0, 0, NOW, None, None, headers)
+    return make_record("t", 0, 0, NOW, None, None, headers)
 
 
 def _golden(name):
