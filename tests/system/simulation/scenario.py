@@ -97,6 +97,19 @@ class Scenario:
         scenario.settings["dlq"]["rate_limit"] = None
         return scenario
 
+    @classmethod
+    def draw_large_records(cls, rng):
+        """Clean restarts under strict order, with records that are larger than a partition's share."""
+        scenario = cls.draw(rng)
+        scenario.faults, scenario.partitions, scenario.records, scenario.keys = set(), 3, 40, 30
+        scenario.settings |= {
+            "ordering": "strict",
+            "idempotency": {"key": "value.identity", "lease": "2s"},
+            "buffer": {"bytes": rng.randint(2000, 5000)},
+        }
+        scenario.settings["dlq"]["rate_limit"] = None
+        return scenario
+
     @property
     def repeats_nothing(self):
         if self.settings["dlq"]["rate_limit"]:

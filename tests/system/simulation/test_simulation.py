@@ -5,11 +5,7 @@ from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
 
-# In this run, a new owner must wait to borrow room before it can read to the end of its checkpoint.
-LOAN_WHILE_CATCHING_UP = 9556
-
-
-@pytest.mark.parametrize("seed", [*range(300), LOAN_WHILE_CATCHING_UP])
+@pytest.mark.parametrize("seed", range(300))
 def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
     assert figures(seed)["calls"] > 0
 
@@ -24,3 +20,8 @@ def test_a_seed_always_gives_the_same_run():
 @pytest.mark.parametrize("seed", range(30))
 def test_a_restart_with_a_smaller_buffer_repeats_nothing(seed):
     assert violations_of(Simulation(seed, Scenario.draw_changing_buffers)) == {}
+
+
+@pytest.mark.parametrize("seed", range(50, 70))
+def test_a_new_owner_that_must_borrow_room_for_large_records_repeats_nothing(seed):
+    assert violations_of(Simulation(seed, Scenario.draw_large_records)) == {}

@@ -67,13 +67,13 @@ class Partition:
             progress.skip_to(fetch.end)
         self._share.end_reservation(progress)
         self._flush(now, was_catching_up)
-        if self._fetching and progress.caught_up and self._has_spilled_arrivals():
+        if self._fetching and self._must_load_first():
             self._stop_fetching(0)
 
     @property
     def can_refill(self) -> bool:
         """Whether a partition that has stopped fetching uses little enough of its share to start again."""
-        return self._has_room(_REFILL_BELOW) and not self._has_spilled_arrivals()
+        return self._has_room(_REFILL_BELOW) and not self._must_load_first()
 
     @property
     def must_borrow(self) -> bool:
@@ -236,8 +236,9 @@ class Partition:
         for spill_some in self._spillers:
             spill_some()
 
-    def _has_spilled_arrivals(self) -> bool:
-        return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled
+    def _must_load_first(self) -> bool:
+        """Records that were spilled on the way to the inherited checkpoint's end go before any later ones."""
+        return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled and self.progress.caught_up
 
     def _stop_fetching(self, next_size: int) -> None:
         self._fetching, self._next_size = False, next_size
