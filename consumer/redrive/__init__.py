@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         BusinessError,
         Category,
         ConfigError,
+        Defer,
         DeserializationError,
         PoisonError,
         RedriveError,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     )
     from redrive.core.model.failure import Failure
     from redrive.core.model.message import Message
+    from redrive.ops.control.api import Control
     from redrive.ops.dlq.api import DeadLetters
     from redrive.runtime.service import Service
 
@@ -28,8 +30,10 @@ __all__ = [
     "Category",
     "Config",
     "ConfigError",
+    "Control",
     "DeadLetter",
     "DeadLetters",
+    "Defer",
     "DeserializationError",
     "Failure",
     "Message",
@@ -41,6 +45,7 @@ __all__ = [
 
 _MODULES = {
     "Config": "config.model",
+    "Control": "ops.control.api",
     "DeadLetter": "core.model.dead_letter",
     "DeadLetters": "ops.dlq.api",
     "Failure": "core.model.failure",

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from redrive.cli import check, console, dlq, produce, retries, serve, topics
+from redrive.cli import check, console, dlq, produce, serve, topics
 from redrive.cli.demo.command import demo
+from redrive.cli.incident import control, retries, status
 
 app = typer.Typer(
     help="Kafka consumers that survive failure: retry topics, dead letters and safe replay.",
@@ -21,7 +22,10 @@ app.command()(serve.run)
 app.command()(check.check)
 app.command()(produce.produce)
 app.add_typer(topics.app, name="topics")
-app.command()(retries.status)
+app.command()(status.status)
+app.command()(control.pause)
+app.command()(control.resume)
+app.command()(control.limit)
 app.add_typer(retries.app, name="retries")
 app.add_typer(dlq.app, name="dlq")
 app.command()(console.console)

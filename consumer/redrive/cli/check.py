@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from redrive.config.references import Unresolved
     from redrive.core.model.plan import Names, Plan, Policy
 
+_RECOMMENDATION = (
+    "Recommended: add `breaker: {adaptive: true}`. It holds records during an outage or a bad deploy, "
+    "so that they keep their attempts."
+)
+
 
 @command
 def check(
@@ -26,10 +31,15 @@ def check(
             help="With --offline: list the settings whose variable or file is missing, and check the rest.",
         ),
     ] = False,
+    stage: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Check for a process that runs only these stages."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the config, Kafka and Redis, and print the schedule."""
     from redrive.config.advice import warnings
+    from redrive.config.model import levels_of
     from redrive.config.plan import plan_of
 
     if allow_unresolved and not offline:
@@ -42,9 +52,12 @@ def check(
         *_check_code(config, unresolved),
     ]
     plan = plan_of(config)
+    levels = levels_of(config, stage or ())
     for policy in plan.policies:
         _print_schedule(policy, plan, as_json)
-    for warning in (*warnings(config), *unchecked):
+    if not as_json and not all(policy.adaptive_breaker for policy in plan.policies):
+        print(f"\n{_RECOMMENDATION}", flush=True)
+    for warning in (*warnings(config, levels), *unchecked):
         _warn(warning, as_json)
     if not offline:
         _check_kafka(config, as_json)

@@ -19,6 +19,7 @@ from redrive.config.values import (
     OneOrMany,
     PositiveDuration,
     Rate,
+    RateOrAuto,
     TopicName,
     code_reference,
 )
@@ -50,7 +51,8 @@ class SharedSettings(RetrySettings):
         default=None, alias="schema"
     )
     concurrency: Annotated[Count, Field(le=100_000)] = 16
-    rate_limit: Rate | None = None
+    rate_limit: RateOrAuto | None = None
+    shared_rate_limit: Rate | None = None
     batch: BatchSettings | None = None
     timeout: PositiveDuration = 300
     errors: ErrorSettings = ErrorSettings()

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +16,7 @@ from redrive.config.handlers import HandlerSettings, SharedSettings
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.placeholders import validate_with_placeholders
 from redrive.config.references import References, Unresolved
-from redrive.config.section import InvalidSetting, Section, config_error, validation_error
+from redrive.config.section import InvalidSetting, Section, config_error, suggestion, validation_error
 from redrive.config.values import Code, Count, Duration, GroupName, ListenAddress, OneOrMany, Size, TopicName
 from redrive.core.model.errors import ConfigError
 from redrive.core.model.plan import Names, Ordering, ledger_of
@@ -116,6 +116,24 @@ class Config(SharedSettings):
             self._check_handler(declared, handlers[name], key_of(self, name))
         return self
 
+    @model_validator(mode="after")
+    def _check_need_for_redis(self) -> Self:
+        cure = "Add an idempotency section with its redis_url."
+        if self.ordering is Ordering.LATEST:
+            if not self.idempotency:
+                raise InvalidSetting("ordering", f"latest needs Redis. {cure}")
+            if self.idempotency.on_outage == "proceed":
+                raise InvalidSetting(
+                    "idempotency.on_outage",
+                    "proceed would let an older message undo a newer one under ordering: latest. Write wait.",
+                )
+        sections: dict[str, SharedSettings] = {"": self}
+        sections |= {f"{key_of(self, name)}.": each for name, each in _declared_handlers(self).items()}
+        for prefix, section in sections.items():
+            if section.shared_rate_limit and not self.idempotency:
+                raise InvalidSetting(f"{prefix}shared_rate_limit", f"needs Redis. {cure}")
+        return self
+
     def _check_handler(self, declared: HandlerSettings, merged: HandlerSettings, key: str) -> None:
         """Check one handler. `declared` is what the user wrote, and `merged` adds the service's settings."""
         for index, middleware in enumerate(declared.middleware):
@@ -183,6 +201,16 @@ def names_of(config: Config) -> Names:
         dlq_suffix=config.dlq_topic_suffix,
         dlq_topic=config.dlq.topic,
     )
+
+
+def levels_of(config: Config, stages: Iterable[str]) -> list[int]:
+    """Return the levels of the named stages, by default of all. Raises ConfigError for a wrong name."""
+    known = names_of(config).stages
+    chosen = list(stages) or known
+    for stage in chosen:
+        if stage not in known:
+            raise config_error("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
+    return sorted({known.index(stage) for stage in chosen})
 
 
 def handlers_of(config: Config) -> dict[str, HandlerSettings]:

@@ -22,6 +22,7 @@ def plan_of(config: Config) -> Plan:
         dlq=DlqRules(dlq.always_save, dlq.never_save, dlq.on_exhausted, dlq.rate_limit),
         lease=config.idempotency.lease if config.idempotency else None,
         identity=config.idempotency.key if config.idempotency else None,
+        retention=dlq.retention,
     )
 
 
@@ -30,8 +31,11 @@ def _policy(name: str, settings: HandlerSettings) -> Policy:
         name,
         settings.ladder(),
         settings.concurrency,
-        rate_limit=settings.rate_limit,
+        rate_limit=None if settings.rate_limit == "auto" else settings.rate_limit,
+        finds_rate_limit=settings.rate_limit == "auto",
+        shared_rate_limit=settings.shared_rate_limit,
         breakers=settings.breakers(),
+        adaptive_breaker=settings.breaker.plan() if settings.breaker.adaptive else None,
         batch=Batch(settings.batch.size, settings.batch.wait) if settings.batch else None,
         when=settings.when,
         aliases=tuple(settings.aliases),

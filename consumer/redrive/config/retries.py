@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from redrive.config.section import InvalidSetting, Section
-from redrive.config.values import Count, Delay, Fraction, PositiveDuration, TopicName
+from redrive.config.values import Count, Delay, Fraction, PositiveDelay, PositiveDuration, TopicName
 from redrive.core.model.ladder import Ladder, Level
 from redrive.core.model.plan import BreakerPlan
 from redrive.core.util.units import format_duration
@@ -69,11 +69,16 @@ class LevelSettings(Section):
 
 
 class BreakerSettings(Section):
-    """The `breaker:` section. `main` gives the main stage a circuit breaker too."""
+    """The `breaker:` section. `adaptive` replaces the levels' breakers with one for the whole handler."""
 
+    adaptive: bool = False
     threshold: Count = 10
     reset_timeout: PositiveDuration = 30
     main: bool = False
+
+    def plan(self) -> BreakerPlan:
+        """Return the settings in the core's form."""
+        return BreakerPlan(self.threshold, self.reset_timeout)
 
 
 class RetrySettings(Section):
@@ -84,14 +89,16 @@ class RetrySettings(Section):
     max_delay: Delay | None = None
     backoff_multiple: Annotated[float, Field(ge=1)] = 1.0
     retry_window: PositiveDuration | None = None
+    max_deferral: PositiveDelay = 86_400
     retry_levels: Annotated[list[LevelSettings], Field(max_length=20)] = [LevelSettings()] * len(_DEFAULTS)
     breaker: BreakerSettings = BreakerSettings()
 
     def breakers(self) -> dict[int, BreakerPlan]:
         """Return the breaker settings of each level that has a breaker. Level 0 is the main stage."""
+        if self.breaker.adaptive:
+            return {}
         wanted = [self.breaker.main, *(level.has_breaker(n) for n, level in enumerate(self.retry_levels, 1))]
-        plan = BreakerPlan(self.breaker.threshold, self.breaker.reset_timeout)
-        return {level: plan for level, has_one in enumerate(wanted) if has_one}
+        return {level: self.breaker.plan() for level, has_one in enumerate(wanted) if has_one}
 
     def ladder(self) -> Ladder:
         """Build the ladder. `max_retries` is capped at the total attempts of its levels."""
@@ -107,6 +114,7 @@ class RetrySettings(Section):
             max_delay=longest if self.max_delay is None else self.max_delay,
             backoff_multiple=self.backoff_multiple,
             window=self.retry_window,
+            max_deferral=self.max_deferral,
         )
 
     @model_validator(mode="after")

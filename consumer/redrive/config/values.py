@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
@@ -71,6 +71,10 @@ def _rate(value: object) -> float:
         rate = ReadAsMinutes(parse_rate(str(value).lower()))
         rate.problem = str(error)
         return rate
+
+
+def _rate_or_auto(value: object) -> float | str:
+    return "auto" if str(value).strip().lower() == "auto" else _rate(value)
 
 
 def _positive(seconds: float) -> float:
@@ -159,8 +163,10 @@ def _as_list(value: object) -> object:
 Duration = Annotated[float, PlainValidator(_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
+PositiveDelay = Annotated[Delay, AfterValidator(_positive)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
 Rate = Annotated[float, PlainValidator(_rate)]
+RateOrAuto = Annotated[float | Literal["auto"], PlainValidator(_rate_or_auto)]
 ParsedSelector = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 Matches = Annotated[tuple[Match, ...], PlainValidator(_matches)]
 ListenAddress = Annotated[Address, PlainValidator(Address.parse)]

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
+from redrive.core.util.text import printable
 from redrive.ops.context import OpsContext
 from redrive.ops.dlq.index import DlqIndex
 from redrive.ops.dlq.live_counts import LiveCounts
-from redrive.ops.status import RemovedLevel, StageStatus, StatusReader
+from redrive.ops.stage_status import StageStatus
+from redrive.ops.status import RemovedLevel, StatusReader
 
 _REFRESH_INTERVAL = 1.5
 _IDLE_AFTER = 60.0
@@ -25,6 +27,8 @@ class Refresher:
         self.context = OpsContext(config, None, self._report)
         self.stages: list[StageStatus] = []
         self.removed_levels: list[RemovedLevel] = []
+        self.orders: list[str] = []
+        """A sentence for each operator's order that is in force."""
         self.rates: dict[str, float] = {}
         """The number of records per second that are written to each stage."""
         self.index: DlqIndex | None = None
@@ -83,6 +87,7 @@ class Refresher:
             for new, old in zip(stages, self.stages, strict=False)
         }
         self.stages, self._stages_at = stages, now
+        self.orders = [printable(str(order)) for order in self._status_reader.orders()]
 
     def _update_removed_levels(self) -> None:
         if self.stages:  # The stages come first, so this thread never opens a connection of its own.

@@ -10,6 +10,7 @@ from itertools import count
 from random import Random
 
 from redrive.core.buffer.commands import Commands
+from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.partition_orders import PartitionOrder
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
@@ -17,18 +18,22 @@ from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
 from redrive.core.model.work import Call, Faults, Forward, Output, Refusal
 from redrive.core.orders import Orders
+from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueue
+from redrive.core.queues.wait_in_place import end_waits
+from redrive.core.reporter import Reporter
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake
 from redrive.core.routing.router import Router
 from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.control import ControlOrder
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.timers import Timers
 
@@ -63,7 +68,9 @@ class Engine:
         self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
         self._scheduler = Scheduler(hooks, self._intake, timers, clock)
         self._publisher = Publisher(plan.buffer_bytes, timers, observer)
-        self._dispatcher = Dispatcher(plan, queues, router, self._publisher, timers, observer, clock, rng)
+        replica = f"{rng.getrandbits(64):016x}"
+        self._dispatcher = Dispatcher(plan, queues, router, self._publisher, timers, observer, clock, replica)
+        self._reporter = Reporter(plan, queues, replica[:8])
         self._commands = Commands()
         self._partition_orders: list[PartitionOrder] = []
         slots = count(1)
@@ -100,16 +107,14 @@ class Engine:
     def commanded(self, entry: Entry) -> None:
         """An operator has ordered waiting retries to run now, or to be dead-lettered."""
         self._commands.add(entry)
-        for level, stage in enumerate(self._stages[1:], 1):
+        for level, stage in enumerate(self._stages):
             partition = stage.get(PartitionId(level, entry.topic, entry.partition))
-            if partition is None or partition.is_revoked:
-                continue
-            partition.apply_commands()
-            if entry.action is Action.DEAD_LETTER:
-                self._intake.dead_letter_commanded(partition)
-            else:
-                self._dispatcher.probe_now(level)
-            self._scheduler.release_due(partition)
+            if partition and not partition.is_revoked:
+                self._carry_out(entry, partition)
+
+    def ordered(self, order: ControlOrder) -> None:
+        """An operator has ordered a pause, a limit or a bypass of the breakers, or has lifted one."""
+        self._dispatcher.ordered(order)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
         """The store has served these requests. It must serve them in the order in which they were made."""
@@ -146,9 +151,13 @@ class Engine:
         self._publisher.refused(output, cause, refusal, self._clock())
 
     def commit(self) -> None:
-        """Have the next step order a commit for every partition that has made progress."""
+        """Have the next step order a commit for every partition that has made progress, or has news."""
+        now, dispatcher = self._clock(), self._dispatcher
+        reports = self._reporter.reports(
+            self._partitions(), dispatcher.holds(now), dispatcher.order_sequence, now
+        )
         for stage in self._stages:
-            stage.commit()
+            stage.commit(reports)
 
     def stop(self) -> None:
         """Start no more calls. The driver must still revoke the partitions."""
@@ -198,6 +207,29 @@ class Engine:
 
     def snapshot(self) -> Snapshot:
         """The state of every partition and breaker. This takes time in proportion to the buffers."""
-        now = self._clock()
-        partitions = tuple(each.snapshot(now) for stage in self._stages for each in stage.partitions)
-        return Snapshot(now, partitions, self._dispatcher.snapshot())
+        now, dispatcher, partitions = self._clock(), self._dispatcher, self._partitions()
+        held = self._reporter.held(partitions, holds := dispatcher.holds(now))
+        snapshots = tuple(each.snapshot(now, each in held) for each in partitions)
+        return Snapshot(now, snapshots, dispatcher.breakers(), holds, dispatcher.rate_limits())
+
+    def _partitions(self) -> list[Partition]:
+        return [partition for stage in self._stages for partition in stage.partitions]
+
+    def _carry_out(self, entry: Entry, partition: Partition) -> None:
+        def is_named(job: Job) -> bool:
+            envelope = job.envelope if job.partition is partition else None
+            return envelope is not None and entry.names(job.record.offset, envelope.handler)
+
+        level = partition.id.level
+        if level == MAIN:
+            # This ends only the present wait. A retry in place keeps its offset, so a command to run now
+            # that stayed in force would spend all of its attempts at once.
+            end_waits(is_named, self._timers)
+        else:
+            partition.apply_commands()
+        if entry.action is Action.DEAD_LETTER:
+            self._intake.dead_letter_commanded(partition)
+        else:
+            for each in range(len(self._stages)) if level == MAIN else [level]:
+                self._dispatcher.probe_now(each)
+        self._scheduler.release_due(partition)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from redrive.adapters.formats import Codec, Formats
-from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.admin.topics import (
     create_missing,
     ledger_spec,
@@ -20,6 +20,7 @@ from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config, handlers_of, names_of
 from redrive.config.section import config_error, suggestion
 from redrive.core.model.plan import ledger_of
+from redrive.core.stored.report import Report, RetryInPlace, decode_report
 
 T = TypeVar("T")
 
@@ -27,20 +28,6 @@ Progress = Callable[[str, int, int], None]
 """A callback that receives the current step's name, the count done, and the total (0 if unknown)."""
 
 _REPORT_EVERY = 1000
-
-
-class _ClosableSender(Sender):
-    """A `Sender` whose producer is closed explicitly.
-
-    A caught Kafka error can keep a command's local variables alive until the next garbage collection.
-    Dropping the last reference to a producer is therefore not enough to end its threads.
-    """
-
-    def close(self) -> None:
-        # Records are still queued only if the command failed or was interrupted. Without the purge,
-        # closing would wait to deliver them.
-        self._producer.purge()
-        self._producer.close()
 
 
 class OpsContext:
@@ -90,11 +77,17 @@ class OpsContext:
         return self._settings.get(self.handlers.get(handler, ""), self.config).format
 
     def levels(self, stages: Sequence[str]) -> list[int]:
-        """Return the numbers of the levels with these topic suffixes, or of all levels if none is given."""
-        suffixes = self.names.suffixes
-        for name in set(stages) - set(suffixes):
-            raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, suffixes)}')
-        return [level for level, name in enumerate(suffixes, 1) if name in (stages or suffixes)]
+        """Return the numbers of these stages' levels. If none is given, return all except `main`'s."""
+        known = self.names.stages
+        for name in set(stages) - set(known):
+            raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, known)}')
+        return [level for level, name in enumerate(known) if name in (stages or self.names.suffixes)]
+
+    def read_reports(self, level: int) -> dict[PartitionRef, tuple[Report, list[RetryInPlace]]]:
+        """Return what the owners last reported, for each of a stage's partitions that has a commit."""
+        refs = [ref for topic in self.cluster.topics(self.names.topics(level)).values() for ref in topic.refs]
+        commits = self.cluster.commits(self.names.stage_group(level), refs)
+        return {ref: decode_report(metadata) for ref, (_, metadata) in commits.items()}
 
     def ledger_reader(self) -> LedgerReader:
         """Return a reader of the group's entries in the ledgers of all its DLQs."""
@@ -102,7 +95,7 @@ class OpsContext:
 
     def sender(self) -> AbstractContextManager[Sender]:
         """Open a sender for the duration of a `with` block. Flush it before the block ends."""
-        return closing(_ClosableSender(self.cluster.clients))
+        return closing(Sender(self.cluster.clients))
 
     @contextmanager
     def ledger_writer(self) -> Iterator[LedgerWriter]:

@@ -1,16 +1,21 @@
 """Lists the retries that are waiting on the ladder, and sends commands about them to the stages."""
 
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
 
-from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.backlog import unfinished
+from redrive.adapters.kafka.consume.scan import fetch_records
+from redrive.adapters.log import log
 from redrive.core.model.dead_letter import DeadLetter
-from redrive.core.model.plan import ledger_of
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.failure import Failure
+from redrive.core.model.plan import MAIN, ledger_of
 from redrive.core.stored.ledger import Action
+from redrive.core.stored.report import RetryInPlace
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.units import to_datetime
 from redrive.ops.context import OpsContext
@@ -19,7 +24,7 @@ from redrive.ops.outcome import Consent, Outcome
 
 
 class Retry(DeadLetter):
-    """A failed message that is waiting on a level. It has a due time instead of a reason."""
+    """A failed message that is waiting on a level, or in place. It has a due time instead of a reason."""
 
     __slots__ = ("stage",)
     stage: str
@@ -38,6 +43,9 @@ def waiting_retries(context: OpsContext, levels: Iterable[int]) -> Iterator[Retr
     """
     names = context.names
     for level in levels:
+        if level == MAIN:
+            yield from _retries_in_place(context)
+            continue
         topics = context.cluster.topics(names.topics(level)).values()
         with closing(unfinished(context.cluster, names.stage_group(level), topics)) as found:
             for _, block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
@@ -48,6 +56,32 @@ def waiting_retries(context: OpsContext, levels: Iterable[int]) -> Iterator[Retr
                     yield retry
 
 
+def _retries_in_place(context: OpsContext) -> Iterator[Retry]:
+    """Yield the retries that the owners of `main`'s partitions have listed in their commits."""
+    reports, group = context.read_reports(MAIN), context.names.group
+    listed = defaultdict[tuple[str, int, int], list[RetryInPlace]](list)
+    for ref, (_, retries) in reports.items():
+        for each in retries:
+            listed[*ref, each.offset].append(each)
+    if unlisted := sum(report.in_place - len(retries) for report, retries in reports.values()):
+        log(logging.WARNING, f"{unlisted:,} newer messages wait in place too. They are listed as these end.")
+    with closing(fetch_records(context.cluster.clients, group, list(listed))) as records:
+        for record in records:
+            for each in listed[record.topic, record.partition, record.offset]:
+                failure = Failure(to_datetime(each.failed_at * 1000), each.category, each.error_type, "")
+                envelope = Envelope(
+                    group,
+                    each.handler,
+                    record.location,
+                    each.attempts,
+                    failures=(failure,),
+                    due=each.due * 1000,
+                )
+                retry = Retry(record, envelope, context.codec(each.handler).plain)
+                retry.stage = context.names.stages[MAIN]
+                yield retry
+
+
 def send_command(
     context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
 ) -> Outcome:
@@ -55,15 +89,18 @@ def send_command(
 
     The stages read the command from the ledger and carry it out.
     """
-    outcome, offsets = Outcome(), defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+    outcome, offsets = Outcome(), defaultdict[tuple[str, int, str], "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels)):
         outcome.preview._add(retry)
-        offsets[retry._record.topic, retry._record.partition].append(retry._record.offset)
+        record = retry._record
+        # Several handlers may retry one record of a source topic. A level's record is for one handler.
+        handler = retry.handler if record.topic in context.names.sources else ""
+        offsets[record.topic, record.partition, handler].append(record.offset)
     if consent.given(outcome):
         with context.ledger_writer() as ledger:
-            for (topic, number), chosen in offsets.items():
-                dlq = context.names.dlq(context.names.source("", topic))
-                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
+            for (topic, number, handler), chosen in offsets.items():
+                dlq = context.names.dlq(context.names.source(topic, topic))
+                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen), handler)
                 outcome.done += len(chosen)
     return outcome

@@ -2,48 +2,26 @@
 
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
 
-from redrive.adapters.kafka.consume.backlog import (
-    REMOVED_LEVEL_CURE,
-    SEARCH_EVERY,
-    RemovedLevelSearch,
-    unfinished,
-)
-from redrive.adapters.kafka.consume.starts import find_starts
+from redrive.adapters.kafka.consume.backlog import REMOVED_LEVEL_CURE, SEARCH_EVERY, RemovedLevelSearch
 from redrive.adapters.log import log
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import MAIN
-from redrive.core.model.snapshot import OVERDUE_AFTER
-from redrive.core.util.units import format_duration, to_datetime
+from redrive.core.model.snapshot import HoldCause
+from redrive.core.stored.control import ControlOrder
+from redrive.core.util.units import to_datetime
 from redrive.ops.context import OpsContext
+from redrive.ops.control.order_reader import OrderReader
 from redrive.ops.dlq.live_counts import LiveCounts
+from redrive.ops.stage_status import StageStatus, read_stage
 
-
-@dataclass
-class StageStatus:
-    """The backlog of one stage. `waiting`, `overdue` and `next_due` are `None` for the main stage.
-
-    Attributes:
-        stage: The stage's name.
-        schedule: Its attempts, delay and jitter, as text for display.
-        members: The number of consumers in its group, or `None` if the broker does not report it.
-        written: The number of records that were ever written to its topics.
-        lag: The number of records above its committed offsets.
-        waiting: The number of unfinished retries that are not overdue.
-        overdue: The number of unfinished retries that are more than `OVERDUE_AFTER` seconds late.
-        next_due: The earliest due time of an unfinished retry.
-    """
-
-    stage: str
-    schedule: str
-    members: int | None
-    written: int
-    lag: int
-    waiting: int | None = None
-    overdue: int | None = None
-    next_due: datetime | None = None
+# The rate in is measured over at least this many seconds, and over at most this many reads.
+_MIN_SAMPLE = 1.0
+_MAX_SAMPLES = 10
+# Commits come a second apart, so a stage that keeps up still has a lag of this many seconds' work.
+_NORMAL_LAG = 3.0
 
 
 @dataclass
@@ -61,11 +39,45 @@ class RemovedLevel:
 
 @dataclass
 class LadderStatus:
-    """The status of each stage, the number of pending dead letters, and when the oldest one failed."""
+    """The status of each stage, the pending dead letters with the oldest one's time, and the live orders."""
 
     stages: list[StageStatus]
     pending: int
     oldest: datetime | None
+    orders: list[ControlOrder]
+
+    def backlog_gone(self, now: float) -> datetime | None:
+        """Estimate when every record that is now unfinished has had its next call.
+
+        Returns `None` if some of them are held, or if a stage does not work its backlog off.
+        """
+        seconds = [_seconds_to_drain(each, now) for each in self.stages]
+        return (
+            None
+            if None in seconds
+            else to_datetime(round((now + max(filter(None, seconds), default=0)) * 1000))
+        )
+
+    @property
+    def first_dead_letter(self) -> datetime | None:
+        """When the first waiting retry would be given up, if it kept failing."""
+        return min(filter(None, (each.first_dead_letter for each in self.stages)), default=None)
+
+
+def _seconds_to_drain(stage: StageStatus, now: float) -> float | None:
+    until_due = max(stage.last_due.timestamp() - now, 0) if stage.last_due else 0
+    # The shared limit holds records too, but they keep flowing.
+    if stage.held and any(hold.cause != HoldCause.SHARED_LIMIT for hold in stage.holds):
+        return None
+    if stage.members == 0 and (stage.waiting or stage.overdue):
+        return None
+    backlog = stage.lag if stage.overdue is None else stage.overdue + stage.held
+    if backlog <= _NORMAL_LAG * stage.rate_out:
+        return until_due
+    if (net := stage.rate_out - (stage.rate_in or 0)) > 0:
+        return max(backlog / net, until_due)
+    # The lag counts everything above a message that waits in place, whether or not it is finished.
+    return until_due if stage.in_place and until_due and not stage.rate_in else None
 
 
 class StatusReader:
@@ -77,21 +89,35 @@ class StatusReader:
         self._search = RemovedLevelSearch(context.names)
         self._search_due = 0.0
         self._removed: list[RemovedLevel] = []
+        self._orders = OrderReader(context)
+        self._samples: deque[tuple[float, list[int]]] = deque(maxlen=_MAX_SAMPLES)
 
     def read(self) -> LadderStatus:
-        """Return the status of all stages and of the DLQ."""
+        """Return the status of all stages and of the DLQ. The first read takes at least a second."""
+        if not self._samples:
+            self._sample()
         stages = self.stages()
         if self._context.cluster.topics(self._context.dlqs):
             self._live_counts.update()
         pending, oldest = self._live_counts.pending()
-        return LadderStatus(stages, pending, None if oldest is None else to_datetime(oldest))
+        orders = self.orders()
+        then, before = self._samples[0]
+        time.sleep(max(then + _MIN_SAMPLE - time.monotonic(), 0))
+        now, written = self._sample()
+        for stage, old, new in zip(stages, before, written, strict=True):
+            stage.rate_in = round(max(new - old, 0) / (now - then), 1)
+        return LadderStatus(stages, pending, None if oldest is None else to_datetime(oldest), orders)
+
+    def orders(self) -> list[ControlOrder]:
+        """Return the operators' orders that are in force, oldest first."""
+        return self._orders.read().live(time.time())
 
     def stages(self) -> list[StageStatus]:
         """Return the status of each stage. Raises `RedriveError` if a source topic does not exist."""
         names = self._context.names
         if missing := set(names.sources) - self._context.cluster.topics(names.sources).keys():
             raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")
-        return [self._stage(level) for level in range(len(names.stages))]
+        return [read_stage(self._context, level) for level in range(len(names.stages))]
 
     def removed_levels(self) -> list[RemovedLevel]:
         """Return the removed levels that hold retries. The answer is reused for `SEARCH_EVERY` seconds.
@@ -107,28 +133,12 @@ class StatusReader:
             self._search_due = time.monotonic() + SEARCH_EVERY
         return self._removed
 
-    def _stage(self, level: int) -> StageStatus:
+    def _sample(self) -> tuple[float, list[int]]:
+        """Note how many records have been written to each stage by now."""
         cluster, names = self._context.cluster, self._context.names
-        group, topics = names.stage_group(level), cluster.topics(names.topics(level)).values()
-        starts = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs)).values()
-        written = sum(start.offset_range.end for start in starts)
-        lag = written - sum(start.checkpoint.offset for start in starts)
-        status = StageStatus(names.stages[level], self._schedule(level), cluster.members(group), written, lag)
-        if level != MAIN:
-            overdue_before, earliest = (time.time() - OVERDUE_AFTER) * 1000, None
-            status.waiting = status.overdue = 0
-            for record, block in unfinished(cluster, group, topics) if lag else ():
-                if block.group == names.group:
-                    status.overdue += record.due < overdue_before
-                    status.waiting += record.due >= overdue_before
-                    earliest = min(earliest or record.due, record.due)
-            status.next_due = None if earliest is None else to_datetime(earliest)
-        return status
-
-    def _schedule(self, level: int) -> str:
-        if level == MAIN:
-            return "first try"
-        settings = self._context.config.ladder().levels[level - 1]
-        return f"{settings.max_attempts} × {format_duration(settings.delay)}" + (
-            f" ±{settings.jitter:.0%}" if settings.jitter else ""
-        )
+        by_level = [names.topics(level) for level in range(len(names.stages))]
+        topics = cluster.topics(name for each in by_level for name in each).values()
+        ranges = cluster.offset_ranges(ref for topic in topics for ref in topic.refs)
+        written = [sum(end for (name, _), (_, end) in ranges.items() if name in each) for each in by_level]
+        self._samples.append((time.monotonic(), written))
+        return self._samples[-1]

@@ -1,25 +1,31 @@
-"""Polls the cluster for what the stages' consumers do not see: operators' commands and recreated topics."""
+"""Polls the cluster for what the stages' consumers do not see: the ledgers, and recreated topics."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.consume.reader import Reader
+from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader
+from redrive.adapters.kafka.order_keeper import OrderKeeper
 from redrive.adapters.log import Throttle
 from redrive.adapters.memory import release_memory
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
-from redrive.core.stored.ledger import Entry
+from redrive.core.model.record import Record
+from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.ledger import Entry, NewerEntry
 
-_POLL_EVERY = 2.0
-_POLLS_PER_RELEASE = 5
+_POLL_EVERY = 1.5
+_POLLS_PER_RELEASE = 7
 
 
 class ClusterPoller:
-    """Passes new commands to `commanded`, and the topics' current ids to the readers."""
+    """Passes new commands to `commanded`, orders to `ordered`, and the topics' current ids to the readers."""
 
     def __init__(
         self,
@@ -27,37 +33,68 @@ class ClusterPoller:
         names: Names,
         readers: list[Reader],
         commanded: Callable[[Entry], None],
+        ordered: Callable[[ControlOrder], None],
         throttle: Throttle,
     ) -> None:
         self._cluster = cluster
         self._readers = readers
         self._commanded = commanded
+        self._ordered = ordered
         self._throttle = throttle
         self._topics = [topic for reader in readers for topic in names.topics(reader.level)]
-        self._ledger = LedgerReader(cluster, names.group, map(ledger_of, names.dlqs()))
+        # Each ledger has a reader of its own, so that one that cannot be read does not hide the others.
+        self._ledgers = {
+            name: LedgerReader(cluster, names.group, [name]) for name in map(ledger_of, names.dlqs())
+        }
+        self._keeper = OrderKeeper(cluster)
         self._stopped = threading.Event()
 
-    def run(self) -> None:
-        """Poll every few seconds, until `stop` is called."""
+    def run(self, ledgers_read: Callable[[], None]) -> None:
+        """Poll until `stop` is called. `ledgers_read` is called once every ledger has been read whole."""
+        unread = set(self._ledgers)
         for polls in count(1):
-            if self._stopped.wait(_POLL_EVERY):
-                return
-            self.poll()
+            began = time.monotonic()
+            for ledger in self._ledgers:
+                if self._read(ledger) and ledger in unread:
+                    unread.remove(ledger)
+                    if not unread:
+                        ledgers_read()
+            self._update_topic_ids()
             if not polls % _POLLS_PER_RELEASE:
                 release_memory()
-
-    def poll(self) -> None:
-        """Poll once. A failure is only logged, because the next poll finds the same commands."""
-        try:
-            topic_ids = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
-            for reader in self._readers:
-                reader.update_topic_ids(topic_ids)
-            for entry in self._ledger.read():
-                if entry.action.is_command:
-                    self._commanded(entry)
-        except RedriveError as error:
-            self._throttle.log(logging.WARNING, "Cannot look for operators' commands", cause=str(error))
+            if self._stopped.wait(max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)):
+                return
 
     def stop(self) -> None:
         """Have `run` return."""
         self._stopped.set()
+
+    def _read(self, ledger: str) -> bool:
+        """Returns False if the read has failed, and a later one may find more."""
+        try:
+            for entry in self._ledgers[ledger].read(partial(self._keeper.forget, ledger), self._found):
+                if entry.action.is_command:
+                    self._commanded(entry)
+        except RedriveError as error:
+            self._throttle.log(logging.WARNING, "Cannot look for operators' commands", cause=str(error))
+            if not isinstance(error, NewerEntry):
+                return isinstance(error, Denied)
+        try:
+            self._keeper.renew(ledger)
+        except RedriveError as error:
+            text = "Cannot write an operator's order again, so it will end with the ledger's retention"
+            self._throttle.log(logging.ERROR, text, cause=str(error))
+        return True
+
+    def _found(self, order: ControlOrder, record: Record) -> None:
+        self._keeper.found(order, record)
+        self._ordered(order)
+
+    def _update_topic_ids(self) -> None:
+        try:
+            topic_ids = {name: topic.id for name, topic in self._cluster.topics(self._topics).items()}
+        except RedriveError as error:
+            self._throttle.log(logging.WARNING, "Cannot look for recreated topics", cause=str(error))
+            return
+        for reader in self._readers:
+            reader.update_topic_ids(topic_ids)

@@ -88,7 +88,12 @@ class Loop:
         )
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
         self._poller = ClusterPoller(
-            cluster, plan.names, list(self.readers.values()), inbox.wrap(engine.commanded), throttle
+            cluster,
+            plan.names,
+            list(self.readers.values()),
+            inbox.wrap(engine.commanded),
+            inbox.wrap(engine.ordered),
+            throttle,
         )
         self._writer = Writer(
             cluster.clients,
@@ -154,10 +159,13 @@ class Loop:
         self.inbox.post(self._observer.gap, id, offsets)
 
     def _work(self) -> None:
-        # Read the commands first, so that no retry runs that an operator has ordered to the DLQ.
-        self._poller.poll()
+        # The ledgers are read first. Otherwise a call could start during a pause, or for a retry that an
+        # operator has ordered to the DLQ.
+        ledgers_read = threading.Event()
+        self._threads.spawn("poller", partial(self._poller.run, self.inbox.wrap(ledgers_read.set)))
+        while not (ledgers_read.is_set() or self._shutdown.is_requested):
+            self._step_and_wait(until=ledgers_read)
         readers = [self._threads.spawn("reader", reader.run) for reader in self.readers.values()]
-        self._threads.spawn("poller", self._poller.run)
         while not self._shutdown.is_requested:
             self._step_and_wait()
         while any(each.is_alive() for each in readers) and self._shutdown.drain_left > -_LEAVE_TIMEOUT:
@@ -178,14 +186,15 @@ class Loop:
         self._writer.close()
         self._throttle.summarise(now=True)
 
-    def _step_and_wait(self) -> None:
+    def _step_and_wait(self, until: threading.Event | None = None) -> None:
         heartbeat(_STUCK_AFTER)
         with self._stepping:
             self._step_unless_aborted()
             next_step = math.inf if self._aborted else self._engine.next_step
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
             needs_ticks = self._shutdown.is_requested or self._engine.running_calls()
-        self.inbox.wait(min(next_step - time.time(), _TICK if needs_ticks else _IDLE_TICK))
+        if not (until and until.is_set()):
+            self.inbox.wait(min(next_step - time.time(), _TICK if needs_ticks else _IDLE_TICK))
 
     def _step_from_worker(self) -> None:
         """A worker that has run out of quick calls steps the engine itself. Waking a thread costs more."""

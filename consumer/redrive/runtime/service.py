@@ -16,9 +16,8 @@ from redrive.adapters.handlers.loading import refuse_green_threads
 from redrive.adapters.latch import Latch
 from redrive.adapters.log import log
 from redrive.adapters.threads import Spawn
-from redrive.config.model import Config, setting_error
+from redrive.config.model import Config, levels_of, setting_error
 from redrive.config.plan import plan_of
-from redrive.config.section import config_error, suggestion
 from redrive.core.model.errors import RedriveError
 from redrive.runtime.garbage import PacedCollector
 from redrive.runtime.loop import Loop
@@ -84,12 +83,7 @@ class Service:
         self._state = state
         self._config = config
         self._plan = plan_of(config)
-        known = self._plan.names.stages
-        chosen = list(stages) or known
-        for stage in chosen:
-            if stage not in known:
-                raise config_error("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
-        self._levels = sorted({known.index(stage) for stage in chosen})
+        self._levels = levels_of(config, stages)
         self._startup: Startup | None = None
         self._shutdown = Shutdown(config.shutdown_timeout)
         self._stopped = False

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from redrive.adapters.handlers.application_loop import ApplicationLoop
@@ -94,7 +94,7 @@ class Startup:
         self._enter("connecting to Kafka and Redis")
         cluster = stack.enter_context(closing(Cluster(Clients(config, throttle))))
         batcher = batcher_for(config, throttle, embedded=cluster.embedded)
-        self._prepare_topics(cluster)
+        plan = replace(plan, topic_retentions=self._prepare_topics(cluster))
         stack.callback(self._enter, "closing connections")
         if code.lifespan is not None:
             self._enter("entering the lifespan")
@@ -141,7 +141,8 @@ class Startup:
     def _enter(self, phase: str) -> None:
         self.shutdown.phase = phase
 
-    def _prepare_topics(self, cluster: Cluster) -> None:
+    def _prepare_topics(self, cluster: Cluster) -> dict[str, float]:
+        """Check the service's own topics and create the missing ones. Returns the retention of each."""
         specs = topic_specs(cluster, self.config)
         require_ledger_retention(specs)
         check_removed_levels(cluster, self.plan.names)
@@ -149,5 +150,9 @@ class Startup:
             require_present(specs)
         if created := create_missing(cluster, specs):
             log(logging.INFO, "Topics created", topics=",".join(created))
-        for warning in (*warnings(self.config), *(risk for spec in specs for risk in spec.risks())):
+        for warning in (
+            *warnings(self.config, self.levels),
+            *(risk for spec in specs for risk in spec.risks()),
+        ):
             log(logging.WARNING, warning)
+        return {spec.name: spec.actual_retention for spec in specs}

@@ -14,8 +14,9 @@ from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.core.model.work import Call
-from redrive.core.util.units import parse_duration, to_datetime
+from redrive.core.model.work import Call, Delivery
+from redrive.core.util.units import to_datetime, to_seconds
+from redrive.testing.control import HarnessControl
 from redrive.testing.driver import Driver
 from redrive.testing.runners import AwaitingRunner, BlockingRunner
 from redrive.testing.user_code import UserCode, next_message
@@ -41,6 +42,7 @@ class Harness:
             which is the exception itself, or `None` for a timeout.
         published: The records that handlers have published, in the order in which they were stored. Each has
             `topic`, `key`, `value`, `headers` and `json()`. A call that fails adds none.
+        control: Has the methods `pause`, `resume` and `limit` of `Control`, for the handlers under test.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class Harness:
         self.calls: list[Message[Any]] = []
         self.failures: list[FailedAttempt] = []
         self.published: list[PublishedRecord] = []
+        self.control = HarnessControl(self._config, self._driver, lambda: self._code.runner)
 
     async def __aenter__(self) -> Self:
         """Run async handlers, middleware and hooks on the running event loop, and `def` ones on a thread.
@@ -115,15 +118,20 @@ class Harness:
     def waiting(self) -> list[WaitingRetry]:
         """A new list of the retries that have yet to run, the earliest due first.
 
-        Each has `message`, `handler`, `stage` and `due`. Retries in place under strict order are included.
+        Each has `message`, `handler`, `stage` and `due`. Deferrals and retries in place are included.
         """
-        ladders, retries = {policy.name: policy.ladder for policy in self._plan.policies}, []
-        for due, name, stage, delivery in self._driver.waiting.by_due_time():
-            # This call is never made. The message reads `is_last_attempt` from it.
-            call = Call(-1, name, delivery.level, ladders[name], self._plan.names, [delivery])
-            message = next_message(self._handlers[name], call, max(due / 1000, self._driver.now))
-            retries.append(WaitingRetry(message, name, stage, to_datetime(due)))
-        return retries
+        return [
+            WaitingRetry(self._message(name, delivery, due / 1000), name, stage, to_datetime(due))
+            for due, name, stage, delivery in self._driver.waiting.by_due_time()
+        ]
+
+    @property
+    def superseded(self) -> list[Message[Any]]:
+        """A new list of the messages that `ordering: latest` has dropped, in order."""
+        return [
+            self._message(name, delivery, self._driver.now)
+            for name, delivery in self._driver.waiting.dropped_as_old
+        ]
 
     def send(
         self,
@@ -164,15 +172,13 @@ class Harness:
         Raises:
             ValueError: The duration is negative, or the text is not a duration with a unit.
         """
-        if isinstance(duration, timedelta):
-            duration = duration.total_seconds()
-        seconds = parse_duration(duration) if isinstance(duration, str) else duration
+        seconds = to_seconds(duration)
         if seconds < 0:
             raise ValueError("The clock moves only forward.")
         return self._code.runner.start("advance", self._driver.advance(seconds))
 
     def drain(self) -> Any:
-        """Move the clock forward until every record has been handled, dead-lettered or dropped."""
+        """Move the clock forward until every record is handled, dead-lettered, dropped or paused."""
         return self._code.runner.start("drain", self._driver.advance(math.inf))
 
     def replay(self) -> Any:
@@ -188,6 +194,12 @@ class Harness:
             ValueError: The config has no retry levels.
         """
         return self._code.runner.start("replay", self._replay())
+
+    def _message(self, handler: str, delivery: Delivery, time: float) -> Message[Any]:
+        ladder = next(policy.ladder for policy in self._plan.policies if policy.name == handler)
+        # This call is never made. The message reads `is_last_attempt` from it.
+        call = Call(-1, handler, delivery.level, ladder, self._plan.names, [delivery])
+        return next_message(self._handlers[handler], call, max(time, self._driver.now))
 
     async def _replay(self) -> int:
         # Imported here, so that tests without a replay do not load the Kafka client and SQLite.

@@ -93,7 +93,7 @@ class UserCode:
     ) -> None:
         messages = {id(message._record): message for message in received}
         for delivery, fault in zip(call.deliveries, faults, strict=True):
-            if fault:
+            if fault and fault.deferral is None:
                 # The handler receives no message for a payload that cannot be decoded.
                 message = messages.get(id(delivery.record)) or _message(None, delivery, call, handler.context)
                 self._results.failures.append(FailedAttempt(message, call.handler, fault))

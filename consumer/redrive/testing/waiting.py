@@ -29,6 +29,8 @@ class WaitingList(Observer):
         self._stages = names.stages
         self._levels = {topic: level for level in range(len(names.stages)) for topic in names.topics(level)}
         self._entries: dict[tuple[str, Origin], Entry] = {}
+        self.dropped_as_old: list[tuple[str, Delivery]] = []
+        """The handler and the delivery of each message that was superseded."""
 
     def by_due_time(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: entry.due)
@@ -55,6 +57,13 @@ class WaitingList(Observer):
 
     def duplicate(self, delivery: Delivery, handler: str) -> None:
         self._remove(delivery, handler)
+
+    def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
+        self._add(delivery.level, delivery, envelope)
+
+    def superseded(self, delivery: Delivery, handler: str) -> None:
+        self._remove(delivery, handler)
+        self.dropped_as_old.append((handler, delivery))
 
     def _add(self, level: int, delivery: Delivery, envelope: Envelope) -> None:
         assert envelope.due is not None

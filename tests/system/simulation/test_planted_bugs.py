@@ -93,7 +93,9 @@ def forget_what_each_handler_has_finished(patch):
 
 
 def claim_all_below_a_handlers_highest_offset(patch):
-    patch(HandlerProgress, "_own_ranges", lambda self, handler, start: [(start, self._ends.get(handler, 0))])
+    patch(
+        HandlerProgress, "_own_ranges", lambda self, handler, start, _: [(start, self._ends.get(handler, 0))]
+    )
 
 
 def finish_before_the_output_is_acknowledged(patch):

@@ -22,7 +22,7 @@ from redrive.adapters.handlers.middleware import (
 )
 from redrive.adapters.handlers.signature import accepts, is_async, is_generator, schema_of
 from redrive.adapters.log import log
-from redrive.config.handlers import ErrorSettings, HandlerSettings, Target
+from redrive.config.handlers import HandlerSettings, Target
 from redrive.config.model import Config, handlers_of, key_of, path_in, setting_error
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.dead_letter import DeadLetter
@@ -92,7 +92,7 @@ def bind(config: Config, context: Context) -> BoundHandlers:
                 function,
                 is_async(function),
                 codec.decode,
-                _build_classifier(config, settings.errors),
+                _build_classifier(config, settings),
                 _timeout(target, settings),
                 context,
             )
@@ -201,7 +201,8 @@ def _timeout(target: Target, settings: HandlerSettings) -> float:
     return given[0] if given else _HTTP_TIMEOUT if target.url else settings.timeout
 
 
-def _build_classifier(config: Config, errors: ErrorSettings) -> Classifier:
+def _build_classifier(config: Config, settings: HandlerSettings) -> Classifier:
+    errors = settings.errors
     listed: dict[type, Category] = {}
     for category in (Category.TRANSIENT, Category.BUSINESS, Category.POISON):
         for index, name in enumerate(getattr(errors, category)):
@@ -214,4 +215,4 @@ def _build_classifier(config: Config, errors: ErrorSettings) -> Classifier:
                     config, key, f'"{name}" is listed as {listed[cls]} too. Keep one of the two.'
                 )
     hook = load(config, "errors.classify", errors.classify)
-    return Classifier(listed, Category(errors.default), hook, errors.details)
+    return Classifier(listed, Category(errors.default), hook, errors.details, settings.rate_limit == "auto")

@@ -114,7 +114,9 @@ class HttpHandler:
                 text += f": {excerpt}"
         if status_category(reply.status) is Category.BUSINESS:
             return BusinessError(text)
-        return TransientError(text, retry_after=parse_retry_after(reply.headers, time.time()))
+        error = TransientError(text, retry_after=parse_retry_after(reply.headers, time.time()))
+        vars(error)["status"] = reply.status  # `rate_limit: auto` looks for this attribute.
+        return error
 
     def _excerpt(self, content: bytes) -> str:
         """Return the start of a reply's body for an error message, with secrets hidden."""

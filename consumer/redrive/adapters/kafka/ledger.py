@@ -7,12 +7,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 
+from msgspec import UNSET
+
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import log
-from redrive.core.model.errors import RedriveError
-from redrive.core.stored.ledger import Action, Entry, decode_entry
+from redrive.core.model.record import Record
+from redrive.core.stored.control import ControlOrder, decode_order
+from redrive.core.stored.ledger import Action, Entry, NewerEntry, decode_entry
 from redrive.core.util.ranges import Ranges
 
 _MAX_RANGES = 10_000  # This keeps an entry well under Kafka's record size limit.
@@ -29,13 +32,19 @@ class LedgerReader:
         self._read: dict[PartitionRef, OffsetRange] = {}
         self._refusal: str | None = None
 
-    def read(self, on_restart: Callable[[], None] | None = None) -> Iterator[Entry]:
+    def read(
+        self,
+        on_restart: Callable[[], None] | None = None,
+        on_order: Callable[[ControlOrder, Record], None] | None = None,
+    ) -> Iterator[Entry]:
         """Yield the group's entries written since the last complete read. Missing ledgers are skipped.
 
         Entries that were read before can vanish, because they expire or their ledger is deleted. If that has
         happened and `on_restart` is given, it is called, and all remaining entries are yielded again.
 
-        Raises RedriveError, after the last entry, if one of the group's entries has a newer version.
+        Operators' orders are not yielded. `on_order` is given each of them, with its record.
+
+        Raises NewerEntry, after the last entry, if one of the group's entries has a newer version.
         """
         topics = self._cluster.topics(self._ledgers)
         topic_ids = {name: topic.id for name, topic in topics.items()}
@@ -57,16 +66,18 @@ class LedgerReader:
             for record in records:
                 try:
                     entry = decode_entry(record.value, self._group, record.key)
-                except RedriveError as error:
+                except NewerEntry as error:
                     entry, refusal = None, f"{record.location}: {error}"
                 if entry:
                     yield entry
+                elif on_order and (order := decode_order(record.value, self._group)):
+                    on_order(order, record)
         self._topic_ids, self._read, self._refusal = topic_ids, held, refusal
         for name in sorted(deleted):
             text = f"The ledger {name} was deleted, so replayed and discarded dead letters are pending again"
             log(logging.WARNING, text, topic=name)
         if refusal:
-            raise RedriveError(refusal)
+            raise NewerEntry(refusal)
 
     def skip(self, ref: PartitionRef, offset: int) -> None:
         """Pass over an entry that the caller wrote itself, if it is the next one to read.
@@ -83,12 +94,14 @@ class LedgerWriter:
     def __init__(self, sender: Sender, group: str) -> None:
         self._sender = sender
         self._group = group
-        self._author = _user_at_host()
+        self._author = user_at_host()
 
     def write(
-        self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges
+        self, ledger: str, action: Action, topic: Topic, partition: int, offsets: Ranges, handler: str = ""
     ) -> list[tuple[PartitionRef, int]]:
         """Record `action` for offsets in a partition of `topic`, and wait for the broker to acknowledge it.
+
+        `handler` limits a command to one handler's retries in place.
 
         Returns the partition and offset of each entry in the ledger. Raises RedriveError if the write fails.
         """
@@ -107,13 +120,15 @@ class LedgerWriter:
                 topic_id=topic.id,
                 partition=partition,
                 offsets=list(offsets[start : start + _MAX_RANGES]),
+                handler=handler or UNSET,
             )
             self._sender.send(ledger, self._group.encode(), entry.encode(), acknowledged=acknowledged)
         self._sender.flush()
         return positions
 
 
-def _user_at_host() -> str:
+def user_at_host() -> str:
+    """Return who is running this process, for the `by` field of what it writes to a ledger."""
     user = "unknown"
     with suppress(KeyError, OSError):  # The user in a container may have no name.
         user = getpass.getuser()

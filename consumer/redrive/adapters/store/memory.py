@@ -1,10 +1,13 @@
 """Implements the idempotency store in memory, for tests and the embedded broker."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.config.idempotency import IdempotencySettings
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Request
+
+_LATE_RESERVATION = 0.05
 
 
 @dataclass
@@ -19,6 +22,16 @@ class _Entry:
     note: str = ""
 
 
+@dataclass
+class _KeyEntry:
+    """The lease on one record's key, and the offset and timestamp of that key's latest success."""
+
+    owner: str = ""
+    lease_end: float = 0.0
+    latest: tuple[int, int] | None = None
+    expires: float = math.inf
+
+
 class MemoryStore:
     """An idempotency store that must answer every request exactly as `serve.lua` does."""
 
@@ -29,6 +42,8 @@ class MemoryStore:
         self._clock = clock
         self._done_until: dict[str, float] = {}
         self._entries: dict[str, _Entry] = {}
+        self._keys: dict[str, _KeyEntry] = {}
+        self._unreserved_from: dict[str, float] = {}
 
     def serve(self, requests: list[Request]) -> list[Answer]:
         """Apply the requests in order, and return one answer for each."""
@@ -38,6 +53,10 @@ class MemoryStore:
         """Do nothing, because a store in memory is always available."""
 
     def _serve(self, request: Request, now: float) -> Answer:
+        if request.operation in (Operation.LEASE_KEY, Operation.MARK_KEY, Operation.RELEASE_KEY):
+            return self._serve_key(request, now)
+        if request.operation is Operation.RESERVE:
+            return self._reserve(request, now)
         name, entry = request.name, self._entries.get(request.name)
         if request.operation is Operation.MARK:
             self._done_until[name] = now + self._settings.ttl
@@ -63,3 +82,31 @@ class MemoryStore:
         entry.owner, entry.lease_end = request.token, now + self._settings.lease
         entry.isolated |= request.operation is Operation.ISOLATE
         return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone, entry.note)
+
+    def _serve_key(self, request: Request, now: float) -> Answer:
+        offset, timestamp, retention = map(int, request.note.split(","))
+        entry = self._keys.get(request.name)
+        if entry is None or entry.expires <= now:
+            entry = self._keys[request.name] = _KeyEntry()
+        is_superseded = entry.latest is not None and entry.latest[0] > offset and entry.latest[1] >= timestamp
+        is_owner = entry.owner == request.token
+        if request.operation is Operation.LEASE_KEY:
+            if is_superseded:
+                return Answer(ClaimState.SUPERSEDED)
+            if not is_owner and entry.lease_end > now:
+                return Answer(ClaimState.TAKEN)
+            entry.owner, entry.lease_end = request.token, now + self._settings.lease
+        elif is_owner:
+            entry.owner, entry.lease_end = "", 0
+        elif request.operation is Operation.RELEASE_KEY:
+            return GRANTED
+        if request.operation is Operation.MARK_KEY and not is_superseded:
+            entry.latest = offset, timestamp
+        entry.expires = now + max(self._settings.lease, retention / 1000)
+        return GRANTED
+
+    def _reserve(self, request: Request, now: float) -> Answer:
+        count, microseconds = map(float, request.note.split(","))
+        start = max(self._unreserved_from.get(request.name, 0), now - _LATE_RESERVATION)
+        self._unreserved_from[request.name] = start + count * microseconds / 1e6
+        return Answer(delay=start - now)

@@ -21,7 +21,12 @@ from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Req
 from redrive.core.util.text import redacted
 
 _SCRIPT = files(__package__).joinpath("serve.lua").read_text()
-_FIXED_ANSWERS = {b"": GRANTED, b"d": Answer(ClaimState.DONE), b"t": Answer(ClaimState.TAKEN)}
+_FIXED_ANSWERS = {
+    b"": GRANTED,
+    b"d": Answer(ClaimState.DONE),
+    b"t": Answer(ClaimState.TAKEN),
+    b"s": Answer(ClaimState.SUPERSEDED),
+}
 _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.MovedError)
 # redis-py has no exception class for an ACL denial inside a script or for a login that Sentinel rejects, so
 # these are recognised by their text.
@@ -80,7 +85,7 @@ class RedisStore:
                 lines = client.eval(
                     _SCRIPT, len(keys), *keys, *self._lease_and_ttl_ms, "".join(request_lines)
                 ).split(b"\n")
-        return [_FIXED_ANSWERS.get(line) or _parse_granted(line) for line in lines]
+        return [_FIXED_ANSWERS.get(line) or _parse_answer(line) for line in lines]
 
     def probe(self) -> None:
         """Raise StoreUnavailable unless the store accepts writes."""
@@ -142,6 +147,8 @@ class RedisStore:
             ) from None
 
 
-def _parse_granted(line: bytes) -> Answer:
+def _parse_answer(line: bytes) -> Answer:
+    if line.startswith(b"p "):
+        return Answer(delay=int(line[2:]) / 1e6)
     _, lost, lost_alone, note = line.decode(errors="replace").split(" ", 3)
     return Answer(ClaimState.GRANTED, int(lost), int(lost_alone), note)

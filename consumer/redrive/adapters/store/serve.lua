@@ -2,7 +2,7 @@
 -- ARGV holds the lease and the ttl in milliseconds, then a string with a line `operation token note` for each key.
 -- The verbs are the values of `Operation` in core/model/store.py.
 -- The key of a done message holds `1`, because Redis needs no extra memory for a small integer.
--- Any other key holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
+-- The key of any other message holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
 local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -14,11 +14,49 @@ local function write(key, ...)
   redis.call('SET', key, table.concat({...}, '|'), 'PX', kept)
 end
 
+-- Under `ordering: latest`, a record's key has `token|lease end|offset|timestamp`, with its latest success.
+local function serve_key(key, operation, token, note)
+  local offset, timestamp, retention = string.match(note, '^(%d+),(%-?%d+),(%d+)$')
+  local owner, until_, latest, latest_at = string.match(redis.call('GET', key) or '', '^(%w*)|(%d+)|(%d*)|(%-?%d*)$')
+  if not owner then owner, until_, latest, latest_at = '', '0', '', '' end
+  local superseded = latest ~= '' and tonumber(latest) > tonumber(offset) and tonumber(latest_at) >= tonumber(timestamp)
+
+  if operation == 'k' then
+    if superseded then return 's' end
+    if owner ~= token and tonumber(until_) > now then return 't' end
+    owner, until_ = token, ends
+  else
+    if operation == 'u' and owner ~= token then return '' end
+    if operation == 'w' and not superseded then latest, latest_at = offset, timestamp end
+    if owner == token then owner, until_ = '', '0' end
+  end
+  if owner == '' and latest == '' then
+    redis.call('DEL', key)
+  else
+    local expiry = latest == '' and lease or math.max(lease, tonumber(retention))
+    redis.call('SET', key, table.concat({owner, until_, latest, latest_at}, '|'), 'PX', string.format('%.0f', expiry))
+  end
+  return ''
+end
+
+-- A shared rate limit's key holds the microsecond from which calls are not yet reserved.
+-- Up to 50 ms of unused time may be reserved late, so that a slow round trip does not lower the rate.
+local function reserve(key, note)
+  local count, interval = string.match(note, '^(%d+),([%d.]+)$')
+  local micros = time[1] * 1000000 + time[2]
+  local start = math.max(tonumber(redis.call('GET', key)) or 0, micros - 50000)
+  local free = start + count * interval
+  redis.call('SET', key, string.format('%.0f', free), 'PX', string.format('%.0f', (free - micros) / 1000 + 1000))
+  return string.format('p %.0f', start - micros)
+end
+
 local function serve(key, operation, token, new_note)
   if operation == 'm' then
     redis.call('SET', key, '1', 'PX', ARGV[2])
     return ''
   end
+  if operation == 'k' or operation == 'w' or operation == 'u' then return serve_key(key, operation, token, new_note) end
+  if operation == 'p' then return reserve(key, new_note) end
   local claiming = operation == 'c' or operation == 'i'
   local value = redis.call('GET', key)
   if value == '1' then return claiming and 'd' or '' end

@@ -32,22 +32,27 @@ class HandlerProgress:
         del self._unfinished[handler][offset]
         self._ends[handler] = max(self._ends.get(handler, 0), offset + 1)
 
-    def ranges_from(self, start: int) -> dict[str, Ranges]:
-        """For each handler, the ranges of offsets from `start` on in which it has nothing left to do."""
-        found = {}
-        for handler in sorted(self._inherited.keys() | self._ends.keys()):
-            ranges = [*self._inherited.get(handler, ()), *self._own_ranges(handler, start)]
+    def ranges_from(self, start: int, assuming: Mapping[str, int] | None = None) -> dict[str, Ranges]:
+        """For each handler, the ranges of offsets from `start` on in which it has nothing left to do.
+
+        `assuming` may give a handler one more offset to count as finished.
+        """
+        found, assuming = {}, assuming or {}
+        for handler in sorted(self._inherited.keys() | self._ends.keys() | assuming.keys()):
+            own = self._own_ranges(handler, start, assuming.get(handler, -1))
+            ranges = [*self._inherited.get(handler, ()), *own]
             if merged := _merged((max(low, start), high) for low, high in ranges if high > start):
                 found[handler] = merged[:_MAX_RANGES]
         return dict(found)
 
-    def _own_ranges(self, handler: str, start: int) -> Iterable[tuple[int, int]]:
-        end = self._ends.get(handler, 0)
+    def _own_ranges(self, handler: str, start: int, assumed: int) -> Iterable[tuple[int, int]]:
+        end = max(self._ends.get(handler, 0), assumed + 1)
         for offset in self._unfinished.get(handler, ()):
             if offset >= end:
                 break
-            yield start, offset
-            start = offset + 1
+            if offset != assumed:
+                yield start, offset
+                start = offset + 1
         yield start, end
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from redrive.core.buffer.arrival_queue import ArrivalQueue
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.delay_queue import DelayQueue
+from redrive.core.buffer.partition_orders import Commit
 from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Spill
@@ -15,6 +16,7 @@ from redrive.core.model.snapshot import OVERDUE_AFTER, PartitionSnapshot
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action
+from redrive.core.stored.report import Report, RetryInPlace
 
 # Stopping a partition throws away what the Kafka client has prefetched for it. So fetching starts again
 # only when the partition uses less than this fraction of its share, and not for every record that ends.
@@ -45,7 +47,8 @@ class Partition:
         self._queue = (ArrivalQueue if id.level == MAIN else DelayQueue)(progress, spill)
         self._due: deque[Record] = deque()
         self._spillers: list[Callable[[], None]] = []
-        self._committed: Checkpoint | None = None
+        self._committed: Commit | None = None
+        self._retries_in_place: dict[tuple[int, str], RetryInPlace] = {}
         self._in_flight = 0
         self._waiting_jobs = 0
         self._fetching = True
@@ -118,9 +121,11 @@ class Partition:
         assert isinstance(self._queue, DelayQueue)
         self._due += self._queue.make_due(self._commands.actions_for)
 
-    def is_ordered_to_dlq(self, record: Record) -> bool:
+    def is_ordered_to_dlq(self, record: Record, handler: str) -> bool:
         """Whether an operator has ordered this retry to be dead-lettered."""
-        return bool(self._commands) and Action.DEAD_LETTER in self._commands.actions_for(record.offset)
+        return bool(self._commands) and Action.DEAD_LETTER in self._commands.actions_for(
+            record.offset, handler
+        )
 
     # Counting work
 
@@ -153,16 +158,30 @@ class Partition:
         """A job's wait is over."""
         self._waiting_jobs -= 1
 
+    @property
+    def retries_in_place(self) -> int:
+        """How many jobs have failed or been deferred, and stay on `main` until they are finished."""
+        return len(self._retries_in_place)
+
+    def list_retry(self, retry: RetryInPlace) -> None:
+        """List a retry in place in the next commits, so that operators can see it."""
+        self._retries_in_place[retry.offset, retry.handler] = retry
+
+    def unlist_retry(self, offset: int, handler: str) -> None:
+        """A job that may have been listed is finished."""
+        self._retries_in_place.pop((offset, handler), None)
+
     # Committing and handing over
 
-    def next_commit(self) -> Checkpoint | None:
-        """The checkpoint to commit, or `None` if it has not changed since the last time."""
-        checkpoint = self.progress.checkpoint()
-        if checkpoint == self._committed:
+    def next_commit(self, report: Report | None) -> Commit | None:
+        """The order to commit, or `None` if neither the checkpoint nor the report has changed."""
+        retries = tuple(sorted(self._retries_in_place.values()))
+        commit = Commit(self.id, self.progress.checkpoint(), report=report, retries=retries)
+        if commit == self._committed:
             return None
-        self._committed = checkpoint
-        self._commands.forget_below(checkpoint.offset)
-        return checkpoint
+        self._committed = commit
+        self._commands.forget_below(commit.checkpoint.offset)
+        return commit
 
     @property
     def is_revoked(self) -> bool:
@@ -186,7 +205,7 @@ class Partition:
         self._share.forget(self.progress)
         return checkpoint
 
-    def snapshot(self, now: float) -> PartitionSnapshot:
+    def snapshot(self, now: float, is_held: bool) -> PartitionSnapshot:
         """The partition's counts, as plain values."""
         progress, is_main = self.progress, self.id.level == MAIN
         return PartitionSnapshot(
@@ -197,6 +216,7 @@ class Partition:
             overdue=0 if is_main else progress.count_due_before(int((now - OVERDUE_AFTER) * 1000)),
             oldest_timestamp=progress.oldest_timestamp,
             buffer_used=min(max(progress.count / self._share.records, progress.bytes / self._share.bytes), 1),
+            is_held=is_held,
         )
 
     def _has_room(self, fraction: float = 1.0) -> bool:

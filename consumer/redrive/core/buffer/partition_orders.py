@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.report import Report, RetryInPlace
 
 
 class StopFetching(Struct, frozen=True):
@@ -26,11 +27,13 @@ class Reload(Struct, frozen=True):
 
 
 class Commit(Struct, frozen=True):
-    """Commit this checkpoint. If `final`, the engine has let go of the partition."""
+    """Commit this checkpoint and report. If `final`, the engine has let go of the partition."""
 
     partition: PartitionId
     checkpoint: Checkpoint
     final: bool = False
+    report: Report | None = None
+    retries: tuple[RetryInPlace, ...] = ()
 
 
 PartitionOrder = StopFetching | StartFetching | Reload | Commit

@@ -3,17 +3,19 @@
 import bisect
 import sys
 from array import array
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 
+from redrive.core.buffer.checkpoint_reader import CheckpointReader
 from redrive.core.buffer.handler_progress import HandlerProgress
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
-# More open offsets than this never fit into a commit's metadata.
-_MAX_OPEN = 50_000
+# This bounds the time that one checkpoint takes. It is enough for a full buffer of the default size.
+_MAX_OPEN = 100_000
+# A checkpoint of this length leaves room for the report, and for the calls that are under way.
+_ROOMY_LENGTH = METADATA_LIMIT - 500
 
 _Key = bytes | None
 
@@ -51,7 +53,7 @@ class Progress:
         self._evicted = 0
         self._on_shrink: Callable[[], None] | None = None
         self._inherited = inherited
-        self._inherited_reader = _CheckpointReader(inherited)
+        self._inherited_reader = CheckpointReader(inherited)
         self._handlers_left: dict[int, int] = {}  # by offset, for records that go to several handlers
         # The highest offset and the latest due time among the records finished since the last checkpoint.
         self._top_offset = self._top_due = -1
@@ -190,19 +192,40 @@ class Progress:
         if not self.caught_up:
             # An unread record may be due at any time, so neither `end` nor `due_by` may move yet.
             return self._inherited
-        first_in_memory = min(self._unfinished, default=self._position)
-        offset = min([first_in_memory, *(each.offsets[0] for each in self._spilled.values())])
-        checkpoint = self._checkpoint_of_records(offset)
+        offset = self._first_unfinished()
+        checkpoint = self._checkpoint_of_records(offset, self._tops_from(offset))
         handled = self.handlers.ranges_from(offset)
         return replace(checkpoint, handled=handled) if handled else checkpoint
 
-    def _checkpoint_of_records(self, offset: int) -> Checkpoint:
+    def may_finish_early(self, record: Record, handler: str) -> bool:
+        """Whether the checkpoint would fit uncut if this record finished before the others.
+
+        `handler` is empty unless `handlers` is used.
+        """
+        if not self.caught_up:
+            return False
+        self.allow_overtaking()  # A list of every open offset is short if only a few records are finished.
+        offset = self._first_unfinished()
+        tops = [*self._tops_from(offset), (record.offset, record.due)]
+        checkpoint = replace(
+            self._checkpoint_of_records(offset, tops, assumed=record.offset),
+            handled=self.handlers.ranges_from(offset, {handler: record.offset} if handler else None),
+        )
+        return checkpoint.end > record.offset and len(checkpoint.encode(sys.maxsize)) <= _ROOMY_LENGTH
+
+    def _first_unfinished(self) -> int:
+        first_in_memory = min(self._unfinished, default=self._position)
+        return min([first_in_memory, *(each.offsets[0] for each in self._spilled.values())])
+
+    def _checkpoint_of_records(
+        self, offset: int, tops: list[tuple[int, int]], assumed: int = -1
+    ) -> Checkpoint:
+        """`assumed` is the offset of an unfinished record to count as finished."""
         topic_id = self._inherited.topic_id
-        tops = self._tops_from(offset)
         if not tops:
             return Checkpoint(offset, topic_id=topic_id)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
-        unfinished = self._unfinished_below(end, due_by)
+        unfinished = self._unfinished_below(end, due_by, assumed)
         every_offset = tuple([each for each, _ in unfinished[: _MAX_OPEN + 1]])
         checkpoint = Checkpoint(offset, end, due_by, every_offset, False, topic_id)
         if self._keyed and not (self._overtaking and self._can_list_every_offset(checkpoint)):
@@ -229,12 +252,12 @@ class Progress:
         self._tops = [(top, due) for top, due in [*earlier, latest] if top >= offset]
         return self._tops
 
-    def _unfinished_below(self, end: int, due_by: int) -> list[tuple[int, _Key]]:
+    def _unfinished_below(self, end: int, due_by: int, assumed: int) -> list[tuple[int, _Key]]:
         """The offset and key of each unfinished record that a checkpoint would otherwise cover, in order."""
         found = [
             (offset, record.key)
             for offset, record in self._unfinished.items()
-            if offset < end and record.due <= due_by
+            if offset < end and record.due <= due_by and offset != assumed
         ]
         for spilled in self._spilled.values():
             if spilled.second * 1000 <= due_by:
@@ -251,27 +274,3 @@ def _first_of_each_key(unfinished: list[tuple[int, _Key]]) -> tuple[int, ...]:
             if key is not None:
                 keys.add(key)
     return tuple(offsets)
-
-
-class _CheckpointReader:
-    """Tells which records a checkpoint shows as finished. It must be given them in offset order."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._open = deque(checkpoint.open)
-        self._open_keys: set[bytes] = set()
-        self._trusted = True
-
-    def is_finished(self, record: Record) -> bool:
-        keyed = self._checkpoint.keyed
-        while self._open and self._open[0] < record.offset:
-            # Compaction has removed an open record. In a keyed checkpoint it stood for the later records
-            # of its key. That key is unknown now, so any later record may be unfinished.
-            self._open.popleft()
-            self._trusted &= not keyed
-        if self._open and self._open[0] == record.offset:
-            self._open.popleft()
-            if keyed and record.key is not None:
-                self._open_keys.add(record.key)
-            return False
-        return self._trusted and record.due <= self._checkpoint.due_by and record.key not in self._open_keys

@@ -1,7 +1,7 @@
 """The partitions that one stage owns: their back-pressure, their commits and their handover."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.report import Report
 
 
 class _Handover(NamedTuple):
@@ -104,11 +105,11 @@ class Stage:
         if self._handovers:
             self._hand_over(now, cancel_calls)
 
-    def commit(self) -> None:
-        """Order a commit for every partition whose checkpoint has changed."""
+    def commit(self, reports: Mapping[Partition, Report]) -> None:
+        """Order a commit for every partition whose checkpoint or report has changed."""
         for partition in self._partitions.values():
-            if checkpoint := partition.next_commit():
-                self._order(Commit(partition.id, checkpoint))
+            if commit := partition.next_commit(reports.get(partition)):
+                self._order(commit)
 
     def _divide_buffer(self) -> None:
         self._share.divide_among(len(self._partitions))

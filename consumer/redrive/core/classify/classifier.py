@@ -6,12 +6,15 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Any, TypeVar
 
-from redrive.core.classify.known_errors import default_category, requested_wait
-from redrive.core.model.errors import CategorizedError, Category, TransientError
-from redrive.core.model.failure import Fault, describe, summary
+from msgspec.structs import replace
+
+from redrive.core.classify.known_errors import default_category, is_overload, requested_wait
+from redrive.core.model.errors import CategorizedError, Category, Defer, TransientError
+from redrive.core.model.failure import DEFERRAL, Fault, describe, summary
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.message import Message
 from redrive.core.util.exceptions import ancestors, direct_cause, discard_unrun, members_of, name_of, or_else
+from redrive.core.util.units import format_duration
 
 T = TypeVar("T")
 Hook = Callable[[BaseException, Message[Any]], object]
@@ -19,6 +22,8 @@ Hook = Callable[[BaseException, Message[Any]], object]
 _MOST_RETRYABLE_FIRST = [Category.TRANSIENT, Category.POISON, Category.BUSINESS, Category.DESERIALIZATION]
 # The depth is limited because a chain of `__cause__` links can form a cycle.
 _MAX_CAUSE_DEPTH = 20
+_DEFER_OR_GROUP = (Defer, BaseExceptionGroup)
+_MAX_DEFERRAL = 366 * 86_400.0
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,14 @@ class Classifier:
         default: The category of an error that no rule recognises.
         hook: The user's `errors.classify` function.
         details: Whether to keep the error's text and stack trace.
+        notes_overload: Whether to find out if the downstream system asked for fewer calls.
     """
 
     listed: Mapping[type, Category] = field(default_factory=dict)
     default: Category = Category.TRANSIENT
     hook: Hook | None = None
     details: bool = True
+    notes_overload: bool = False
 
     def fault(
         self,
@@ -49,6 +56,9 @@ class Classifier:
 
         If the hook raises, the error is transient.
         """
+        if (wait := _deferral(error)) is not None:
+            text = f"The handler deferred the message for {format_duration(wait)}."
+            return Fault(Category.TRANSIENT, DEFERRAL, text, deferral=wait)
         notes: list[str] = []
         try:
             category = self._category(error, message, notes)
@@ -59,7 +69,7 @@ class Classifier:
         # Only dead letters store a stack trace, and formatting one costs more than the rest of a retry. So
         # format it only if this attempt may be the last.
         may_be_last = ladder.window is not None or ladder.step(category, message.attempt) is None
-        return describe(
+        fault = describe(
             error,
             category,
             _retry_after(error, now),
@@ -68,6 +78,10 @@ class Classifier:
             trace=trace,
             notes=notes,
         )
+        if self.notes_overload and category is Category.TRANSIENT:
+            overloads = _first_answers(error, lambda each: or_else(False, is_overload, each) or None)
+            return replace(fault, is_overload=bool(fault.retry_after) or any(overloads))
+        return fault
 
     def _category(self, error: BaseException, message: Message[Any], notes: list[str]) -> Category:
         if self.hook is None and _stands_alone(error):
@@ -96,6 +110,22 @@ class Classifier:
                 if cls is listed:
                     return category
         return None if members_of(error) else default_category(error)
+
+
+def _deferral(error: BaseException) -> float | None:
+    """Return the wait of a `Defer`, or the longest wait of a group that holds nothing else."""
+    if not issubclass(type(error), _DEFER_OR_GROUP):
+        return None
+    leaves = list(_first_answers(error, lambda each: None if members_of(each) else each))
+    return (
+        max(map(_deferred_seconds, leaves)) if all(issubclass(type(each), Defer) for each in leaves) else None
+    )
+
+
+def _deferred_seconds(error: Any) -> float:
+    """Return a `Defer`'s wait, within the range that can be stored."""
+    seconds = or_else(0.0, lambda: float(error.seconds))
+    return min(seconds, _MAX_DEFERRAL) if seconds > 0 else 0
 
 
 def _stands_alone(error: BaseException) -> bool:

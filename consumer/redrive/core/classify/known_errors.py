@@ -29,6 +29,7 @@ _AWS_TRANSIENT = (
 )
 # These are network failures, but Python raises them as a plain OSError and not as a ConnectionError.
 _NO_ROUTE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
+_OVERLOAD_STATUSES = (429, 503)
 _GRPC_BUSINESS = {
     "ALREADY_EXISTS",
     "FAILED_PRECONDITION",
@@ -117,6 +118,16 @@ def default_category(error: BaseException) -> Category | None:
                 # The error was subclassed or created by hand, and lacks its usual response.
                 return None
     return None
+
+
+def is_overload(error: Any) -> bool:
+    """Return whether the error stands for HTTP 429 or 503, or for throttling by AWS."""
+    reply = getattr(error, "response", None)
+    if isinstance(reply, dict):
+        is_throttled = "Throttl" in reply.get("Error", {}).get("Code", "")
+        return is_throttled or reply.get("ResponseMetadata", {}).get("HTTPStatusCode") in _OVERLOAD_STATUSES
+    names = ("status_code", "status", "code")
+    return any(getattr(owner, name, None) in _OVERLOAD_STATUSES for owner in (reply, error) for name in names)
 
 
 def requested_wait(error: BaseException, now: float) -> float | None:

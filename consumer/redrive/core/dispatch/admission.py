@@ -1,33 +1,45 @@
-"""Decides which of one handler's calls start, by its concurrency, its rate limit and its breakers."""
+"""Decides which of one handler's calls start, by its concurrency, limits, breakers and pauses."""
 
 import math
 import sys
 from collections import deque
+from collections.abc import Mapping
+from random import Random
 
-from redrive.core.dispatch.breaker import Breaker
+from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
+from redrive.core.dispatch.breaker import LevelBreakers
+from redrive.core.dispatch.probes import ProbeChooser
+from redrive.core.dispatch.rate_limits import RateLimits
 from redrive.core.idempotency.claims import Claims
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Policy
-from redrive.core.model.snapshot import BreakerSnapshot
+from redrive.core.model.snapshot import BreakerSnapshot, Hold, HoldCause
 from redrive.core.model.work import Faults
 from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
-from redrive.core.util.rate_limiter import RateLimiter
+from redrive.core.stored.control import ControlOrder
 
 
 class Admission:
     """Shares one handler's capacity among its stages. `queues` has a ready queue for each level."""
 
     def __init__(
-        self, policy: Policy, queues: list[ReadyQueue], claims: Claims | None, observer: Observer
+        self, policy: Policy, queues: list[ReadyQueue], claims: Claims | None, observer: Observer, rng: Random
     ) -> None:
         self.policy = policy
+        self.limits = RateLimits(policy)
+        self._queues = queues
         self._main = queues[MAIN]
         self._levels = deque(queues[1:])
         self._claims = claims
         self._observer = observer
-        self._breakers = {level: Breaker(plan) for level, plan in policy.breakers.items()}
-        self._open_breakers: set[Breaker] = set()
-        self._limiter = RateLimiter(policy.rate_limit) if policy.rate_limit else None
+        self._rng = rng
+        self._breakers = LevelBreakers(policy, observer)
+        adaptive = policy.adaptive_breaker
+        self._adaptive = AdaptiveBreaker(adaptive.reset_timeout) if adaptive else None
+        self._probes: ProbeChooser | None = None  # It is set while the adaptive breaker holds.
+        self._claiming_probe: PendingCall | None = None
+        self._paused: set[int] = set()
+        self._bypassed: set[int] = set()
         self._running = 0
         self._running_retries = 0
         self._is_mains_turn = False
@@ -40,7 +52,7 @@ class Admission:
 
     @property
     def next_step(self) -> float:
-        """When a breaker, the rate limit or a batch's wait may let a queued job start."""
+        """When a breaker, a rate limit or a batch's wait may let a queued job start."""
         return self._next_step
 
     def admit(self, now: float) -> list[PendingCall]:
@@ -61,78 +73,165 @@ class Admission:
             calls += self._take(queue, half - self._running_retries, now)
         for queue in (self._main, *levels):
             calls += self._take(queue, self.policy.concurrency, now)
+        if self._adaptive and self._probes:
+            calls += self._probe(self._adaptive, self._probes, now)
         return calls
 
     def ended(self, call: PendingCall, faults: Faults, now: float) -> None:
-        """Free the call's capacity, and give its result to the breakers."""
-        level = call.queue.level
+        """Free the call's capacity, and give its result to the breakers and the automatic rate limit."""
+        level, breakers, auto = call.queue.level, self._breakers, self.limits.auto
         self._running -= 1
         if level != MAIN:
             self._running_retries -= 1
-        if breaker := self._breakers.get(level):
-            before = breaker.state
-            breaker.record(call.breaker_epoch, faults, now)
-            if breaker.state != before:
-                (self._open_breakers.discard if breaker.state == "closed" else self._open_breakers.add)(
-                    breaker
-                )
-                self._observer.breaker_changed(self.policy.name, level, breaker.state)
-        if self._open_breakers and not (faults and all(faults)):
-            for other in self._open_breakers - {breaker}:
-                other.probe_now()
+        if level in breakers.by_level or breakers.open:
+            breakers.record(level, call.breaker_epoch, faults, now)
+        if self._adaptive:
+            if faults and all(faults) and level in self._bypassed:
+                self._adaptive.cancel(call)
+            else:
+                self._adaptive.record(call, faults, now, excuses_overload=bool(auto and auto.can_slow_down))
+                self._follow(self._adaptive)
+        if auto:
+            auto.record(len(call.jobs), faults, now)
 
     def cancel(self, call: PendingCall, now: float) -> None:
         """Free the capacity of a call that was admitted, and whose result must not count."""
         self._running -= 1
         if call.queue.level != MAIN:
             self._running_retries -= 1
-        if breaker := self._breakers.get(call.queue.level):
+        if breaker := self._breakers.by_level.get(call.queue.level):
             breaker.cancel(call.breaker_epoch, now)
+        if self._adaptive:
+            self._adaptive.cancel(call)
 
     def probe_now(self, level: int) -> None:
         """Let a level's breaker probe at once, if it is open."""
-        if breaker := self._breakers.get(level):
+        if breaker := self._adaptive or self._breakers.by_level.get(level):
             breaker.probe_now()
+
+    def obey(self, paused: set[int], bypassed: set[int], limits: Mapping[int, ControlOrder]) -> None:
+        """Apply operators' orders: the levels that are paused, that ignore their breakers, or are limited."""
+        if self._adaptive and bypassed - self._bypassed:
+            self._adaptive.reset()
+            self._follow(self._adaptive)
+        self._paused, self._bypassed = paused, bypassed
+        self._breakers.bypass(bypassed)
+        self.limits.obey(limits)
 
     def forget_revoked(self) -> None:
         """Drop the queued jobs of revoked partitions."""
-        for queue in (self._main, *self._levels):
+        for queue in self._queues:
             queue.forget_revoked()
             if self._claims:
                 self._claims.forget_revoked(queue)
 
-    def snapshot(self) -> list[BreakerSnapshot]:
+    def holds(self, now: float) -> list[Hold]:
+        """Each level on which the handler's records are held, with the cause."""
+        causes = {queue.level: self._hold_cause(queue.level, now) for queue in self._queues}
+        return [Hold(self.policy.name, level, cause) for level, cause in causes.items() if cause]
+
+    def breakers(self) -> list[BreakerSnapshot]:
         """The state of each breaker."""
-        return [
-            BreakerSnapshot(self.policy.name, level, each.state) for level, each in self._breakers.items()
-        ]
+        if self._adaptive:
+            return [BreakerSnapshot(self.policy.name, None, self._adaptive.state)]
+        return self._breakers.snapshot()
+
+    def _hold_cause(self, level: int, now: float) -> HoldCause | None:
+        if level in self._paused:
+            return HoldCause.PAUSE
+        if self._only_probes(level) or self._breakers.by_level.get(level) in self._breakers.open:
+            return HoldCause.BREAKER
+        return HoldCause.SHARED_LIMIT if self.limits.shared and self.limits.shared.is_holding(now) else None
+
+    def _only_probes(self, level: int) -> bool:
+        return self._probes is not None and level not in self._bypassed
+
+    def _follow(self, adaptive: AdaptiveBreaker) -> None:
+        """Begin or end the hold, if the breaker has changed its state."""
+        if adaptive.is_holding != (self._probes is not None):
+            self._probes = ProbeChooser(self._rng) if adaptive.is_holding else None
+            self._claiming_probe = None
+            self._observer.holding_changed(self.policy.name, adaptive.is_holding)
 
     def _has_work(self, queue: ReadyQueue) -> bool:
         return queue.has_jobs or (self._claims is not None and self._claims.has_granted(queue))
 
     def _take(self, queue: ReadyQueue, limit: int, now: float) -> list[PendingCall]:
-        breaker, limiter = self._breakers.get(queue.level), self._limiter
+        level = queue.level
+        breaker = self._breakers.by_level.get(level)
         breaker_limit = breaker.limit(now) if breaker else sys.maxsize
+        is_paused = level in self._paused
+        if is_paused or not breaker_limit or (self._probes and self._only_probes(level)):
+            if self._claims:
+                self._claims.give_back(queue, keep=None if is_paused else self._claiming_probe)
+            if breaker and not is_paused and queue.has_jobs:
+                self._step_at(breaker.probe_at, now)
+            return []
         limit = min(limit, breaker_limit, self.policy.concurrency - self._running)
-        if limiter:
-            limit = min(limit, limiter.allowance(now))
+        if has_limits := self.limits.is_active:
+            limit = min(limit, self.limits.allowance(level, now))
         if self._claims:
             calls = self._claims.take(queue, limit, breaker_limit, now)
         else:
             calls = queue.take(limit, now) if limit > 0 else []
         if calls:
-            self._started(queue, calls, breaker)
+            self._started(queue, calls)
         if self._has_work(queue):
-            for time in (breaker and breaker.probe_at, limiter and limiter.free_at, queue.batch_due):
-                if time and time > now:
-                    self._next_step = min(self._next_step, time)
+            self._step_at(queue.batch_due, now)
+            if has_limits:
+                self._step_at(self.limits.want_more(level), now)
         return calls
 
-    def _started(self, queue: ReadyQueue, calls: list[PendingCall], breaker: Breaker | None) -> None:
+    def _probe(self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float) -> list[PendingCall]:
+        """Start a probe if one is due. With a store, its claim is asked for first."""
+        claims, call = self._claims, self._claiming_probe
+        if claims and call and claims.is_pending(call):
+            started = claims.take(call.queue, int(self._may_start(call.queue, now)), 0, now)
+        elif call := self._choose_probe(adaptive, probes, now):
+            if claims:
+                claims.request(call, now)
+                self._claiming_probe = call
+            started = [] if claims else [call]
+        else:
+            return []
+        if started:
+            self._claiming_probe = None
+            adaptive.probe_started(call)
+            self._started(call.queue, started)
+        return started
+
+    def _choose_probe(
+        self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float
+    ) -> PendingCall | None:
+        """A first attempt is the better probe, because its message has all of its retries left."""
+        for with_retry, queues in ((False, [self._main]), (True, self._queues[1:])):
+            queues = [each for each in queues if each.has_jobs and self._only_probes(each.level)]
+            if not (queues := [each for each in queues if each.level not in self._paused]):
+                continue
+            if (due := adaptive.probe_at(with_retry=with_retry)) > now:
+                self._step_at(due, now)
+            elif (queues := [each for each in queues if self._may_start(each, now)]) and (
+                call := probes.take(queues)
+            ):
+                return call
+        return None
+
+    def _may_start(self, queue: ReadyQueue, now: float) -> bool:
+        """Whether the concurrency and the rate limits allow one more call."""
+        if not self.limits.allowance(queue.level, now):
+            self._step_at(self.limits.want_more(queue.level), now)
+            return False
+        return self._running < self.policy.concurrency
+
+    def _step_at(self, time: float, now: float) -> None:
+        if now < time < self._next_step:
+            self._next_step = time
+
+    def _started(self, queue: ReadyQueue, calls: list[PendingCall]) -> None:
         self._running += len(calls)
-        if self._limiter:
-            self._limiter.spend(sum(len(call.jobs) for call in calls))
-        if breaker:
+        if self.limits.is_active:
+            self.limits.spend(queue.level, sum(len(call.jobs) for call in calls))
+        if breaker := self._breakers.by_level.get(queue.level):
             for call in calls:
                 call.breaker_epoch = breaker.admit()
         self._is_mains_turn = queue.level != MAIN

@@ -10,7 +10,9 @@ from contextlib import suppress
 import pybreaker
 
 from redrive.core.model.errors import Category, TransientError
-from redrive.core.model.plan import BreakerPlan
+from redrive.core.model.observer import Observer
+from redrive.core.model.plan import BreakerPlan, Policy
+from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.work import Faults
 
 
@@ -47,10 +49,14 @@ class Breaker:
         return self._epoch
 
     def record(self, epoch: int, faults: Faults, now: float) -> None:
-        """Count a call's result. It counts as failed only if every decoded message failed as transient."""
+        """Count a call's result. It counts as failed only if all its messages failed as transient.
+
+        Messages that were deferred, or could not be decoded, are left out.
+        """
         if epoch != self._epoch or (not faults and not self._circuit.fail_counter):
             return
-        outcomes = {fault and fault.category for fault in faults or [None]} - {Category.DESERIALIZATION}
+        counted = (fault for fault in faults or [None] if not fault or fault.deferral is None)
+        outcomes = {fault and fault.category for fault in counted} - {Category.DESERIALIZATION}
         if not outcomes:
             self.cancel(epoch, now)
             return
@@ -75,6 +81,45 @@ class Breaker:
         self._state = self._circuit.current_state
         self._probe_at = probe_at
         self._epoch += 1
+
+
+class LevelBreakers:
+    """The breakers of one handler's levels."""
+
+    def __init__(self, policy: Policy, observer: Observer) -> None:
+        self._policy = policy
+        self._observer = observer
+        self.by_level = {level: Breaker(plan) for level, plan in policy.breakers.items()}
+        """The breakers that an operator has not bypassed. Only this class may change the dict."""
+        self.open: set[Breaker] = set()
+        """Those of them that are open or half-open. Only this class may change the set."""
+
+    def record(self, level: int, epoch: int, faults: Faults, now: float) -> None:
+        """Count a call's result on its level. A success lets the other levels probe at once."""
+        if breaker := self.by_level.get(level):
+            before = breaker.state
+            breaker.record(epoch, faults, now)
+            if breaker.state != before:
+                (self.open.discard if breaker.state == "closed" else self.open.add)(breaker)
+                self._observer.breaker_changed(self._policy.name, level, breaker.state)
+        if self.open and not (faults and all(faults)):
+            for other in self.open - {breaker}:
+                other.probe_now()
+
+    def bypass(self, levels: set[int]) -> None:
+        """Remove the breakers of these levels. A breaker that is no longer bypassed starts closed."""
+        for level, plan in self._policy.breakers.items():
+            if level not in levels:
+                self.by_level.setdefault(level, Breaker(plan))
+            elif (breaker := self.by_level.pop(level, None)) in self.open:
+                self.open -= {breaker}
+                self._observer.breaker_changed(self._policy.name, level, "closed")
+
+    def snapshot(self) -> list[BreakerSnapshot]:
+        """The state of each breaker. One that is bypassed counts as closed."""
+        states = dict.fromkeys(self._policy.breakers, "closed")
+        states |= {level: breaker.state for level, breaker in self.by_level.items()}
+        return [BreakerSnapshot(self._policy.name, level, state) for level, state in states.items()]
 
 
 def _fail() -> None:

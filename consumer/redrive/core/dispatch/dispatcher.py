@@ -8,20 +8,22 @@ from random import Random
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
+from redrive.core.dispatch.controls import Controls
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Plan
-from redrive.core.model.snapshot import BreakerSnapshot
+from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.snapshot import BreakerSnapshot, Hold
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import PendingCall, ReadyQueue, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
+from redrive.core.stored.control import ControlOrder
 from redrive.core.util.timers import Timers
 
 
@@ -37,7 +39,7 @@ class Dispatcher:
         timers: Timers,
         observer: Observer,
         clock: Callable[[], float],
-        rng: Random,
+        replica: str,
     ) -> None:
         self._router = router
         self._publisher = publisher
@@ -46,24 +48,33 @@ class Dispatcher:
         self._clock = clock
         self._has_store = plan.lease is not None
         # Without a store no claim is ever asked for, and these three have nothing to do.
-        self._leases = Leases(plan.lease or math.inf, owner=f"{rng.getrandbits(64):016x}")
+        key_retention = plan.retention if plan.ordering is Ordering.LATEST else None
+        self._leases = Leases(plan.lease or math.inf, replica, key_retention)
         self._claims = Claims(self._leases, router, timers, observer, clock)
         self._isolation = Isolation(self._leases, self._claims, self._cancel)
+        rng = Random(replica)  # Choosing probes must not change the jitter that the engine's own one gives.
         claims = self._claims if self._has_store else None
         self._admissions = {
-            each.name: Admission(each, queues[each.name], None if each.fallback_for else claims, observer)
+            each.name: Admission(
+                each, queues[each.name], None if each.fallback_for else claims, observer, rng
+            )
             for each in plan.with_fallbacks
         }
         self._active = list(self._admissions.values())
+        self._handlers = [self._admissions[each.name] for each in plan.policies]
+        self._shared_rates = [each.limits.shared for each in self._handlers if each.limits.shared]
+        self._controls = Controls(self._handlers, plan.names.stages, observer)
         self._ids = count()
         self._running: dict[Call, PendingCall] = {}
         self._cancellations: list[Call] = []
 
     @property
     def next_step(self) -> float:
-        """When a claim must be renewed or a queued job may start."""
+        """When a claim must be renewed, an order expires or a queued job may start."""
         admissions = () if self._isolation.is_active else self._unblocked()
-        return min([self._leases.renew_at, *(each.next_step for each in admissions)])
+        return min(
+            [self._leases.renew_at, self._controls.next_change, *(each.next_step for each in admissions)]
+        )
 
     def running_calls(self, handler: str | None = None) -> int:
         """How many calls are under way, for one handler or for all."""
@@ -73,6 +84,8 @@ class Dispatcher:
 
     def start_calls(self, now: float) -> list[Call]:
         """The calls to start now."""
+        if now >= self._controls.next_change:
+            self._controls.apply(now)
         admitted: list[PendingCall] = []
         if self._isolation.is_active:
             admitted = self._isolation.filter(admitted, self.running_calls(), now)
@@ -135,7 +148,10 @@ class Dispatcher:
 
     def take_requests(self, now: float) -> list[Request]:
         """The requests to send to the store now."""
-        return self._leases.take_requests(now)
+        requests = self._leases.take_requests(now)
+        for shared in self._shared_rates:
+            requests += filter(None, [shared.take_request()])
+        return requests
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
         """Process the store's answers."""
@@ -143,6 +159,17 @@ class Dispatcher:
             if not (call.is_suspect and self._isolation.confirm(call)):
                 self._claims.answered(call)
         self._isolation.served(requests)
+        for shared in self._shared_rates:
+            shared.answered(requests, answers, self._clock())
+
+    def ordered(self, order: ControlOrder) -> None:
+        """Obey an operator's order from the next step on."""
+        self._controls.add(order)
+
+    @property
+    def order_sequence(self) -> int:
+        """The highest sequence number among the orders that are obeyed."""
+        return self._controls.sequence
 
     def probe_now(self, level: int) -> None:
         """Let every open breaker of a level probe at once."""
@@ -166,9 +193,22 @@ class Dispatcher:
                 self._leases.forget(job)
         self._leases.give_back_all()
 
-    def snapshot(self) -> tuple[BreakerSnapshot, ...]:
+    def breakers(self) -> tuple[BreakerSnapshot, ...]:
         """The state of every handler's breakers."""
-        return tuple(breaker for each in self._admissions.values() for breaker in each.snapshot())
+        return tuple(breaker for each in self._handlers for breaker in each.breakers())
+
+    def holds(self, now: float) -> tuple[Hold, ...]:
+        """Every handler's holds."""
+        return tuple(hold for each in self._handlers for hold in each.holds(now))
+
+    def rate_limits(self) -> dict[tuple[str, int], float]:
+        """The lowest limit of this process, by handler and level."""
+        levels = range(len(self._names.stages))
+        return {
+            (each.policy.name, level): each.limits.per_second(level)
+            for each in self._handlers
+            for level in levels
+        }
 
     def _unblocked(self) -> list[Admission]:
         """The admissions that may start calls. A handler waits while too much of its output is unsent."""

@@ -72,9 +72,10 @@ class Claims:
         while claimed.granted and len(calls) < limit:
             call = claimed.granted.popleft()
             for job in call.jobs:
-                if not job.claim or job.claim.valid_until <= now:
+                lease = job.key_lease
+                if not job.claim or job.claim.valid_until <= now or (lease and lease.valid_until <= now):
                     # The lease ran out, because the process was frozen or the store was unavailable.
-                    self._request(call, now)
+                    self.request(call, now)
                     break
             else:
                 calls.append(call)
@@ -86,8 +87,25 @@ class Claims:
         wanted = ahead - claimed.requested - len(claimed.granted)
         if wanted > 0 and wanted >= (ahead - concurrency) // 4:
             for call in queue.take(wanted, now):
-                self._request(call, now)
+                self.request(call, now)
         return calls
+
+    def request(self, call: PendingCall, now: float) -> None:
+        """Ask for the claims of a call. `take` returns it once they are granted."""
+        self._claimed[call.queue].requested += 1
+        self._leases.request(call, Operation.CLAIM, now)
+
+    def is_pending(self, call: PendingCall) -> bool:
+        """Whether a call that was requested still waits for its answers, or to be taken."""
+        return bool(call.unanswered) or call in self._claimed[call.queue].granted
+
+    def give_back(self, queue: ReadyQueue, keep: PendingCall | None) -> None:
+        """Return the granted calls to their queue, so that a hold does not keep their claims from others."""
+        claimed = self._claimed[queue]
+        granted, claimed.granted = claimed.granted, deque(call for call in claimed.granted if call is keep)
+        for job in reversed([job for call in granted if call is not keep for job in call.jobs]):
+            self._leases.end(job, Operation.GIVE_BACK)
+            queue.put_back(job)
 
     def answered(self, call: PendingCall) -> None:
         """The store has answered for each of the call's jobs."""
@@ -97,7 +115,7 @@ class Claims:
         simply_granted = (
             len(call.jobs) == 1 and job.claim and job.claim.answer is GRANTED and not job.partition.is_revoked
         )
-        if not (simply_granted or self.keep_runnable(call)):
+        if not ((simply_granted and not job.key_lease) or self.keep_runnable(call)):
             return
         if not call.is_suspect or len(call.jobs) == 1:
             claimed.granted.append(call)
@@ -132,10 +150,6 @@ class Claims:
             call.jobs = [job for job in call.jobs if not job.partition.is_revoked]
         claimed.granted = deque(call for call in claimed.granted if call.jobs)
 
-    def _request(self, call: PendingCall, now: float) -> None:
-        self._claimed[call.queue].requested += 1
-        self._leases.request(call, Operation.CLAIM, now)
-
     def _return_to_key_queue(self, job: Job) -> None:
         job.leave_batch()
         self._leases.end(job, Operation.GIVE_BACK)
@@ -143,8 +157,11 @@ class Claims:
     def _may_run(self, job: Job, call: PendingCall) -> bool:
         assert job.claim is not None
         answer, handler = job.claim.answer, call.queue.policy.name
+        key_answer = job.key_lease.answer if job.key_lease else GRANTED
         if answer.state is not ClaimState.GRANTED:
             self._refused(job, call.queue, answer)
+        elif key_answer.state is not ClaimState.GRANTED:
+            self._refused(job, call.queue, key_answer)
         elif job.partition.is_revoked:
             self._leases.end(job, Operation.GIVE_BACK)
         elif answer.lost_alone >= DEAD_LETTER_AFTER:
@@ -160,9 +177,15 @@ class Claims:
 
     def _refused(self, job: Job, queue: ReadyQueue, answer: Answer) -> None:
         assert job.claim is not None
-        self._leases.forget(job)
+        if job.key_lease:
+            self._leases.end(job, Operation.GIVE_BACK)  # One of its two claims may have been granted.
+        else:
+            self._leases.forget(job)
         if answer.state is ClaimState.DONE:
             self._observer.duplicate(job.delivery, queue.policy.name)
+            job.finish()
+        elif answer.state is ClaimState.SUPERSEDED:
+            self._observer.superseded(job.delivery, queue.policy.name)
             job.finish()
         elif not job.is_first_of_key:
             job.leave_batch()

@@ -12,9 +12,13 @@ from redrive.core.queues.ready_queue import PendingCall
 
 
 class Leases:
-    """Makes every request to the store. A claim lasts `lease` seconds, and is renewed at a third of that."""
+    """Makes the requests for claims. A claim lasts `lease` seconds, and is renewed at a third of that.
 
-    def __init__(self, lease: float, owner: str) -> None:
+    If `key_retention` is given, a job also gets a lease on its key, whose latest success is kept that long.
+    """
+
+    def __init__(self, lease: float, owner: str, key_retention: float | None) -> None:
+        self._key_retention = key_retention
         self._renew_at = 0.0
         self._lease = lease
         self._tokens = (f"{owner}{number:x}" for number in count())
@@ -29,12 +33,17 @@ class Leases:
 
     def request(self, call: PendingCall, operation: Operation, now: float) -> None:
         """Ask for a claim for each of the call's jobs. `answered` yields the call once all have an answer."""
-        call.unanswered = len(call.jobs)
+        call.unanswered, handler = len(call.jobs), call.queue.policy.name
         for job in call.jobs:
             if job.claim is None:
-                job.claim = Claim(_claim_name(job, call.queue.policy.name), next(self._tokens))
+                job.claim = Claim(_claim_name(job, handler), next(self._tokens))
+                job.key_lease = self._key_lease(job, handler) if self._key_retention else None
             self._held[job.claim] = None
             self._request(job.claim, operation, call, now)
+            if job.key_lease:
+                call.unanswered += 1
+                self._held[job.key_lease] = None
+                self._request(job.key_lease, Operation.LEASE_KEY, call, now)
 
     def answered(self, requests: list[Request], answers: list[Answer]) -> Iterator[PendingCall]:
         """Record the store's answers, and yield each call that now has all of its own."""
@@ -51,23 +60,28 @@ class Leases:
 
     def end(self, job: Job, operation: Operation, note: str = "") -> None:
         """End the job's claim, if it has one, with `MARK`, `RELEASE` or `GIVE_BACK`."""
+        # The key's success is stored first. A done mark without it would let an older message run.
+        if lease := job.key_lease:
+            self._end(lease, Operation.MARK_KEY if operation is Operation.MARK else Operation.RELEASE_KEY)
         if claim := job.claim:
             self._held.pop(claim, None)
             self._outgoing.append(Request(operation, claim.name, claim.token, note))
 
     def mark_done(self, delivery: Delivery, handler: str) -> None:
         """Mark a message as done, although its claim has ended."""
+        if lease := self._key_lease(delivery, handler):
+            self._end(lease, Operation.MARK_KEY)
         self._outgoing.append(Request(Operation.MARK, _claim_name(delivery, handler), next(self._tokens)))
 
     def forget(self, job: Job) -> None:
-        """Stop renewing the job's claim, without telling the store."""
-        if job.claim:
-            self._held.pop(job.claim, None)
+        """Stop renewing the job's claims, without telling the store."""
+        for claim in filter(None, (job.claim, job.key_lease)):
+            self._held.pop(claim, None)
 
     def give_back_all(self) -> None:
         """End every claim without a result."""
-        self._outgoing += [Request(Operation.GIVE_BACK, claim.name, claim.token) for claim in self._held]
-        self._held.clear()
+        for claim in list(self._held):
+            self._end(claim, Operation.RELEASE_KEY if claim.position else Operation.GIVE_BACK)
 
     def take_requests(self, now: float) -> list[Request]:
         """The requests to send to the store now, with any renewals that are due."""
@@ -77,14 +91,27 @@ class Leases:
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 
+    def _key_lease(self, job: Job | Delivery, handler: str) -> Claim | None:
+        """The store's key is a hash of the lease's name, so that must never change."""
+        if self._key_retention is None or (key := job.record.key) is None:
+            return None
+        origin = job.envelope.origin if job.envelope else job.record
+        name = f"{handler}\0{origin.topic}\0key\0{origin.partition}\0{key.hex()}"
+        position = f"{origin.offset},{origin.timestamp},{math.ceil(self._key_retention * 1000)}"
+        return Claim(name, next(self._tokens), position)
+
+    def _end(self, claim: Claim, operation: Operation) -> None:
+        self._held.pop(claim, None)
+        self._outgoing.append(Request(operation, claim.name, claim.token, claim.position))
+
     def _renew(self, now: float) -> None:
         self._renew_at = now + self._lease / 3
         for claim in self._held:
             if not claim.unanswered:  # Otherwise renewals would pile up during an outage.
-                self._request(claim, Operation.CLAIM, None, now)
+                self._request(claim, Operation.LEASE_KEY if claim.position else Operation.CLAIM, None, now)
 
     def _request(self, claim: Claim, operation: Operation, call: PendingCall | None, now: float) -> None:
-        request = Request(operation, claim.name, claim.token)
+        request = Request(operation, claim.name, claim.token, claim.position)
         claim.unanswered += 1
         self._unanswered[request] = claim, call, now
         self._outgoing.append(request)

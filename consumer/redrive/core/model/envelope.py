@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redrive.core.model.failure import Failure
+from redrive.core.model.failure import DEFERRAL, Failure
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import Origin
 from redrive.core.util.text import clipped
@@ -27,6 +27,13 @@ class Envelope(Struct, frozen=True, gc=False):
     replayed_at: int | None = None
     reason: Reason | None = None
     stacktrace: str = ""
+    deferred_since: int | None = None
+
+    @property
+    def history(self) -> tuple[Failure, ...]:
+        """The failures, without the entry that stands for a deferral. That can only be the last."""
+        failures = self.failures
+        return failures[:-1] if failures and failures[-1].error_type == DEFERRAL else failures
 
     def failed(self, failure: Failure, now: float) -> "Envelope":
         """Add the failure of a handler call, and count it as an attempt."""
@@ -34,12 +41,17 @@ class Envelope(Struct, frozen=True, gc=False):
             self,
             attempts=self.attempts + 1,
             first_failed=self.first_failed if self.attempts else int(now * 1000),
-            failures=(*self.failures, failure),
+            failures=(*self.history, failure),
         )
 
     def with_failure(self, failure: Failure, now: float) -> "Envelope":
         """Add a failure that did not come from a handler call, without counting an attempt."""
         return replace(self.failed(failure, now), attempts=self.attempts)
+
+    def deferred(self, deferral: Failure, now: float) -> "Envelope":
+        """Add a deferral, which counts as no attempt."""
+        since = self.deferred_since or int(now * 1000)
+        return replace(self.with_failure(deferral, now), deferred_since=since)
 
     def retrying(self, due: int) -> "Envelope":
         """Set the time at which the next attempt is due."""
@@ -53,7 +65,14 @@ class Envelope(Struct, frozen=True, gc=False):
         """Count a replay and make the record due now. Attempts restart at 0, so the whole ladder applies."""
         at = int(now * 1000)
         return replace(
-            self, attempts=0, replays=self.replays + 1, due=at, replayed_at=at, reason=None, stacktrace=""
+            self,
+            attempts=0,
+            replays=self.replays + 1,
+            due=at,
+            replayed_at=at,
+            reason=None,
+            stacktrace="",
+            deferred_since=None,
         )
 
     def minimized(self) -> "Envelope":

@@ -4,6 +4,8 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import ClassVar
 
+from redrive.core.util.units import to_seconds
+
 
 class Category(StrEnum):
     """The kind of a failure, which decides on which levels the message is retried.
@@ -79,6 +81,31 @@ class PoisonError(CategorizedError):
     """
 
     category = Category.POISON
+
+
+class Defer(Exception):
+    """Raise this in a handler to say "not yet". The message waits, and is then given to the handler again.
+
+    A deferral spends no attempt, and counts as no failure. A message that is still deferred `max_deferral`
+    after its first deferral is dead-lettered as `expired`.
+
+    Attributes:
+        seconds: The requested wait.
+    """
+
+    def __init__(self, duration: str | float | timedelta) -> None:
+        """Create the deferral.
+
+        Args:
+            duration: A text such as `"10m"`, a number of seconds, or a timedelta. The message waits for at
+                least a second.
+
+        Raises:
+            TypeError: The duration is of another type.
+            ValueError: The text is not a duration with a unit, or the number is NaN.
+        """
+        super().__init__(duration)
+        self.seconds = to_seconds(duration)
 
 
 class RedriveError(Exception):

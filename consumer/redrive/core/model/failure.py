@@ -17,6 +17,9 @@ TYPE_LIMIT = 200
 MESSAGE_LIMIT = 1024
 STACKTRACE_LIMIT = 8192
 
+DEFERRAL = "Defer"
+"""The `error_type` that stands for a deferral, because a header block must always describe a failure."""
+
 
 class Failure(Struct, frozen=True):
     """One failed attempt, as listed in `Message.history`.
@@ -48,6 +51,10 @@ class Fault(Struct, frozen=True):
     retry_after: float | None = None
     error: BaseException | None = None
     """The exception itself. It is kept only if a hook wants it, as it holds the call's frames."""
+    deferral: float | None = None
+    """The seconds to wait, if the handler raised `Defer`. The fault then counts as no failure."""
+    is_overload: bool = False
+    """Whether the downstream system asked for fewer calls. It is set only under `rate_limit: auto`."""
 
     def at(self, now: float) -> Failure:
         """Return the `Failure` to keep in the history, dated `now` (epoch seconds)."""

@@ -3,12 +3,16 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import count, takewhile
 from random import Random
 
 from msgspec import Struct
 
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
+
+# A shorter wait would let one message go round the ladder as fast as Kafka allows.
+_MIN_DEFERRAL = 1.0
 
 
 class Reason(StrEnum):
@@ -17,7 +21,8 @@ class Reason(StrEnum):
     Attributes:
         NOT_RETRYABLE: The failure's category is business or deserialization.
         EXHAUSTED: The category's levels, or `max_retries`, were used up.
-        EXPIRED: An attempt failed `retry_window` or more after the first failure.
+        EXPIRED: An attempt failed `retry_window` or more after the first failure, or the message was
+            still deferred after `max_deferral`.
         CRASHED: The process repeatedly died while it handled the message.
         OPERATOR: Someone ran `redrive retries dead-letter`.
         UNROUTABLE: The record's header block is damaged, or names an unknown version or handler.
@@ -61,6 +66,7 @@ class Ladder:
     max_delay: float
     backoff_multiple: float = 1.0
     window: float | None = None
+    max_deferral: float = math.inf
 
     def step(self, category: Category, attempts: int) -> Step | None:
         """Return the retry that follows `attempts` failed calls, or `None` if there is none."""
@@ -95,6 +101,20 @@ class Ladder:
         """
         waits = [max(step.delay * (1 + step.level.jitter), self.max_delay) for step in self.steps()]
         return max(waits, default=0.0)
+
+    def slowest_level_within(self, wait: float) -> int:
+        """Return the number of the slowest level whose delay is at most `wait`, or else 1.
+
+        A level that `max_retries` rules out stays unused, because the user may be emptying it.
+        """
+        last = self.step(Category.TRANSIENT, self.max_retries) if self.max_retries else None
+        usable = self.levels[: last.level.number] if last else ()
+        return max((level.number for level in usable if level.delay <= wait), default=1)
+
+    def time_left(self, category: Category, attempts: int) -> float:
+        """Return the time from the next attempt to the last, for a message whose attempts all fail."""
+        steps = takewhile(bool, (self.step(category, each) for each in count(attempts + 1)))
+        return sum(step.delay for step in steps if step)
 
     def _delay(self, level: Level, k: int) -> float:
         try:
@@ -133,8 +153,13 @@ def route(
     if requested > wait:
         # Use a slower level if one fits, because long waits would fill the buffer of a fast level.
         wait = requested
-        # A level that `max_retries` rules out stays unused, because the user may be emptying it.
-        last = ladder.step(Category.TRANSIENT, ladder.max_retries) or step
-        usable = ladder.levels[: last.level.number]
-        level = max([level, *(other.number for other in usable if other.delay <= wait)])
+        level = max(level, ladder.slowest_level_within(wait))
     return Retry(level, due=math.ceil((now + wait) * 1000))
+
+
+def route_deferral(wait: float, *, deferred_for: float, ladder: Ladder, now: float) -> Retry | DeadEnd:
+    """Choose where a deferred message waits. `deferred_for` is the time since its first deferral."""
+    if (left := ladder.max_deferral - deferred_for) <= 0:
+        return DeadEnd(Reason.EXPIRED)
+    wait = max(min(wait, left), _MIN_DEFERRAL)
+    return Retry(ladder.slowest_level_within(wait), due=math.ceil((now + wait) * 1000))

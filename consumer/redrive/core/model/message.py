@@ -153,9 +153,9 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         """The failures of earlier attempts, oldest first. It is empty on the very first attempt.
 
         Failures from before a replay are included. A long history keeps its first failure and the most
-        recent ones.
+        recent ones. Deferrals are not failures, so they are left out.
         """
-        return self._envelope.failures if self._envelope else ()
+        return self._envelope.history if self._envelope else ()
 
     @property
     def idempotency_key(self) -> str:

@@ -29,6 +29,18 @@ class Observer:
     def duplicate(self, delivery: Delivery, handler: str) -> None:
         """A message was skipped, because the idempotency store has it marked as done."""
 
+    def superseded(self, delivery: Delivery, handler: str) -> None:
+        """A message was dropped under `ordering: latest`, because a newer one of its key has succeeded."""
+
+    def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
+        """The handler has deferred a message, which waits on `level`."""
+
+    def holding_changed(self, handler: str, is_holding: bool) -> None:
+        """The adaptive breaker has begun or ceased to hold a handler's records."""
+
+    def order_changed(self, description: str, is_in_force: bool) -> None:
+        """An operator's pause, limit or bypass of the breakers has begun or ended."""
+
     def breaker_changed(self, handler: str, level: int, state: str) -> None:
         """The result of a call has opened or closed a breaker."""
 

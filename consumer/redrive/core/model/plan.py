@@ -17,6 +17,7 @@ class Ordering(StrEnum):
 
     KEY = "key"
     STRICT = "strict"
+    LATEST = "latest"
     PARTITION = "partition"
     NONE = "none"
 
@@ -110,6 +111,11 @@ class Policy:
     rate_limit: float | None = None
     breakers: Mapping[int, BreakerPlan] = field(default_factory=dict)
     """The circuit breakers, by level number."""
+    adaptive_breaker: BreakerPlan | None = None
+    """The breaker for all of the handler's stages. If there is one, `breakers` is empty."""
+    finds_rate_limit: bool = False
+    """Whether `rate_limit` is `auto`."""
+    shared_rate_limit: float | None = None
     batch: Batch | None = None
     when: tuple[Match, ...] = ()
     aliases: tuple[str, ...] = ()
@@ -158,6 +164,10 @@ class Plan:
     """The duration of an idempotency claim in seconds, or `None` if there is no idempotency store."""
     identity: Selector | None
     """The selector of a message's idempotency key, or `None` if there is no idempotency store."""
+    retention: float
+    """`dlq.retention`, in seconds."""
+    topic_retentions: Mapping[str, float] = field(default_factory=dict)
+    """The retention that each level's topic really has, if the driver knows it."""
 
     @property
     def with_fallbacks(self) -> list[Policy]:

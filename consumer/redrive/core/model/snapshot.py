@@ -1,6 +1,8 @@
 """The engine's state at one moment, as plain values that any thread may read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from redrive.core.model.record import PartitionId
 
@@ -26,16 +28,35 @@ class PartitionSnapshot:
     """The timestamp of the oldest unfinished record."""
     buffer_used: float
     """How much of its share of the buffer the partition uses, from 0 to 1."""
+    is_held: bool
+    """Whether a hold is what keeps its records from running, so that more replicas would not help."""
 
 
 @dataclass(frozen=True)
 class BreakerSnapshot:
-    """One handler's breaker on one level."""
+    """One handler's breaker on one level. `level` is `None` for the adaptive breaker, which covers all."""
+
+    handler: str
+    level: int | None
+    state: str
+    """`closed`, `open` or `half-open`."""
+
+
+class HoldCause(StrEnum):
+    """What keeps a handler's due records from running, on purpose."""
+
+    PAUSE = "pause"
+    BREAKER = "breaker"
+    SHARED_LIMIT = "shared-limit"
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One handler's records are held on one level."""
 
     handler: str
     level: int
-    state: str
-    """`closed`, `open` or `half-open`."""
+    cause: HoldCause
 
 
 @dataclass(frozen=True)
@@ -45,3 +66,6 @@ class Snapshot:
     time: float
     partitions: tuple[PartitionSnapshot, ...]
     breakers: tuple[BreakerSnapshot, ...]
+    holds: tuple[Hold, ...]
+    rate_limits: Mapping[tuple[str, int], float]
+    """The lowest limit of this process, by handler and level. It is infinite where there is none."""

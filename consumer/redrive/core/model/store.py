@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Operation(StrEnum):
-    """What a request asks the store to do with a message's claim."""
+    """What a request asks the store to do with a message's claim, a key's lease or a shared rate limit."""
 
     CLAIM = "c"
     """Take the claim, or renew its lease if the requester already holds it."""
@@ -18,12 +18,24 @@ class Operation(StrEnum):
     """After a failed call, end the requester's claim, reset the lost counts and store the request's note."""
     GIVE_BACK = "g"
     """End the requester's claim and change nothing else, because the call had no outcome."""
+    LEASE_KEY = "k"
+    """Take or renew the lease on a record's key, unless a newer record of the key has succeeded.
+
+    For this operation and the next two, the note is `OFFSET,TIMESTAMP,RETENTION`.
+    """
+    MARK_KEY = "w"
+    """Store the record as its key's latest success, and end the requester's lease."""
+    RELEASE_KEY = "u"
+    """End the requester's lease on the key, and change nothing else."""
+    RESERVE = "p"
+    """Reserve calls under a shared rate limit. The note is `COUNT,MICROSECONDS FOR EACH`."""
 
 
 class Request(Struct, eq=False, gc=False):
     """One operation on the store key `name`, by the claim owner `token`.
 
-    Requests are idempotent: running one twice has the same effect as running it once.
+    Running a request twice has the same effect as running it once. The exception is `RESERVE`, whose repeat
+    only leaves some calls unused.
     """
 
     operation: Operation
@@ -33,11 +45,12 @@ class Request(Struct, eq=False, gc=False):
 
 
 class ClaimState(StrEnum):
-    """Whether a claim was granted, is held by another owner, or is for a message that is already done."""
+    """Whether a claim was granted, is held by another owner, or is for a message that need not run."""
 
     GRANTED = "g"
     TAKEN = "t"
     DONE = "d"
+    SUPERSEDED = "s"
 
 
 class Answer(Struct, frozen=True, gc=False):
@@ -50,6 +63,8 @@ class Answer(Struct, frozen=True, gc=False):
     """How many of those lost claims were isolated, so that no other call was running."""
     note: str = ""
     """The note that the latest `RELEASE` stored."""
+    delay: float | None = None
+    """After `RESERVE`, the seconds until the reserved calls may start. It is `None` during an outage."""
 
 
 GRANTED = Answer()

@@ -12,10 +12,12 @@ from redrive.core.model.work import Delivery
 
 
 class Claim(Struct, eq=False):
-    """A job's claim on its identity in the idempotency store. `Leases` keeps it up to date."""
+    """A job's claim on its identity or on its key, in the idempotency store. `Leases` keeps it up to date."""
 
     name: str
     token: str
+    position: str = ""
+    """For a key's lease, the note that says where the record is. It is empty for a claim on an identity."""
     answer: Answer = GRANTED
     valid_until: float = 0.0
     unanswered: int = 0
@@ -41,6 +43,8 @@ class Job(Struct, eq=False):
     envelope: Envelope | None = None
     identity: str | None = None
     claim: Claim | None = None
+    key_lease: Claim | None = None
+    """Used only under `ordering: latest`, for a record that has a key."""
     error: BaseException | None = None
     """The exception of the handler's last attempt, if it was kept."""
     key: object = None
@@ -56,6 +60,11 @@ class Job(Struct, eq=False):
     def delivery(self) -> Delivery:
         """The job as a plain value, which may leave the engine."""
         return Delivery(self.record, self.envelope, self.identity, self.partition.id.level)
+
+    @property
+    def attempts(self) -> int:
+        """How many of its attempts have failed."""
+        return self.envelope.attempts if self.envelope else 0
 
     @property
     def is_first_of_key(self) -> bool:
@@ -80,6 +89,8 @@ class Job(Struct, eq=False):
             if self.spill_slot and not key_order.load_spilled(self):
                 return
             key_order.release(self)
+        if self.envelope:
+            self.partition.unlist_retry(self.record.offset, self.envelope.handler)
         if self.handler:
             self.partition.progress.handlers.finish(self.handler, self.record.offset)
         self.partition.progress.finish(self.record)

@@ -38,6 +38,7 @@ class KeyQueues:
         # The jobs behind the first, for the keys that have any. Most have none, and a deque is slow to make.
         self._behind: dict[object, deque[Job]] = {}
         self._strict = ordering is Ordering.STRICT
+        self._has_followers = ordering not in (Ordering.STRICT, Ordering.LATEST)
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
         self._common_key = partition.id if ordering is Ordering.PARTITION else None
         if self._strict and partition.id.level == MAIN:
@@ -67,7 +68,7 @@ class KeyQueues:
         while ready and wanted:
             into.append(ready.popleft())
             wanted -= 1
-        if self.partition.waiting_jobs >= MAX_WAITING_JOBS and self.partition.id.level == MAIN:
+        if self._too_many_wait():
             return
         while new and wanted:
             job = new.popleft()
@@ -79,6 +80,30 @@ class KeyQueues:
                 continue
             into.append(job)
             wanted -= 1
+
+    def first_jobs(self) -> list[Job]:
+        """Every job that could start without overtaking another of its key, oldest first."""
+        jobs, keys = list(self._ready), set(self._first)
+        for job in () if self._too_many_wait() else self._new:
+            key = job.record.key if self._by_key else self._common_key
+            if key is None or key not in keys:
+                keys.add(key)
+                jobs.append(job)
+        return jobs
+
+    def take_out_of_turn(self, job: Job) -> None:
+        """Take one of the `first_jobs`, ahead of the others."""
+        if job.key is not None:
+            self._ready.remove(job)
+            return
+        self._new.remove(job)
+        job.key = job.record.key if self._by_key else self._common_key
+        if job.key is not None:
+            self._first[job.key] = job
+
+    def count(self) -> int:
+        """How many jobs have not been taken."""
+        return len(self._ready) + len(self._new) + sum(map(len, self._behind.values()))
 
     def is_first(self, job: Job) -> bool:
         """Whether no earlier job of its key is still queued."""
@@ -117,9 +142,10 @@ class KeyQueues:
     def count_followers(self, job: Job) -> int:
         """How many later jobs of its key may go into one batch with `job`.
 
-        Under strict order none may, because they would overtake it if it failed.
+        Under strict order none may, because they would overtake it if it failed. Under `latest` none
+        may, because only one of them can have the key's lease.
         """
-        return 0 if self._strict else len(self._behind.get(job.key, ()))
+        return len(self._behind.get(job.key, ())) if self._has_followers else 0
 
     def take_followers(self, job: Job, limit: int) -> list[Job]:
         """Up to `limit` of those jobs. They stay in the key's queue until they are released."""
@@ -141,6 +167,9 @@ class KeyQueues:
         )
         job.spill_slot = 0
         return True
+
+    def _too_many_wait(self) -> bool:
+        return self.partition.waiting_jobs >= MAX_WAITING_JOBS and self.partition.id.level == MAIN
 
     def _spill_blocked_keys(self) -> None:
         for key, behind in list(self._behind.items()):

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
@@ -71,6 +71,12 @@ class ReadyQueue:
         """Queue a job that already has its key's turn."""
         self._ready.append(job)
 
+    def put_back(self, job: Job) -> None:
+        """Return a job that was taken and has not started. It is the next to be taken."""
+        job.leave_batch()
+        if job.is_first_of_key:
+            self._ready.appendleft(job)
+
     def take(self, limit: int, now: float) -> list[PendingCall]:
         """Remove up to `limit` calls' worth of jobs."""
         if batch := self.policy.batch:
@@ -82,13 +88,42 @@ class ReadyQueue:
         ready = self._ready
         return [PendingCall(self, [ready.popleft()]) for _ in range(min(limit, len(ready)))]
 
+    def take_next(self) -> PendingCall | None:
+        """Remove the next job, as a call of its own even if the handler takes batches."""
+        self._fill(1)
+        return PendingCall(self, [self._ready.popleft()]) if self._ready else None
+
+    def first_jobs(self) -> list[list[Job]]:
+        """The jobs that could start without overtaking another of their key: a list for each partition."""
+        by_partition = defaultdict[Partition, list[Job]](list)
+        for job in self._ready:
+            by_partition[job.partition].append(job)
+        for key_queues in self._round_robin:
+            by_partition[key_queues.partition] += key_queues.first_jobs()
+        return [jobs for jobs in by_partition.values() if jobs]
+
+    def take_out_of_turn(self, job: Job) -> PendingCall:
+        """Remove one of the `first_jobs`, as a call of its own."""
+        if job in self._ready:
+            self._ready.remove(job)
+        else:
+            key_queues = self._key_queues[job.partition]
+            key_queues.take_out_of_turn(job)
+            if not key_queues.has_jobs:
+                self._round_robin.remove(key_queues)
+        return PendingCall(self, [job])
+
+    def count_by_partition(self) -> Counter[Partition]:
+        """How many jobs of each partition have not been taken."""
+        counts = Counter(job.partition for job in self._ready)
+        counts.update({partition: each.count() for partition, each in self._key_queues.items()})
+        return counts
+
     def extract(self, partition: Partition, is_chosen: Callable[[Job], bool]) -> list[Job]:
         """Remove and return a partition's chosen jobs, among those that are not in a call yet."""
-        key_queues = self._key_queues.get(partition)
-        if key_queues is None:
-            return []
         jobs = extract(self._ready, lambda job: job.partition is partition and is_chosen(job))
-        jobs += key_queues.extract(is_chosen)
+        if key_queues := self._key_queues.get(partition):
+            jobs += key_queues.extract(is_chosen)
         self._round_robin = deque(each for each in self._round_robin if each.has_jobs)
         return jobs
 

@@ -73,10 +73,15 @@ class Intake:
 
     def dead_letter_commanded(self, partition: Partition) -> None:
         """Dead-letter the retries that an operator has named and that wait behind a breaker or a limit."""
-        for by_level in self._queues.values():
-            queue = by_level[partition.id.level]
-            for job in queue.extract(partition, lambda job: partition.is_ordered_to_dlq(job.record)):
-                self._router.dead_letter_on_command(job)
+
+        def is_named(job: Job) -> bool:
+            return job.envelope is not None and partition.is_ordered_to_dlq(job.record, job.envelope.handler)
+
+        for policy in self._plan.policies:
+            # A retry in place is in a level's queue, although its partition belongs to `main`.
+            for queue in self._queues[policy.name]:
+                for job in queue.extract(partition, is_named):
+                    self._router.dead_letter_on_command(job)
 
     def _admit_new(self, partition: Partition, record: Record) -> None:
         chosen = [policy for policy in self._plan.policies if not policy.when or self._wants(policy, record)]
@@ -109,7 +114,7 @@ class Intake:
             self._await_rollout(job, f"Version {version} of the header block is unknown.")
         elif damage := block.damage():
             self._unroutable((job, f"The header {damage} is missing or damaged."))
-        elif partition.is_ordered_to_dlq(record):
+        elif partition.is_ordered_to_dlq(record, handler):
             self._router.dead_letter_on_command(job)
         elif policy is None:
             self._await_rollout(job, f"The service has no handler {handler}.")

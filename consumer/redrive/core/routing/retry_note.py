@@ -21,6 +21,7 @@ class RetryState(NamedTuple):
     first_failed: int
     level: int
     due: int
+    deferred_since: int = 0
 
 
 def retry_state_in(note: str, record: Record) -> RetryState | None:
@@ -35,7 +36,8 @@ def updated_note(note: str, record: Record, state: RetryState | None) -> str:
     entries = _parse(note)
     entries.pop((record.partition, record.offset), None)
     kept = [*entries.values(), *([state] if state else [])][-_MAX_ENTRIES:]
-    return ";".join(",".join(map(str, each)) for each in kept)
+    # An older release skips an entry that has the last field, so that is written only if it is needed.
+    return ";".join(",".join(map(str, each if each.deferred_since else each[:-1])) for each in kept)
 
 
 def _parse(note: str) -> dict[tuple[int, int], RetryState]:

@@ -2,6 +2,7 @@
 
 import base64
 import bisect
+import operator
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -153,7 +154,7 @@ def _decode(metadata: str) -> Checkpoint | None:
 
 def _pack(start: int, offsets: Sequence[int]) -> str:
     """Ascending offsets as text: the gaps between them, from `start`, compressed."""
-    gaps = (offset - before for before, offset in zip((start, *offsets), offsets, strict=False))
+    gaps = list(map(operator.sub, offsets, (start, *offsets)))
     return base64.b85encode(zlib.compress(_encode_varints(gaps))).decode() if offsets else ""
 
 
@@ -162,7 +163,9 @@ def _unpack(start: int, packed: str) -> tuple[int, ...]:
     return tuple(accumulate(gaps, initial=start))[1:]
 
 
-def _encode_varints(numbers: Iterable[int]) -> bytes:
+def _encode_varints(numbers: list[int]) -> bytes:
+    if max(numbers) < 0x80:
+        return bytes(numbers)
     data = bytearray()
     for number in numbers:
         while number >= 0x80:

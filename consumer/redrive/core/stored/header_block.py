@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category
-from redrive.core.model.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, TYPE_LIMIT, Failure
+from redrive.core.model.failure import DEFERRAL, MESSAGE_LIMIT, STACKTRACE_LIMIT, TYPE_LIMIT, Failure
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import Header, Origin, RawHeaders, Record
 from redrive.core.stored.history import decode_history, encode_history
@@ -65,10 +65,22 @@ def write_block(envelope: Envelope) -> list[Header]:
         block.append(("redrive-due", b"%d" % envelope.due))
     if envelope.replayed_at is not None:
         block.append(("redrive-replayed-at", b"%d" % envelope.replayed_at))
+    if envelope.deferred_since is not None:
+        block.append(("redrive-deferred-since", b"%d" % envelope.deferred_since))
     if envelope.reason:
         block.append(("redrive-reason", envelope.reason.encode()))
         block.append(("redrive-stacktrace", envelope.stacktrace.encode()))
     return block
+
+
+class Attempts(msgspec.Struct, frozen=True, gc=False):
+    """How far a waiting message has come. `deferred_since` is set only if its last call deferred it."""
+
+    handler: str
+    failed: int
+    category: Category
+    first_failed: int | None = None
+    deferred_since: int | None = None
 
 
 class HeaderBlock:
@@ -141,6 +153,18 @@ class HeaderBlock:
             replayed_at=self._number("redrive-replayed-at"),
             reason=_REASONS.get(self._fields.get("redrive-reason")),
             stacktrace=self._text("redrive-stacktrace", STACKTRACE_LIMIT),
+            deferred_since=self._number("redrive-deferred-since"),
+        )
+
+    def attempts(self) -> Attempts:
+        """Return what decides the message's further way. This is much quicker than `envelope`."""
+        is_deferred = self._fields.get("redrive-error-type") == DEFERRAL.encode()
+        return Attempts(
+            self._text("redrive-handler", _NAME_LIMIT),
+            self._number("redrive-attempts") or 0,
+            _CATEGORIES.get(self._fields.get("redrive-category"), Category.TRANSIENT),
+            self._number("redrive-first-failed"),
+            self._number("redrive-deferred-since") if is_deferred else None,
         )
 
     def _last_failure(self) -> Failure:

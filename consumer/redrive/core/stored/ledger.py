@@ -4,11 +4,11 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.errors import RedriveError
-from redrive.core.util.ranges import Ranges
+from redrive.core.util.ranges import Ranges, includes
 
 _Offset = Annotated[int, Meta(ge=0)]
 
@@ -45,10 +45,20 @@ class Entry(Struct, frozen=True, kw_only=True):
     """The topic's id. The name is not enough, because a recreated topic reuses its offsets."""
     partition: int
     offsets: list[tuple[_Offset, _Offset]]
+    handler: str | UnsetType = UNSET
+    """Set only in a command for retries in place, because several handlers may retry one record."""
+
+    def names(self, offset: int, handler: str) -> bool:
+        """Whether the entry is about this handler's work on the record at `offset`."""
+        return self.handler in (UNSET, handler) and includes(self.offsets, offset)
 
     def encode(self) -> bytes:
         """The entry as the value of a ledger record."""
         return msgspec.json.encode(self)
+
+
+class NewerEntry(RedriveError):
+    """A ledger has an entry of a version that this release cannot read."""
 
 
 class _Versioned(Struct):
@@ -72,7 +82,7 @@ def decode_entry(data: bytes | None, group: str | None = None, key: bytes | None
     key. Skipping an entry is safe, because at worst a dead letter becomes pending again.
 
     Raises:
-        RedriveError: The entry has a newer version than this release reads.
+        NewerEntry: The entry has a newer version than this release reads.
     """
     try:
         head = msgspec.json.decode(data or b"", type=_Versioned)
@@ -82,7 +92,7 @@ def decode_entry(data: bytes | None, group: str | None = None, key: bytes | None
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
     if head.redrive > 1:
-        raise RedriveError(f"The ledger has an entry of version {head.redrive}. Upgrade Redrive.")
+        raise NewerEntry(f"The ledger has an entry of version {head.redrive}. Upgrade Redrive.")
     return entry
 
 

@@ -14,6 +14,19 @@ class RateLimiter:
         self.free_at = -math.inf
         self._last_now = -math.inf
 
+    @property
+    def per_second(self) -> float:
+        """The rate."""
+        return 1 / self._interval
+
+    def set_rate(self, per_second: float) -> None:
+        """Change the rate for the operations that follow."""
+        self._interval = 1 / per_second
+
+    def delay_until(self, time: float) -> None:
+        """Let no operation start before `time`."""
+        self.free_at = max(self.free_at, time)
+
     def allowance(self, now: float) -> int:
         """Return how many operations may start at `now`."""
         if now < self._last_now:

@@ -1,8 +1,10 @@
 """Parses and formats durations, sizes, rates and times."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from typing import SupportsFloat
 
 _SECONDS = {
     name: seconds
@@ -46,6 +48,19 @@ def parse_duration(written: str) -> float:
         cure = f"Write {count}m for minutes, or {float(count) * 30:.15g}d for months."
         raise AmbiguousUnit(f'"{written}" is ambiguous. {cure}')
     return round(sum(float(number) * _SECONDS[unit] for number, unit in parts), 6)
+
+
+def to_seconds(duration: str | float | timedelta) -> float:
+    """Convert a duration that a program has given as text, as seconds or as a timedelta."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if isinstance(duration, str):
+        return parse_duration(duration)
+    if isinstance(duration, bool) or not isinstance(duration, SupportsFloat):
+        raise TypeError(f'A {type(duration).__name__} is not a duration. Give "30s", seconds or a timedelta.')
+    if math.isnan(duration):
+        raise ValueError('NaN is not a duration. Give "30s", seconds or a timedelta.')
+    return float(duration)
 
 
 def format_duration(seconds: float) -> str:
@@ -104,6 +119,13 @@ def parse_rate(written: str) -> float:
     except (ValueError, ZeroDivisionError):
         pass
     raise ValueError(f'"{written}" is not a rate. Write it like 200/s or 30/m.')
+
+
+def format_rate(per_second: float) -> str:
+    """Format a rate in the smallest unit in which it is at least one, such as `200/s` or `30/m`."""
+    unit = next((each for each in "sm" if per_second * _SECONDS[each] >= 1), "h")
+    count = per_second * _SECONDS[unit]
+    return f"{count:,.0f}/{unit}" if count >= 100 else f"{count:.3g}/{unit}"
 
 
 def format_time(time: datetime) -> str:

@@ -15,7 +15,8 @@ from redrive.core.model.record import Origin, PartitionId, Record
 from redrive.core.model.work import Call, Delivery, Faults, Forward, Output
 from redrive.runtime.telemetry.metric_types import Histogram, LabeledCounter
 
-_OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate"]
+_OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate", "superseded"]
+_NOT_FINAL = ["retry", "deferred"]
 _SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
 _MAX_ERROR_TYPES = 50
 
@@ -35,7 +36,7 @@ class Counters(Observer):
             topic=topic,
             handler=handler,
             stage=stage,
-            outcome=[*_OUTCOMES, "retry"],
+            outcome=[*_OUTCOMES, *_NOT_FINAL],
         )
         kinds = {"category": [each.value for each in Category], "error_type": ["other"]}
         self._errors = LabeledCounter(
@@ -57,6 +58,9 @@ class Counters(Observer):
         )
         self._duplicates = LabeledCounter(
             "duplicates", "Messages skipped as done.", topic=topic, handler=handler
+        )
+        self._superseded = LabeledCounter(
+            "superseded", "Messages dropped because a newer one succeeded.", topic=topic, handler=handler
         )
         self._replayed = LabeledCounter(
             "replayed", "How replays ended.", topic=topic, handler=handler, outcome=_OUTCOMES
@@ -155,6 +159,13 @@ class Counters(Observer):
         self._duplicates.add(self._topic_label(delivery), handler)
         self._count_outcome(delivery, handler, "duplicate")
 
+    def superseded(self, delivery: Delivery, handler: str) -> None:
+        self._superseded.add(self._topic_label(delivery), handler)
+        self._count_outcome(delivery, handler, "superseded")
+
+    def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
+        self._count_outcome(delivery, envelope.handler, "deferred")
+
     def unmatched(self, record: Record) -> None:
         self._unmatched.add(record.topic)
 
@@ -165,6 +176,8 @@ class Counters(Observer):
         handler, stage, envelope = call.handler, self._names.stages[call.level], delivery.envelope
         if call.level != MAIN and envelope and envelope.due:
             self._lateness.series[handler, stage].observe(max(started - envelope.due / 1000, 0))
+        if fault and fault.deferral is not None:
+            return
         if fault:
             error_type = self._error_label(fault.error_type)
             self._errors.add(self._topic_label(delivery), handler, stage, fault.category.value, error_type)
@@ -176,7 +189,7 @@ class Counters(Observer):
         envelope, level = delivery.envelope, delivery.level
         topic, handler = self._topic_label(delivery), self._handler_label(handler)
         self._messages.add(topic, handler, self._names.stages[level], outcome)
-        if envelope and envelope.replays and outcome != "retry":
+        if envelope and envelope.replays and outcome not in _NOT_FINAL:
             self._replayed.add(topic, handler, outcome)
 
     # Label values that come from a record or an error are limited, or they could add series without end.

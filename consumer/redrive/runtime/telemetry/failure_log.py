@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from redrive.adapters.log import Throttle, log
+from redrive.adapters.log import Throttle, log, logger
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import OnExhausted, Plan
@@ -80,6 +80,24 @@ class FailureLog(Observer):
             (logging.INFO, "Breaker closed") if state == "closed" else (logging.WARNING, "Breaker open")
         )
         self._throttle.log(severity, text, level, stage=self._stages[level], handler=handler)
+
+    def holding_changed(self, handler: str, is_holding: bool) -> None:
+        severity, text = (logging.WARNING, "Breaker open") if is_holding else (logging.INFO, "Breaker closed")
+        effect = "Records are held until a probe succeeds" if is_holding else None
+        self._throttle.log(severity, text, handler, stage="all", handler=handler, effect=effect)
+
+    def order_changed(self, description: str, is_in_force: bool) -> None:
+        severity, text = (logging.WARNING, "Order in force") if is_in_force else (logging.INFO, "Order ended")
+        log(severity, text, order=description)
+
+    def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
+        if logger.isEnabledFor(logging.DEBUG):
+            due = to_datetime(envelope.due or 0).isoformat(timespec="milliseconds")
+            self._throttle.log(logging.DEBUG, "Deferred", **self._fields(delivery, envelope), due=due)
+
+    def superseded(self, delivery: Delivery, handler: str) -> None:
+        fields = {"stage": self._stages[delivery.level], "handler": handler, "origin": str(delivery.origin)}
+        self._throttle.log(logging.INFO, "Superseded by a newer message of its key", handler, **fields)
 
     def gap(self, partition: PartitionId, offsets: int) -> None:
         text = "Records were deleted before they were finished. Raise the topic's retention"

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from redrive.core.model.plan import MAIN, Names
-from redrive.core.model.snapshot import PartitionSnapshot, Snapshot
+from redrive.core.model.snapshot import Hold, HoldCause, PartitionSnapshot, Snapshot
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
 
 _TOPIC_AND_STAGE = ["topic", "stage"]
@@ -15,6 +15,7 @@ _GAUGES = {
     "lag_records": ("Records that are unfinished or unread.", _TOPIC_AND_STAGE),
     "waiting_records": ("Records that wait for their time.", _TOPIC_AND_STAGE),
     "due_records": ("Records that could run now.", _TOPIC_AND_STAGE),
+    "held_records": ("Records that a breaker, a pause or the shared limit holds.", _TOPIC_AND_STAGE),
     "overdue_records": ("Unfinished retries that are late.", _TOPIC_AND_STAGE),
     "oldest_unfinished_seconds": ("The age of the oldest unfinished record.", _TOPIC_AND_STAGE),
     "retention_used_ratio": ("That age over the topic's retention.", _TOPIC_AND_STAGE),
@@ -22,6 +23,8 @@ _GAUGES = {
     "stage_running": ("Whether this process runs the stage.", ["stage"]),
     "stage_partitions": ("Partitions owned.", ["stage"]),
     "breaker_state": ("0 closed, 1 open, 2 probing.", ["handler", "stage"]),
+    "holding": ("Whether this cause holds the handler's records.", ["handler", "stage", "cause"]),
+    "rate_limit": ("The lowest limit of this process, in messages a second.", ["handler", "stage"]),
     "redis_up": ("Whether Redis serves requests.", []),
     "registry_up": ("Whether the schema registry serves requests.", []),
     "dlq_pending_records": ("Pending dead letters.", ["topic"]),
@@ -66,7 +69,14 @@ def _stages(snapshot: Snapshot, names: Names, levels: list[int]) -> Iterator[_Re
         yield "stage_partitions", (name,), len(used)
         yield "buffer_saturation_ratio", (name,), max(used, default=0)
     for breaker in snapshot.breakers:
-        yield "breaker_state", (breaker.handler, names.stages[breaker.level]), _BREAKER_STATES[breaker.state]
+        stage = "all" if breaker.level is None else names.stages[breaker.level]
+        yield "breaker_state", (breaker.handler, stage), _BREAKER_STATES[breaker.state]
+    for (handler, level), limit in snapshot.rate_limits.items():
+        if level in levels:
+            yield "rate_limit", (handler, names.stages[level]), limit
+            for cause in HoldCause:
+                is_held = Hold(handler, level, cause) in snapshot.holds
+                yield "holding", (handler, names.stages[level], cause.value), is_held
 
 
 def _topics(snapshot: Snapshot, names: Names, stats: KafkaStats) -> Iterator[_Reading]:
@@ -74,17 +84,22 @@ def _topics(snapshot: Snapshot, names: Names, stats: KafkaStats) -> Iterator[_Re
     for partition in snapshot.partitions:
         owned[partition.id.topic, names.stages[partition.id.level]].append(partition)
     for labels, partitions in owned.items():
-        lag = waiting = overdue = 0
+        lag = waiting = held = overdue = 0
         for partition in partitions:
             unread = max(stats.ends.get(partition.id[1:], 0) - partition.position, 0)
             lag += partition.unfinished + unread
             # An unread record of `main` could run now. An unread retry is taken to be waiting.
-            waiting += partition.waiting + (0 if partition.id.level == MAIN else unread)
-            overdue += partition.overdue
+            own_waiting = partition.waiting + (0 if partition.id.level == MAIN else unread)
+            waiting += own_waiting
+            if partition.is_held:
+                held += max(partition.unfinished + unread - own_waiting, 0)
+            else:
+                overdue += partition.overdue
         age = max(now - min(each.oldest_timestamp or now * 1000 for each in partitions) / 1000, 0)
         yield "lag_records", labels, lag
         yield "waiting_records", labels, min(waiting, lag)
-        yield "due_records", labels, max(lag - waiting, 0)
+        yield "due_records", labels, max(lag - waiting - held, 0)
+        yield "held_records", labels, held
         yield "overdue_records", labels, overdue
         yield "oldest_unfinished_seconds", labels, round(age, 3)
         yield "retention_used_ratio", labels, round(age, 3) / stats.retentions.get(labels[0], float("inf"))

@@ -95,7 +95,7 @@ class Monitor:
 
         # The counters change whenever the engine steps, so they are read together with its snapshot.
         readings = _Readings(lambda: loop.with_snapshot(read))
-        # The engine reads the ledger before its first step. The first reading must not wait for that.
+        # The first reading must not wait for the engine's first step.
         loop.inbox.serve()
         self._readings = readings
         try:

@@ -62,13 +62,15 @@ class _Traced(Handler):
     def _record_result(self, span: Span, call: Call, faults: Faults, began: float) -> Faults:
         # An overdue call has failed by its timeout, whether it then returned or was cancelled.
         ending = self.timed_out(call) if perf_counter() - began >= self.timeout else faults
-        if failed := [fault for fault in ending or () if fault]:
+        if failed := [fault for fault in ending or () if fault and fault.deferral is None]:
             first = failed[0]
             span.set_attributes({"error.type": first.error_type, "redrive.category": first.category.value})
             # The text is redacted already, and empty if `errors.details` is off.
             span.set_status(StatusCode.ERROR, first.message or None)
             if isinstance(self.inner, BatchHandler):
                 span.set_attribute("redrive.batch.failed_count", len(failed))
+        elif ending:
+            span.set_attribute("redrive.deferred", True)
         return faults
 
 

@@ -1,7 +1,6 @@
 """Sends admin requests to the Kafka cluster."""
 
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -21,6 +20,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.admin.client_pool import ClientPool
+from redrive.adapters.kafka.admin.members import Member, list_members
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import (
     COORDINATOR_NOT_READY,
@@ -157,25 +157,19 @@ class Cluster:
         }
 
     def members(self, group: str) -> int | None:
-        """Return the number of members in the group.
+        """Return the number of members in the group, or None if Kafka does not report it."""
+        members = self.describe_members(group)
+        return None if members is None else len(members)
 
-        Returns None if Kafka does not report it, for example for a group that uses the `consumer` protocol.
+    def describe_members(self, group: str) -> list[Member] | None:
+        """Return the group's members.
+
+        Returns None if Kafka does not report them, for example for a group that uses the `consumer` protocol.
         """
         if self.embedded:
             return None
-        with (
-            self._admin_client() as admin,
-            warnings.catch_warnings(action="ignore", category=DeprecationWarning),
-        ):
-            try:
-                # list_groups is deprecated. Its replacement, describe_consumer_groups, can abort the process
-                # if a broker dies during the request.
-                listed = admin.list_groups(group, timeout=3)
-            except KafkaException:
-                return None
-        if any(each.error or each.state == "Dead" for each in listed):
-            return None
-        return sum(len(each.members) for each in listed)
+        with self._admin_client() as admin:
+            return list_members(admin, group)
 
     def delete_below(self, ref: PartitionRef, offset: int) -> None:
         """Delete the partition's records before `offset`. The embedded broker does not support this."""

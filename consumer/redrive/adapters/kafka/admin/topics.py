@@ -40,6 +40,12 @@ class TopicSpec:
         return self.existing is not None
 
     @property
+    def actual_retention(self) -> float:
+        """The retention of the existing topic, or else the one that it is created with."""
+        milliseconds = int((self.existing or self.settings).get("retention.ms", -1))
+        return math.inf if milliseconds < 0 else milliseconds / 1000
+
+    @property
     def settings(self) -> dict[str, str]:
         """The Kafka topic config to create the topic with."""
         settings = {

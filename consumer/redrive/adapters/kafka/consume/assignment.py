@@ -154,7 +154,7 @@ class Assignment:
         if (cursor := self._cursors.get(ref)) is None:
             return
         if isinstance(order, Commit):
-            self._committer.set_checkpoint(ref, order.checkpoint)
+            self._committer.set_commit(ref, order)
         elif isinstance(order, Reload):
             cursor.needs_reload = True
         elif isinstance(order, StopFetching):

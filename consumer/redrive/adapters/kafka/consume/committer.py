@@ -9,7 +9,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.log import Throttle
+from redrive.core.buffer.partition_orders import Commit
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
+from redrive.core.stored.report import encode_metadata
 
 _RETRY_AFTER = 1.0
 _FINAL_COMMIT_ATTEMPTS = 3
@@ -23,7 +25,7 @@ class Committer:
     def __init__(self, group: str, throttle: Throttle) -> None:
         self._group = group
         self._throttle = throttle
-        self._latest: dict[PartitionRef, Checkpoint] = {}
+        self._latest: dict[PartitionRef, Commit] = {}
         self._unsent: set[PartitionRef] = set()
         self._initial_partitions: dict[PartitionRef, int] = {}
         self._metadata_limit = METADATA_LIMIT
@@ -33,9 +35,9 @@ class Committer:
         """Keep the inherited checkpoint's `initial_partitions` in the partition's later commits."""
         self._initial_partitions[ref] = inherited.initial_partitions
 
-    def set_checkpoint(self, ref: PartitionRef, checkpoint: Checkpoint) -> None:
-        """Set the checkpoint that the next commit sends for the partition."""
-        self._latest[ref] = replace(checkpoint, initial_partitions=self._initial_partitions.get(ref, 0))
+    def set_commit(self, ref: PartitionRef, commit: Commit) -> None:
+        """Set the checkpoint and the report that the next commit sends for the partition."""
+        self._latest[ref] = commit
         self._unsent.add(ref)
 
     def forget(self, ref: PartitionRef) -> None:
@@ -89,8 +91,9 @@ class Committer:
         return [self._offset(ref) for ref in refs]
 
     def _offset(self, ref: PartitionRef) -> TopicPartition:
-        checkpoint = self._latest[ref]
-        if metadata := checkpoint.encode(self._metadata_limit):
+        commit = self._latest[ref]
+        checkpoint = replace(commit.checkpoint, initial_partitions=self._initial_partitions.get(ref, 0))
+        if metadata := encode_metadata(checkpoint, commit.report, commit.retries, self._metadata_limit):
             return TopicPartition(*ref, checkpoint.offset, metadata)
         # The client adds a byte even to empty metadata, and a broker may allow none.
         return TopicPartition(*ref, checkpoint.offset)

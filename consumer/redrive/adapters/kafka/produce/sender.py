@@ -61,6 +61,14 @@ class Sender:
             error, topic = self._first_failure
             raise explain(error, f"write to {topic}")
 
+    def close(self) -> None:
+        """End the producer's threads, and drop any record that has not been flushed.
+
+        Dropping the last reference is not enough, because a caught Kafka error can keep it alive.
+        """
+        self._producer.purge()
+        self._producer.close()
+
     def _on_delivery(
         self, topic: str, acknowledged: Acknowledged | None, error: KafkaError | None, message: Any
     ) -> None:

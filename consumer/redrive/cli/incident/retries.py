@@ -1,27 +1,22 @@
-"""Implements the `redrive retries` commands and `redrive status`."""
+"""Implements the `redrive retries` commands."""
 
-import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from redrive.cli.filters import ConfirmOptions, FilterOptions
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import console, print_json, print_table, progress, table
+from redrive.cli.output import print_json, print_stderr, progress
 from redrive.core.util.text import clipped
 
 if TYPE_CHECKING:
     from redrive.ops.context import OpsContext
     from redrive.ops.retries import Retry
-    from redrive.ops.status import LadderStatus
 
 app = typer.Typer(
     help="Look at waiting retries, and act on them.", no_args_is_help=True, rich_markup_mode=None
 )
-
-_STATUS_COLUMNS = ["stage", "retries", ">members", ">lag", ">waiting", ">overdue", "next due"]
-_WATCH_INTERVAL = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +24,10 @@ class RetryOptions(Common):
     """The flags that say which service's levels to use."""
 
     stage: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A level's topic suffix. [default: all]")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A level's topic suffix, or main for retries in place. [default: all levels]"
+        ),
     ] = None
 
     def context(self) -> tuple["OpsContext", list[int]]:
@@ -37,6 +35,8 @@ class RetryOptions(Common):
         from redrive.ops.context import OpsContext
 
         context = OpsContext(self.config(), None, progress)
+        if context.config.ordering == "strict" and not self.stage:
+            print_stderr("Under strict order, messages retry in place. Add --stage main to include them.")
         return context, context.levels(self.stage or ())
 
 
@@ -102,62 +102,3 @@ def _row(retry: "Retry") -> list[object]:
 
     key, error = clipped(bytes_text(retry._record.key), 40), clipped(error_line(retry), 100)
     return [retry.id, format_time(retry.due), retry.handler, key, retry.attempts, error]
-
-
-@command
-def status(
-    common: Common,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Draw the ladder: each stage's backlog, and the DLQ."""
-    from rich.console import Group
-    from rich.live import Live
-
-    from redrive.ops.context import OpsContext
-    from redrive.ops.status import StatusReader
-
-    status_reader, screen = (
-        StatusReader(OpsContext(common.config(), None, None if watch else progress)),
-        console(),
-    )
-    with Live(console=screen, auto_refresh=False) as live:
-        while True:
-            found, removed = status_reader.read(), status_reader.removed_levels()
-            progress.end()
-            if as_json:
-                for stage in found.stages:
-                    print_json(asdict(stage))
-                print_json({"stage": "dlq", "pending": found.pending, "oldest": found.oldest})
-                for level in removed:
-                    print_json({"stage": "removed", **asdict(level)})
-            elif watch and screen.is_terminal:
-                live.update(
-                    Group(table(_STATUS_COLUMNS, _status_rows(found)), *map(str, removed)), refresh=True
-                )
-            else:
-                print_table(_STATUS_COLUMNS, _status_rows(found))
-                for level in removed:
-                    print(level, flush=True)
-            if not watch:
-                return
-            time.sleep(_WATCH_INTERVAL)
-
-
-def _status_rows(found: "LadderStatus") -> list[list[object]]:
-    from redrive.core.util.units import format_relative
-
-    rows: list[list[object]] = [
-        [
-            f"├▶ {each.stage}" if level else each.stage,
-            each.schedule,
-            each.members,
-            each.lag,
-            each.waiting,
-            each.overdue,
-            each.next_due and format_relative(each.next_due, time.time()),
-        ]
-        for level, each in enumerate(found.stages)
-    ]
-    oldest = f", oldest {format_relative(found.oldest, time.time())}" if found.oldest else ""
-    return [*rows, ["└▶ dlq", f"{found.pending:,} pending{oldest}", "", "", "", "", ""]]

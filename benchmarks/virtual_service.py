@@ -1,0 +1,125 @@
+"""Runs the real engine on virtual time, with topics in memory and calls that take 10 ms."""
+
+import heapq
+import math
+from collections import Counter
+from itertools import count
+from random import Random
+
+from redrive import Config
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.handler import Context
+from redrive.adapters.store.memory import MemoryStore
+from redrive.config.plan import plan_of
+from redrive.core.buffer.partition_orders import StartFetching, StopFetching
+from redrive.core.engine import Engine
+from redrive.core.model.observer import Observer
+from redrive.core.model.record import PartitionId
+from redrive.core.stored.checkpoint import Checkpoint
+from redrive.testing.memory import MemoryTopics
+
+EPOCH = 1_800_000_000
+CALL_SECONDS = 0.01
+
+
+class VirtualService:
+    """A record's value is its number, and `outcome(number)` gives the fault of a call that starts now.
+
+    Every topic has one partition. If `apart`, each stage runs in a process of its own.
+    """
+
+    def __init__(self, outcome, settings, *, apart=False):
+        config = Config(group="g", topics="t", handler=print, **settings)
+        plan, hooks = plan_of(config), bind(config, Context(None, None)).hooks
+        self.now, self.topics = 0.0, MemoryTopics()
+        self.sent_at, self.handled_at, self.failed_calls = [], {}, Counter()
+        self._outcome, self._events, self._sequence = outcome, [], count()
+        self._store = config.idempotency and MemoryStore(config.idempotency, self._clock)
+        stages = range(len(plan.names.stages))
+        self.engines = [
+            Engine(plan, hooks, clock=self._clock, rng=Random(level), observer=Observer())
+            for level in (stages if apart else [0])
+        ]
+        self._positions = {PartitionId(level, plan.names.topic(level, "t"), 0): 0 for level in stages}
+        for id in self._positions:
+            self._engine_of(id).assigned(id, Checkpoint(0))
+
+    @property
+    def dead_letters(self):
+        return self.topics["t-dlq"].end
+
+    def send(self, records, keys=None):
+        """Sends records, which take turns among `keys` keys. By default each has its own."""
+        for number in range(len(self.sent_at), len(self.sent_at) + records):
+            key = number % keys if keys else number
+            self.topics["t"].append(b"%d" % key, b"%d" % number, (), self._clock())
+            self.sent_at.append(self.now)
+
+    def send_steadily(self, per_second, seconds, keys=None):
+        """Sends records at an even rate, while the service runs."""
+        start, sent, tick = self.now, 0, max(1 / per_second, 0.1)
+        for number in range(1, round(seconds / tick) + 1):
+            self.send((due := round(number * tick * per_second)) - sent, keys)
+            sent = due
+            self.run(start + number * tick - self.now)
+
+    def run(self, seconds=math.inf):
+        """Runs for this long, or until nothing is left to do."""
+        end = self.now + seconds
+        while True:
+            while self._fetch() | sum(map(self._step, self.engines)):
+                pass
+            wake = min(engine.next_step for engine in self.engines) - EPOCH + 1e-6
+            time = min(wake, self._events[0][0] if self._events else math.inf)
+            if time > end or time == math.inf:
+                break
+            self.now = max(self.now, time)
+            while self._events and self._events[0][0] <= self.now:
+                self._end_call(*heapq.heappop(self._events)[2:])
+        self.now = end if end < math.inf else self.now
+
+    def longest_wait(self, numbers):
+        """The longest time from sending one of these records to its success."""
+        return max(self.handled_at.get(number, math.inf) - self.sent_at[number] for number in numbers)
+
+    def _clock(self):
+        return EPOCH + self.now
+
+    def _engine_of(self, id):
+        return self.engines[id.level % len(self.engines)]
+
+    def _fetch(self):
+        behind = [id for id, position in self._positions.items() if position < self.topics[id.topic].end]
+        for id in behind:
+            fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
+            self._positions[id] = fetch.end
+            self._engine_of(id).fetched(fetch)
+        return bool(behind)
+
+    def _step(self, engine):
+        orders = engine.step()
+        for order in orders.partitions:
+            if isinstance(order, StopFetching):
+                del self._positions[order.partition]
+            elif isinstance(order, StartFetching):
+                self._positions[order.partition] = order.offset
+        if orders.requests:
+            engine.answered(orders.requests, self._store.serve(orders.requests))
+        for call in orders.calls:
+            faults = [self._outcome(int(each.record.value)) for each in call.deliveries]
+            heapq.heappush(
+                self._events, (self.now + CALL_SECONDS, next(self._sequence), engine, call, faults)
+            )
+        for forward in orders.forwards:
+            record = forward.delivery.record
+            self.topics[forward.topic].append(record.key, record.value, forward.headers, self._clock())
+            engine.forwarded(forward)
+        return bool(orders)
+
+    def _end_call(self, engine, call, faults):
+        for delivery, fault in zip(call.deliveries, faults, strict=True):
+            if fault:
+                self.failed_calls[int(delivery.record.value)] += 1
+            else:
+                self.handled_at[int(delivery.record.value)] = self.now
+        engine.called(call, faults if any(faults) else None)

@@ -1,0 +1,66 @@
+"""Keeps operators' orders in the ledgers for as long as they are in force."""
+
+import math
+import time
+from collections import defaultdict
+from contextlib import closing
+from typing import NamedTuple
+
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.core.model.record import Record
+from redrive.core.stored.control import ControlOrder, ControlOrders
+
+
+class _Copy(NamedTuple):
+    """Where the latest copy of an order is in a ledger."""
+
+    offset: int
+    timestamp: int
+
+
+class OrderKeeper:
+    """Writes an order again, unchanged, before retention removes it or if a ledger lacks it.
+
+    Every replica does this. Extra copies are harmless, because an order's rank does not change.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._orders = ControlOrders()
+        self._copies: dict[str, dict[str, _Copy]] = defaultdict(dict)  # by ledger, then by the order's id
+
+    def found(self, order: ControlOrder, record: Record) -> None:
+        """An order has been read from a ledger."""
+        self._orders.add(order)
+        self._copies[record.topic][order.id] = _Copy(record.offset, record.timestamp)
+
+    def forget(self, ledger: str) -> None:
+        """The ledger has lost records, and is about to be read again."""
+        self._copies.pop(ledger, None)
+
+    def renew(self, ledger: str) -> None:
+        """Write the orders that need it. Call this just after reading the ledger. Raises RedriveError."""
+        now, copies = time.time(), self._copies[ledger]
+        live, due = self._orders.live(now), self._overtaken(copies)
+        if not (live or due) or not self._cluster.topics([ledger]):
+            return
+        retention = int(self._cluster.settings([ledger])[ledger].get("retention.ms", -1))
+        old = now * 1000 - retention / 2 if retention >= 0 else -math.inf
+        due += [each for each in live if each.id not in copies or copies[each.id].timestamp < old]
+        if due:
+            with closing(Sender(self._cluster.clients)) as sender:
+                for order in due:
+                    sender.send(ledger, order.group.encode(), order.encode())
+                sender.flush()
+
+    def _overtaken(self, copies: dict[str, _Copy]) -> list[ControlOrder]:
+        """The orders that lie before a copy of one that they replace, which would come back when they expire.
+
+        That happens if a replica renews a pause just as an operator lifts it.
+        """
+        known = self._orders.known
+        offsets = {each: copies[each.id].offset if each.id in copies else -1 for each in known}
+        return [
+            new for new in known if any(new.replaces(old) and offsets[old] > offsets[new] for old in known)
+        ]

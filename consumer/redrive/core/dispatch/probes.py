@@ -1,0 +1,50 @@
+"""Chooses the message with which the adaptive breaker probes the handler."""
+
+from random import Random
+
+from redrive.core.model.plan import MAIN
+from redrive.core.queues.job import Job
+from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
+
+# Each probe that skips ahead leaves a gap, which takes room in the checkpoint. So after every this many,
+# one more of the oldest records is probed between two that skip. The room then lasts for hours.
+_SKIPS_PER_SLOWDOWN = 25
+
+
+class ProbeChooser:
+    """Takes the newest record and a random one in turn, among those with the fewest attempts.
+
+    The oldest record is the worst choice, because bad records come in runs. Use one chooser for one hold.
+    """
+
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
+        self._skips = 0
+        self._oldest_before_skip = 0
+
+    def take(self, queues: list[ReadyQueue]) -> PendingCall | None:
+        """Remove the probe from one of the queues, which are `main`'s alone or those of levels."""
+        if self._oldest_before_skip and queues[0].level == MAIN:
+            call = queues[0].take_next()
+            self._oldest_before_skip -= call is not None
+            return call
+        if not (groups := _with_fewest_attempts(queues)):
+            return queues[0].take_next()  # This files the blocked jobs, so that they are not searched again.
+        queue, jobs = self._rng.choice(groups)
+        job = self._rng.choice(jobs) if self._skips % 2 else jobs[-1]
+        self._skips += 1
+        self._oldest_before_skip = self._skips // _SKIPS_PER_SLOWDOWN
+        # If the checkpoint had to be cut, the partition's next owner would repeat the probe.
+        if job.partition.progress.may_finish_early(job.record, job.handler):
+            return queue.take_out_of_turn(job)
+        return queue.take_next()
+
+
+def _with_fewest_attempts(queues: list[ReadyQueue]) -> list[tuple[ReadyQueue, list[Job]]]:
+    """The jobs that could start and have failed the least, grouped by queue and partition."""
+    groups = [(queue, jobs) for queue in queues for jobs in queue.first_jobs()]
+    if queues[0].level == MAIN:
+        return groups
+    fewest = min((job.attempts for _, jobs in groups for job in jobs), default=0)
+    groups = [(queue, [job for job in jobs if job.attempts == fewest]) for queue, jobs in groups]
+    return [(queue, jobs) for queue, jobs in groups if jobs]

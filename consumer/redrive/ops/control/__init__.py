@@ -1,0 +1,1 @@
+"""Pauses, resumes and limits a running service."""

@@ -1,0 +1,108 @@
+"""Tests the adaptive breaker. The incidents are those of `benchmarks.outage`, some of them smaller."""
+
+import sys
+from itertools import pairwise
+
+import pytest
+
+from benchmarks import outage as incidents
+from benchmarks.outage import ADAPTIVE, BUG, DOWN
+from benchmarks.virtual_service import VirtualService
+from redrive import BusinessError, Defer, DeserializationError
+from redrive.core.model.record import PartitionId
+from redrive.core.stored.checkpoint import METADATA_LIMIT
+from redrive.testing import Harness
+from tests.support.engine_driver import EngineDriver
+from tests.support.handlers import Recorder, always
+
+WITH_STORE = ADAPTIVE | {"idempotency": {}}
+
+
+@pytest.mark.parametrize("settings", [ADAPTIVE, WITH_STORE, ADAPTIVE | {"batch": {"size": 3}}])
+@pytest.mark.parametrize("fault", [DOWN, BUG])
+def test_an_outage_costs_a_call_every_two_seconds_and_no_dead_letter(fault, settings):
+    result = incidents.outage(fault, seconds=300, per_second=5, settings=settings)
+    assert result["dead letters"] == 0
+    assert 150 <= result["failed calls"] <= 220
+    assert result["seconds to recover"] <= 5
+
+
+@pytest.mark.parametrize("settings", [ADAPTIVE, WITH_STORE])
+@pytest.mark.parametrize("fault", [DOWN, BUG])
+def test_bad_records_do_not_hold_healthy_ones_and_still_end_in_the_dlq(fault, settings):
+    result = incidents.bad_then_healthy(fault, settings=settings)
+    assert result["longest wait"] < 5
+    assert result["dead letters"] == 200
+
+
+def test_a_long_bad_run_delays_a_stream_of_healthy_records_only_briefly():
+    assert incidents.bad_then_steady(BUG, bad=2000, seconds=15)["longest wait"] < 15
+
+
+@pytest.mark.parametrize("fails", [incidents.at_random, incidents.one_tenant])
+def test_partial_failure_does_not_slow_the_healthy_records(fails):
+    assert incidents.partial_failure(fails, seconds=3)["percent of the throughput"] >= 95
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("records", [3, 12, 60])
+def test_without_fresh_records_no_more_are_dead_lettered_than_on_the_plain_ladder(records, apart):
+    result = incidents.beside_the_plain_ladder(seconds=14_400, per_second=records / 14_400, apart=apart)
+    assert result["dead letters"] <= result["on the plain ladder"]
+
+
+def test_an_operator_lets_a_bad_run_through_that_is_longer_than_the_buffer():
+    result = incidents.longer_than_the_buffer(buffer=200)
+    assert (result["held with a full buffer"], result["healthy handled before"]) == (True, 0)
+    assert result["seconds after the order"] < 5
+    assert result["dead letters"] == 600
+
+
+@pytest.mark.parametrize("error", [BusinessError(), DeserializationError(), Defer("1h")])
+def test_other_outcomes_neither_spend_nor_refill_the_budget(error):
+    harness = Harness(Recorder(lambda message: error if message.value else ConnectionError()), ADAPTIVE)
+    for value in [0] * 19 + [1] * 50 + [0] * 5:
+        harness.send(value)
+    assert len(harness.calls) == 19 + 50 + 1
+
+
+def test_probes_come_at_an_interval_that_doubles_up_to_two_seconds():
+    times = []
+    harness = Harness(Recorder(lambda _: times.append(harness.now) or KeyError()), ADAPTIVE)
+    for value in range(40):
+        harness.send(value)
+    harness.advance(8)
+    gaps = [(after - before).total_seconds() for before, after in pairwise(times[19:])]
+    assert gaps == pytest.approx([0.1, 0.2, 0.4, 0.8, 1.6, 2, 2], abs=0.002)
+    assert {message.attempt for message in harness.calls} == {1}
+
+
+def test_a_probe_is_the_newest_record_that_is_the_first_of_its_key():
+    harness = Harness(handler := always(KeyError()), ADAPTIVE)
+    for value, key in enumerate([*"x" * 20, *"abcabab"]):
+        harness.send(value, key=key)
+    harness.advance(0.15)
+    assert handler.values[20:] == [22]
+
+
+def test_probes_never_make_a_checkpoint_that_must_be_cut(monkeypatch):
+    monkeypatch.setattr("redrive.core.dispatch.probes._SKIPS_PER_SLOWDOWN", sys.maxsize)
+    monkeypatch.setattr("redrive.core.buffer.progress._ROOMY_LENGTH", 250)
+    service = VirtualService(lambda _: DOWN, ADAPTIVE)
+    service.send(4000)
+    service.run(400)
+    checkpoint = service.engines[0]._stages[0].get(PartitionId(0, "t", 0)).progress.checkpoint()
+    assert len(checkpoint.encode(sys.maxsize)) <= 260 < METADATA_LIMIT
+    finished = set(range(checkpoint.end)) - set(checkpoint.open)
+    assert finished == set(service.failed_calls)
+
+
+def test_held_records_are_reported_and_hold_no_claims():
+    driver = EngineDriver(concurrency=1, **WITH_STORE)
+    driver.feed(*map(str, range(30)))
+    for offset in range(20):
+        driver.end(offset, DOWN)
+    snapshot = driver.engine.snapshot()
+    assert [(each.level, each.state) for each in snapshot.breakers] == [(None, "open")]
+    assert snapshot.partitions[0].is_held
+    assert not any(entry.owner for entry in driver.store._entries.values())

@@ -1,0 +1,133 @@
+"""Tests pauses, limits and bypasses, and which of several orders decides."""
+
+from itertools import permutations
+
+import pytest
+
+from redrive import ConfigError
+from redrive.core.stored.control import ControlAction, ControlOrder, ControlOrders, deciding_order
+from redrive.testing import Harness
+from tests.support.handlers import Recorder, always, first_attempts_fail
+
+
+def two_handlers():
+    a, b = Recorder(), Recorder()
+    return a, b, Harness(config={"handlers": {"a": {"call": a, "aliases": ["old"]}, "b": {"call": b}}})
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"idempotency": {}}, {"ordering": "strict"}, {"batch": {"wait": "0"}}]
+)
+def test_paused_records_wait_and_spend_no_attempts(settings):
+    harness = Harness(always(ConnectionError()), settings)
+    harness.send(1)
+    harness.control.pause()
+    harness.send(2)
+    harness.advance("3d")
+    assert len(harness.calls) == 1
+    harness.control.resume()
+    assert sorted((each.value, each.attempt) for each in harness.calls) == [(1, 1), (1, 2), (2, 1)]
+
+
+def test_a_pause_ends_by_itself_after_its_duration():
+    harness = Harness(handler := Recorder())
+    harness.control.pause(duration="30m")
+    harness.send(1)
+    harness.advance("29m")
+    assert handler.values == []
+    harness.advance("61s")
+    assert handler.values == [1]
+
+
+def test_a_paused_stage_leaves_the_others_running():
+    harness = Harness(handler := first_attempts_fail())
+    harness.control.pause(stage="retry-fast")
+    harness.send(1)
+    harness.send(2)
+    harness.drain()
+    assert handler.values == [1, 2]
+
+
+def test_one_handler_can_be_paused_or_exempted():
+    a, b, harness = two_handlers()
+    harness.control.pause(handler="old")
+    harness.send(1)
+    assert (a.values, b.values) == ([], [1])
+    harness.control.pause()
+    harness.control.resume(handler="a")
+    harness.send(2)
+    assert (a.values, b.values) == ([1, 2], [1])
+
+
+def test_a_timed_order_gives_way_to_the_one_before_it():
+    a, b, harness = two_handlers()
+    harness.control.pause(handler="a")
+    harness.control.pause(duration="1m")
+    harness.send(1)
+    harness.advance("2m")
+    assert (a.values, b.values) == ([], [1])
+    harness.control.resume(handler="a", duration="1m")
+    harness.advance("2m")
+    harness.send(2)
+    assert (a.values, b.values) == ([1], [1, 2])
+
+
+def test_a_limit_spaces_the_calls_until_it_is_lifted():
+    harness = Harness(Recorder())
+    harness.control.limit("10/s")
+    for value in range(100):
+        harness.send(value)
+    harness.advance(3)
+    assert len(harness.calls) == pytest.approx(30, abs=1)
+    harness.control.limit("off")
+    assert len(harness.calls) == 100
+
+
+@pytest.mark.parametrize("breaker", [{"main": True}, {"adaptive": True}])
+def test_a_bypass_lets_records_past_a_breaker_only_for_its_duration(breaker):
+    harness = Harness(always(ConnectionError()), {"breaker": breaker, "max_retries": 0})
+    for value in range(50):
+        harness.send(value)
+    assert len(harness.calls) <= 20
+    harness.control.resume(breaker=True, duration="10m")
+    assert len(harness.calls) == 50
+    harness.advance("11m")
+    for value in range(50):
+        harness.send(value)
+    assert 60 <= len(harness.calls) <= 70
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "text"),
+    [
+        ("pause", {"handler": "c"}, 'handler: "c" is not a handler'),
+        ("pause", {"stage": "retry-fats"}, "Did you mean retry-fast"),
+        ("pause", {"duration": "30"}, "has no unit"),
+        ("pause", {"duration": -1}, "above zero"),
+        ("pause", {"note": "x" * 501}, "too long"),
+        ("resume", {"breaker": True}, "needs a duration"),
+        ("limit", {"rate": "50"}, "is not a rate"),
+        ("limit", {"rate": 0}, "use pause"),
+    ],
+)
+def test_a_bad_order_is_refused_with_its_cure(method, arguments, text):
+    with pytest.raises(ConfigError, match=text):
+        getattr(two_handlers()[2].control, method)(**arguments)
+
+
+def test_the_order_in_which_orders_are_read_does_not_matter():
+    def order(sequence, action, **fields):
+        return ControlOrder(action=action, group="g", by="", at=0, id="", sequence=sequence, **fields)
+
+    given = [
+        order(1, ControlAction.PAUSE, handler="a"),
+        order(2, ControlAction.RESUME),
+        order(3, ControlAction.PAUSE, until=1000),
+        order(4, ControlAction.PAUSE, handler="b"),
+    ]
+    for sequence in permutations(given):
+        orders = ControlOrders()
+        for each in (*sequence, *sequence[:2]):
+            orders.add(each)
+        assert deciding_order(orders.live(0), ControlAction.PAUSE, ["a"], "main") == given[2]
+        assert orders.live(2) == [given[3]]
