@@ -15,7 +15,7 @@ from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import logger
 from redrive.cli.console import local_console, stop_on_signal
-from redrive.cli.demo import sample_service
+from redrive.cli.demo import outage, sample_service
 from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
 from redrive.core.model.errors import RedriveError
@@ -29,7 +29,7 @@ _TIMEOUT = 25.0
 
 
 def run_demo(*, with_console: bool) -> None:
-    """Send the sample events and show their outcomes. Then replay dead letters, or serve the console."""
+    """Show the sample events' outcomes. Then serve the console, or show a replay and an outage."""
     erp, events = sample_service.Erp(), list(sample_service.events())
     config = Config(
         group="vendor-service",
@@ -40,7 +40,12 @@ def run_demo(*, with_console: bool) -> None:
         idempotency={"key": "value.id"},
     )
     print(f"Sending {len(events)} vendor events through a sped-up ladder, on an embedded broker.\n")
-    with embedded_broker([_TOPIC]) as address, Service(config := on_embedded(config, address)):
+    bank = outage.Outage()
+    with (
+        embedded_broker([_TOPIC, outage.TOPIC]) as address,
+        Service(config := on_embedded(config, address)),
+        Service(bank_config := on_embedded(bank.config, address)),
+    ):
         monitor = _TopicMonitor(config)
         logger.addHandler(monitor)
         logger.setLevel(logging.INFO)
@@ -57,6 +62,7 @@ def run_demo(*, with_console: bool) -> None:
                 _keep_running(config, sender)
             else:
                 _replay(letters)
+                bank.show(bank_config, sender)
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
 
 
