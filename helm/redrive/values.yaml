@@ -177,6 +177,8 @@ prometheusRule:
   group: ""
   # The URL at which your team can read docs/runbook.md. Each alert appends its #section.
   runbookUrl: docs/runbook.md
+  # How long a pause may last before RedrivePaused fires.
+  pausedFor: 1h
   # An alert fires above its threshold.
   thresholds:
     # One threshold for each level, starting at level 1. Levels beyond the list have no alert.

@@ -28,6 +28,8 @@ CASES = {
     "DlqPending": ("dlq_pending_records", 'topic="orders-dlq"', steady(1001), steady(1000)),
     "DlqPendingCritical": ("dlq_pending_records", 'topic="orders-dlq"', steady(10_001), steady(10_000)),
     "BreakerOpen": ("breaker_state", 'stage="retry-slow"', "1 2 " * 35, "0+0x63 1 1 0"),
+    "BreakerBufferFull": ("buffer_saturation_ratio", 'stage="main"', steady(0.8), steady(0.5)),
+    "Paused": ("holding", 'handler="a",cause="pause"', steady(1), "0+0x30 1+0x39"),
     "RetriesOverdue": ("overdue_records", 'stage="retry-fast"', steady(1), "0+0x61 9 9 9 9"),
     "RetriesInRemovedLevel": ("removed_level_records", 'topic="orders-old"', steady(1), "_x62 9 9 9 9"),
     "ForwardsRefused": ("forwards_refused_total", 'topic="orders-dlq"', rising(1), "0+0x60 3+0x9"),
@@ -43,6 +45,10 @@ CASES = {
 
 def series(metric, labels, values, group="billing", pod="a"):
     return {"series": f'redrive_{metric}{{group="{group}",pod="{pod}",{labels}}}', "values": values}
+
+
+# `BreakerBufferFull` needs this beside the series of its case.
+HOLDING = series("holding", 'handler="a",stage="main",cause="breaker"', steady(1))
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +80,13 @@ def test_every_alert_has_a_case(rules):
 @pytest.mark.parametrize("alert", CASES)
 def test_an_alert_fires_above_its_threshold(expect, alert):
     metric, labels, firing, _ = CASES[alert]
-    expect(1, alert, series(metric, labels, firing))
+    expect(1, alert, series(metric, labels, firing), HOLDING)
 
 
 @pytest.mark.parametrize("alert", CASES)
 def test_an_alert_does_not_fire_below_its_threshold_even_if_another_group_is_above_it(expect, alert):
     metric, labels, firing, quiet = CASES[alert]
-    expect(0, alert, series(metric, labels, quiet), series(metric, labels, firing, group="other"))
+    expect(0, alert, series(metric, labels, quiet), series(metric, labels, firing, group="other"), HOLDING)
 
 
 def test_every_selector_is_scoped_to_the_group(rules):
@@ -94,6 +100,10 @@ def test_the_rates_of_replicas_add_up(expect):
 
 def test_records_that_were_skipped_before_a_replicas_first_scrape_count(expect):
     expect(1, "RecordsSkipped", series("skipped_offsets_total", 'topic="orders"', "_x40 7+0x30"))
+
+
+def test_a_full_buffer_alone_is_an_ordinary_backlog(expect):
+    expect(0, "BreakerBufferFull", series("buffer_saturation_ratio", 'stage="main"', steady(1)))
 
 
 def test_a_dlq_that_two_replicas_report_counts_once(expect):
