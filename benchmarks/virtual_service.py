@@ -16,10 +16,12 @@ from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
+from redrive.core.stored.report import encode_metadata
 from redrive.testing.memory import MemoryTopics
 
 EPOCH = 1_800_000_000
 CALL_SECONDS = 0.01
+POLL_SECONDS = 1.5
 
 
 class VirtualService:
@@ -34,6 +36,7 @@ class VirtualService:
         self.now, self.topics = 0.0, MemoryTopics()
         self.sent_at, self.handled_at, self.failed_calls = [], {}, Counter()
         self._outcome, self._events, self._sequence = outcome, [], count()
+        self._next_poll, self._main_metadata = 0, None
         self._store = config.idempotency and MemoryStore(config.idempotency, self._clock)
         stages = range(len(plan.names.stages))
         self.engines = [
@@ -70,6 +73,7 @@ class VirtualService:
             while self._fetch() | sum(map(self._step, self.engines)):
                 pass
             wake = min(engine.next_step for engine in self.engines) - EPOCH + 1e-6
+            wake = min(wake, self._poll_main()) if len(self.engines) > 1 else wake
             time = min(wake, self._events[0][0] if self._events else math.inf)
             if time > end or time == math.inf:
                 break
@@ -88,6 +92,19 @@ class VirtualService:
     def _engine_of(self, id):
         return self.engines[id.level % len(self.engines)]
 
+    def _poll_main(self):
+        """Shows `main`'s commit to the other processes. Returns when to do so next."""
+        main, *others = self.engines
+        if self.now >= self._next_poll:
+            self._next_poll = self.now + POLL_SECONDS
+            main.commit()
+            self._step(main)
+            for engine in others:
+                engine.main_committed([self._main_metadata])
+                self._step(engine)
+            return self.now
+        return self._next_poll if len(self.handled_at) + self.dead_letters < len(self.sent_at) else math.inf
+
     def _fetch(self):
         behind = [id for id, position in self._positions.items() if position < self.topics[id.topic].end]
         for id in behind:
@@ -103,6 +120,8 @@ class VirtualService:
                 del self._positions[order.partition]
             elif isinstance(order, StartFetching):
                 self._positions[order.partition] = order.offset
+            else:
+                self._main_metadata = encode_metadata(order.checkpoint, order.report, ())
         if orders.requests:
             engine.answered(orders.requests, self._store.serve(orders.requests))
         for call in orders.calls:

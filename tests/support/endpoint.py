@@ -3,6 +3,8 @@
 import json
 import ssl
 import threading
+import time
+from collections import Counter
 from contextlib import suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -45,6 +47,21 @@ class Endpoint(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+
+class LimitedEndpoint(Endpoint):
+    """Accepts `limit` requests in each second of the clock, and answers the others with 429."""
+
+    def __init__(self, limit):
+        self.limit, self.accepted, self.refused, self._lock = limit, Counter(), Counter(), threading.Lock()
+        super().__init__(self._answer)
+
+    def _answer(self, _request):
+        with self._lock:
+            second = int(time.time())
+            allowed = self.accepted[second] < self.limit
+            (self.accepted if allowed else self.refused)[second] += 1
+        return 204 if allowed else 429
 
 
 class _RequestHandler(BaseHTTPRequestHandler):

@@ -4,7 +4,7 @@ import json
 import os
 import time
 
-from redrive import BusinessError
+from redrive import BusinessError, Defer
 
 
 def handle(message):
@@ -17,6 +17,10 @@ def handle(message):
         os._exit(70)
     if script.get("reject") and not message.replays:
         raise BusinessError("rejected")
+    if os.access(script.get("down_while", ""), os.F_OK):
+        raise ConnectionError("down")
+    if "defer_until" in script and not os.access(script["defer_until"], os.F_OK):
+        raise Defer("1s")
     if message.attempt <= script.get("fail", 0):
         raise ConnectionError("down")
     log_event("done", message)

@@ -32,8 +32,8 @@ def _adaptive_breaker_limits(config: Config, levels: Collection[int]) -> Iterato
     adaptive = [each for each in handlers if each.breaker.adaptive]
     if adaptive and MAIN not in levels:
         yield (
-            "This process runs no main stage, so the adaptive breaker can probe only with retries, and a "
-            "long outage can still dead-letter some. Run all stages in one process to avoid that."
+            "This process runs no main stage, so its adaptive breaker can probe only with retries. It holds "
+            "them while main probes, but a long outage on a quiet topic can still dead-letter some."
         )
     if len(adaptive) == len(handlers):
         for name in sorted({"threshold", "main"} & config.breaker.model_fields_set):

@@ -5,7 +5,8 @@ is not thread-safe, so the driver must make one call at a time.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from random import Random
 
@@ -116,6 +117,10 @@ class Engine:
         """An operator has ordered a pause, a limit or a bypass of the breakers, or has lifted one."""
         self._dispatcher.ordered(order)
 
+    def main_committed(self, metadata: Sequence[str | None]) -> None:
+        """This is the metadata of `main`'s commits. A driver that runs no `main` reports it regularly."""
+        self._dispatcher.main_committed(metadata)
+
     def answered(self, requests: list[Request], answers: list[Answer]) -> None:
         """The store has served these requests. It must serve them in the order in which they were made."""
         self._dispatcher.answered(requests, answers)
@@ -210,7 +215,13 @@ class Engine:
         now, dispatcher, partitions = self._clock(), self._dispatcher, self._partitions()
         held = self._reporter.held(partitions, holds := dispatcher.holds(now))
         snapshots = tuple(each.snapshot(now, each in held) for each in partitions)
-        return Snapshot(now, snapshots, dispatcher.breakers(), holds, dispatcher.rate_limits())
+        breakers = dispatcher.breakers()
+        if not any(each.unfinished for each in snapshots):
+            # Only a success ends an adaptive breaker's hold. With nothing to hold, it raises no alert.
+            breakers = tuple(
+                replace(each, state="closed") if each.level is None else each for each in breakers
+            )
+        return Snapshot(now, snapshots, breakers, holds, dispatcher.rate_limits())
 
     def _partitions(self) -> list[Partition]:
         return [partition for stage in self._stages for partition in stage.partitions]

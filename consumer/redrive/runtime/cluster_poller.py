@@ -1,9 +1,9 @@
-"""Polls the cluster for what the stages' consumers do not see: the ledgers, and recreated topics."""
+"""Polls for what the stages' consumers do not see: ledgers, recreated topics and `main`'s holds."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 
@@ -15,13 +15,14 @@ from redrive.adapters.kafka.order_keeper import OrderKeeper
 from redrive.adapters.log import Throttle
 from redrive.adapters.memory import release_memory
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import Names, ledger_of
+from redrive.core.model.plan import MAIN, Plan, ledger_of
 from redrive.core.model.record import Record
 from redrive.core.stored.control import ControlOrder
 from redrive.core.stored.ledger import Entry, NewerEntry
 
 _POLL_EVERY = 1.5
 _POLLS_PER_RELEASE = 7
+_RENEW_BACKOFF = 300.0
 
 
 class ClusterPoller:
@@ -30,16 +31,21 @@ class ClusterPoller:
     def __init__(
         self,
         cluster: Cluster,
-        names: Names,
+        plan: Plan,
         readers: list[Reader],
         commanded: Callable[[Entry], None],
         ordered: Callable[[ControlOrder], None],
+        main_committed: Callable[[Sequence[str | None]], None],
         throttle: Throttle,
     ) -> None:
+        self._names = names = plan.names
         self._cluster = cluster
         self._readers = readers
         self._commanded = commanded
         self._ordered = ordered
+        self._main_committed = main_committed
+        is_adaptive = any(policy.adaptive_breaker for policy in plan.policies)
+        self._follows_main = is_adaptive and all(reader.level != MAIN for reader in readers)
         self._throttle = throttle
         self._topics = [topic for reader in readers for topic in names.topics(reader.level)]
         # Each ledger has a reader of its own, so that one that cannot be read does not hide the others.
@@ -47,6 +53,8 @@ class ClusterPoller:
             name: LedgerReader(cluster, names.group, [name]) for name in map(ledger_of, names.dlqs())
         }
         self._keeper = OrderKeeper(cluster)
+        self._delivered: set[int] = set()
+        self._renew_after = 0.0
         self._stopped = threading.Event()
 
     def run(self, ledgers_read: Callable[[], None]) -> None:
@@ -54,12 +62,14 @@ class ClusterPoller:
         unread = set(self._ledgers)
         for polls in count(1):
             began = time.monotonic()
-            for ledger in self._ledgers:
-                if self._read(ledger) and ledger in unread:
-                    unread.remove(ledger)
-                    if not unread:
-                        ledgers_read()
+            read = [ledger for ledger in self._ledgers if self._read(ledger)]
+            if unread and not (unread := unread.difference(read)):
+                ledgers_read()
+            for ledger in read:
+                self._renew_orders(ledger)
             self._update_topic_ids()
+            if self._follows_main:
+                self._main_committed(self._main_metadata())
             if not polls % _POLLS_PER_RELEASE:
                 release_memory()
             if self._stopped.wait(max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)):
@@ -73,18 +83,25 @@ class ClusterPoller:
         """Returns False if the read has failed, and a later one may find more."""
         try:
             for entry in self._ledgers[ledger].read(partial(self._keeper.forget, ledger), self._found):
-                if entry.action.is_command:
+                # A ledger is read again when it has lost records. A command to run now must not be repeated.
+                if entry.action.is_command and (id := hash(entry.encode())) not in self._delivered:
+                    self._delivered.add(id)
                     self._commanded(entry)
         except RedriveError as error:
             self._throttle.log(logging.WARNING, "Cannot look for operators' commands", cause=str(error))
-            if not isinstance(error, NewerEntry):
-                return isinstance(error, Denied)
+            return isinstance(error, NewerEntry | Denied)
+        return True
+
+    def _renew_orders(self, ledger: str) -> None:
+        if time.monotonic() < self._renew_after:
+            return
         try:
             self._keeper.renew(ledger)
         except RedriveError as error:
-            text = "Cannot write an operator's order again, so it will end with the ledger's retention"
+            # A write that fails can take long, and no new order is read meanwhile.
+            self._renew_after = time.monotonic() + _RENEW_BACKOFF
+            text = "Cannot write an operator's order again, so it may end with the ledger's retention"
             self._throttle.log(logging.ERROR, text, cause=str(error))
-        return True
 
     def _found(self, order: ControlOrder, record: Record) -> None:
         self._keeper.found(order, record)
@@ -98,3 +115,13 @@ class ClusterPoller:
             return
         for reader in self._readers:
             reader.update_topic_ids(topic_ids)
+
+    def _main_metadata(self) -> list[str | None]:
+        """If the commits cannot be read there are none, and the process's own breaker decides alone."""
+        try:
+            refs = [ref for topic in self._cluster.topics(self._names.sources).values() for ref in topic.refs]
+            commits = self._cluster.commits(self._names.group, refs)
+        except RedriveError as error:
+            self._throttle.log(logging.WARNING, "Cannot see whether main's breaker holds", cause=str(error))
+            return []
+        return [metadata for _, (_, metadata) in sorted(commits.items())]

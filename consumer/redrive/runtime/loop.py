@@ -89,10 +89,11 @@ class Loop:
         self.readers = {level: Reader(level, plan.names, cluster, self, throttle) for level in levels}
         self._poller = ClusterPoller(
             cluster,
-            plan.names,
+            plan,
             list(self.readers.values()),
             inbox.wrap(engine.commanded),
             inbox.wrap(engine.ordered),
+            inbox.wrap(engine.main_committed),
             throttle,
         )
         self._writer = Writer(

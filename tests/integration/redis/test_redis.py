@@ -24,6 +24,16 @@ def test_a_done_mark_takes_under_160_bytes_however_long_the_id(redis):
     assert (client.info()["used_memory"] - before) / 50_000 < 160
 
 
+def test_a_keys_latest_success_takes_under_220_bytes_in_a_pinned_format(redis):
+    store, client = store_at(redis.url, group="vendor-service"), redis.client()
+    store.probe()
+    before, note = client.info()["used_memory"], "123456789,1800000000000,1209600000"
+    for batch in range(50):
+        store.serve([Request(Operation.MARK_KEY, f"{batch}-{number}", "a", note) for number in range(1000)])
+    assert (client.info()["used_memory"] - before) / 50_000 < 220
+    assert client.get(store.key("0-0")) == b"|0|123456789|1800000000000"
+
+
 def test_the_stored_format_is_pinned(redis):
     store, client = store_at(redis.url, group="vendor-service"), redis.client()
     name, key = "default\0vendor-events\0id\0order-1", b"redrive:1:{L}vendor-service:bPnJ04DsLnDqf8a"

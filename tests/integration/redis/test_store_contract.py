@@ -86,3 +86,32 @@ def test_a_batch_is_served_in_order(url):
     requests = [Request(Operation.MARK, name, "a") for name in names[::2]]
     requests += [Request(Operation.CLAIM, name, token) for token in "ab" for name in names]
     assert store.serve(requests)[250:] == [DONE, GRANTED] * 250 + [DONE, TAKEN] * 250
+
+
+def test_a_keys_lease_excludes_others_and_its_success_supersedes_only_older_records(url):
+    store, superseded = store_at(url), Answer(ClaimState.SUPERSEDED)
+    assert [ask(store, Operation.LEASE_KEY, token, "5,100,60000") for token in "aba"] == [
+        GRANTED,
+        TAKEN,
+        GRANTED,
+    ]
+    ask(store, Operation.RELEASE_KEY, "b", "5,100,60000")
+    assert ask(store, Operation.LEASE_KEY, "c", "4,100,60000") == TAKEN
+    ask(store, Operation.MARK_KEY, "a", "5,100,60000")
+    ask(store, Operation.MARK_KEY, "late", "3,-1,60000")
+    assert ask(store, Operation.LEASE_KEY, "c", "4,100,60000") == superseded
+    # A lower offset with a later timestamp is from a topic that has been created again.
+    assert ask(store, Operation.LEASE_KEY, "d", "1,101,60000") == GRANTED
+    ask(store, Operation.MARK_KEY, "d", "1,101,60000")
+    assert ask(store, Operation.LEASE_KEY, "e", "4,100,60000") == GRANTED
+
+
+def test_a_keys_success_is_kept_for_its_retention(url):
+    store = store_at(url, lease="1s")
+    ask(store, Operation.MARK_KEY, "a", "5,100,1000")
+    wait_until(lambda: ask(store, Operation.LEASE_KEY, "b", "4,100,1000") == GRANTED)
+
+
+def test_each_reservation_starts_where_the_one_before_it_ends(url):
+    requests = [Request(Operation.RESERVE, "name", "0", "10,100000000.000")] * 3
+    assert [each.delay for each in store_at(url).serve(requests)] == pytest.approx([0, 1000, 2000], abs=1)

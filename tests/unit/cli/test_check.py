@@ -17,3 +17,11 @@ def test_check_works_under_an_ascii_locale():
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = redrive("check", "--offline", "-g", "g", "-t", "t", env=env)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_check_recommends_the_adaptive_breaker_and_warns_of_a_process_without_main(tmp_path):
+    assert "adaptive: true" in redrive("check", "--offline", "-g", "g", "-t", "t").stdout
+    (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nbreaker: {adaptive: true}")
+    done = redrive("check", "--offline", "--stage", "retry-fast")
+    assert "Recommended" not in done.stdout
+    assert "runs no main stage" in done.stderr

@@ -97,13 +97,13 @@ def _give_and_report(config: "Config", order: "ControlOrder", as_json: bool) -> 
     from redrive.ops.control.order_reader import OrderReader
 
     with closing(OpsContext(config, None, None)) as context:
+        before = OrderReader(context).read().live(time.time())
         order = store_order(context, order)
         for warning in warnings_for(config, order):
             print_stderr(f"warning: {warning}")
         if not as_json:
             print(printable(str(order)), flush=True)
         replicas = await_confirmation(context, order)
-        others = [each for each in OrderReader(context).read().live(time.time()) if each != order]
     handlers = 1 if order.handler else len(plan_of(config).policies)
     total = order.rate and order.rate * handlers * replicas
     if as_json:
@@ -114,5 +114,5 @@ def _give_and_report(config: "Config", order: "ControlOrder", as_json: bool) -> 
     if total:
         each = f" and each of {handlers} handlers" if handlers > 1 else ""
         print(f"The limit is for each process{each}, so the total is {format_rate(total)}.")
-    for other in others:
-        print(printable(f"Also in force: {other}"))
+    for other in before:
+        print(printable(f"{'It replaces' if order.replaces(other) else 'Also in force'}: {other}"))

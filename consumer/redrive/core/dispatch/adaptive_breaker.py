@@ -22,8 +22,11 @@ class AdaptiveBreaker:
         self._retry_interval = max(retry_interval, _MAX_INTERVAL)
         self._full_budget = self._budget = _MIN_BUDGET
         self._interval = _FIRST_INTERVAL
-        self._last_result = -math.inf
+        # The times from which the interval counts, for a probe with a first attempt and for one with a retry.
+        # First attempts that neither fail nor succeed move only the first, so they cannot starve the retries.
+        self._last_result = self._last_retry_result = -math.inf
         self._probe: object = None
+        self._probe_is_retry = False
 
     @property
     def is_holding(self) -> bool:
@@ -37,12 +40,15 @@ class AdaptiveBreaker:
 
     def probe_at(self, *, with_retry: bool) -> float:
         """When the next probe may start, with a retry or with a first attempt."""
-        longest = self._retry_interval if with_retry else _MAX_INTERVAL
-        return math.inf if self._probe else self._last_result + min(self._interval, longest)
+        if self._probe:
+            return math.inf
+        if with_retry:
+            return self._last_retry_result + self._interval
+        return self._last_result + min(self._interval, _MAX_INTERVAL)
 
-    def probe_started(self, call: object) -> None:
+    def probe_started(self, call: object, *, is_retry: bool) -> None:
         """This call is the probe, until it is given to `record` or `cancel`."""
-        self._probe = call
+        self._probe, self._probe_is_retry = call, is_retry
 
     def record(self, call: object, faults: Faults, now: float, *, excuses_overload: bool) -> None:
         """Count a call's result. A batch succeeds if any of its messages does.
@@ -61,11 +67,13 @@ class AdaptiveBreaker:
             self._probe = None
             if any(each and each.category is not Category.DESERIALIZATION for each in faults):
                 self._last_result = now
+                if has_failed or self._probe_is_retry:
+                    self._last_retry_result = now
             if has_failed:
                 self._interval = min(2 * self._interval, self._retry_interval)
         elif has_failed and not self.is_holding:
             self._budget -= 1
-            self._last_result = now
+            self._last_result = self._last_retry_result = now
 
     def cancel(self, call: object) -> None:
         """A call never reached the handler. If it was the probe, another may start at once."""
@@ -74,7 +82,7 @@ class AdaptiveBreaker:
 
     def probe_now(self) -> None:
         """Allow a probe now, because an operator has asked for retries to run."""
-        self._last_result = -math.inf
+        self._last_result = self._last_retry_result = -math.inf
 
     def reset(self) -> None:
         """Refill the budget, and so stop holding."""

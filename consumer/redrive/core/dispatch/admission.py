@@ -38,6 +38,7 @@ class Admission:
         self._adaptive = AdaptiveBreaker(adaptive.reset_timeout) if adaptive else None
         self._probes: ProbeChooser | None = None  # It is set while the adaptive breaker holds.
         self._claiming_probe: PendingCall | None = None
+        self._is_held_by_main = False
         self._paused: set[int] = set()
         self._bypassed: set[int] = set()
         self._running = 0
@@ -73,7 +74,7 @@ class Admission:
             calls += self._take(queue, half - self._running_retries, now)
         for queue in (self._main, *levels):
             calls += self._take(queue, self.policy.concurrency, now)
-        if self._adaptive and self._probes:
+        if self._adaptive and self._probes and not self._is_held_by_main:
             calls += self._probe(self._adaptive, self._probes, now)
         return calls
 
@@ -108,6 +109,12 @@ class Admission:
         """Let a level's breaker probe at once, if it is open."""
         if breaker := self._adaptive or self._breakers.by_level.get(level):
             breaker.probe_now()
+
+    def follow_main(self, is_holding: bool) -> None:
+        """Hold without probing, while the adaptive breakers of other processes hold and probe on `main`."""
+        if self._adaptive and is_holding != self._is_held_by_main:
+            self._is_held_by_main = is_holding
+            self._adaptive.probe_now()
 
     def obey(self, paused: set[int], bypassed: set[int], limits: Mapping[int, ControlOrder]) -> None:
         """Apply operators' orders: the levels that are paused, that ignore their breakers, or are limited."""
@@ -144,7 +151,7 @@ class Admission:
         return HoldCause.SHARED_LIMIT if self.limits.shared and self.limits.shared.is_holding(now) else None
 
     def _only_probes(self, level: int) -> bool:
-        return self._probes is not None and level not in self._bypassed
+        return (self._probes is not None or self._is_held_by_main) and level not in self._bypassed
 
     def _follow(self, adaptive: AdaptiveBreaker) -> None:
         """Begin or end the hold, if the breaker has changed its state."""
@@ -161,9 +168,11 @@ class Admission:
         breaker = self._breakers.by_level.get(level)
         breaker_limit = breaker.limit(now) if breaker else sys.maxsize
         is_paused = level in self._paused
-        if is_paused or not breaker_limit or (self._probes and self._only_probes(level)):
+        if is_paused or not breaker_limit or (self._adaptive and self._only_probes(level)):
             if self._claims:
-                self._claims.give_back(queue, keep=None if is_paused else self._claiming_probe)
+                self._claims.give_back(
+                    queue, keep=None if is_paused or self._is_held_by_main else self._claiming_probe
+                )
             if breaker and not is_paused and queue.has_jobs:
                 self._step_at(breaker.probe_at, now)
             return []
@@ -196,7 +205,7 @@ class Admission:
             return []
         if started:
             self._claiming_probe = None
-            adaptive.probe_started(call)
+            adaptive.probe_started(call, is_retry=call.queue.level != MAIN)
             self._started(call.queue, started)
         return started
 

@@ -1,5 +1,7 @@
 """Finds the rate that a downstream system allows, from the calls that it refuses."""
 
+from collections import deque
+
 from redrive.core.model.work import Faults
 from redrive.core.util.rate_limiter import RateLimiter
 
@@ -27,7 +29,8 @@ class AutoRate:
         self._step = _MAX_STEP
         self._steps = _SMALL_STEPS
         self._window_start: float | None = None
-        self._previous_accepted_rate = 0.0
+        self._recent: deque[tuple[float, int]] = deque()  # when, and how many messages were accepted
+        self._rate_before_refusals = 0.0
         self._accepted = self._refused = self._refused_in_a_row = 0
 
     @property
@@ -41,6 +44,13 @@ class AutoRate:
         self._accepted += messages - refused
         self._refused += refused
         self._refused_in_a_row = self._refused_in_a_row + 1 if refused == messages else 0
+        self._recent.append((now, messages - refused))
+        while not now - _WINDOW < self._recent[0][0] <= now:
+            self._recent.popleft()
+        if self._refused_in_a_row == 1:
+            # A window's own mean is too low if it holds mostly the refused end of a second that the system
+            # counts. The second before a run of refusals holds all that the system allowed.
+            self._rate_before_refusals = sum(count for _, count in self._recent) / _WINDOW
         if self._refused_in_a_row:
             # Until the window ends, each further refusal doubles the gap before the next call.
             gap = 2 ** min(self._refused_in_a_row - 1, 20) / self.limiter.per_second
@@ -48,19 +58,14 @@ class AutoRate:
         if self._window_start is None or now < self._window_start:
             self._window_start = now
         elif now - self._window_start >= _WINDOW:
-            # One window may hold mostly the refused end of a second that the system counts, and then shows
-            # too low a rate. The mean with the previous window corrects that, unless so many calls
-            # were refused that the limit must have fallen.
-            latest = self._accepted / (now - self._window_start)
-            mean = (latest + self._previous_accepted_rate) / 2
-            self._adjust(latest if 2 * self._refused > self._accepted else max(latest, mean))
-            self._previous_accepted_rate = latest
+            self._adjust(self._accepted / (now - self._window_start))
             self._window_start, self._accepted, self._refused = now, 0, 0
 
     def _adjust(self, accepted_rate: float) -> None:
         rate = self.limiter.per_second
         if self._refused > _TOLERATED_SHARE * (self._accepted + self._refused):
-            self.limiter.set_rate(max(_BACK_OFF * min(rate, accepted_rate), _MAX_BACK_OFF * rate, _FLOOR))
+            allowed = max(accepted_rate, self._rate_before_refusals if self._accepted else 0)
+            self.limiter.set_rate(max(_BACK_OFF * min(rate, allowed), _MAX_BACK_OFF * rate, _FLOOR))
             self._step, self._steps = _STEP, 0
         elif accepted_rate >= _USED_SHARE * rate:
             self.limiter.set_rate(rate * (1 + self._step))

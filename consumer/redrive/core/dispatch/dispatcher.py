@@ -1,7 +1,7 @@
 """Starts handler calls and processes their results."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 from random import Random
@@ -9,6 +9,7 @@ from random import Random
 from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.controls import Controls
+from redrive.core.dispatch.main_holds import MainHolds
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
@@ -64,6 +65,7 @@ class Dispatcher:
         self._handlers = [self._admissions[each.name] for each in plan.policies]
         self._shared_rates = [each.limits.shared for each in self._handlers if each.limits.shared]
         self._controls = Controls(self._handlers, plan.names.stages, observer)
+        self._main_holds = MainHolds()
         self._ids = count()
         self._running: dict[Call, PendingCall] = {}
         self._cancellations: list[Call] = []
@@ -161,6 +163,12 @@ class Dispatcher:
         self._isolation.served(requests)
         for shared in self._shared_rates:
             shared.answered(requests, answers, self._clock())
+
+    def main_committed(self, metadata: Sequence[str | None]) -> None:
+        """Follow the holds that other processes report in their commits on `main`."""
+        held = self._main_holds.update(metadata, self._clock())
+        for admission in self._handlers:
+            admission.follow_main(admission.policy.name in held)
 
     def ordered(self, order: ControlOrder) -> None:
         """Obey an operator's order from the next step on."""

@@ -45,6 +45,11 @@ def _with_fewest_attempts(queues: list[ReadyQueue]) -> list[tuple[ReadyQueue, li
     groups = [(queue, jobs) for queue in queues for jobs in queue.first_jobs()]
     if queues[0].level == MAIN:
         return groups
-    fewest = min((job.attempts for _, jobs in groups for job in jobs), default=0)
-    groups = [(queue, [job for job in jobs if job.attempts == fewest]) for queue, jobs in groups]
+    best = min((_rank(job) for _, jobs in groups for job in jobs), default=None)
+    groups = [(queue, [job for job in jobs if _rank(job) == best]) for queue, jobs in groups]
     return [(queue, jobs) for queue, jobs in groups if jobs]
+
+
+def _rank(job: Job) -> tuple[bool, int]:
+    """A deferred job comes last. It spends no attempts, so it could otherwise take every probe."""
+    return job.is_deferred, job.attempts

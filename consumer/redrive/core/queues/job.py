@@ -67,6 +67,11 @@ class Job(Struct, eq=False):
         return self.envelope.attempts if self.envelope else 0
 
     @property
+    def is_deferred(self) -> bool:
+        """Whether its last call deferred it."""
+        return self.envelope is not None and len(self.envelope.history) < len(self.envelope.failures)
+
+    @property
     def is_first_of_key(self) -> bool:
         """Whether no earlier job of its key is still queued."""
         return self.key_order is None or self.key_order.is_first(self)

@@ -128,6 +128,8 @@ class Router:
             return None
         report(job.delivery, envelope, level)
         job.envelope = envelope
+        if not self._strict:
+            job.release_key()  # It gives up its turn, as it would if it waited on a level.
         job.partition.list_retry(_listed(record, envelope, retry))
         wait_in_place(job, self._queues[envelope.handler][level], retry.due / 1000, self._timers)
         counts = envelope.attempts, envelope.first_failed, level, retry.due, envelope.deferred_since or 0

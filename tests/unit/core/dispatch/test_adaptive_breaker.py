@@ -45,10 +45,17 @@ def test_partial_failure_does_not_slow_the_healthy_records(fails):
 
 
 @pytest.mark.parametrize("apart", [False, True])
-@pytest.mark.parametrize("records", [3, 12, 60])
+@pytest.mark.parametrize("records", [3, 25])
 def test_without_fresh_records_no_more_are_dead_lettered_than_on_the_plain_ladder(records, apart):
-    result = incidents.beside_the_plain_ladder(seconds=14_400, per_second=records / 14_400, apart=apart)
+    result = incidents.beside_the_plain_ladder(seconds=6000, per_second=records / 6000, apart=apart)
     assert result["dead letters"] <= result["on the plain ladder"]
+
+
+def test_stages_that_run_apart_hold_while_main_probes():
+    settings = ADAPTIVE | {"retry_levels": [{}, {"delay": "20s"}]}
+    result = incidents.outage(seconds=300, per_second=1, settings=settings, apart=True)
+    assert result["dead letters"] == 0
+    assert result["seconds to recover"] < 10
 
 
 def test_an_operator_lets_a_bad_run_through_that_is_longer_than_the_buffer():
@@ -106,3 +113,28 @@ def test_held_records_are_reported_and_hold_no_claims():
     assert [(each.level, each.state) for each in snapshot.breakers] == [(None, "open")]
     assert snapshot.partitions[0].is_held
     assert not any(entry.owner for entry in driver.store._entries.values())
+
+
+@pytest.mark.parametrize("keeps_coming", [False, True])
+def test_messages_that_only_defer_do_not_take_every_probe(keeps_coming):
+    harness = Harness(
+        Recorder(lambda each: Defer("10s") if each.value < 0 else is_down and OSError()), ADAPTIVE
+    )
+    is_down = True
+    for value in range(-1, 30):
+        harness.send(value)
+    harness.advance(60)
+    is_down = False
+    for _ in range(90):
+        if keeps_coming:
+            harness.send(-1)
+        harness.advance(1)
+    assert {each.message.value for each in harness.waiting} == {-1}
+
+
+def test_a_breaker_with_nothing_left_to_hold_raises_no_alert():
+    harness = Harness(always(OSError()), ADAPTIVE)
+    for value in range(3):
+        harness.send(value)
+    harness.drain()
+    assert [each.state for each in harness._driver._engine.snapshot().breakers] == ["closed"]

@@ -115,3 +115,19 @@ def test_a_group_defers_only_if_all_of_its_members_do():
 def test_a_bad_duration_is_refused(duration):
     with pytest.raises((TypeError, ValueError), match=r"unit|duration"):
         Defer(duration)
+
+
+@pytest.mark.parametrize("ordering", ["key", "partition"])
+def test_without_levels_a_batchs_deferred_messages_wait_in_place_and_give_up_their_turn(ordering):
+    batches = []
+
+    def handle(messages):
+        batches.append([each.value for each in messages])
+        if len(batches) == 1:
+            raise Defer("5s")
+
+    harness = Harness(handle, {"retry_levels": [], "batch": {"size": 2}, "ordering": ordering})
+    for value in range(4):
+        harness.send(value, key="a")
+    harness.drain()
+    assert batches == [[0, 1], [2, 3], [0, 1]]
