@@ -19,6 +19,7 @@ soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'
 	$(BIN)/python -m tests.system.simulation 0 20000
 	$(BIN)/python -m tests.system.fuzz
+	$(BIN)/python -m tests.system.compatibility.released_reader
 	$(BIN)/python -m tests.system.compatibility
 	$(BIN)/python -m tests.system.chaos
 

@@ -16,10 +16,10 @@ def lost(history):
     for forward in history.forwards:
         moved_on[forward.id, forward.handler].append(forward)
     for commit in history.commits:
-        for id, handler, attempts in commit.covers:
-            onward = (each.at for each in moved_on[id, handler] if each.attempts > attempts)
+        for id, handler, progress in commit.covers:
+            onward = (each.at for each in moved_on[id, handler] if each.progress > progress)
             if min([ends[id, handler], *onward]) > commit.at:
-                yield f"{id} was committed for {handler} at {commit.at}, unfinished after {attempts} attempts"
+                yield f"{id} was committed for {handler} at {commit.at}, unfinished at {progress}"
 
 
 def early(history):
@@ -100,10 +100,52 @@ def starved(history):
         yield f"offset {offset} of {partition} could have run since {since}, and a worker was free"
 
 
+def deferred_wrongly(history):
+    """A deferred message waits as long as it asked to, and comes back with the same attempt."""
+    last = {}
+    for call in history.calls if history.keeps_time else ():
+        before = last.get((call.id, call.handler))
+        due = before.ended + before.deferred_for - 0.001 if before and before.deferred_for else None
+        if due is not None and (call.attempt != before.attempt or call.at < due):
+            yield f"{call.id} was deferred until {due}, and made attempt {call.attempt} at {call.at}"
+        last[call.id, call.handler] = call
+
+
+def stale(history):
+    """Under `latest`, only a newer success supersedes a message, and no older message finishes after it."""
+    if history.ordering != "latest":
+        return
+    successes = defaultdict(list)
+    for call in history.calls:
+        record = history.produced[call.id]
+        if call.succeeded and not call.fallback and record.content.key is not None:
+            successes[record.partition, record.content.key, call.handler].append((record.offset, call.ended))
+
+    def newer_succeeded(id, handler, by):
+        record = history.produced[id]
+        found = successes[record.partition, record.content.key, handler]
+        return any(offset > record.offset and ended <= by for offset, ended in found)
+
+    for id, handler, at in history.superseded:
+        if not newer_succeeded(id, handler, at):
+            yield f"{id} was dropped for {handler} at {at}, and no newer message had succeeded"
+    for call in history.calls if history.keeps_time else ():
+        # A success whose outputs were never stored does not count, but that needs a fault.
+        if not call.fallback and newer_succeeded(call.id, call.handler, call.ended):
+            yield f"{call.id} ran for {call.handler} until {call.ended}, after a newer message's success"
+
+
+def not_held(history):
+    """No call starts against a pause, a limit or the adaptive breaker."""
+    yield from history.holds
+
+
 def repeats(history):
     """Attempts that were made again. A crash allows them; a clean stop or rebalance does not."""
     made = Counter(
-        (each.id, each.handler, each.replays, each.attempt, each.fallback) for each in history.calls
+        (each.id, each.handler, each.replays, each.attempt, each.fallback)
+        for each in history.calls
+        if not each.deferred_for
     )
     for (id, handler, _, attempt, _), count in made.items():
         yield from [f"attempt {attempt} of {id} was repeated for {handler}"] * (count - 1)
@@ -119,6 +161,9 @@ ALWAYS = [
     run_though_marked,
     unbounded,
     starved,
+    deferred_wrongly,
+    stale,
+    not_held,
 ]
 
 

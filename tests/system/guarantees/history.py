@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 NEVER = float("inf")
+FIRST_ATTEMPT = 0, 0
+"""The `progress` of a record on its source topic."""
 
 
 class Content(NamedTuple):
@@ -45,6 +47,7 @@ class Called:
     fallback: bool = False
     outputs: int = 0
     """How many records it published."""
+    deferred_for: float = 0
 
 
 @dataclass
@@ -72,10 +75,15 @@ class Forwarded:
     forced: bool = False
     """Whether an operator has ordered it to run before its due time."""
 
+    @property
+    def progress(self):
+        """It rises with each forward of a message. A deferral raises only the due time."""
+        return self.attempts, NEVER if self.due is None else self.due
+
 
 @dataclass
 class Committed:
-    """`covers` has, for each record covered, its message's id, its handler and its attempts so far."""
+    """`covers` has, for each record covered, its message's id, its handler and its `progress`."""
 
     at: float
     covers: list
@@ -101,3 +109,9 @@ class History:
     """A partition, an offset, and since when that record could have run on a free worker."""
     overslept: list = field(default_factory=list)
     """A partition, the time of its next retry, and the later time at which its engine meant to wake."""
+    superseded: list = field(default_factory=list)
+    """An id, a handler, and when `ordering: latest` dropped that message."""
+    holds: list = field(default_factory=list)
+    """A line for each call that a pause, a limit or the adaptive breaker should have held back."""
+    keeps_time: bool = False
+    """Whether no fault could have repeated a call, outlived a lease, or moved a clock."""

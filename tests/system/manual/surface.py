@@ -13,6 +13,7 @@ import redrive
 import redrive.testing
 from redrive.cli.app import app
 from redrive.config.section import Section
+from redrive.ops.control.steering import Steering
 from redrive.ops.dlq.selection import Filters
 from redrive.ops.dlq.stats import CauseStats, Stats
 from redrive.ops.outcome import Outcome
@@ -28,7 +29,7 @@ def python():
             yield from (f"{cls.__name__}.{member.name} = {member.value}" for member in cls)
             continue
         fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-        for name in dict.fromkeys([*fields, *vars(cls)]):
+        for name in dict.fromkeys([*fields, *vars(cls), *(vars(Steering) if cls is redrive.Control else ())]):
             member = getattr(cls, name, None)
             built_by_users = name == "__init__" and cls in exported and cls is not redrive.DeadLetter
             if built_by_users or not name.startswith(("_", "model_")):

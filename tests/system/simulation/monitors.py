@@ -34,6 +34,7 @@ class ProgressMonitor:
             is_busy
             or replica.stopping
             or config.breaker.main
+            or self._simulation.incident
             or "clock jump" in self._simulation.scenario.faults
         ):
             return self.reset()

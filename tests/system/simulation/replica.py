@@ -43,6 +43,7 @@ class Replica(Observer):
         self.progress, self._memory = ProgressMonitor(self, config), MemoryMonitor(self, config)
         for entry in simulation.commands:
             self.engine.commanded(entry)
+        self.holds = simulation.incident and simulation.incident.watch(self, config)
         self._tick()
 
     def after(self, delay, action, *arguments):
@@ -85,6 +86,11 @@ class Replica(Observer):
         self.simulation.history.drops.setdefault(
             (json.loads(delivery.record.value)["id"], envelope.handler), self.simulation.now
         )
+
+    def superseded(self, delivery, handler):
+        id, history = json.loads(delivery.record.value)["id"], self.simulation.history
+        history.superseded.append((id, handler, self.simulation.now))
+        history.drops.setdefault((id, handler), self.simulation.now)
 
     def partition(self, id):
         return self.engine._stages[id.level].get(id)
@@ -188,7 +194,11 @@ class Replica(Observer):
             events.append(event)
             failing = script["odd"] if fallback else attempt <= script["fail"]
             faults.append(DOWN if failing else REJECTED if script["reject"] and not fallback else None)
+            if simulation.incident and not fallback:
+                faults[-1] = simulation.incident.fault(script, event) or faults[-1]
         simulation.history.calls += events
+        if self.holds and not policy.fallback_for:
+            self.holds.started(call)
         self.after(self.rng.choice([0, 0.01, 0.4]) * self.rng.random(), self._end, call, events, faults)
 
     def _end(self, call, events, faults):
@@ -197,13 +207,18 @@ class Replica(Observer):
             return
         for event, fault in zip(events, faults, strict=True):
             event.ended, event.succeeded = self.simulation.now, fault is None
+        self._report(call, faults)
+
+    def _report(self, call, faults):
+        if self.holds:
+            self.holds.ended(call, faults)
         self.engine.called(call, faults if any(faults) else None)
 
     def _time_out(self, call, events, faults):
         """The call is reported as failed, and ends a little later. What it has published is never sent."""
         for event, fault in zip(events, faults, strict=True):
             event.ended, event.succeeded = self.simulation.now, fault is None and not event.outputs
-        self.engine.called(call, [DOWN] * len(faults))
+        self._report(call, [DOWN] * len(faults))
         self.after(self.rng.random() * 0.2, self.engine.called_late, call, faults if any(faults) else None)
 
     def _ask(self):

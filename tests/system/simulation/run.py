@@ -1,12 +1,13 @@
 from collections import Counter
 
 from tests.system.guarantees.checkers import repeats, violations
+from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
 
 def figures(seed):
-    """Runs a seed, and raises with how to run it again if it breaks a guarantee."""
-    simulation = Simulation(seed)
+    """Runs a seed, and raises if it breaks a guarantee. Every third seed is an incident."""
+    simulation = Simulation(seed, Scenario.draw_incident if seed % 3 == 2 else Scenario.draw)
     try:
         history = simulation.run()
         found = violations(history, clean=simulation.scenario.repeats_nothing)

@@ -24,6 +24,7 @@ FAULTS = [
     "timeouts",
     "refused outputs",
 ]
+SHARED_RATE = 20
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Scenario:
     records: int
     keys: int
     max_waiting_jobs: int
+    is_incident: bool = False
+    """Whether the run has an outage, deferrals and operators' orders."""
 
     @classmethod
     def draw(cls, rng):
@@ -90,6 +93,18 @@ class Scenario:
         return scenario
 
     @classmethod
+    def draw_incident(cls, rng):
+        """A run with an outage, deferrals and orders, and with the features that are meant for those."""
+        scenario = cls.draw(rng)
+        scenario.is_incident, settings = True, scenario.settings
+        settings["breaker"]["adaptive"] = rng.random() < 0.6
+        if settings["idempotency"]:
+            settings["ordering"] = rng.choice(["latest", settings["ordering"]])
+            settings["shared_rate_limit"] = rng.choice([None, f"{SHARED_RATE}/s"])
+        scenario.retune(rng)
+        return scenario
+
+    @classmethod
     def draw_changing_buffers(cls, rng):
         """Clean restarts in which a new owner's buffer is often smaller than its predecessor's."""
         scenario = cls.draw(rng)
@@ -129,6 +144,8 @@ class Scenario:
             "buffer": rng.choice([{"records": 1000}, *small_buffers]),
             "backoff_multiple": rng.choice([1, 2]),
         }
+        if self.is_incident and rng.random() < 0.3:
+            self.settings["rate_limit"] = "auto"
 
     def handlers_of(self, script):
         """The names of the handlers whose `when` matches a record."""
@@ -149,6 +166,8 @@ class Scenario:
             "outputs": rng.choice([0, 0, 0, 1, 3]),
             "padding": "x" * rng.choice([0, 0, 0, 3000]),
         }
+        if self.is_incident:
+            script["defer_until"] = rng.choice([0, 0, 0, 0, 3, 9])
         key = None if rng.random() < 0.15 else b"%d" % rng.randrange(self.keys)
         headers = rng.choice(
             [(), (("a", b"1"), ("a", None)), (("drop", b"1"),), (("redrive-version", b"1"),)]

@@ -14,10 +14,21 @@ from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
 from redrive.core.queues import key_queues
 from redrive.core.stored.checkpoint import inherit
-from tests.system.guarantees.history import NEVER, Committed, Content, Forwarded, History, Produced, Published
+from redrive.core.stored.report import encode_metadata
+from tests.system.guarantees.history import (
+    FIRST_ATTEMPT,
+    NEVER,
+    Committed,
+    Content,
+    Forwarded,
+    History,
+    Produced,
+    Published,
+)
 from tests.system.simulation.cluster import MemoryCluster
 from tests.system.simulation.faults import inject_fault
 from tests.system.simulation.groups import Groups
+from tests.system.simulation.incident import Incident
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.scenario import Scenario
 
@@ -38,6 +49,7 @@ class Simulation:
         self.history = History(scenario.settings["ordering"], least_waits={2: 0.15, 3: 0.15, 4: 0.3, 5: 0.3})
         if "clock jump" in scenario.faults:
             self.history.least_waits = {}  # they count from a reading of the clock that was then undone
+        self.incident = Incident(self) if scenario.is_incident else None
         self.cluster = MemoryCluster()
         for topic in ("t", *self.names.own_topics("t")):
             self.cluster.create(topic, scenario.partitions)
@@ -58,6 +70,8 @@ class Simulation:
             self.after(time, self._produce, id)
         for _ in range(self.rng.randint(1, 14)):
             self.after(self.rng.uniform(0, FAULTS_END), inject_fault, self)
+        if self.incident:
+            self.incident.schedule()
         next_check = FAULTS_END + 4
         while True:
             if self.now >= next_check:
@@ -118,9 +132,8 @@ class Simulation:
         id, checkpoint = order.partition, order.checkpoint
         if self.happens("lost commits", 0.4):
             return False
-        metadata = checkpoint.encode(
-            self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
-        )
+        limit = self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
+        metadata = encode_metadata(checkpoint, order.report, order.retries, limit)
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
             stored = inherit(checkpoint.offset, metadata, topic_id="", first=0, end=2**62)
             self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))
@@ -191,7 +204,7 @@ class Simulation:
             ):
                 produced = self.history.produced[json.loads(records[offset].value)["id"]]
                 if handler in produced.handlers:
-                    yield produced.id, handler, 0
+                    yield produced.id, handler, FIRST_ATTEMPT
         for offset in range(max(checkpoint.offset, checkpoint.end)):
             record, retry = records.get(offset), self.written.get((id[1:], offset))
             if offset in checkpoint.open:
@@ -199,10 +212,10 @@ class Simulation:
                 open_keys |= {record.key} - {None} if record and checkpoint.keyed else set()
             elif record and (offset < checkpoint.offset or not (void or record.key in open_keys)):
                 if retry and (offset < checkpoint.offset or round(retry.due * 1000) <= checkpoint.due_by):
-                    yield retry.id, retry.handler, retry.attempts
+                    yield retry.id, retry.handler, retry.progress
                 elif not retry:
                     produced = self.history.produced[json.loads(record.value)["id"]]
-                    yield from ((produced.id, handler, 0) for handler in produced.handlers)
+                    yield from ((produced.id, handler, FIRST_ATTEMPT) for handler in produced.handlers)
 
     def _finished(self):
         ends = ((id, self.cluster.logs[id[1:]].end) for id in self.groups.ids)

@@ -11,9 +11,14 @@ from redrive.core.buffer.handler_progress import HandlerProgress
 from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.share import BufferShare
+from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
+from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.dispatch.publisher import Publisher
+from redrive.core.dispatch.shared_rate import SharedRate
 from redrive.core.idempotency.claims import Claims
+from redrive.core.idempotency.leases import Leases
+from redrive.core.model.envelope import Envelope
 from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.scheduler import Scheduler
@@ -145,3 +150,39 @@ def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker):
     bug(monkeypatch.setattr)
     runs = (Simulation(seed, Scenario.draw_changing_buffers) for seed in range(600))
     assert any(checker in violations_of(each) for each in runs)
+
+
+def ignore_a_pause(patch):
+    obey = Admission.obey
+    patch(Admission, "obey", lambda self, paused, **rest: obey(self, set(), **rest))
+
+
+def never_hold(patch):
+    patch(AdaptiveBreaker, "is_holding", False)
+
+
+def ignore_the_shared_limit(patch):
+    patch(SharedRate, "allowance", lambda *_: 1000)
+
+
+def spend_an_attempt_on_a_deferral(patch):
+    patch(Envelope, "deferred", Envelope.failed)
+
+
+def forget_a_keys_success(patch):
+    patch(Leases, "_key_lease", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("bug", "checker"),
+    [
+        (ignore_a_pause, "not_held"),
+        (never_hold, "not_held"),
+        (ignore_the_shared_limit, "not_held"),
+        (spend_an_attempt_on_a_deferral, "deferred_wrongly"),
+        (forget_a_keys_success, "stale"),
+    ],
+)
+def test_a_deliberate_bug_of_incidents_is_caught(monkeypatch, bug, checker):
+    bug(monkeypatch.setattr)
+    assert any(checker in violations_of(Simulation(seed, Scenario.draw_incident)) for seed in range(600))
