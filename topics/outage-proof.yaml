@@ -1,13 +1,8 @@
-# For a downstream system that can be unavailable for hours. Records wait in Kafka and do not use up their
-# retries. The drawback is that ten transient failures in a row also delay healthy records.
+# For a downstream system that can be unavailable for hours. While nothing succeeds, records wait in Kafka and
+# keep their retries. A run of bad records does not hold back the healthy ones behind it.
 group: vendor-service
 topics: [vendor-events]
 
-breaker: {main: true}
-retry_levels:
-  - {level: 1, circuit_breaker: true}
-  - {level: 2, circuit_breaker: true}
-  - {level: 3, circuit_breaker: true}
-  - {level: 4, circuit_breaker: true}
+breaker: {adaptive: true}
 dlq:
   rate_limit: 10/s

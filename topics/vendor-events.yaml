@@ -1,5 +1,6 @@
 # The default ladder, written out in full: one attempt and 10 retries over about 72 minutes.
 #   redrive run HANDLER -c topics/vendor-events.yaml -b HOST:PORT
+# Recommended: replace the last line with `breaker: {adaptive: true}`, as outage-proof.yaml does.
 group: vendor-service
 topics: [vendor-events]
 
