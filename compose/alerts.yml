@@ -83,12 +83,12 @@ groups:
       summary: The breaker of {{ $labels.handler }} is open on {{ $labels.stage }}.
       runbook_url: docs/runbook.md#a-breaker-is-open
   - alert: RedriveBreakerBufferFull
-    expr: max by (group, handler) (redrive_holding{group="procurement", stage="main", cause="breaker"} == 1 and ignoring (handler, cause) redrive_buffer_saturation_ratio{group="procurement", stage="main"} > 0.75)
+    expr: max by (group) (redrive_holding{group="procurement", stage="main", cause="breaker"} == 1 and ignoring (handler, cause) redrive_buffer_saturation_ratio{group="procurement", stage="main"} > 0.75)
     for: 5m
     labels:
       severity: critical
     annotations:
-      summary: The breaker of {{ $labels.handler }} holds a full buffer. This is an outage, or a long run of bad records.
+      summary: A breaker holds a full buffer. This is an outage, or a long run of bad records.
       runbook_url: docs/runbook.md#the-breaker-holds-a-full-buffer
   - alert: RedrivePaused
     expr: max by (group, handler) (redrive_holding{group="procurement", cause="pause"}) > 0

@@ -71,12 +71,12 @@ groups:
           runbook_url: {{ printf "%s#a-breaker-is-open" $runbook | quote }}
       # A partition that has stopped fetching starts again at 80% of its share, so the ratio stays above that.
       - alert: RedriveBreakerBufferFull
-        expr: max by (group, handler) (redrive_holding{ {{- $group }}, stage="main", cause="breaker"} == 1 and ignoring (handler, cause) redrive_buffer_saturation_ratio{ {{- $group }}, stage="main"} > 0.75)
+        expr: max by (group) (redrive_holding{ {{- $group }}, stage="main", cause="breaker"} == 1 and ignoring (handler, cause) redrive_buffer_saturation_ratio{ {{- $group }}, stage="main"} > 0.75)
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: The breaker of {{ `{{ $labels.handler }}` }} holds a full buffer. This is an outage, or a long run of bad records.
+          summary: A breaker holds a full buffer. This is an outage, or a long run of bad records.
           runbook_url: {{ printf "%s#the-breaker-holds-a-full-buffer" $runbook | quote }}
       - alert: RedrivePaused
         expr: max by (group, handler) (redrive_holding{ {{- $group }}, cause="pause"}) > 0
