@@ -50,7 +50,7 @@ async def test_metrics_count_from_the_start_and_ask_kafka_only_once_they_are_wan
 
 
 async def test_there_are_metrics_as_soon_as_the_block_is_entered(kafka, gate, monkeypatch):
-    monkeypatch.setattr("redrive.runtime.cluster_poller.ClusterPoller.poll", gate)
+    monkeypatch.setattr("redrive.runtime.cluster_poller.ClusterPoller._read", gate)
     service = Service(kafka.config(ignore))
     assert service.metrics() == b""
     async with service:

@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from redrive import Control, RedriveError, Service
+from redrive.adapters.kafka.ledger import LedgerReader
 from tests.support.handlers import Recorder
 from tests.support.waiting import wait_until
 
@@ -67,6 +68,23 @@ def test_a_pause_can_be_given_before_the_first_start_and_ends_by_itself(kafka):
     with Service(config):
         wait_until(lambda: times)
     assert times[0] >= given_at + 6
+
+
+def test_a_starting_replica_makes_no_call_while_its_ledger_cannot_be_read(kafka, monkeypatch):
+    kafka.create()
+    kafka.send(1)
+    failures = []
+
+    def fail(*_):
+        failures.append(1)
+        raise RedriveError("The ledger has no leader.")
+
+    monkeypatch.setattr(LedgerReader, "read", fail)
+    with Service(kafka.config(handler := Recorder())):
+        wait_until(lambda: len(failures) >= 3)
+        assert (handler.calls, kafka.members()) in (([], []), ([], None))
+        monkeypatch.undo()
+        wait_until(lambda: handler.calls)
 
 
 def test_a_pause_outlasts_the_ledgers_retention_and_its_deletion(kafka):

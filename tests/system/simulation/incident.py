@@ -97,7 +97,7 @@ class HoldMonitor:
         if self._config.shared_rate_limit and self._simulation.history.keeps_time:
             burst = 2 * LARGEST_BATCH * (self._simulation.scenario.replicas + 1)
             self._check_rate(call, self._simulation.incident.shared_calls[call.handler], SHARED_RATE, burst)
-        if self._config.rate_limit == "auto":
+        if self._config.rate_limit == "auto" and not limits:
             rate = self._replica.engine.snapshot().rate_limits[call.handler, call.level]
             starts = self._starts[call.handler, rate]
             self._check_rate(call, starts, rate, 2 * LARGEST_BATCH + rate / 10)

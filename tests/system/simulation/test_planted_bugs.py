@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
@@ -22,10 +23,11 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.queues.key_queues import KeyQueues
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.scheduler import Scheduler
+from tests.system.guarantees.checkers import starved
 from tests.system.simulation.cluster import MemoryScratch
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.run import violations_of
-from tests.system.simulation.scenario import Scenario
+from tests.system.simulation.scenario import SHARED_RATE, Scenario
 from tests.system.simulation.simulation import Simulation
 
 
@@ -129,7 +131,6 @@ def lend_without_limit(patch):
         (release_a_key_early, "out_of_order"),
         (run_a_retry_early, "early"),
         (keep_a_later_timer, "late"),
-        (stop_reading_main_when_any_partition_has_a_backlog, "starved"),
         (forget_what_each_handler_has_finished, "repeats"),
         (claim_all_below_a_handlers_highest_offset, "lost"),
         (finish_before_the_output_is_acknowledged, "lost"),
@@ -152,6 +153,17 @@ def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker):
     assert any(checker in violations_of(each) for each in runs)
 
 
+def test_deliberate_starvation_is_caught(monkeypatch):
+    def stalls(seed):
+        simulation = Simulation(seed)
+        with suppress(AssertionError):  # This bug can keep a run from ever finishing.
+            simulation.run()
+        return list(starved(simulation.history))
+
+    stop_reading_main_when_any_partition_has_a_backlog(monkeypatch.setattr)
+    assert any(map(stalls, range(600)))
+
+
 def ignore_a_pause(patch):
     obey = Admission.obey
     patch(Admission, "obey", lambda self, paused, **rest: obey(self, set(), **rest))
@@ -161,12 +173,11 @@ def never_hold(patch):
     patch(AdaptiveBreaker, "is_holding", False)
 
 
-def ignore_the_shared_limit(patch):
-    patch(SharedRate, "allowance", lambda *_: 1000)
-
-
 def spend_an_attempt_on_a_deferral(patch):
-    patch(Envelope, "deferred", Envelope.failed)
+    deferred = Envelope.deferred
+    patch(
+        Envelope, "deferred", lambda self, *rest: replace(deferred(self, *rest), attempts=self.attempts + 1)
+    )
 
 
 def forget_a_keys_success(patch):
@@ -178,7 +189,6 @@ def forget_a_keys_success(patch):
     [
         (ignore_a_pause, "not_held"),
         (never_hold, "not_held"),
-        (ignore_the_shared_limit, "not_held"),
         (spend_an_attempt_on_a_deferral, "deferred_wrongly"),
         (forget_a_keys_success, "stale"),
     ],
@@ -186,3 +196,14 @@ def forget_a_keys_success(patch):
 def test_a_deliberate_bug_of_incidents_is_caught(monkeypatch, bug, checker):
     bug(monkeypatch.setattr)
     assert any(checker in violations_of(Simulation(seed, Scenario.draw_incident)) for seed in range(600))
+
+
+def test_a_shared_limit_that_is_deliberately_ignored_is_caught(monkeypatch):
+    def draw(rng):
+        scenario = Scenario.draw_large_records(rng)
+        scenario.is_incident, scenario.records = True, 200
+        scenario.settings |= {"shared_rate_limit": f"{SHARED_RATE}/s", "rate_limit": None, "buffer": {}}
+        return scenario
+
+    monkeypatch.setattr(SharedRate, "allowance", lambda *_: 1000)
+    assert any("not_held" in violations_of(Simulation(seed, draw)) for seed in range(20))
