@@ -74,11 +74,13 @@ class Forwarded:
     replays: int = 0
     forced: bool = False
     """Whether an operator has ordered it to run before its due time."""
+    hops: int = 0
+    """How many forwards lead from the source record to this one."""
 
     @property
     def progress(self):
-        """It rises with each forward of a message. A deferral raises only the due time."""
-        return self.attempts, NEVER if self.due is None else self.due
+        """It rises with each forward of a message. A deferral raises only the hops."""
+        return self.attempts, self.hops
 
 
 @dataclass

@@ -170,6 +170,7 @@ class Simulation:
         offset = self._append(place, Content(record.key, record.value, headers))
         start = max(index for index, (name, _) in enumerate(headers) if name == "redrive-version")
         block = {name.removeprefix("redrive-"): value.decode() for name, value in headers[start:]}
+        copied_from = self.written.get(((record.topic, record.partition), record.offset))
         self.written[place, offset] = forwarded = Forwarded(
             json.loads(record.value)["id"],
             block["handler"],
@@ -178,6 +179,7 @@ class Simulation:
             self.now,
             due=int(block["due"]) / 1000 if "due" in block else None,
             block_size=sum(len(name) + len(value) for name, value in headers[start:]),
+            hops=copied_from.hops + 1 if copied_from else 1,
         )
         self.history.forwards.append(forwarded)
 
