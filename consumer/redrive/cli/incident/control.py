@@ -97,8 +97,9 @@ def _give_and_report(config: "Config", order: "ControlOrder", as_json: bool) -> 
     from redrive.ops.control.order_reader import OrderReader
 
     with closing(OpsContext(config, None, None)) as context:
-        before = OrderReader(context).read().live(time.time())
-        order = store_order(context, order)
+        earlier = OrderReader(context).read()
+        before = earlier.live(time.time())
+        order = store_order(context, order, earlier)
         for warning in warnings_for(config, order):
             print_stderr(f"warning: {warning}")
         if not as_json:

@@ -12,7 +12,7 @@ from redrive.adapters.kafka.ledger import user_at_host
 from redrive.adapters.log import log
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.stored.control import ControlAction, ControlOrder
+from redrive.core.stored.control import ControlAction, ControlOrder, ControlOrders
 from redrive.core.util.units import format_duration
 from redrive.ops.context import OpsContext
 from redrive.ops.control.confirmation import await_confirmation
@@ -40,23 +40,21 @@ class Control(Steering[int]):
 
     def _give(self, order: ControlOrder) -> int:
         with closing(OpsContext(self._config, None, None)) as context:
-            order = store_order(context, order)
+            order = store_order(context, order, OrderReader(context).read())
             for warning in warnings_for(self._config, order):
                 log(logging.WARNING, warning)
             return await_confirmation(context, order)
 
 
-def store_order(context: OpsContext, order: ControlOrder) -> ControlOrder:
-    """Number the order, write it to each of the service's ledgers, and return it as it was written."""
+def store_order(context: OpsContext, order: ControlOrder, earlier: ControlOrders) -> ControlOrder:
+    """Number the order above the `earlier` ones, write it to each ledger, and return it as it was written."""
     ledgers = [spec for spec in topic_specs(context.cluster, context.config) if spec.is_ledger]
     if not context.config.create_topics:
         require_present(ledgers)
     create_missing(context.cluster, ledgers)
-    # A running replica may remember orders that a deleted ledger no longer has. Numbering from the time
-    # puts the new order above those too.
-    order = replace(
-        order, by=user_at_host(), sequence=max(OrderReader(context).read().sequence + 1, order.at)
-    )
+    # A running replica may remember orders from a ledger that has been deleted. Numbering from the time puts
+    # the new order above those too.
+    order = replace(order, by=user_at_host(), sequence=max(earlier.sequence + 1, order.at))
     with context.sender() as sender:
         for ledger in ledgers:
             sender.send(ledger.name, order.group.encode(), order.encode())
