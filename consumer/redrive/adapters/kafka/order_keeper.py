@@ -1,12 +1,12 @@
 """Keeps operators' orders in the ledgers for as long as they are in force."""
 
-import math
 import time
 from collections import defaultdict
 from contextlib import closing
 from typing import NamedTuple
 
 from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import retention_of
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.core.model.record import Record
 from redrive.core.stored.control import ControlOrder, ControlOrders
@@ -45,8 +45,7 @@ class OrderKeeper:
         live, due = self._orders.live(now), self._overtaken(copies)
         if not (live or due) or not self._cluster.topics([ledger]):
             return
-        retention = int(self._cluster.settings([ledger])[ledger].get("retention.ms", -1))
-        old = now * 1000 - retention / 2 if retention >= 0 else -math.inf
+        old = (now - retention_of(self._cluster.settings([ledger])[ledger]) / 2) * 1000
         due += [each for each in live if each.id not in copies or copies[each.id].timestamp < old]
         if due:
             with closing(Sender(self._cluster.clients)) as sender:

@@ -42,8 +42,7 @@ class TopicSpec:
     @property
     def actual_retention(self) -> float:
         """The retention of the existing topic, or else the one that it is created with."""
-        milliseconds = int((self.existing or self.settings).get("retention.ms", -1))
-        return math.inf if milliseconds < 0 else milliseconds / 1000
+        return retention_of(self.existing or self.settings)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -62,7 +61,7 @@ class TopicSpec:
         existing = self.existing or {}
         if "compact" in existing.get("cleanup.policy", ""):
             yield f"{self.name} is compacted, so a key keeps only one record. Set cleanup.policy=delete."
-        if 0 <= (kept := int(existing.get("retention.ms", -1)) / 1000) < self.min_retention:
+        if (kept := retention_of(existing)) < self.min_retention:
             cure = f"Set retention.ms={self.settings['retention.ms']}."
             needed = "for ever" if self.min_retention == math.inf else format_duration(self.min_retention)
             yield f"{self.name} keeps records for {format_duration(kept)}, and they may need {needed}. {cure}"
@@ -71,6 +70,12 @@ class TopicSpec:
         if int(existing.get("max.message.bytes", self.max_bytes)) < self.max_bytes - _HEADROOM_BYTES // 2:
             cure = f"Set max.message.bytes={self.max_bytes}."
             yield f"{self.name} cannot hold the source's largest record with its header block. {cure}"
+
+
+def retention_of(settings: Mapping[str, str]) -> float:
+    """Return the retention in a topic's config, in seconds. It is infinite if records are kept for ever."""
+    milliseconds = int(settings.get("retention.ms", -1))
+    return math.inf if milliseconds < 0 else milliseconds / 1000
 
 
 def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
@@ -130,8 +135,7 @@ def ledger_spec(
     The ledger must keep records longer than the DLQ. If an entry expired before its dead letter, that dead
     letter would be pending again.
     """
-    milliseconds = int(settings.get("retention.ms", -1))
-    kept = math.inf if milliseconds < 0 else milliseconds / 1000
+    kept = retention_of(settings)
     # Kafka deletes whole segments, so a dead letter can outlive its retention by up to `segment.ms`.
     retention = 2 * (kept + int(settings.get("segment.ms", 7 * 86_400_000)) / 1000)
     in_sync = settings.get("min.insync.replicas")
