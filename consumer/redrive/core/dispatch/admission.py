@@ -91,7 +91,7 @@ class Admission:
                 self._adaptive.cancel(call)
             else:
                 self._adaptive.record(call, faults, now, excuses_overload=bool(auto and auto.can_slow_down))
-                self._follow(self._adaptive)
+                self._update_hold(self._adaptive)
         if auto:
             auto.record(len(call.jobs), faults, now)
 
@@ -120,7 +120,7 @@ class Admission:
         """Apply operators' orders: the levels that are paused, that ignore their breakers, or are limited."""
         if self._adaptive and bypassed - self._bypassed:
             self._adaptive.reset()
-            self._follow(self._adaptive)
+            self._update_hold(self._adaptive)
         self._paused, self._bypassed = paused, bypassed
         self._breakers.bypass(bypassed)
         self.limits.obey(limits)
@@ -153,7 +153,7 @@ class Admission:
     def _only_probes(self, level: int) -> bool:
         return (self._probes is not None or self._is_held_by_main) and level not in self._bypassed
 
-    def _follow(self, adaptive: AdaptiveBreaker) -> None:
+    def _update_hold(self, adaptive: AdaptiveBreaker) -> None:
         """Begin or end the hold, if the breaker has changed its state."""
         if adaptive.is_holding != (self._probes is not None):
             self._probes = ProbeChooser(self._rng) if adaptive.is_holding else None
@@ -213,15 +213,19 @@ class Admission:
         self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float
     ) -> PendingCall | None:
         """A first attempt is the better probe, because its message has all of its retries left."""
-        for with_retry, queues in ((False, [self._main]), (True, self._queues[1:])):
-            queues = [each for each in queues if each.has_jobs and self._only_probes(each.level)]
-            if not (queues := [each for each in queues if each.level not in self._paused]):
+        for with_retry, candidates in ((False, [self._main]), (True, self._queues[1:])):
+            held = [
+                each
+                for each in candidates
+                if each.has_jobs and self._only_probes(each.level) and each.level not in self._paused
+            ]
+            if not held:
                 continue
             if (due := adaptive.probe_at(with_retry=with_retry)) > now:
                 self._step_at(due, now)
-            elif (queues := [each for each in queues if self._may_start(each, now)]) and (
-                call := probes.take(queues)
-            ):
+                continue
+            startable = [each for each in held if self._may_start(each, now)]
+            if startable and (call := probes.take(startable)):
                 return call
         return None
 

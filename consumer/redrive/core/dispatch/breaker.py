@@ -107,7 +107,7 @@ class LevelBreakers:
                 other.probe_now()
 
     def bypass(self, levels: set[int]) -> None:
-        """Remove the breakers of these levels. A breaker that is no longer bypassed starts closed."""
+        """Remove the breakers of these levels. When a bypass ends, its breaker starts closed."""
         for level, plan in self._policy.breakers.items():
             if level not in levels:
                 self.by_level.setdefault(level, Breaker(plan))

@@ -48,12 +48,13 @@ class Dispatcher:
         self._names = plan.names
         self._clock = clock
         self._has_store = plan.lease is not None
-        # Without a store no claim is ever asked for, and these three have nothing to do.
         key_retention = plan.retention if plan.ordering is Ordering.LATEST else None
+        # Without a store no claim is ever asked for, and these three have nothing to do.
         self._leases = Leases(plan.lease or math.inf, replica, key_retention)
         self._claims = Claims(self._leases, router, timers, observer, clock)
         self._isolation = Isolation(self._leases, self._claims, self._cancel)
-        rng = Random(replica)  # Choosing probes must not change the jitter that the engine's own one gives.
+        # Probes have a random generator of their own, so that choosing one does not change any jitter.
+        rng = Random(replica)
         claims = self._claims if self._has_store else None
         self._admissions = {
             each.name: Admission(

@@ -39,10 +39,8 @@ def await_confirmation(context: OpsContext, order: ControlOrder) -> int:
 
 def _confirmations(context: OpsContext, level: int, sequence: int) -> tuple[set[str], list[str]]:
     """Return the replicas that have confirmed on one stage, and a line for each member that has not."""
-    stage, members = (
-        context.names.stages[level],
-        context.cluster.describe_members(context.names.stage_group(level)),
-    )
+    stage = context.names.stages[level]
+    members = context.cluster.describe_members(context.names.stage_group(level))
     reports = {ref: report for ref, (report, _) in context.read_reports(level).items()}
     confirmed = {ref: report.replica for ref, report in reports.items() if report.order >= sequence}
     if members is None:
