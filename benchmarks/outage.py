@@ -5,7 +5,7 @@ from random import Random
 from benchmarks.virtual_service import EPOCH, VirtualService
 from redrive import Category
 from redrive.core.model.failure import Fault
-from redrive.core.stored.control import ControlAction, ControlOrder
+from redrive.core.stored.control import ControlAction, Directive
 
 DOWN, BUG = Fault(Category.TRANSIENT, "ConnectionError"), Fault(Category.POISON, "KeyError")
 ADAPTIVE = {"breaker": {"adaptive": True}}
@@ -77,13 +77,13 @@ def longer_than_the_buffer(buffer=1000):
     service.run(300)
     [engine], at = service.engines, int((EPOCH + service.now) * 1000)
     snapshot, handled_before = engine.snapshot(), len(service.handled_at)
-    order = {"group": "g", "by": "", "id": "", "sequence": 1, "at": at, "until": at + 600_000}
-    engine.ordered(ControlOrder(action=ControlAction.BYPASS, **order))
+    directive = {"group": "g", "by": "", "id": "", "sequence": 1, "at": at, "until": at + 600_000}
+    engine.obey(Directive(action=ControlAction.BYPASS, **directive))
     service.run(600)
     return {
         "held with a full buffer": bool(snapshot.holds) and snapshot.partitions[0].buffer_used > 0.75,
         "healthy handled before": handled_before,
-        "seconds after the order": round(service.longest_wait(range(bad, bad + 20)) - 300, 1),
+        "seconds after the directive": round(service.longest_wait(range(bad, bad + 20)) - 300, 1),
         "dead letters": service.dead_letters,
     }
 

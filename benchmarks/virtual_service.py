@@ -16,7 +16,7 @@ from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.report import encode_metadata
+from redrive.core.stored.partition_status import encode_metadata
 from redrive.testing.memory import MemoryTopics
 
 EPOCH = 1_800_000_000

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     )
     from redrive.core.model.failure import Failure
     from redrive.core.model.message import Message
+    from redrive.ops.api import DeadLetters
     from redrive.ops.control.api import Control
-    from redrive.ops.dlq.api import DeadLetters
     from redrive.runtime.service import Service
 
 __all__ = [

@@ -12,8 +12,8 @@ from redrive.cli.output import format_count, print_stderr, progress
 from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from redrive.ops.dlq.selection import Filters
-    from redrive.ops.outcome import Confirm, Outcome
+    from redrive.ops.changes.outcome import Confirm, Outcome
+    from redrive.ops.selection.filters import Filters
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:

@@ -64,7 +64,7 @@ def print_stderr(text: str) -> None:
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
-class _Progress:
+class _ProgressPrinter:
     """Shows the progress of slow work on stderr.
 
     On a terminal it keeps rewriting one line. Otherwise it prints a line every ten seconds.
@@ -94,7 +94,7 @@ class _Progress:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-progress = _Progress()
+progress = _ProgressPrinter()
 
 
 def format_count(number: int, noun: str, plural: str = "") -> str:

@@ -93,9 +93,9 @@ def adopt(
     Example:
       redrive topics adopt orders --dry-run
     """
-    from redrive.ops.adoption import plan_adoption, write_adoption
-    from redrive.ops.context import OpsContext
-    from redrive.ops.outcome import Consent
+    from redrive.ops.base.context import OpsContext
+    from redrive.ops.changes.adoption import plan_adoption, write_adoption
+    from redrive.ops.changes.outcome import Consent
 
     consent = Consent(confirmation.dry_run, note=confirmation.note)
     with closing(OpsContext(common.config(), None, None)) as context:

@@ -15,10 +15,10 @@ from redrive.core.stored.lossless import to_lossless
 from redrive.core.util.exact_json import parse_exact
 from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_time, to_datetime
-from redrive.ops.dlq.display import bytes_text, error_line, letter_key, payload_json, payload_text
-from redrive.ops.dlq.history import HistoryItem
-from redrive.ops.dlq.stats import Stats
-from redrive.ops.outcome import Outcome
+from redrive.ops.base.display import bytes_text, error_line, letter_key, payload_json, payload_text
+from redrive.ops.changes.outcome import Outcome
+from redrive.ops.history import HistoryItem
+from redrive.ops.selection.stats import Stats
 
 T = TypeVar("T")
 _PAGE_SIZE = 500

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from redrive.console.refresher import Refresher, TopicStates
 from redrive.core.model.snapshot import HoldCause
 from redrive.core.util.units import format_relative, to_datetime
-from redrive.ops.status import LadderStatus
-from redrive.ops.status_text import hold_sentences
+from redrive.ops.status.ladder import LadderStatus
+from redrive.ops.status.text import hold_sentences
 
 
 class Banner(NamedTuple):
@@ -60,8 +60,8 @@ def _service_banners(ladder: LadderStatus, group: str) -> Iterator[Banner]:
     elif idle:
         text = "The service may be starting. If this stays, start a replica that runs every stage."
         yield Banner("warn", f"No replica consumes {', '.join(idle)}.", text)
-    for order in ladder.orders:
-        yield Banner("warn", "An order is in force.", str(order), "controls")
-    # The order's own banner already tells of a pause.
+    for directive in ladder.directives:
+        yield Banner("warn", "A directive is in force.", str(directive), "controls")
+    # The directive's own banner already tells of a pause.
     for sentence in hold_sentences(ladder, only=HoldCause.BREAKER):
         yield Banner("warn", "A breaker is open.", sentence)

@@ -7,8 +7,8 @@ from aiohttp import web
 
 from redrive.config.section import config_error
 from redrive.core.model.errors import ConfigError
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Filters, Selection
+from redrive.ops.base.context import OpsContext
+from redrive.ops.selection.filters import Filters, Selection
 
 # `filter` is left out on purpose, because a web request must never name code to run.
 FILTERS = ["cause", "handler", "category", "reason", "status", "error", "where", "since", "until"]

@@ -11,14 +11,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from redrive.console.site import SITE, Site
-from redrive.ops.context import Progress
+from redrive.ops.base.context import ProgressCallback
 
 # The browser asks again every half second. After this long without a request, nobody wants the page.
 _ABANDONED_AFTER = 15.0
 # A page that was finished longer ago than this is read again, so that it is never shown out of date.
 _FRESH_FOR = 3.0
 
-Page = Callable[[Site, web.Request, Progress], web.Response]
+Page = Callable[[Site, web.Request, ProgressCallback], web.Response]
 
 
 class _Abandoned(BaseException):

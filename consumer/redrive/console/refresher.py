@@ -8,10 +8,10 @@ from typing import Any
 from redrive.config.model import Config
 from redrive.console.reading import Reading
 from redrive.core.model.plan import ledger_of
-from redrive.ops.context import OpsContext, Progress
-from redrive.ops.dlq.index import DlqIndex
-from redrive.ops.dlq.live_counts import LiveCounts
-from redrive.ops.status import LadderStatus, StatusReader
+from redrive.ops.base.context import OpsContext, ProgressCallback
+from redrive.ops.reading.index import DlqIndex
+from redrive.ops.reading.live_counts import LiveCounts
+from redrive.ops.status.ladder import LadderStatus, StatusReader
 
 _ANNOUNCE_RECREATED_FOR = 3600.0
 
@@ -61,7 +61,7 @@ class Refresher:
         """False if it is known that none of the service's DLQs exists."""
         return self.letters.value is None or self.index is not None
 
-    def current_index(self, progress: Progress = lambda *_: None) -> DlqIndex | None:
+    def current_index(self, progress: ProgressCallback = lambda *_: None) -> DlqIndex | None:
         """Return an index that holds all that happened before this call, or `None` if there is no DLQ.
 
         Raises `RedriveError` if Kafka cannot be read.

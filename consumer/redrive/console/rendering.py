@@ -16,8 +16,8 @@ from redrive.core.model.errors import Category
 from redrive.core.model.ladder import Reason
 from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_relative, format_time, to_datetime
-from redrive.ops.dlq.display import bytes_text, error_line, letter_key
-from redrive.ops.payload_view import payload_views
+from redrive.ops.base.display import bytes_text, error_line, letter_key
+from redrive.ops.base.payload_view import payload_views
 
 
 class Renderer:

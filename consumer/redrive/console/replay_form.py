@@ -7,7 +7,7 @@ from typing import Any
 from redrive.config.section import config_error
 from redrive.console.forms import field_message, typed_fields
 from redrive.core.model.errors import ConfigError
-from redrive.ops.outcome import Consent
+from redrive.ops.changes.outcome import Consent
 from redrive.ops.replay.options import checked_canary, checked_rate
 
 REPLAY_OPTIONS = "rate", "canary", "max-failed", "skip-superseded", "max-replays", "note"

@@ -34,7 +34,7 @@ from redrive.console.rendering import Renderer
 from redrive.console.site import SITE, Site
 from redrive.console.tasks import Tasks
 from redrive.core.model.errors import RedriveError
-from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.api import DeadLetters
 
 _PAGES = (
     overview,

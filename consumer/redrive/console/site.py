@@ -11,8 +11,8 @@ from redrive.console.links import redirect
 from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks, Work
-from redrive.ops.dlq.api import DeadLetters
-from redrive.ops.search_cache import SearchCache
+from redrive.ops.api import DeadLetters
+from redrive.ops.reading.search_cache import SearchCache
 
 
 @dataclass(frozen=True)

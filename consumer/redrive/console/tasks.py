@@ -10,7 +10,7 @@ from typing import Any
 
 from redrive.adapters.kafka.author import acting_for
 from redrive.core.model.errors import RedriveError
-from redrive.ops.outcome import Outcome
+from redrive.ops.changes.outcome import Outcome
 
 # A task that only waits still holds a thread, and perhaps a spool file or a connection.
 _MAX_WAITING = 32

@@ -34,7 +34,7 @@ from redrive.core.routing.intake import Intake
 from redrive.core.routing.router import Router
 from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.timers import Timers
 
@@ -113,9 +113,9 @@ class Engine:
             if partition and not partition.is_revoked:
                 self._carry_out(entry, partition)
 
-    def ordered(self, order: ControlOrder) -> None:
+    def obey(self, directive: Directive) -> None:
         """An operator has ordered a pause, a limit or a bypass of the breakers, or has lifted one."""
-        self._dispatcher.ordered(order)
+        self._dispatcher.obey(directive)
 
     def main_committed(self, metadata: Sequence[str | None]) -> None:
         """This is the metadata of `main`'s commits. A driver that runs no `main` reports it regularly."""
@@ -159,7 +159,7 @@ class Engine:
         """Have the next step order a commit for every partition that has made progress, or has news."""
         now, dispatcher = self._clock(), self._dispatcher
         reports = self._reporter.reports(
-            self._partitions(), dispatcher.holds(now), dispatcher.order_sequence, now
+            self._partitions(), dispatcher.holds(now), dispatcher.directive_sequence, now
         )
         for stage in self._stages:
             stage.commit(reports)

@@ -9,11 +9,11 @@ from redrive.core.buffer.partition import Partition
 from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import Hold
 from redrive.core.queues.ready_queue import ReadyQueues
-from redrive.core.stored.report import Report
+from redrive.core.stored.partition_status import PartitionStatus
 
 # A rate is measured over this many commits, which come about a second apart.
 _SAMPLES = 10
-_EMPTY = Report()
+_EMPTY = PartitionStatus()
 
 
 class Reporter:
@@ -40,14 +40,14 @@ class Reporter:
         }
 
     def reports(
-        self, partitions: Sequence[Partition], holds: Sequence[Hold], order: int, now: float
-    ) -> dict[Partition, Report]:
+        self, partitions: Sequence[Partition], holds: Sequence[Hold], directive: int, now: float
+    ) -> dict[Partition, PartitionStatus]:
         """A report for each partition that has anything to report. Call this once for each commit."""
         self._samples = {each: self._samples.get(each) or deque(maxlen=_SAMPLES + 1) for each in partitions}
         held, reports = self.held(partitions, holds), {}
         for each in partitions:
-            report = Report(
-                order=order,
+            report = PartitionStatus(
+                directive=directive,
                 rate=self._rate(each, now),
                 held=each in held,
                 in_place=each.retries_in_place,

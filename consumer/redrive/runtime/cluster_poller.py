@@ -9,16 +9,16 @@ from itertools import count
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
 from redrive.adapters.kafka.consume.reader import Reader
+from redrive.adapters.kafka.directive_keeper import DirectiveKeeper
 from redrive.adapters.kafka.entry_matcher import EntryMatcher
 from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader
-from redrive.adapters.kafka.order_keeper import OrderKeeper
 from redrive.adapters.log import Throttle
 from redrive.adapters.memory import release_memory
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Plan, ledger_of
 from redrive.core.model.record import Record
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import Action, Entry, NewerEntry
 
 _POLL_EVERY = 1.5
@@ -28,7 +28,7 @@ _COMMANDS_WAIT = "New commands, such as `redrive retries run-now`, may not reach
 
 
 class ClusterPoller:
-    """Passes new commands to `commanded`, orders to `ordered`, and the topics' current ids to the readers."""
+    """Passes new commands to `commanded`, directives to `obey`, and the topics' ids to the readers."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class ClusterPoller:
         plan: Plan,
         readers: list[Reader],
         commanded: Callable[[Entry], None],
-        ordered: Callable[[ControlOrder], None],
+        obey: Callable[[Directive], None],
         main_committed: Callable[[Sequence[str | None]], None],
         throttle: Throttle,
     ) -> None:
@@ -44,7 +44,7 @@ class ClusterPoller:
         self._cluster = cluster
         self._readers = readers
         self._commanded = commanded
-        self._ordered = ordered
+        self._obey = obey
         self._main_committed = main_committed
         is_adaptive = any(policy.adaptive_breaker for policy in plan.policies)
         self._follows_main = is_adaptive and all(reader.level != MAIN for reader in readers)
@@ -54,7 +54,7 @@ class ClusterPoller:
         self._ledgers = {
             name: LedgerReader(cluster, names.group, [name]) for name in map(ledger_of, names.dlqs())
         }
-        self._keeper = OrderKeeper(cluster)
+        self._keeper = DirectiveKeeper(cluster)
         self._delivered: set[int] = set()
         # A topic may get a new id at any time, and its commands must then be given again under that id.
         self._commands_and_adoptions: list[Entry] = []
@@ -72,7 +72,7 @@ class ClusterPoller:
             if unread and is_up_to_date and not (unread := unread.difference(read)):
                 ledgers_read()
             for ledger in read:
-                self._renew_orders(ledger)
+                self._renew_directives(ledger)
             if self._follows_main:
                 self._main_committed(self._main_metadata())
             if not polls % _POLLS_PER_RELEASE:
@@ -108,15 +108,15 @@ class ClusterPoller:
         self._delivered.add(id)
         return is_new
 
-    def _renew_orders(self, ledger: str) -> None:
+    def _renew_directives(self, ledger: str) -> None:
         if time.monotonic() < self._renew_after:
             return
         try:
             self._keeper.renew(ledger)
         except RedriveError as error:
-            # A write that fails can take long, and no new order is read meanwhile.
+            # A write that fails can take long, and no new directive is read meanwhile.
             self._renew_after = time.monotonic() + _RENEW_BACKOFF
-            text = "Cannot write an operator's order again, so it may end with the ledger's retention"
+            text = "Cannot write an operator's directive again, so it may end with the ledger's retention"
             self._throttle.log(
                 logging.ERROR,
                 text,
@@ -124,9 +124,9 @@ class ClusterPoller:
                 effect="A pause or a rate limit may end when Kafka deletes its record from the ledger topic",
             )
 
-    def _found(self, order: ControlOrder, record: Record) -> None:
-        self._keeper.found(order, record)
-        self._ordered(order)
+    def _found(self, directive: Directive, record: Record) -> None:
+        self._keeper.found(directive, record)
+        self._obey(directive)
 
     def _update_topic_ids(self) -> bool:
         """Returns False if it has failed, and a later try may find commands that apply."""

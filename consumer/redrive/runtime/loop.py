@@ -100,7 +100,7 @@ class Loop:
             plan,
             list(self.readers.values()),
             inbox.wrap(engine.commanded),
-            inbox.wrap(engine.ordered),
+            inbox.wrap(engine.obey),
             inbox.wrap(engine.main_committed),
             throttle,
         )

@@ -18,7 +18,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Plan, ledger_of
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.stored.replay_report import ReplayReport, Result
+from redrive.core.stored.replay_counts import ReplayCounts, Result
 
 _REPORT_EVERY = 0.5
 _MAX_ERRORS = 5
@@ -122,7 +122,7 @@ class ReplayReporter(Observer):
             with closing(Sender(self._clients)) as sender:
                 for (ledger, replay), tally in tallies.items():
                     errors = dict(tally.errors.most_common(_MAX_ERRORS))
-                    report = ReplayReport(
+                    report = ReplayCounts(
                         action="replay-report", group=group, replay=replay, counts=tally.counts, errors=errors
                     )
                     sender.send(ledger, group.encode(), report.encode())

@@ -7,14 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.config.model import Config
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.ops.control.steering import Steering
 from redrive.testing.driver import Driver
 from redrive.testing.runners import Runner
 
 
 class HarnessControl(Steering[Any]):
-    """Has the methods of `Control`. Each order takes effect at once, and runs everything that is then due."""
+    """Has the methods of `Control`. Each directive takes effect at once, and runs all that is then due."""
 
     def __init__(self, config: Config, driver: Driver, runner: Callable[[], Runner]) -> None:
         super().__init__(config)
@@ -25,6 +25,6 @@ class HarnessControl(Steering[Any]):
     def _now(self) -> float:
         return self._driver.now
 
-    def _give(self, order: ControlOrder) -> Any:
-        order = replace(order, by="test", sequence=next(self._sequence))
-        return self._runner().start(f"control.{order.action}", self._driver.order(order))
+    def _give(self, directive: Directive) -> Any:
+        directive = replace(directive, by="test", sequence=next(self._sequence))
+        return self._runner().start(f"control.{directive.action}", self._driver.obey(directive))

@@ -12,7 +12,7 @@ from redrive.core.model.hooks import Hooks
 from redrive.core.model.record import PartitionId, RawHeaders
 from redrive.core.model.work import Output
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.testing.memory import MemoryTopics
 from redrive.testing.user_code import UserCode
 from redrive.testing.waiting import WaitingList
@@ -55,9 +55,9 @@ class Driver:
         if end < math.inf:
             self.now = end
 
-    async def order(self, order: ControlOrder) -> None:
-        """Give the engine an operator's order, and do all that is due now."""
-        self._engine.ordered(order)
+    async def obey(self, directive: Directive) -> None:
+        """Give the engine an operator's directive, and do all that is due now."""
+        self._engine.obey(directive)
         await self.run_due()
 
     async def run_due(self) -> None:

@@ -9,8 +9,8 @@ from redrive.config.model import Config
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import ConfigError
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.export_files import read_export_records
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.export_files import read_export_records
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.testing.driver import Driver
 

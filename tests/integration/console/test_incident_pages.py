@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from redrive import BusinessError, Control, DeadLetters, Service, TransientError
 from redrive.adapters.kafka.author import acting_for
 from redrive.core.model.plan import ledger_of
-from redrive.core.stored.control import ControlAction, ControlOrder
+from redrive.core.stored.control import ControlAction, Directive
 from tests.support.handlers import Recorder
 from tests.support.letters import letter, prepare
 from tests.support.registry import Registry
@@ -141,10 +141,12 @@ def test_the_history_shows_each_command_once_while_more_are_given(kafka, console
     with DeadLetters(kafka.config()) as letters, acting_for("ada", "c0ffee"):
         letters.replay(transform=lambda _: b"{}", note=MARKUP)
     old = {"action": ControlAction.RESUME, "group": kafka.group, "by": "bob", "sequence": 1}
-    # Orders share their times in pairs, and one pair spans the end of the first page.
+    # Directives share their times in pairs, and one pair spans the end of the first page.
     start = int(time.time() * 1000) - 60_000
-    orders = [ControlOrder(**old, at=start + n // 2, id=f"a{n}") for n in range(60)]
-    kafka.send_all(({"key": kafka.group, "value": each.encode()} for each in orders), ledger_of(kafka.dlq))
+    directives = [Directive(**old, at=start + n // 2, id=f"a{n}") for n in range(60)]
+    kafka.send_all(
+        ({"key": kafka.group, "value": each.encode()} for each in directives), ledger_of(kafka.dlq)
+    )
     page.reload()
     rows = page.locator("tbody tr")
     expect(rows.first).to_have_id("c0ffee")
@@ -156,7 +158,7 @@ def test_the_history_shows_each_command_once_while_more_are_given(kafka, console
     page.get_by_role("link", name="Older").click()
     expect(page.get_by_text("53 to 62 of 62")).to_be_visible()
     seen += rows.evaluate_all("rows => rows.map(row => row.id)")
-    assert seen == ["c0ffee", *(each.id for each in reversed(orders))]
+    assert seen == ["c0ffee", *(each.id for each in reversed(directives))]
     page.get_by_role("link", name="Newest").click()
     expect(rows.first).to_contain_text("Pause of the service")
 
@@ -170,9 +172,9 @@ def test_a_service_can_be_paused_limited_and_resumed(kafka, console, page):
         page.goto(f"{url}/controls")
         page.locator(f"[type=radio][value={action}]").check()
         for name, text in fields.items():
-            field = page.locator(f"#new-order [name={name}]")
+            field = page.locator(f"#new-directive [name={name}]")
             field.select_option(text) if name == "stage" else field.fill(text)
-        press(page, "Give the order")
+        press(page, "Give the directive")
 
     handler, main = Recorder(), page.locator("main")
     kafka.create()
@@ -192,7 +194,7 @@ def test_a_service_can_be_paused_limited_and_resumed(kafka, console, page):
         expect(page.locator(f"[type=radio][value={action}]")).to_be_checked()
 
     give("pause", stage="main", duration="30m", note=MARKUP)
-    expect(main).to_contain_text("No replica is running. Each will obey the order when it starts.")
+    expect(main).to_contain_text("No replica is running. Each will obey the directive when it starts.")
     expect(page.locator(".command code")).to_contain_text("--stage main --for 30m --note")
     kafka.send(1)
     with Service(config):
@@ -205,13 +207,13 @@ def test_a_service_can_be_paused_limited_and_resumed(kafka, console, page):
         # Another console knows the action only from the ledger.
         other = console(config, read_only=True)
         page.goto(page.url.replace(url, other))
-        expect(page.locator("#outcome")).to_contain_text("The history shows its order: Limit of 50/s")
+        expect(page.locator("#outcome")).to_contain_text("The history shows its directive: Limit of 50/s")
         page.goto(f"{other}/controls")
-        expect(page.locator(".order")).to_contain_text([MARKUP, "Limit of 50/s on the service"])
+        expect(page.locator(".directive")).to_contain_text([MARKUP, "Limit of 50/s on the service"])
         assert main.get_by_role("button").count() == 0
 
         page.goto(f"{url}/controls")
-        expect(page.locator(".order")).to_have_count(2)
+        expect(page.locator(".directive")).to_have_count(2)
         expect_text_that_fits_a_phone(page)
         page.get_by_role("button", name="Resume", exact=True).dblclick()
         expect(main).to_contain_text("Confirmed by 1 replica.", timeout=30_000)
@@ -221,4 +223,4 @@ def test_a_service_can_be_paused_limited_and_resumed(kafka, console, page):
     press(page, "Remove the limit")
     expect(main).to_contain_text("It replaces: Limit of 50/s", timeout=30_000)
     page.goto(f"{url}/controls")
-    expect(page.get_by_text("No order is in force.")).to_be_visible()
+    expect(page.get_by_text("No directive is in force.")).to_be_visible()

@@ -4,13 +4,14 @@ import random
 from collections import Counter
 from hashlib import blake2b
 
+from redrive.ops.dlq import stats as stats_module
+
 from redrive import Category, DeadLetters
 from redrive.core.classify import fingerprint
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq import stats as stats_module
-from redrive.ops.dlq.stats import Stats
+from redrive.ops.base.context import OpsContext
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.templates import ReplayTemplates
+from redrive.ops.selection.stats import Stats
 from tests.support.letters import letter, prepare
 
 DAMAGE = [None, b"", b"0", b"007", b"-1", b"1 2", b"\xff1", b"9" * 19, b"0" * 13, b"9" * 13, b"x" * 3000]

@@ -6,8 +6,8 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from redrive import RedriveError, Service, TransientError
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.live_counts import LiveCounts
+from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.live_counts import LiveCounts
 from tests.integration.monitoring.scraping import MonitoredReplica
 from tests.support.handlers import always
 from tests.support.letters import letter, prepare

@@ -10,7 +10,7 @@ from redrive.adapters.kafka.consume import backlog
 from redrive.adapters.kafka.consume.backlog import REMOVED_LEVEL_CURE, RemovedLevelSearch
 from redrive.config.values import Address
 from redrive.console.server import serving
-from redrive.ops.context import OpsContext
+from redrive.ops.base.context import OpsContext
 from tests.integration.monitoring.scraping import get
 from tests.support.handlers import always, first_attempts_fail
 from tests.support.waiting import free_port, wait_until

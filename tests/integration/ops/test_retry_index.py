@@ -5,10 +5,10 @@ from contextlib import closing
 from confluent_kafka import Consumer, TopicPartition
 
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.ops.context import OpsContext
-from redrive.ops.retries import waiting_retries
-from redrive.ops.retry_list import list_retries
-from redrive.ops.search_cache import SearchCache
+from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.retries import waiting_retries
+from redrive.ops.reading.retry_list import list_retries
+from redrive.ops.reading.search_cache import SearchCache
 from tests.support.letters import letter, prepare
 
 

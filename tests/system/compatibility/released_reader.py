@@ -13,7 +13,7 @@ from benchmarks.virtual_service import VirtualService
 from redrive import Category
 from redrive.core.model.failure import DEFERRAL, Fault
 from redrive.core.stored.ledger import Action, Entry
-from redrive.core.stored.report import encode_metadata
+from redrive.core.stored.partition_status import encode_metadata
 from redrive.core.stored.witness import Witness
 from tests.support.programs import ROOT
 from tests.system.compatibility.release import released_code

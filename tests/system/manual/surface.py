@@ -13,13 +13,13 @@ import redrive
 import redrive.testing
 from redrive.cli.app import app
 from redrive.config.section import Section
-from redrive.ops.dlq.history import HistoryItem
-from redrive.ops.dlq.selection import Filters
-from redrive.ops.dlq.stats import CauseStats, Stats
+from redrive.ops.changes.outcome import CanaryStep, Outcome
 from redrive.ops.explain.explainer import Explanation
 from redrive.ops.explain.traits import Difference
 from redrive.ops.find.events import TimelineEvent
-from redrive.ops.outcome import CanaryStep, Outcome
+from redrive.ops.history import HistoryItem
+from redrive.ops.selection.filters import Filters
+from redrive.ops.selection.stats import CauseStats, Stats
 from redrive.ops.trial.trials import Trial
 from redrive.testing.views import FailedAttempt, PublishedRecord, WaitingRetry
 from tests.support.programs import ROOT

@@ -1,15 +1,15 @@
-"""An outage, deferrals and operators' orders for a run, and a monitor for the holds that they cause."""
+"""An outage, deferrals and operators' directives for a run, and a monitor for the holds that they cause."""
 
 import math
 from collections import defaultdict
 
 from redrive import Category
 from redrive.core.model.failure import DEFERRAL, Fault
-from redrive.core.stored.control import ControlAction, ControlOrder
+from redrive.core.stored.control import ControlAction, Directive
 from redrive.core.stored.ledger import Action, Entry
 from tests.system.simulation.scenario import SHARED_RATE
 
-ORDERS_END = 10.0
+DIRECTIVES_END = 10.0
 ORDERED_RATE = 10
 DEFER_FOR = 1.5
 LARGEST_BATCH = 6
@@ -21,7 +21,7 @@ class Incident:
         self._outage_starts = rng.uniform(0, 3)
         self._outage_ends = self._outage_starts + rng.uniform(0, 6)
         self._fault = Fault(Category.TRANSIENT, "Down", is_overload=rng.random() < 0.5)
-        self._orders = []
+        self._directives = []
         self.shared_calls = defaultdict(list)
         simulation.history.keeps_time = simulation.scenario.repeats_nothing
 
@@ -34,17 +34,17 @@ class Incident:
             }
             action = rng.choice([ControlAction.PAUSE, ControlAction.LIMIT])
             rate = ORDERED_RATE if action is ControlAction.LIMIT else None
-            simulation.after(rng.uniform(0, ORDERS_END), self._order, action, scope | {"rate": rate})
-        for time in (rng.uniform(0, ORDERS_END), ORDERS_END):
-            simulation.after(time, self._order, ControlAction.RESUME, {})
+            simulation.after(rng.uniform(0, DIRECTIVES_END), self._directive, action, scope | {"rate": rate})
+        for time in (rng.uniform(0, DIRECTIVES_END), DIRECTIVES_END):
+            simulation.after(time, self._directive, ControlAction.RESUME, {})
         if "operator" in simulation.scenario.faults:
-            simulation.after(rng.uniform(0, ORDERS_END), self._free_stuck_keys)
+            simulation.after(rng.uniform(0, DIRECTIVES_END), self._free_stuck_keys)
 
     def watch(self, replica, config):
         """Give a starting replica the ledger, in any order, and return its monitor."""
         monitor = HoldMonitor(self._simulation, replica, config)
-        for order in self._simulation.rng.sample(self._orders, len(self._orders)):
-            monitor.deliver(order)
+        for directive in self._simulation.rng.sample(self._directives, len(self._directives)):
+            monitor.deliver(directive)
         return monitor
 
     def fault(self, script, event):
@@ -54,13 +54,13 @@ class Incident:
             return Fault(Category.TRANSIENT, DEFERRAL, deferral=DEFER_FOR)
         return self._fault if self._outage_starts <= now < self._outage_ends else None
 
-    def _order(self, action, fields):
-        order = ControlOrder(
-            action=action, group="g", by="", at=0, id="", sequence=len(self._orders) + 1, **fields
+    def _directive(self, action, fields):
+        directive = Directive(
+            action=action, group="g", by="", at=0, id="", sequence=len(self._directives) + 1, **fields
         )
-        self._orders.append(order)
+        self._directives.append(directive)
         for replica in self._simulation.replicas:
-            replica.after(self._simulation.rng.random(), replica.holds.deliver, order)
+            replica.after(self._simulation.rng.random(), replica.holds.deliver, directive)
 
     def _free_stuck_keys(self):
         place = {"topic": "t", "topic_id": "", "partition": 0, "offsets": [(0, 20)], "handler": "a"}
@@ -76,19 +76,19 @@ class HoldMonitor:
 
     def __init__(self, simulation, replica, config):
         self._simulation, self._replica, self._config = simulation, replica, config
-        self._orders, self._starts = [], defaultdict(list)
+        self._directives, self._starts = [], defaultdict(list)
         self._probes, self._failures, self._most_failures = {}, defaultdict(int), 20
         self._has_good_clock = "clock jump" not in simulation.scenario.faults
 
-    def deliver(self, order):
-        self._orders = sorted([*self._orders, order], key=lambda each: each.sequence)
-        self._replica.engine.ordered(order)
+    def deliver(self, directive):
+        self._directives = sorted([*self._directives, directive], key=lambda each: each.sequence)
+        self._replica.engine.obey(directive)
 
     def started(self, call):
         if self._is_isolating():
             return  # A suspect was admitted earlier, and has waited to run alone.
         stage = self._simulation.names.stages[call.level]
-        covering = [each for each in self._orders if each.covers([call.handler], stage)]
+        covering = [each for each in self._directives if each.covers([call.handler], stage)]
         pauses = [each for each in covering if each.action is not ControlAction.LIMIT]
         if pauses and pauses[-1].action is ControlAction.PAUSE:
             self._note(call, "a pause")

@@ -14,7 +14,7 @@ from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
 from redrive.core.queues import key_queues
 from redrive.core.stored.checkpoint import inherit
-from redrive.core.stored.report import encode_metadata
+from redrive.core.stored.partition_status import encode_metadata
 from tests.system.guarantees.history import (
     FIRST_ATTEMPT,
     NEVER,

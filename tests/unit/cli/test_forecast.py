@@ -1,8 +1,8 @@
 import pytest
 
-from redrive.ops.stage_status import StageStatus
-from redrive.ops.status import LadderStatus
-from redrive.ops.status_text import forecast_sentences
+from redrive.ops.status.ladder import LadderStatus
+from redrive.ops.status.stage import StageStatus
+from redrive.ops.status.text import forecast_sentences
 
 
 @pytest.mark.parametrize(

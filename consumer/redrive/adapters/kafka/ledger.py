@@ -16,9 +16,9 @@ from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import log
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
-from redrive.core.stored.control import ControlOrder, decode_order
+from redrive.core.stored.control import Directive, decode_directive
 from redrive.core.stored.ledger import Action, Entry, NewerEntry, decode_entry
-from redrive.core.stored.replay_report import ReplayReport, decode_replay_report
+from redrive.core.stored.replay_counts import ReplayCounts, decode_replay_counts
 from redrive.core.stored.witness import Witness
 from redrive.core.util.ranges import Ranges
 
@@ -39,16 +39,16 @@ class LedgerReader:
     def read(
         self,
         on_restart: Callable[[], None] | None = None,
-        on_order: Callable[[ControlOrder, Record], None] | None = None,
-        on_report: Callable[[ReplayReport], None] | None = None,
+        on_directive: Callable[[Directive, Record], None] | None = None,
+        on_report: Callable[[ReplayCounts], None] | None = None,
     ) -> Iterator[Entry]:
         """Yield the group's entries written since the last complete read. Missing ledgers are skipped.
 
         Entries that were read before can vanish, because they expire or their ledger is deleted. If that has
         happened and `on_restart` is given, it is called, and all remaining entries are yielded again.
 
-        Operators' orders are not yielded. `on_order` is given each of them, with its record. Likewise,
-        `on_report` is given the replicas' reports on replays.
+        Operators' directives are not yielded. `on_directive` is given each of them, with its record.
+        Likewise, `on_report` is given the replicas' reports on replays.
 
         Raises NewerEntry, after the last entry, if one of the group's entries has a newer version.
         """
@@ -76,9 +76,9 @@ class LedgerReader:
                     entry, refusal = None, f"{record.location}: {error}"
                 if entry:
                     yield entry
-                elif on_order and (order := decode_order(record.value, self._group)):
-                    on_order(order, record)
-                elif on_report and (report := decode_replay_report(record.value, self._group)):
+                elif on_directive and (directive := decode_directive(record.value, self._group)):
+                    on_directive(directive, record)
+                elif on_report and (report := decode_replay_counts(record.value, self._group)):
                     on_report(report)
         self._topic_ids, self._read, self._refusal = topic_ids, held, refusal
         for name in sorted(deleted):

@@ -6,7 +6,7 @@ from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.message import Message
-from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.api import DeadLetters
 
 TOPIC = "payments"
 _EVENTS = 200

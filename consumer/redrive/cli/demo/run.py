@@ -25,7 +25,7 @@ from redrive.cli.output import console, print_table, table
 from redrive.config.model import Config, names_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.units import format_duration
-from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.api import DeadLetters
 from redrive.runtime.service import Service
 
 _TOPIC = "vendor-events"

@@ -9,7 +9,7 @@ from redrive.cli.options import RevealOptions
 from redrive.cli.output import progress
 
 if TYPE_CHECKING:
-    from redrive.ops.dlq.api import DeadLetters
+    from redrive.ops.api import DeadLetters
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class DlqOptions(RevealOptions):
 
     def dead_letters(self) -> "DeadLetters":
         """Create the `DeadLetters` for these flags. The caller closes it."""
-        from redrive.ops.dlq.api import DeadLetters
+        from redrive.ops.api import DeadLetters
 
         # Another system's DLQ can be read without a config, but its ledger entries still need a group name.
         defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}

@@ -60,7 +60,7 @@ def show(
       redrive dlq show orders-dlq:0:17
     """
     from redrive.cli.views import print_letter
-    from redrive.ops.dlq.history import entries_by_letter
+    from redrive.ops.history import entries_by_letter
 
     with options.dead_letters() as letters:
         letter = letters.show(id)

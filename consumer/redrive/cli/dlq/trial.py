@@ -15,7 +15,7 @@ from redrive.cli.output import format_count, print_json, progress
 from redrive.core.util.text import printable
 
 if TYPE_CHECKING:
-    from redrive.ops.outcome import Outcome
+    from redrive.ops.changes.outcome import Outcome
     from redrive.ops.trial.trials import Trial
 
 

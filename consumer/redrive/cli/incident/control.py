@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from redrive.cli.incident.status import order_fields
+from redrive.cli.incident.status import directive_fields
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import print_json, print_stderr
 from redrive.core.model.errors import ConfigError
@@ -14,13 +14,13 @@ from redrive.core.util.text import printable
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
-    from redrive.core.stored.control import ControlOrder
-    from redrive.ops.control.steering import OrderBuilder
+    from redrive.core.stored.control import Directive
+    from redrive.ops.control.steering import DirectiveBuilder
 
 
 @dataclass(frozen=True)
-class OrderOptions:
-    """The flags that say what an order covers, for how long and why."""
+class DirectiveOptions:
+    """The flags that say what a directive covers, for how long and why."""
 
     handler: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this handler. [default: all]")
@@ -49,7 +49,7 @@ class OrderOptions:
 
 
 @command
-def pause(common: Common, options: OrderOptions, as_json: AsJson = False) -> None:
+def pause(common: Common, options: DirectiveOptions, as_json: AsJson = False) -> None:
     """Stop calling the handlers on every replica.
 
     Messages wait in Kafka, and do not use up their attempts. `redrive resume` ends the pause.
@@ -65,7 +65,7 @@ def pause(common: Common, options: OrderOptions, as_json: AsJson = False) -> Non
 @command
 def resume(
     common: Common,
-    options: OrderOptions,
+    options: DirectiveOptions,
     breaker: Annotated[
         bool,
         typer.Option(
@@ -91,7 +91,7 @@ def limit(
         str, typer.Argument(metavar="RATE", help="A rate like 50/s or 30/m, or off to remove the limit.")
     ],
     common: Common,
-    options: OrderOptions,
+    options: DirectiveOptions,
     as_json: AsJson = False,
 ) -> None:
     """Limit how fast the running service handles messages.
@@ -107,27 +107,28 @@ def limit(
     _give_and_report(config, _builder(config).limit(rate, **options.arguments()), as_json)
 
 
-def _builder(config: "Config") -> "OrderBuilder":
-    from redrive.ops.control.steering import OrderBuilder
+def _builder(config: "Config") -> "DirectiveBuilder":
+    from redrive.ops.control.steering import DirectiveBuilder
 
-    return OrderBuilder(config)
+    return DirectiveBuilder(config)
 
 
-def _give_and_report(config: "Config", order: "ControlOrder", as_json: bool) -> None:
-    from redrive.ops.context import OpsContext
+def _give_and_report(config: "Config", directive: "Directive", as_json: bool) -> None:
+    from redrive.ops.base.context import OpsContext
     from redrive.ops.control.confirmation import await_confirmation
-    from redrive.ops.control.stored_order import StoredOrder
+    from redrive.ops.control.stored_directive import StoredDirective
 
     with closing(OpsContext(config, None, None)) as context:
-        stored = StoredOrder(context, order)
+        stored = StoredDirective(context, directive)
         for warning in stored.warnings():
             print_stderr(f"warning: {warning}")
         if not as_json:
-            print(printable(str(stored.order)), flush=True)
-        replicas = await_confirmation(context, stored.order)
+            print(printable(str(stored.directive)), flush=True)
+        replicas = await_confirmation(context, stored.directive)
     if as_json:
         print_json(
-            order_fields(stored.order) | {"replicas": replicas, "total_rate": stored.total_rate(replicas)}
+            directive_fields(stored.directive)
+            | {"replicas": replicas, "total_rate": stored.total_rate(replicas)}
         )
     else:
         print(*map(printable, stored.effects(replicas)), sep="\n")

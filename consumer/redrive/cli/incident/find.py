@@ -42,7 +42,7 @@ def find(
     Example:
       redrive find --where key=order-7 --since 2h
     """
-    from redrive.ops.dlq.api import DeadLetters
+    from redrive.ops.api import DeadLetters
     from redrive.ops.find.events import nothing_found
 
     config, found = options.config(), 0

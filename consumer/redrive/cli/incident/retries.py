@@ -11,8 +11,8 @@ from redrive.cli.output import print_json, print_stderr, progress
 from redrive.core.util.text import clipped
 
 if TYPE_CHECKING:
-    from redrive.ops.context import OpsContext
-    from redrive.ops.retries import Retry
+    from redrive.ops.base.context import OpsContext
+    from redrive.ops.reading.retries import Retry
 
 app = typer.Typer(
     help="List waiting retries, run them now, or give up on them.",
@@ -36,7 +36,7 @@ class RetryOptions(RevealOptions):
 
     def context(self) -> tuple["OpsContext", list[int]]:
         """Return the service's context, and the numbers of the levels that `--stage` selects."""
-        from redrive.ops.context import OpsContext
+        from redrive.ops.base.context import OpsContext
 
         context = OpsContext(self.config(), None, progress, reveal=self.reveal)
         if context.config.ordering == "strict" and not self.stage:
@@ -54,8 +54,8 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = Fal
       redrive retries list --stage retry-fast --limit 20
     """
     from redrive.cli.views import letter_fields, print_rows
-    from redrive.ops.dlq.selection import Selection
-    from redrive.ops.retries import waiting_retries
+    from redrive.ops.reading.retries import waiting_retries
+    from redrive.ops.selection.filters import Selection
 
     context, levels = options.context()
     selection = Selection(context, filtering.filters())
@@ -104,9 +104,9 @@ def _send_command(
     filtering: FilterOptions,
 ) -> None:
     from redrive.core.stored.ledger import Action
-    from redrive.ops.dlq.selection import Selection
-    from redrive.ops.outcome import Consent
-    from redrive.ops.retries import send_command
+    from redrive.ops.changes.outcome import Consent
+    from redrive.ops.changes.retry_commands import send_command
+    from redrive.ops.selection.filters import Selection
 
     context, levels = options.context()
     consent = Consent(
@@ -120,7 +120,7 @@ def _send_command(
 
 def _row(retry: "Retry") -> list[object]:
     from redrive.core.util.units import format_time
-    from redrive.ops.dlq.display import error_line, letter_key
+    from redrive.ops.base.display import error_line, letter_key
 
     key, error = clipped(letter_key(retry), 40), clipped(error_line(retry), 100)
     return [retry.id, format_time(retry.due), retry.handler, key, retry.attempts, error]

@@ -12,8 +12,8 @@ from redrive.cli.output import console, format_count, print_json, print_table, p
 from redrive.core.util.text import printable
 
 if TYPE_CHECKING:
-    from redrive.core.stored.control import ControlOrder
-    from redrive.ops.status import LadderStatus
+    from redrive.core.stored.control import Directive
+    from redrive.ops.status.ladder import LadderStatus
 
 _COLUMNS = [
     "stage",
@@ -48,8 +48,8 @@ def status(
     from rich.console import Group
     from rich.live import Live
 
-    from redrive.ops.context import OpsContext
-    from redrive.ops.status import StatusReader
+    from redrive.ops.base.context import OpsContext
+    from redrive.ops.status.ladder import StatusReader
 
     reader, screen = StatusReader(OpsContext(common.config(), None, None if watch else progress)), console()
     with Live(console=screen, auto_refresh=False) as live:
@@ -72,19 +72,26 @@ def status(
             time.sleep(_WATCH_INTERVAL)
 
 
-def order_fields(order: "ControlOrder") -> dict[str, Any]:
-    """Return an order's fields for `--json`."""
+def directive_fields(directive: "Directive") -> dict[str, Any]:
+    """Return a directive's fields for `--json`."""
     from redrive.core.util.units import to_datetime
 
-    fields = {name: getattr(order, name) for name in ("action", "handler", "stage", "rate", "by", "note")}
-    return fields | {"at": to_datetime(order.at), "until": order.until and to_datetime(order.until)}
+    fields = {name: getattr(directive, name) for name in ("action", "handler", "stage", "rate", "by", "note")}
+    return fields | {
+        "at": to_datetime(directive.at),
+        "until": directive.until and to_datetime(directive.until),
+    }
 
 
 def _json_lines(found: "LadderStatus") -> Iterator[dict[str, Any]]:
     for level, stage in enumerate(found.stages):
-        orders = [order_fields(order) for order in found.orders if order.stage in (None, stage.stage)]
+        directives = [
+            directive_fields(directive)
+            for directive in found.directives
+            if directive.stage in (None, stage.stage)
+        ]
         whole = {} if level else {"backlog_gone": found.backlog_gone(time.time())}
-        yield asdict(stage) | {"orders": orders} | whole
+        yield asdict(stage) | {"orders": directives} | whole
     yield {"stage": "dlq", "pending": found.pending, "oldest": found.oldest}
 
 
@@ -115,10 +122,10 @@ def _rate(per_second: float) -> str:
 
 
 def _summary(found: "LadderStatus") -> Iterator[str]:
-    """Yield a sentence for each order and hold, and then the estimates."""
-    from redrive.ops.status_text import forecast_sentences, hold_sentences
+    """Yield a sentence for each directive and hold, and then the estimates."""
+    from redrive.ops.status.text import forecast_sentences, hold_sentences
 
-    yield from map(str, found.orders)
+    yield from map(str, found.directives)
     yield from hold_sentences(found)
     if in_place := found.stages[0].in_place:
         count = format_count(in_place, "message")

@@ -1,4 +1,4 @@
-"""Serves the orders in force, and gives new ones: pause, resume, limit, and bypass of the breakers."""
+"""Serves the directives in force, and gives new ones: pause, resume, limit, and bypass of the breakers."""
 
 import time
 from contextlib import closing
@@ -13,12 +13,12 @@ from redrive.console.loading import reads_kafka
 from redrive.console.site import SITE, Site
 from redrive.console.tasks import Task
 from redrive.core.model.errors import ConfigError, RedriveError
-from redrive.core.stored.control import ControlAction, ControlOrder
-from redrive.ops.context import OpsContext, Progress
+from redrive.core.stored.control import ControlAction, Directive
+from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.control.confirmation import await_confirmation
-from redrive.ops.control.order_reader import OrderReader
-from redrive.ops.control.steering import OrderBuilder
-from redrive.ops.control.stored_order import StoredOrder
+from redrive.ops.control.steering import DirectiveBuilder
+from redrive.ops.control.stored_directive import StoredDirective
+from redrive.ops.reading.directives import DirectiveReader
 
 routes = web.RouteTableDef()
 
@@ -28,25 +28,27 @@ _FLAGS = {"handler": "handler", "stage": "stage", "duration": "for", "note": "no
 
 @routes.get("/controls")
 @reads_kafka()
-def controls_page(site: Site, request: web.Request, progress: Progress) -> web.Response:
-    """Show the orders in force, and the form for a new one."""
-    # The ledger is read for each view, so that the page includes an order that was given a moment ago.
+def controls_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
+    """Show the directives in force, and the form for a new one."""
+    # The ledger is read for each view, so that the page includes a directive that was given a moment ago.
     with closing(OpsContext(site.config, None, progress)) as context:
-        orders = OrderReader(context).read().live(time.time())
-    return _render(request, 200, orders=orders, fields={}, errors={})
+        directives = DirectiveReader(context).read().live(time.time())
+    return _render(request, 200, directives=directives, fields={}, errors={})
 
 
 @routes.post("/controls")
-async def give_order(request: web.Request) -> web.Response:
-    """Give the order that the form describes, or show the form again with the mistake."""
+async def give_directive(request: web.Request) -> web.Response:
+    """Give the directive that the form describes, or show the form again with the mistake."""
     site, fields = request.app[SITE], typed_fields(await request.post(), _FIELDS)
     try:
-        order = _build_order(site.config, fields)
+        directive = _build_directive(site.config, fields)
     except ConfigError as error:
         errors = field_error(error, {name: name for name in _FIELDS} | {"breaker": "duration"})
-        return _render(request, 400, orders=None, fields=fields, errors=errors)
-    command = _command(site, order, fields)
-    title = "Remove the limit" if order.lifts and "rate" in fields else order.action.replace("-", " the ")
+        return _render(request, 400, directives=None, fields=fields, errors=errors)
+    command = _command(site, directive, fields)
+    title = (
+        "Remove the limit" if directive.lifts and "rate" in fields else directive.action.replace("-", " the ")
+    )
     raise site.start_task(request, title.capitalize(), command, lambda task: _give(site.config, fields, task))
 
 
@@ -57,8 +59,8 @@ def _render(request: web.Request, status: int, **values: Any) -> web.Response:
     return site.render(request, "controls", status, handlers=handlers, commands=commands, **values)
 
 
-def _build_order(config: Config, fields: dict[str, str]) -> ControlOrder:
-    builder, action = OrderBuilder(config), fields.get("action")
+def _build_directive(config: Config, fields: dict[str, str]) -> Directive:
+    builder, action = DirectiveBuilder(config), fields.get("action")
     options: dict[str, Any] = {name: fields[name] for name in _FLAGS if name in fields}
     if action == ControlAction.LIMIT:
         if "rate" not in fields:
@@ -74,23 +76,23 @@ def _build_order(config: Config, fields: dict[str, str]) -> ControlOrder:
     return builder.resume(breaker=action == ControlAction.BYPASS, **options)
 
 
-def _command(site: Site, order: ControlOrder, fields: dict[str, str]) -> str:
+def _command(site: Site, directive: Directive, fields: dict[str, str]) -> str:
     flags = {flag: fields[name] for name, flag in _FLAGS.items() if name in fields}
-    if order.action is ControlAction.BYPASS:
+    if directive.action is ControlAction.BYPASS:
         return site.command("resume", flags, "--breaker")
-    return site.command(order.action, flags, *([fields["rate"]] if "rate" in fields else []))
+    return site.command(directive.action, flags, *([fields["rate"]] if "rate" in fields else []))
 
 
 def _give(config: Config, fields: dict[str, str], task: Task) -> list[str]:
-    """Store the order, wait for the replicas, and return what the command line would print."""
-    task.report("Storing the order", 0, 0)
+    """Store the directive, wait for the replicas, and return what the command line would print."""
+    task.report("Storing the directive", 0, 0)
     with closing(OpsContext(config, None, None)) as context:
-        # The order is built here, so that its time and its end are right if the task is started again.
-        stored = StoredOrder(context, _build_order(config, fields))
-        told = [str(stored.order), *(f"Warning: {each}" for each in stored.warnings())]
+        # The directive is built here, so that its time and its end are right if the task is started again.
+        stored = StoredDirective(context, _build_directive(config, fields))
+        told = [str(stored.directive), *(f"Warning: {each}" for each in stored.warnings())]
         # Unlike `report`, this cannot stop the task, which would say that nothing was changed.
-        task.progress = "The order is stored. The replicas have yet to confirm it", 0, 0
+        task.progress = "The directive is stored. The replicas have yet to confirm it", 0, 0
         try:
-            return [*told, *stored.effects(await_confirmation(context, stored.order))]
+            return [*told, *stored.effects(await_confirmation(context, stored.directive))]
         except RedriveError as error:
             raise RedriveError("\n".join([*told, str(error)])) from None

@@ -11,8 +11,8 @@ from redrive.console.forms import field_error, typed_fields
 from redrive.console.loading import reads_kafka
 from redrive.console.site import Site
 from redrive.core.model.errors import ConfigError
-from redrive.ops.context import Progress
-from redrive.ops.dlq.api import DeadLetters
+from redrive.ops.api import DeadLetters
+from redrive.ops.base.context import ProgressCallback
 from redrive.ops.find.events import TimelineEvent, nothing_found
 from redrive.ops.find.query import exact_key_query, parse_query
 
@@ -23,7 +23,7 @@ _MAX_EVENTS = 500
 
 @routes.get("/find")
 @reads_kafka(wait=0.4)
-def find_page(site: Site, request: web.Request, progress: Progress) -> web.Response:
+def find_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show the search form, and the timeline of each message that matches `q`, or has exactly `key`."""
     fields = typed_fields(request.query, ["q", "since", "until"])
     # Spaces around an exact key are a part of it.
@@ -38,7 +38,7 @@ def find_page(site: Site, request: web.Request, progress: Progress) -> web.Respo
     return site.render(request, "find", fields=fields, errors={}, found=found)
 
 
-def _search(site: Site, fields: dict[str, str], progress: Progress) -> dict[str, Any]:
+def _search(site: Site, fields: dict[str, str], progress: ProgressCallback) -> dict[str, Any]:
     with DeadLetters(site.config, progress=progress) as letters:
         query = (
             parse_query(letters._context, fields["q"]) if "q" in fields else exact_key_query(fields["key"])

@@ -10,10 +10,10 @@ from redrive.console.loading import reads_kafka
 from redrive.console.site import Site
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.units import to_milliseconds
-from redrive.ops.context import Progress
-from redrive.ops.dlq.api import DeadLetters
-from redrive.ops.dlq.history import HistoryItem, read_commands
-from redrive.ops.dlq.selection import parse_time
+from redrive.ops.api import DeadLetters
+from redrive.ops.base.context import ProgressCallback
+from redrive.ops.history import HistoryItem, read_commands
+from redrive.ops.selection.filters import parse_time
 
 routes = web.RouteTableDef()
 
@@ -22,7 +22,7 @@ _PAGE_SIZE = 50
 
 @routes.get("/history")
 @reads_kafka()
-def history_page(site: Site, request: web.Request, progress: Progress) -> web.Response:
+def history_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show one page of commands, newest first.
 
     A page is addressed by a time and not by a number, so that new commands do not make rows repeat.

@@ -10,10 +10,10 @@ from redrive.console.loading import reads_kafka
 from redrive.console.site import SITE, Site
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.message import Message
-from redrive.ops.context import OpsContext, Progress
-from redrive.ops.dlq.display import letter_key
-from redrive.ops.dlq.history import entries_by_letter
-from redrive.ops.payload_view import WITHHELD, decoding_problem
+from redrive.ops.base.context import OpsContext, ProgressCallback
+from redrive.ops.base.display import letter_key
+from redrive.ops.base.payload_view import WITHHELD, decoding_problem
+from redrive.ops.history import entries_by_letter
 from redrive.ops.replay.edits import NotEditable, editor_text, text_digest
 
 routes = web.RouteTableDef()
@@ -24,7 +24,7 @@ _MAX_LINKED_KEY = 500
 
 @routes.get("/letters/{id}")
 @reads_kafka()
-def letter_page(site: Site, request: web.Request, _progress: Progress) -> web.Response:
+def letter_page(site: Site, request: web.Request, _progress: ProgressCallback) -> web.Response:
     """Show one dead letter in full."""
     context = site.letters._context
     with brief_registry_wait():

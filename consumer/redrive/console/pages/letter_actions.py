@@ -11,11 +11,11 @@ from redrive.console.replay_form import DISCARD_OPTIONS, REPLAY_OPTIONS, Options
 from redrive.console.site import SITE
 from redrive.console.tasks import Task
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
-from redrive.ops.dlq.api import DeadLetters
-from redrive.ops.dlq.history import entries_by_letter
-from redrive.ops.dlq.selection import Filters
-from redrive.ops.outcome import Outcome
+from redrive.ops.api import DeadLetters
+from redrive.ops.changes.outcome import Outcome
+from redrive.ops.history import entries_by_letter
 from redrive.ops.replay.edits import edited_payload, text_digest
+from redrive.ops.selection.filters import Filters
 
 routes = web.RouteTableDef()
 

@@ -8,17 +8,17 @@ from redrive.console import forms
 from redrive.console.loading import reads_kafka
 from redrive.console.paging import page_of
 from redrive.console.site import Site
-from redrive.ops.context import Progress
-from redrive.ops.dlq.live_counts import Row
-from redrive.ops.dlq.selection import Selection
-from redrive.ops.search_cache import SearchIncomplete
+from redrive.ops.base.context import ProgressCallback
+from redrive.ops.reading.live_counts import Row
+from redrive.ops.reading.search_cache import SearchIncomplete
+from redrive.ops.selection.filters import Selection
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/letters")
 @reads_kafka(wait=0.45)
-def letter_list(site: Site, request: web.Request, progress: Progress) -> web.Response:
+def letter_list(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show one page of the dead letters that match the filters in the query string."""
     context = site.refresher.context
     fields, errors = forms.checked_fields(context, request.query, forms.FILTERS)

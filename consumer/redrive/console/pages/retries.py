@@ -14,19 +14,20 @@ from redrive.console.tasks import Task
 from redrive.core.model.errors import ConfigError
 from redrive.core.model.plan import Names
 from redrive.core.stored.ledger import Action
-from redrive.ops.context import OpsContext, Progress
-from redrive.ops.dlq.selection import Selection, parse_id
-from redrive.ops.outcome import Consent
-from redrive.ops.retries import send_command, waiting_retries
-from redrive.ops.retry_list import RetryRow, fetch_retries, list_retries
-from redrive.ops.search_cache import SearchIncomplete
+from redrive.ops.base.context import OpsContext, ProgressCallback
+from redrive.ops.changes.outcome import Consent
+from redrive.ops.changes.retry_commands import send_command
+from redrive.ops.reading.retries import waiting_retries
+from redrive.ops.reading.retry_list import RetryRow, fetch_retries, list_retries
+from redrive.ops.reading.search_cache import SearchIncomplete
+from redrive.ops.selection.filters import Selection, parse_id
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/retries")
 @reads_kafka(wait=0.45)
-def retry_list(site: Site, request: web.Request, progress: Progress) -> web.Response:
+def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show one page of the waiting retries that match the filters in the query string."""
     context = site.refresher.context
     fields, errors = forms.checked_fields(context, request.query, ["stage", *forms.RETRY_FILTERS])
@@ -54,7 +55,7 @@ def retry_list(site: Site, request: web.Request, progress: Progress) -> web.Resp
 
 @routes.get("/retries/{id}")
 @reads_kafka()
-def retry_page(site: Site, request: web.Request, progress: Progress) -> web.Response:
+def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show one waiting retry in full. `handler` chooses among several that retry one record in place."""
     id = parse_id(request.match_info["id"])
     context, handler = _connected(site, progress), request.query.get("handler")
@@ -103,7 +104,7 @@ async def _start(request: web.Request, title: str, action: Action) -> web.HTTPSe
     return site.start_task(request, title, _command(site, action.value, stages, filters, *ids), work)
 
 
-def _connected(site: Site, progress: Progress) -> OpsContext:
+def _connected(site: Site, progress: ProgressCallback) -> OpsContext:
     """Return the refresher's context, whose indexes are filled. Raises at once if Kafka is down."""
     site.refresher.topics.current(lambda: progress("", 0, 0))
     return site.refresher.context.with_progress(progress)

@@ -5,8 +5,8 @@ from aiohttp import web
 from redrive.console.links import redirect
 from redrive.console.loading import reads_kafka
 from redrive.console.site import SITE, Site
-from redrive.ops.context import Progress
-from redrive.ops.dlq.history import read_command
+from redrive.ops.base.context import ProgressCallback
+from redrive.ops.history import read_command
 
 routes = web.RouteTableDef()
 
@@ -42,7 +42,7 @@ async def answer(request: web.Request) -> web.Response:
 
 
 @reads_kafka()
-def _forgotten_task(site: Site, request: web.Request, _progress: Progress) -> web.Response:
+def _forgotten_task(site: Site, request: web.Request, _progress: ProgressCallback) -> web.Response:
     """Show what the ledger says about a task that this process does not know, as after a restart."""
     item = read_command(site.refresher.context, request.match_info["id"])
     verb = _words(item.action)[1] if item else ""

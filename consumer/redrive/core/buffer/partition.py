@@ -16,7 +16,7 @@ from redrive.core.model.snapshot import OVERDUE_AFTER, PartitionSnapshot
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action
-from redrive.core.stored.report import Report, RetryInPlace
+from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
 
 # Stopping a partition throws away what the Kafka client has prefetched for it. So fetching starts again
 # only when the partition uses less than this fraction of its share, and not for every record that ends.
@@ -173,7 +173,7 @@ class Partition:
 
     # Committing and handing over
 
-    def next_commit(self, report: Report | None) -> Commit | None:
+    def next_commit(self, report: PartitionStatus | None) -> Commit | None:
         """The order to commit, or `None` if neither the checkpoint nor the report has changed."""
         retries = tuple(sorted(self._retries_in_place.values()))
         commit = Commit(self.id, self.progress.checkpoint(), report=report, retries=retries)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.report import Report, RetryInPlace
+from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
 
 
 class StopFetching(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Commit(Struct, frozen=True):
     partition: PartitionId
     checkpoint: Checkpoint
     final: bool = False
-    report: Report | None = None
+    report: PartitionStatus | None = None
     retries: tuple[RetryInPlace, ...] = ()
 
 

@@ -14,7 +14,7 @@ from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.report import Report
+from redrive.core.stored.partition_status import PartitionStatus
 
 
 class _Handover(NamedTuple):
@@ -105,7 +105,7 @@ class Stage:
         if self._handovers:
             self._hand_over(now, cancel_calls)
 
-    def commit(self, reports: Mapping[Partition, Report]) -> None:
+    def commit(self, reports: Mapping[Partition, PartitionStatus]) -> None:
         """Order a commit for every partition whose checkpoint or report has changed."""
         for partition in self._partitions.values():
             if commit := partition.next_commit(reports.get(partition)):

@@ -17,7 +17,7 @@ from redrive.core.model.plan import MAIN, Policy
 from redrive.core.model.snapshot import BreakerSnapshot, Hold, HoldCause
 from redrive.core.model.work import Faults
 from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 
 
 class Admission:
@@ -125,8 +125,8 @@ class Admission:
             self._is_held_by_main = is_holding
             self._adaptive.probe_now()
 
-    def obey(self, paused: set[int], bypassed: set[int], limits: Mapping[int, ControlOrder]) -> None:
-        """Apply operators' orders: the levels that are paused, that ignore their breakers, or are limited."""
+    def obey(self, paused: set[int], bypassed: set[int], limits: Mapping[int, Directive]) -> None:
+        """Apply directives: the levels that are paused, that ignore their breakers, or are limited."""
         if self._adaptive and bypassed - self._bypassed:
             self._adaptive.reset()
             self._update_hold(self._adaptive)

@@ -24,7 +24,7 @@ from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import PendingCall, ReadyQueue, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.core.util.timers import Timers
 
 
@@ -73,7 +73,7 @@ class Dispatcher:
 
     @property
     def next_step(self) -> float:
-        """When a claim must be renewed, an order expires or a queued job may start."""
+        """When a claim must be renewed, a directive expires or a queued job may start."""
         admissions = () if self._isolation.is_active else self._unblocked()
         return min(
             [self._leases.renew_at, self._controls.next_change, *(each.next_step for each in admissions)]
@@ -173,13 +173,13 @@ class Dispatcher:
         for admission in self._handlers:
             admission.follow_main(admission.policy.name in held)
 
-    def ordered(self, order: ControlOrder) -> None:
-        """Obey an operator's order from the next step on."""
-        self._controls.add(order)
+    def obey(self, directive: Directive) -> None:
+        """Obey an operator's directive from the next step on."""
+        self._controls.add(directive)
 
     @property
-    def order_sequence(self) -> int:
-        """The highest sequence number among the orders that are obeyed."""
+    def directive_sequence(self) -> int:
+        """The highest sequence number among the directives that are obeyed."""
         return self._controls.sequence
 
     def probe_now(self, level: int) -> None:

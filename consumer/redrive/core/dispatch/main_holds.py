@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from redrive.core.model.snapshot import HoldCause
-from redrive.core.stored.report import decode_report
+from redrive.core.stored.partition_status import decode_status
 
 # Each failed probe changes a commit. If none has changed for this long, `main` has no records to probe with,
 # or has crashed. The levels must then probe for themselves.
@@ -24,5 +24,5 @@ class MainHolds:
             self._metadata, self._changed_at = metadata, now
         if not metadata or now > self._changed_at + _PROBING_WITHIN:
             return set()
-        holds = [decode_report(each)[0].holds for each in metadata]
+        holds = [decode_status(each)[0].holds for each in metadata]
         return {name for name in holds[0] if all(each.get(name) == HoldCause.BREAKER for each in holds)}

@@ -1,4 +1,4 @@
-"""Combines a handler's rate limits: the configured one, the shared one, and those that operators order."""
+"""Combines a handler's rate limits: the configured one, the shared one, and those that operators set."""
 
 import math
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from redrive.core.dispatch.auto_rate import AutoRate
 from redrive.core.dispatch.shared_rate import SharedRate
 from redrive.core.model.plan import Policy
-from redrive.core.stored.control import ControlOrder
+from redrive.core.stored.control import Directive
 from redrive.core.util.rate_limiter import RateLimiter
 
 
@@ -20,22 +20,25 @@ class RateLimits:
         self._configured = [self.auto.limiter] if self.auto else []
         self._configured += [RateLimiter(policy.rate_limit)] if policy.rate_limit else []
         self._batch_size = policy.batch.size if policy.batch else 1
-        self._ordered: dict[ControlOrder, RateLimiter] = {}
+        self._by_directive: dict[Directive, RateLimiter] = {}
         self._by_level: dict[int, list[RateLimiter]] = {}
 
     @property
     def is_active(self) -> bool:
         """Whether there is any limit."""
-        return bool(self._configured or self.shared or self._ordered)
+        return bool(self._configured or self.shared or self._by_directive)
 
-    def obey(self, orders: Mapping[int, ControlOrder]) -> None:
-        """Apply the operators' limit for each level. The levels that one order covers share its rate."""
-        self._ordered = {
-            order: self._ordered.get(order) or RateLimiter(order.rate)
-            for order in orders.values()
-            if order.rate
+    def obey(self, directives: Mapping[int, Directive]) -> None:
+        """Apply the operators' limit for each level. The levels that one directive covers share its rate."""
+        self._by_directive = {
+            directive: self._by_directive.get(directive) or RateLimiter(directive.rate)
+            for directive in directives.values()
+            if directive.rate
         }
-        self._by_level = {level: [*self._configured, self._ordered[order]] for level, order in orders.items()}
+        self._by_level = {
+            level: [*self._configured, self._by_directive[directive]]
+            for level, directive in directives.items()
+        }
 
     def allowance(self, level: int, now: float) -> int:
         """How many calls may start now. The last batch may overdraw a limit, which delays the next."""

@@ -41,7 +41,7 @@ class Observer:
     def holding_changed(self, handler: str, is_holding: bool) -> None:
         """The adaptive breaker has begun or ceased to hold a handler's records."""
 
-    def order_changed(self, description: str, is_in_force: bool) -> None:
+    def directive_changed(self, description: str, is_in_force: bool) -> None:
         """An operator's pause, limit or bypass of the breakers has begun or ended."""
 
     def breaker_changed(self, handler: str, level: int, state: str) -> None:

@@ -21,7 +21,7 @@ from redrive.core.queues.wait_in_place import wait_in_place
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.give_up import GiveUp
 from redrive.core.routing.retry_note import RetryState, retry_state_in
-from redrive.core.stored.report import RetryInPlace
+from redrive.core.stored.partition_status import RetryInPlace
 from redrive.core.util.timers import Timers
 
 

@@ -1,4 +1,4 @@
-"""Encodes operators' orders to pause, resume or limit a service, and works out which are in force."""
+"""Encodes operators' directives to pause, resume or limit a service, and works out which are in force."""
 
 import math
 from collections.abc import Collection
@@ -14,7 +14,7 @@ _Time = Annotated[int, Meta(ge=0, le=LAST_MILLISECOND)]
 
 
 class ControlAction(StrEnum):
-    """What an operator has ordered."""
+    """What an operator has asked for."""
 
     PAUSE = "pause"
     RESUME = "resume"
@@ -22,8 +22,8 @@ class ControlAction(StrEnum):
     BYPASS = "bypass-breaker"
 
 
-class ControlOrder(Struct, frozen=True, kw_only=True):
-    """One order, as a ledger stores it. Times are in epoch milliseconds.
+class Directive(Struct, frozen=True, kw_only=True):
+    """One directive, as a ledger stores it. Times are in epoch milliseconds.
 
     Its scope is `handler` on `stage`, and `None` means all of them. A limit without a `rate` lifts the limit.
     """
@@ -42,30 +42,30 @@ class ControlOrder(Struct, frozen=True, kw_only=True):
     note: str = ""
 
     def encode(self) -> bytes:
-        """The order as the value of a ledger record."""
+        """The directive as the value of a ledger record."""
         return msgspec.json.encode(self)
 
     @property
     def subject(self) -> ControlAction:
-        """Orders with the same subject override each other. A resume has the subject of a pause."""
+        """Directives with the same subject override each other. A resume has the subject of a pause."""
         return ControlAction.PAUSE if self.action is ControlAction.RESUME else self.action
 
     @property
     def lifts(self) -> bool:
-        """Whether it only lifts earlier orders."""
+        """Whether it only lifts earlier directives."""
         return self.action is ControlAction.RESUME or (self.action is ControlAction.LIMIT and not self.rate)
 
     @property
     def rank(self) -> tuple[int, str]:
-        """Newer orders rank higher. The id decides between two that were given at the same moment."""
+        """Newer directives rank higher. The id decides between two that were given at the same moment."""
         return self.sequence, self.id
 
     def covers(self, handlers: Collection[str | None], stage: str | None) -> bool:
         """Whether its scope includes this stage of the handler that has one of these names."""
         return (self.handler is None or self.handler in handlers) and self.stage in (None, stage)
 
-    def replaces(self, other: "ControlOrder") -> bool:
-        """Whether it ends the other order for good, and not only for its own duration."""
+    def replaces(self, other: "Directive") -> bool:
+        """Whether it ends the other directive for good, and not only for its own duration."""
         if self.subject is not other.subject or self.rank <= other.rank:
             return False
         if self.until is None:
@@ -74,7 +74,7 @@ class ControlOrder(Struct, frozen=True, kw_only=True):
 
     @property
     def description(self) -> str:
-        """What was ordered, without who ordered it."""
+        """What it does, without who gave it."""
         return self._describe("")
 
     def __str__(self) -> str:
@@ -94,54 +94,58 @@ class ControlOrder(Struct, frozen=True, kw_only=True):
         return f"{what} {scope}{author}{until}"
 
 
-def decode_order(data: bytes | None, group: str) -> ControlOrder | None:
-    """Decode a ledger record, or return `None` if it is not a valid order for this group."""
+def decode_directive(data: bytes | None, group: str) -> Directive | None:
+    """Decode a ledger record, or return `None` if it is not a valid directive for this group."""
     try:
-        order = msgspec.json.decode(data or b"", type=ControlOrder)
+        directive = msgspec.json.decode(data or b"", type=Directive)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    return order if order.group == group else None
+    return directive if directive.group == group else None
 
 
-class ControlOrders:
-    """The orders that have been read. They may be added in any order, and more than once."""
+class Directives:
+    """The directives that have been read. They may be added in any order, and more than once."""
 
     def __init__(self) -> None:
-        self._newest: dict[object, ControlOrder] = {}
+        self._newest: dict[object, Directive] = {}
 
     @property
-    def known(self) -> list[ControlOrder]:
-        """The newest order of each kind and scope, oldest first. No other can have any effect."""
-        return sorted(self._newest.values(), key=lambda order: order.rank)
+    def known(self) -> list[Directive]:
+        """The newest directive of each kind and scope, oldest first. No other can have any effect."""
+        return sorted(self._newest.values(), key=lambda directive: directive.rank)
 
     @property
     def sequence(self) -> int:
         """The highest sequence number that has been read, or 0."""
-        return max((order.sequence for order in self._newest.values()), default=0)
+        return max((directive.sequence for directive in self._newest.values()), default=0)
 
-    def add(self, order: ControlOrder) -> None:
-        """Take in an order from a ledger."""
-        kind = order.action, order.lifts, order.until is None, order.handler, order.stage
-        if order.rank >= self._newest.get(kind, order).rank:
-            self._newest[kind] = order
+    def add(self, directive: Directive) -> None:
+        """Take in a directive from a ledger."""
+        kind = directive.action, directive.lifts, directive.until is None, directive.handler, directive.stage
+        if directive.rank >= self._newest.get(kind, directive).rank:
+            self._newest[kind] = directive
 
-    def live(self, now: float) -> list[ControlOrder]:
-        """The orders that have neither expired nor been replaced, oldest first.
+    def live(self, now: float) -> list[Directive]:
+        """The directives that have neither expired nor been replaced, oldest first.
 
         One that lifts is included only while it makes an exception to an older one.
         """
-        known, live = self.known, list[ControlOrder]()
-        for order in known:
-            has_ended = (order.until or math.inf) <= now * 1000 or any(each.replaces(order) for each in known)
-            has_effect = not order.lifts or any(each.subject is order.subject for each in live)
+        known, live = self.known, list[Directive]()
+        for directive in known:
+            has_ended = (directive.until or math.inf) <= now * 1000 or any(
+                each.replaces(directive) for each in known
+            )
+            has_effect = not directive.lifts or any(each.subject is directive.subject for each in live)
             if has_effect and not has_ended:
-                live.append(order)
+                live.append(directive)
         return live
 
 
-def deciding_order(
-    live: list[ControlOrder], subject: ControlAction, handlers: Collection[str], stage: str
-) -> ControlOrder | None:
+def deciding_directive(
+    live: list[Directive], subject: ControlAction, handlers: Collection[str], stage: str
+) -> Directive | None:
     """The pause, limit or bypass that applies to a handler's stage: the newest, unless that one lifts."""
-    covering = [order for order in live if order.subject is subject and order.covers(handlers, stage)]
+    covering = [
+        directive for directive in live if directive.subject is subject and directive.covers(handlers, stage)
+    ]
     return covering[-1] if covering and not covering[-1].lifts else None

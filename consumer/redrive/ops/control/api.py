@@ -6,18 +6,18 @@ from contextlib import closing
 
 from redrive.adapters.log import log
 from redrive.config.model import Config
-from redrive.core.stored.control import ControlOrder
-from redrive.ops.context import OpsContext
+from redrive.core.stored.control import Directive
+from redrive.ops.base.context import OpsContext
 from redrive.ops.control.confirmation import await_confirmation
 from redrive.ops.control.steering import Steering
-from redrive.ops.control.stored_order import StoredOrder
+from redrive.ops.control.stored_directive import StoredDirective
 
 
 class Control(Steering[int]):
     """Pauses, resumes and limits every replica of a service, through its ledgers.
 
-    Each method waits until the running replicas have confirmed the order, and returns their number. The
-    order also applies to replicas that start later. No connection stays open between calls.
+    Each method waits until the running replicas have confirmed the directive, and returns their number. The
+    directive also applies to replicas that start later. No connection stays open between calls.
     """
 
     def __init__(self, config: Config) -> None:
@@ -31,9 +31,9 @@ class Control(Steering[int]):
     def _now(self) -> float:
         return time.time()
 
-    def _give(self, order: ControlOrder) -> int:
+    def _give(self, directive: Directive) -> int:
         with closing(OpsContext(self._config, None, None)) as context:
-            stored = StoredOrder(context, order)
+            stored = StoredDirective(context, directive)
             for warning in stored.warnings():
                 log(logging.WARNING, warning)
-            return await_confirmation(context, stored.order)
+            return await_confirmation(context, stored.directive)

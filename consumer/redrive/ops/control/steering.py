@@ -1,4 +1,4 @@
-"""Turns an operator's request into an order. `Control` and the `Harness` differ only in where it goes."""
+"""Turns an operator's request into a directive. `Control` and the `Harness` differ only in where it goes."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from redrive.config.model import Config, handlers_of, levels_of
 from redrive.config.section import config_error, suggestion
-from redrive.core.stored.control import ControlAction, ControlOrder
+from redrive.core.stored.control import ControlAction, Directive
 from redrive.core.util.units import parse_rate, to_seconds
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ _MAX_DURATION = 366 * 86_400
 
 
 class Steering(ABC, Generic[T]):
-    """The methods that give orders. For each handler and stage, the newest order that covers it decides."""
+    """The methods that give directives. For each handler and stage, the newest that covers it decides."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -43,9 +43,9 @@ class Steering(ABC, Generic[T]):
 
         Raises:
             ConfigError: An argument is invalid, or names a handler or a stage that the config lacks.
-            RedriveError: The order cannot be stored, or it is stored and a member has not confirmed it.
+            RedriveError: The directive cannot be stored, or it is stored and a member has not confirmed it.
         """
-        return self._order(ControlAction.PAUSE, handler, stage, duration, note)
+        return self._directive(ControlAction.PAUSE, handler, stage, duration, note)
 
     def resume(
         self,
@@ -69,7 +69,7 @@ class Steering(ABC, Generic[T]):
             )
             raise config_error("", "breaker", f"needs a duration. {cure}")
         action = ControlAction.BYPASS if breaker else ControlAction.RESUME
-        return self._order(action, handler, stage, duration, note)
+        return self._directive(action, handler, stage, duration, note)
 
     def limit(
         self,
@@ -86,17 +86,17 @@ class Steering(ABC, Generic[T]):
             rate: A text such as `"50/s"`, or a number for each second. `"off"` or `None` lifts the limit.
                 The config's own limits apply too.
         """
-        return self._order(ControlAction.LIMIT, handler, stage, duration, note, _per_second(rate))
+        return self._directive(ControlAction.LIMIT, handler, stage, duration, note, _per_second(rate))
 
     @abstractmethod
     def _now(self) -> float:
         """The time, in epoch seconds."""
 
     @abstractmethod
-    def _give(self, order: ControlOrder) -> T:
-        """Set the order's author and sequence number, and pass it on."""
+    def _give(self, directive: Directive) -> T:
+        """Set the directive's author and sequence number, and pass it on."""
 
-    def _order(
+    def _directive(
         self,
         action: ControlAction,
         handler: str | None,
@@ -109,7 +109,7 @@ class Steering(ABC, Generic[T]):
         levels_of(self._config, [] if stage is None else [stage])  # This refuses an unknown stage.
         if len(note) > _MAX_NOTE:
             raise config_error("", "note", f"is too long. Write at most {_MAX_NOTE} characters.")
-        order = ControlOrder(
+        directive = Directive(
             action=action,
             group=self._config.group,
             by="",
@@ -122,7 +122,7 @@ class Steering(ABC, Generic[T]):
             rate=rate,
             note=note.encode(errors="backslashreplace").decode(),
         )
-        return self._give(order)
+        return self._give(directive)
 
     def _handler_name(self, given: str) -> str:
         handlers = handlers_of(self._config)
@@ -133,14 +133,14 @@ class Steering(ABC, Generic[T]):
         return names[given]
 
 
-class OrderBuilder(Steering[ControlOrder]):
-    """Checks a request and returns its order, without storing it."""
+class DirectiveBuilder(Steering[Directive]):
+    """Checks a request and returns its directive, without storing it."""
 
     def _now(self) -> float:
         return time.time()
 
-    def _give(self, order: ControlOrder) -> ControlOrder:
-        return order
+    def _give(self, directive: Directive) -> Directive:
+        return directive
 
 
 def _seconds(duration: str | float | timedelta) -> float:

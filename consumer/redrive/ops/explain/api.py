@@ -2,9 +2,9 @@
 
 from typing import Unpack
 
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Filters, Selection
+from redrive.ops.base.context import OpsContext
 from redrive.ops.explain.explainer import Explainer, Explanation
+from redrive.ops.selection.filters import Filters, Selection
 
 
 class Explaining:

@@ -11,11 +11,11 @@ from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.record import Origin
 from redrive.core.util.units import format_time, to_datetime, to_milliseconds
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Selection
-from redrive.ops.dlq.snapshot import DlqSnapshot
+from redrive.ops.base.context import OpsContext
 from redrive.ops.explain.sampling import Ranges, sample, size_of
 from redrive.ops.explain.traits import Difference, Trait, TraitCounts, differences, traits_of
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Selection
 
 _DLQ_SAMPLE = 20_000
 _MIN_MATCHES = 100

@@ -6,7 +6,7 @@ from contextlib import closing
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.scan import fetch_records, scan
 from redrive.core.model.record import Record
-from redrive.ops.context import OpsContext
+from redrive.ops.base.context import OpsContext
 
 # Each run of neighbouring records costs one request to Kafka.
 _RUNS = 400

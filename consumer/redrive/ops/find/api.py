@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from weakref import WeakSet
 
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.listing import Listing
-from redrive.ops.dlq.selection import TimeFilter, parse_time, parse_where
+from redrive.ops.base.context import OpsContext
+from redrive.ops.base.listing import Listing
 from redrive.ops.find.events import TimelineEvent
 from redrive.ops.find.search import Search
+from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
 
 
 class Finding:

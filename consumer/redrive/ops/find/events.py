@@ -8,9 +8,9 @@ from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action, Entry
-from redrive.core.stored.report import RetryInPlace
+from redrive.core.stored.partition_status import RetryInPlace
 from redrive.core.util.units import format_time, to_datetime
-from redrive.ops.dlq.display import error_line
+from redrive.ops.base.display import error_line
 
 _STATES = {Action.REPLAY: "replayed", Action.DISCARD: "discarded"}
 

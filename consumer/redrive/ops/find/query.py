@@ -14,8 +14,8 @@ from redrive.core.model.record import Origin
 from redrive.core.model.selector import as_text
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import to_datetime
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import parse_id
+from redrive.ops.base.context import OpsContext
+from redrive.ops.selection.filters import parse_id
 
 _CONDITION = r"(?:key|topic|header|value)(?:\.[^=\s]*)?="
 _ID = re.compile(r"([^:]+):[0-9]+:[0-9]+")

@@ -15,11 +15,11 @@ from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin, Record
 from redrive.core.model.selector import Match, Selector
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.history import entries_by_letter
-from redrive.ops.dlq.snapshot import DlqSnapshot
+from redrive.ops.base.context import OpsContext
 from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_events
 from redrive.ops.find.partitioner import partition_of
+from redrive.ops.history import entries_by_letter
+from redrive.ops.reading.snapshot import DlqSnapshot
 
 # This many events are sorted at a time, so that a broad search streams and needs little memory.
 _PAGE = 5000
@@ -75,7 +75,7 @@ class Search:
     def _in_sources(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
         context = self._context
         handlers = list(dict.fromkeys(context.handlers.values())) or [""]
-        reports = context.read_reports(MAIN)
+        reports = context.read_statuses(MAIN)
         for record, state in self._stage_records(MAIN, partitions):
             if any(self._matches(record, record.location, handler) for handler in handlers):
                 _, retries = reports.get((record.topic, record.partition), (None, []))

@@ -8,9 +8,8 @@ from typing import Any, Unpack
 
 from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Filters, Selection
-from redrive.ops.outcome import Confirm, Consent, Outcome
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Confirm, Consent, Outcome
 from redrive.ops.replay.options import (
     ReplayOptions,
     checked_batch_size,
@@ -20,6 +19,7 @@ from redrive.ops.replay.options import (
 )
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.run import Replay
+from redrive.ops.selection.filters import Filters, Selection
 
 
 class Replaying:

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from redrive.core.stored.control import ControlAction
-from redrive.core.stored.replay_report import Result
+from redrive.core.stored.replay_counts import Result
 from redrive.core.util.units import format_duration
-from redrive.ops.context import OpsContext
-from redrive.ops.control.order_reader import OrderReader
-from redrive.ops.outcome import CanaryStep, Outcome
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import CanaryStep, Outcome
+from redrive.ops.changes.spool import LAST_STEP
+from redrive.ops.reading.directives import DirectiveReader
 from redrive.ops.replay.options import CanaryOptions
-from redrive.ops.replay.results import POLL_EVERY, Reports
-from redrive.ops.replay.spool import LAST_STEP
+from redrive.ops.replay.results import POLL_EVERY, ReplayTotals
 
 STEP_SIZES = 10, 100, 1000
 _SKIPS = {
@@ -26,7 +26,7 @@ class Canary:
     """One canary replay to `level`. It fills in `steps` and `stopped` in the outcome."""
 
     def __init__(
-        self, context: OpsContext, options: CanaryOptions, level: int, reports: Reports, outcome: Outcome
+        self, context: OpsContext, options: CanaryOptions, level: int, reports: ReplayTotals, outcome: Outcome
     ) -> None:
         self._context = context
         self._options = options
@@ -83,10 +83,13 @@ class Canary:
         later = "What was sent is still on the level, and will run when it can."
         if context.cluster.members(context.names.stage_group(self._level)) == 0:
             return f"No service is running the stage {stage}. {later}"
-        for order in reversed(OrderReader(context).read().live(time.time())):
-            if order.action in (ControlAction.PAUSE, ControlAction.LIMIT) and order.stage in (None, stage):
-                return f"An order is in force: {order}. {later}"
-        for report, _ in context.read_reports(self._level).values():
+        for directive in reversed(DirectiveReader(context).read().live(time.time())):
+            if directive.action in (ControlAction.PAUSE, ControlAction.LIMIT) and directive.stage in (
+                None,
+                stage,
+            ):
+                return f"A directive is in force: {directive}. {later}"
+        for report, _ in context.read_statuses(self._level).values():
             for handler, cause in report.holds.items():
                 return f"The handler {handler} is held on {stage} ({cause}). {later}"
         return (

@@ -12,9 +12,9 @@ from redrive.core.redaction.quotes import mask_for
 from redrive.core.redaction.restore import restore
 from redrive.core.util.exact_json import dump_exact, parse_exact
 from redrive.core.util.text import clipped, printable
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.display import payload_json
-from redrive.ops.payload_view import UNREADABLE, indented
+from redrive.ops.base.context import OpsContext
+from redrive.ops.base.display import payload_json
+from redrive.ops.base.payload_view import UNREADABLE, indented
 
 _MAX_BYTES = 1 << 20
 _NOT_PLAIN = re.compile(r"[^ -~\n\t]")

@@ -14,9 +14,9 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.header_writer import with_block
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import wrap_user_function
-from redrive.ops.replay.spool import SpooledRecord
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.spool import SpooledRecord
+from redrive.ops.selection.filters import wrap_user_function
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.rate_limiter import RateLimiter
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.outcome import Outcome
-from redrive.ops.replay.spool import LAST_STEP, Spool, SpooledRecord
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Outcome
+from redrive.ops.changes.spool import LAST_STEP, Spool, SpooledRecord
+from redrive.ops.reading.snapshot import DlqSnapshot
 
 _JOIN_TIMEOUT = 90.0
 _COMMIT_EVERY = 1.0

@@ -9,11 +9,11 @@ from redrive.adapters.kafka.admin.cluster import OffsetRange
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import NewerEntry
-from redrive.core.stored.replay_report import ReplayReport, Result
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.outcome import Outcome
-from redrive.ops.replay.follower import LadderFollower
+from redrive.core.stored.replay_counts import ReplayCounts, Result
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Outcome
+from redrive.ops.reading.follower import LadderFollower
+from redrive.ops.reading.snapshot import DlqSnapshot
 
 POLL_EVERY = 0.3
 # Replicas report more often than they commit, so a report that is this late will not come.
@@ -21,7 +21,7 @@ _REPORT_GRACE = 5.0
 _FIRST_ATTEMPTS = Result.PASSED, Result.FAILED, Result.DUPLICATE, Result.SUPERSEDED, Result.DEFERRED
 
 
-class Reports:
+class ReplayTotals:
     """Adds up what the replicas have reported about one replay."""
 
     def __init__(self, context: OpsContext, replay_id: str) -> None:
@@ -44,18 +44,22 @@ class Reports:
             for _ in self._ledger.read(on_report=self._add):
                 pass
 
-    def _add(self, report: ReplayReport) -> None:
+    def _add(self, report: ReplayCounts) -> None:
         if report.replay == self._id:
             self.counts.update(report.counts)
             self.errors.update(report.errors)
 
 
 def wait_for_results(
-    context: OpsContext, before: DlqSnapshot, follower: LadderFollower, reports: Reports, outcome: Outcome
+    context: OpsContext,
+    before: DlqSnapshot,
+    follower: LadderFollower,
+    reports: ReplayTotals,
+    outcome: Outcome,
 ) -> None:
     """Wait until no replayed record is left on the ladder, and count what became of them.
 
-    Progress is reported throughout, so that the callback can end the wait by raising an exception.
+    ProgressCallback is reported throughout, so that the callback can end the wait by raising an exception.
     """
     remaining = outcome.done
 
@@ -88,7 +92,7 @@ def wait_for_results(
     outcome.notes += [f"{count:,} {text}." for text, count in notes.items() if count]
 
 
-def _read_last_reports(reports: Reports, sent: int, came_back: int, report: Callable[[], None]) -> None:
+def _read_last_reports(reports: ReplayTotals, sent: int, came_back: int, report: Callable[[], None]) -> None:
     deadline = time.monotonic() + _REPORT_GRACE
     reports.read()
     while reports.first_attempts < sent and time.monotonic() < deadline:

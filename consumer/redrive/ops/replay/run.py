@@ -8,21 +8,21 @@ from redrive.core.model.dead_letter import Status
 from redrive.core.model.plan import Ordering
 from redrive.core.model.record import Origin
 from redrive.core.stored.ledger import Action
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Selection
-from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.dlq.stats import Summary, Tally
-from redrive.ops.outcome import Consent, Outcome
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.changes.repeats import Repeats
+from redrive.ops.changes.spool import Spool, SpooledRecord, open_spool
+from redrive.ops.reading.follower import LadderFollower
+from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.canary import STEP_SIZES, Canary
-from redrive.ops.replay.follower import LadderFollower
 from redrive.ops.replay.options import ReplayOptions
-from redrive.ops.replay.repeats import Repeats
 from redrive.ops.replay.replay_records import ReplayRecordBuilder
 from redrive.ops.replay.replayer import Replayer
-from redrive.ops.replay.results import Reports, wait_for_results
-from redrive.ops.replay.spool import Spool, SpooledRecord, open_spool
+from redrive.ops.replay.results import ReplayTotals, wait_for_results
 from redrive.ops.replay.superseded import find_superseded
 from redrive.ops.replay.templates import ReplayTemplates
+from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import Summary, Tally
 
 
 class Replay:
@@ -39,7 +39,7 @@ class Replay:
         self._snapshot = DlqSnapshot(context)
         self._snapshot.require_marks()
         self._repeats = Repeats(context, Action.REPLAY)
-        self._reports = Reports(context, builder.replay_id)
+        self._reports = ReplayTotals(context, builder.replay_id)
         self._templates = ReplayTemplates()
         self._uses_templates = not (builder.transforms or builder.to.topic or context.redaction)
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.scan import scan
-from redrive.ops.context import OpsContext
-from redrive.ops.replay.spool import Spool
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.spool import Spool
 
 _STEP = "Looking for newer records of the same keys (`redrive dlq replay --no-check-superseded` skips this)"
 _CHUNK = 20_000

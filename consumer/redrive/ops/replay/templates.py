@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from redrive.core.model.record import Origin
 from redrive.core.stored.header_writer import MAX_HEADERS
-from redrive.ops.dlq.stats import Summary
-from redrive.ops.replay.spool import SpooledRecord
+from redrive.ops.changes.spool import SpooledRecord
+from redrive.ops.selection.stats import Summary
 
 _MAX_TEMPLATES = 1000
 _MAX_KEY_BYTES = 2000

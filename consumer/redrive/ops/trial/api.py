@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Unpack
 
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.selection import Filters, Selection
-from redrive.ops.dlq.snapshot import DlqSnapshot
-from redrive.ops.dlq.stats import Stats
-from redrive.ops.outcome import Confirm, Consent, Outcome
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Confirm, Consent, Outcome
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Filters, Selection
+from redrive.ops.selection.stats import Stats
 from redrive.ops.trial.trials import Trial, open_trials
 
 _WARNING = (

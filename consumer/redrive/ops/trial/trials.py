@@ -21,7 +21,7 @@ from redrive.core.model.selector import select_identity
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import traceback_of
-from redrive.ops.context import OpsContext
+from redrive.ops.base.context import OpsContext
 
 
 @dataclass(frozen=True)

@@ -90,9 +90,11 @@ class FailureLog(Observer):
         effect = "Records are held until a probe succeeds" if is_holding else None
         self._throttle.log(severity, text, handler, stage="all", handler=handler, effect=effect)
 
-    def order_changed(self, description: str, is_in_force: bool) -> None:
-        severity, text = (logging.WARNING, "Order in force") if is_in_force else (logging.INFO, "Order ended")
-        log(severity, text, order=description)
+    def directive_changed(self, description: str, is_in_force: bool) -> None:
+        severity, text = (
+            (logging.WARNING, "Directive in force") if is_in_force else (logging.INFO, "Directive ended")
+        )
+        log(severity, text, directive=description)
 
     def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
         if logger.isEnabledFor(logging.DEBUG):

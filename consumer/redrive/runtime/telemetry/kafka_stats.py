@@ -11,8 +11,8 @@ from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import PartitionId
-from redrive.ops.context import OpsContext
-from redrive.ops.dlq.live_counts import LiveCounts
+from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.live_counts import LiveCounts
 
 _ENDS_EVERY = 2.0
 _DLQ_EVERY = 10.0

@@ -1,11 +1,11 @@
-"""Tests pauses, limits and bypasses, and which of several orders decides."""
+"""Tests pauses, limits and bypasses, and which of several directives decides."""
 
 from itertools import permutations
 
 import pytest
 
 from redrive import ConfigError
-from redrive.core.stored.control import ControlAction, ControlOrder, ControlOrders, deciding_order
+from redrive.core.stored.control import ControlAction, Directive, Directives, deciding_directive
 from redrive.testing import Harness
 from tests.support.handlers import Recorder, always, first_attempts_fail
 
@@ -59,7 +59,7 @@ def test_one_handler_can_be_paused_or_exempted():
     assert (a.values, b.values) == ([1, 2], [1])
 
 
-def test_a_timed_order_gives_way_to_the_one_before_it():
+def test_a_timed_directive_gives_way_to_the_one_before_it():
     a, b, harness = two_handlers()
     harness.control.pause(handler="a")
     harness.control.pause(duration="1m")
@@ -110,24 +110,24 @@ def test_a_bypass_lets_records_past_a_breaker_only_for_its_duration(breaker):
         ("limit", {"rate": 0}, "use pause"),
     ],
 )
-def test_a_bad_order_is_refused_with_its_cure(method, arguments, text):
+def test_a_bad_directive_is_refused_with_its_cure(method, arguments, text):
     with pytest.raises(ConfigError, match=text):
         getattr(two_handlers()[2].control, method)(**arguments)
 
 
-def test_the_order_in_which_orders_are_read_does_not_matter():
-    def order(sequence, action, **fields):
-        return ControlOrder(action=action, group="g", by="", at=0, id="", sequence=sequence, **fields)
+def test_the_order_in_which_directives_are_read_does_not_matter():
+    def directive(sequence, action, **fields):
+        return Directive(action=action, group="g", by="", at=0, id="", sequence=sequence, **fields)
 
     given = [
-        order(1, ControlAction.PAUSE, handler="a"),
-        order(2, ControlAction.RESUME),
-        order(3, ControlAction.PAUSE, until=1000),
-        order(4, ControlAction.PAUSE, handler="b"),
+        directive(1, ControlAction.PAUSE, handler="a"),
+        directive(2, ControlAction.RESUME),
+        directive(3, ControlAction.PAUSE, until=1000),
+        directive(4, ControlAction.PAUSE, handler="b"),
     ]
     for sequence in permutations(given):
-        orders = ControlOrders()
+        directives = Directives()
         for each in (*sequence, *sequence[:2]):
-            orders.add(each)
-        assert deciding_order(orders.live(0), ControlAction.PAUSE, ["a"], "main") == given[2]
-        assert orders.live(2) == [given[3]]
+            directives.add(each)
+        assert deciding_directive(directives.live(0), ControlAction.PAUSE, ["a"], "main") == given[2]
+        assert directives.live(2) == [given[3]]

@@ -1,7 +1,7 @@
 import pytest
 
 from redrive.core.stored.ledger import Action, Entry
-from redrive.core.stored.report import decode_report, encode_metadata
+from redrive.core.stored.partition_status import decode_status, encode_metadata
 from redrive.testing import Harness
 from tests.support.engine_driver import DOWN, EngineDriver
 from tests.support.handlers import Recorder, always, harness_after_sending
@@ -62,5 +62,5 @@ def test_a_commit_lists_the_retries_in_place():
     driver = stuck_key()
     driver.engine.commit()
     [commit] = driver.step().partitions
-    report, [retry] = decode_report(encode_metadata(commit.checkpoint, commit.report, commit.retries))
+    report, [retry] = decode_status(encode_metadata(commit.checkpoint, commit.report, commit.retries))
     assert (report.in_place, retry.offset, retry.attempts, retry.error_type) == (1, 0, 1, "ConnectionError")

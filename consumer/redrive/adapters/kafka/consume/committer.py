@@ -12,7 +12,7 @@ from redrive.adapters.kafka.consume.witness_tracker import WitnessTracker
 from redrive.adapters.log import Throttle
 from redrive.core.buffer.partition_orders import Commit
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
-from redrive.core.stored.report import encode_metadata
+from redrive.core.stored.partition_status import encode_metadata
 
 _RETRY_AFTER = 1.0
 _FINAL_COMMIT_ATTEMPTS = 3

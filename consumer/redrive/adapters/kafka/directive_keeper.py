@@ -1,0 +1,65 @@
+"""Keeps operators' directives in the ledgers for as long as they are in force."""
+
+import time
+from collections import defaultdict
+from contextlib import closing
+from typing import NamedTuple
+
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import retention_of
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.core.model.record import Record
+from redrive.core.stored.control import Directive, Directives
+
+
+class _Copy(NamedTuple):
+    """Where the latest copy of a directive is in a ledger."""
+
+    offset: int
+    timestamp: int
+
+
+class DirectiveKeeper:
+    """Writes a directive again, unchanged, before retention removes it or if a ledger lacks it.
+
+    Every replica does this. Extra copies are harmless, because a directive's rank does not change.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._directives = Directives()
+        self._copies: dict[str, dict[str, _Copy]] = defaultdict(dict)  # by ledger, then by the directive's id
+
+    def found(self, directive: Directive, record: Record) -> None:
+        """A directive has been read from a ledger."""
+        self._directives.add(directive)
+        self._copies[record.topic][directive.id] = _Copy(record.offset, record.timestamp)
+
+    def forget(self, ledger: str) -> None:
+        """The ledger has lost records, and is about to be read again."""
+        self._copies.pop(ledger, None)
+
+    def renew(self, ledger: str) -> None:
+        """Write the directives that need it. Call this just after reading the ledger. Raises RedriveError."""
+        now, copies = time.time(), self._copies[ledger]
+        live, due = self._directives.live(now), self._overtaken(copies)
+        if not (live or due) or not self._cluster.topics([ledger]):
+            return
+        old = (now - retention_of(self._cluster.settings([ledger])[ledger]) / 2) * 1000
+        due += [each for each in live if each.id not in copies or copies[each.id].timestamp < old]
+        if due:
+            with closing(Sender(self._cluster.clients)) as sender:
+                for directive in due:
+                    sender.send(ledger, directive.group.encode(), directive.encode())
+                sender.flush()
+
+    def _overtaken(self, copies: dict[str, _Copy]) -> list[Directive]:
+        """The directives that lie before a copy of one that they replace, which would outlive them.
+
+        That happens if a replica renews a pause just as an operator lifts it.
+        """
+        known = self._directives.known
+        offsets = {each: copies[each.id].offset if each.id in copies else -1 for each in known}
+        return [
+            new for new in known if any(new.replaces(old) and offsets[old] > offsets[new] for old in known)
+        ]

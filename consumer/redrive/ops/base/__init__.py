@@ -1,0 +1,1 @@
+"""Holds what every command needs: the context, and the display and masking of records."""

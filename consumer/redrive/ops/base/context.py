@@ -1,0 +1,193 @@
+"""Defines `OpsContext`, which gives operator commands access to a service's config and cluster."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from copy import copy
+from functools import cached_property
+from typing import Any, TypeVar
+
+from redrive.adapters.formats import Codec, Formats
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
+from redrive.adapters.kafka.admin.topics import (
+    create_missing,
+    ledger_spec,
+    require_ledger_retention,
+    require_present,
+)
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.errors import Denied
+from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.config.model import Config, handlers_of, names_of, redaction_of
+from redrive.config.section import config_error, suggestion
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.plan import ledger_of
+from redrive.core.model.record import Record
+from redrive.core.redaction.parts import Redaction
+from redrive.core.redaction.quotes import mask_envelope, mask_for
+from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace, decode_status
+from redrive.ops.base.display import key_text
+from redrive.ops.base.masking import masked_letter, masked_record
+from redrive.ops.reading.retry_index import RetryIndex
+
+T = TypeVar("T")
+L = TypeVar("L", bound=DeadLetter)
+
+ProgressCallback = Callable[[str, int, int], None]
+"""A callback that receives the current step's name, the count done, and the total (0 if unknown)."""
+
+_REPORT_EVERY = 1000
+_BULK_BATCH_BYTES = 500_000
+
+
+class OpsContext:
+    """Holds what every operator command needs: topic names, codecs, the cluster and the ledgers.
+
+    Creating it does not connect to Kafka. `dlq_topic` names a topic to use instead of the service's DLQs.
+    With `reveal`, nothing is masked.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        dlq_topic: str | None,
+        progress: ProgressCallback | None,
+        *,
+        reveal: bool = False,
+    ) -> None:
+        self.config = config
+        self.redaction = Redaction() if reveal else redaction_of(config)
+        self.names = names_of(config)
+        self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
+        self.has_explicit_dlq = dlq_topic is not None
+        self.progress: ProgressCallback = progress or (lambda *_: None)
+        declared = handlers_of(config)
+        self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
+        """Maps each handler name and alias to the handler's current name."""
+        self.retry_indexes = {
+            level: RetryIndex(self.names, level) for level in range(1, len(self.names.stages))
+        }
+        """The index of each level's waiting retries. It is empty until it is first read."""
+        self._formats = Formats(config)
+        self._settings = declared
+        self._codecs: dict[str, Codec] = {}
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        """The Kafka cluster. The first access connects, and raises `RedriveError` if that fails."""
+        return Cluster(Clients(self.config))
+
+    def close(self) -> None:
+        """Close the connection to Kafka, if there is one. The next use of `cluster` connects again."""
+        if cluster := vars(self).pop("cluster", None):
+            cluster.close()
+
+    def without_progress(self) -> "OpsContext":
+        """Return a copy that shares this context's connection and reports no progress."""
+        return self.with_progress(lambda *_: None)
+
+    def with_progress(self, progress: ProgressCallback) -> "OpsContext":
+        """Return a copy that shares this context's connection and indexes, and reports to `progress`."""
+        other = copy(self)
+        other.cluster, other.progress = self.cluster, progress
+        return other
+
+    def codec(self, handler: str) -> Codec:
+        """Return a handler's codec. An unknown handler gets the codec of the service's own format."""
+        name = self.handlers.get(handler, "")
+        if name not in self._codecs:
+            self._codecs[name] = self._formats.codec(self._settings.get(name, self.config))
+        return self._codecs[name]
+
+    def masked_envelope(self, record: Record, envelope: Envelope) -> Envelope:
+        """Return the envelope with the record's masked values removed from its error texts."""
+        if not self.redaction:
+            return envelope
+        return mask_envelope(envelope, mask_for(self.redaction, self.codec(envelope.handler), [record]))
+
+    def shown(self, letter: L) -> L:
+        """Return a copy of a dead letter or retry for display, with its key, headers and payload masked."""
+        return masked_letter(self.redaction, self.codec(letter.handler), letter)
+
+    def key_text(self, record: Record, handler: str) -> str:
+        """Return a record's key as printable text, masked if `redact` says so."""
+        return key_text(*masked_record(self.redaction, self.codec(handler), record))
+
+    def has_key_fields(self) -> bool:
+        """Whether any key format of the service has fields for a selector to name."""
+        return any(each.key_format in ("json", "avro") for each in (self.config, *self._settings.values()))
+
+    def format(self, handler: str) -> str:
+        """Return the name of a handler's payload format. An unknown handler gets the service's format."""
+        return self._settings.get(self.handlers.get(handler, ""), self.config).format
+
+    def levels(self, stages: Sequence[str]) -> list[int]:
+        """Return the numbers of these stages' levels. If none is given, return all except `main`'s."""
+        known = self.names.stages
+        for name in set(stages) - set(known):
+            raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, known)}')
+        return [level for level, name in enumerate(known) if name in (stages or self.names.suffixes)]
+
+    def read_statuses(self, level: int) -> dict[PartitionRef, tuple[PartitionStatus, list[RetryInPlace]]]:
+        """Return what the owners last reported, for each of a stage's partitions that has a commit."""
+        refs = [ref for topic in self.cluster.topics(self.names.topics(level)).values() for ref in topic.refs]
+        commits = self.cluster.commits(self.names.stage_group(level), refs)
+        return {ref: decode_status(metadata) for ref, (_, metadata) in commits.items()}
+
+    def ledger_reader(self) -> LedgerReader:
+        """Return a reader of the group's entries in the ledgers of all its DLQs."""
+        return LedgerReader(self.cluster, self.names.group, map(ledger_of, self.dlqs))
+
+    def sender(self, bulk_topics: Collection[str] = ()) -> AbstractContextManager[Sender]:
+        """Open a sender for the duration of a `with` block. Flush it before the block ends.
+
+        A sender that writes only to `bulk_topics` uses batches as large as those allow, which are quicker.
+        """
+        return closing(Sender(self.cluster.clients, **self._batch_settings(bulk_topics)))
+
+    def _batch_settings(self, topics: Collection[str]) -> dict[str, int]:
+        if not topics or "batch.size" in self.config.kafka.shared | self.config.kafka.producer:
+            return {}
+        try:
+            limit = min(
+                int(each.get("max.message.bytes", 0)) for each in self.cluster.settings(topics).values()
+            )
+        except Denied:
+            return {}
+        # A topic's size limit applies to a whole batch, which compression can make a little larger.
+        return {"batch_size": _BULK_BATCH_BYTES} if limit >= 2 * _BULK_BATCH_BYTES else {}
+
+    @contextmanager
+    def ledger_writer(self, note: str = "", **details: Any) -> Iterator[LedgerWriter]:
+        """Open a ledger writer for the duration of a `with` block, creating any missing ledger topics.
+
+        Raises `RedriveError`, before anything is changed, if a ledger could lose entries too early, or if
+        one is missing and `create_topics` is off. The arguments are those of `LedgerWriter`.
+        """
+        topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
+        settings = self.cluster.settings(topics)
+        specs = [
+            ledger_spec(
+                dlq,
+                topics[dlq].replicas,
+                settings[dlq],
+                settings.get(ledger_of(dlq)),
+                self.config.topic_settings,
+            )
+            for dlq in self.dlqs
+            if dlq in topics
+        ]
+        require_ledger_retention(specs)
+        if not self.config.create_topics:
+            require_present(specs)
+        create_missing(self.cluster, specs)
+        with self.sender() as sender:
+            yield LedgerWriter(self.cluster, sender, self.names.group, note, **details)
+
+    def track_progress(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
+        """Yield the items, and regularly report progress under the step name `what`."""
+        for done, item in enumerate(items):
+            if not done % _REPORT_EVERY:
+                self.progress(what, done, total)
+            yield item

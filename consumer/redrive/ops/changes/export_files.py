@@ -1,0 +1,154 @@
+"""Exports dead letters to a file, and imports such a file into the DLQ."""
+
+import errno
+import gzip
+import os
+import tempfile
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.lines import name_of, read_lines
+from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.errors import ConfigError, RedriveError
+from redrive.core.model.plan import ledger_of
+from redrive.core.model.record import Record
+from redrive.core.stored.export import decode_line, encode_line
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.ledger import Action
+from redrive.core.util.ranges import to_ranges
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.changes.spool import SpooledRecord, open_spool
+
+
+def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
+    """Write the dead letters to a new file, and return their number.
+
+    The data goes to a temporary file that gets its name last, so the export is either complete or absent.
+    """
+    _require_new(path)
+    written = 0
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as temporary:
+            compressed = (
+                gzip.GzipFile(fileobj=temporary, mode="wb", filename="", compresslevel=6)
+                if path.suffix == ".gz"
+                else None
+            )
+            for letter in letters:
+                (compressed or temporary).write(encode_line(letter._stored).encode() + b"\n")
+                written += 1
+            if compressed:
+                compressed.close()
+            temporary.flush()
+            # The data must reach the disk, because the operator may purge the DLQ next.
+            os.fsync(temporary.fileno())
+            _give_name(Path(temporary.name), path)
+        # A file's name is stored in its directory, so a power cut could lose the file until that is synced.
+        _sync_directory(path.parent)
+    except OSError as error:
+        raise RedriveError(
+            f"Cannot write {path}: {error.strerror}. Check the path and the free space."
+        ) from error
+    return written
+
+
+def _require_new(path: Path) -> None:
+    if path.exists():
+        raise ConfigError(f"{path}: exists, and may be the only copy of what it holds. Name a new file.")
+
+
+def _give_name(temporary: Path, path: Path) -> None:
+    """Make the data of `temporary` appear at `path`, unless another export has taken that name meanwhile."""
+    try:
+        path.hardlink_to(temporary)  # Unlike a rename, this never replaces a file.
+    except OSError:
+        _require_new(path)
+        # Some file systems have no hard links.
+        temporary.replace(path)
+        # Create the temporary file again, because its context manager expects to delete it.
+        temporary.touch()
+
+
+def _sync_directory(directory: Path) -> None:
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:
+        os.sync()  # A directory that may be written but not read cannot be synced by itself.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a directory.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Outcome:
+    """Check every line of an export file, and then write its records to the DLQ if consent is given."""
+    outcome, names = Outcome(), context.names
+    with open_spool() as spool:
+        for letter in context.track_progress("Checking the file", _read_export(path, context), 0):
+            record, origin = letter._stored, letter._envelope.origin
+            source = names.source(origin.topic, record.topic)
+            topic = context.dlqs[0] if context.has_explicit_dlq else names.dlq(source)
+            outcome.preview._add(letter)
+            spool.add((topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers))
+        spool.require_topics(context.cluster)
+        if consent.given(outcome):
+            written = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+
+            def acknowledged(topic: str, partition: int, offset: int) -> None:
+                written[topic, partition].append(offset)
+
+            with context.sender() as sender:
+                for spooled in context.track_progress("Importing", spool.as_added(), outcome.selected):
+                    on_written = partial(acknowledged, spooled.topic)
+                    sender.send(spooled.topic, spooled.key, spooled.value, spooled.headers, on_written)
+                sender.flush()
+            outcome.done = sender.acknowledged
+            _record_import(context, written, consent.note, outcome)
+    return outcome
+
+
+def _record_import(
+    context: OpsContext, written: Mapping[PartitionRef, Iterable[int]], note: str, outcome: Outcome
+) -> None:
+    """Add the import to the history. It changes no status, so the import stands even if this fails."""
+    try:
+        topics = context.cluster.topics(topic for topic, _ in written)
+        with context.ledger_writer(note) as ledger:
+            for (topic, number), offsets in written.items():
+                ledger.write(ledger_of(topic), Action.IMPORT, topics[topic], number, to_ranges(offsets))
+    except RedriveError as error:
+        outcome.notes.append(f"The records were imported, but `dlq history` will not show it. {error}")
+
+
+def read_export_records(path: Path | None) -> Iterator[tuple[str, Record]]:
+    """Yield each record of an export file after its place in it. Raises `ConfigError` for an invalid line."""
+    for number, line in read_lines(path):
+        location = f"{name_of(path)}: line {number}"
+        try:
+            yield location, decode_line(line)
+        except ValueError as error:
+            cure = "Correct or remove the line. Nothing was imported."
+            raise ConfigError(f"{location}: is not an exported dead letter: {error}. {cure}") from None
+
+
+def _read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
+    """Yield a file's dead letters. Raises `ConfigError` for an invalid line or another group's record."""
+    for location, record in read_export_records(path):
+        block = HeaderBlock(record)
+        if block.group != context.names.group:
+            owner = f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
+            raise ConfigError(
+                f"{location}: {owner}, so {context.names.group} would never see it. Nothing was imported."
+            )
+        envelope = context.masked_envelope(record, block.envelope())
+        yield DeadLetter(record, envelope, context.codec(envelope.handler))

@@ -1,0 +1,114 @@
+"""Defines the preview, the confirmation and the result of a command that changes records."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from redrive.config.section import config_error
+from redrive.ops.selection.stats import Stats
+
+_MAX_NOTE = 1000
+
+
+@dataclass
+class CanaryStep:
+    """The results of the first attempts in one step of a canary replay.
+
+    Attributes:
+        sent: How many dead letters the step replayed.
+        passed: How many the handler handled.
+        failed: How many failed, even if a fallback or a DLQ rule then took them.
+        skipped: How many were skipped as duplicates or as superseded, or were deferred.
+    """
+
+    sent: int
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+    def __str__(self) -> str:
+        skipped = f", {self.skipped:,} skipped or deferred" if self.skipped else ""
+        return f"{self.sent:,} sent, {self.passed:,} passed, {self.failed:,} failed{skipped}"
+
+
+@dataclass
+class Outcome:
+    """What a replay, discard, purge or import is about to do, and afterwards what it did.
+
+    A `confirm` function receives this object before any change. The method then fills in the results and
+    returns it.
+
+    Attributes:
+        preview: Statistics of the records that the command acts on. Held-back records are not included.
+        done: The number of records that were replayed, discarded, deleted or imported. It is 0 after a dry
+            run, or if `confirm` returned false. It is below `selected` if another command dealt with some of
+            the records first.
+        held_back: The number of records that matched the filters but must be left alone.
+        notes: Sentences for the operator: why records were held back, and any warnings.
+        succeeded: After a replay with `wait=True`, the number of replayed records that did not return to
+            the DLQ, and were not skipped or dropped. It is `None` if the command did not wait, or
+            replayed nothing.
+        came_back: After a replay with `wait=True`, the number of replayed records that were dead-lettered
+            again. It is `None` whenever `succeeded` is.
+        duplicates: After a replay with `wait=True`, the number of records that did not run, because Redis
+            had them marked as done. It is `None` if the service did not report on them.
+        superseded: For a replay, the number of matching dead letters that have a newer record of their key
+            in the source topic. It is `None` if the source was not searched.
+        steps: The steps of a canary replay so far.
+        stopped: Why a canary replay stopped, or else `None`.
+    """
+
+    preview: Stats = field(default_factory=Stats)
+    done: int = 0
+    held_back: int = 0
+    notes: list[str] = field(default_factory=list)
+    succeeded: int | None = None
+    came_back: int | None = None
+    duplicates: int | None = None
+    superseded: int | None = None
+    steps: list[CanaryStep] = field(default_factory=list)
+    stopped: str | None = None
+
+    @property
+    def selected(self) -> int:
+        """The number of records that the command acts on. This is the same as `preview.selected`."""
+        return self.preview.selected
+
+    def _sentence(self, done: str, *, dry_run: bool = False) -> str:
+        """Say what the command did. `done` describes the action, such as "replayed"."""
+        text = f"Dry run: {self.selected:,} would be {done}" if dry_run else f"{self.done:,} {done}"
+        if self.held_back:
+            text += f", {self.held_back:,} held back"
+        if self.succeeded is not None:
+            text += f": {self.succeeded:,} succeeded, {self.came_back:,} came back"
+        if self.duplicates:
+            text += f", {self.duplicates:,} skipped as duplicates"
+        return f"{text}."
+
+    def _note_overlap(self) -> None:
+        """Explain why a command that has finished acted on fewer records than it selected."""
+        if left := self.selected - self.done:
+            self.notes.append(f"{left:,} left alone: another command replayed, discarded or purged them.")
+
+
+Confirm = Callable[[Outcome], bool]
+
+
+@dataclass(frozen=True)
+class Consent:
+    """Decides whether a command goes ahead after its preview. `note` goes into its ledger entries."""
+
+    dry_run: bool = False
+    confirm: Confirm | None = None
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.note) > _MAX_NOTE or not self.note.isprintable():
+            raise config_error("", "note", f"must be one line of at most {_MAX_NOTE:,} characters.")
+
+    def given(self, outcome: Outcome) -> bool:
+        """Return true if records are selected, this is not a dry run, and `confirm` agrees.
+
+        `confirm` is called even for a dry run or an empty selection, so that it can show the preview.
+        """
+        agreed = self.confirm(outcome) if self.confirm else True
+        return agreed and not self.dry_run and outcome.selected > 0

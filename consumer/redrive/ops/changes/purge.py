@@ -1,0 +1,58 @@
+"""Deletes dead letters from the DLQ.
+
+Kafka deletes only from the start of a partition, so a purge stops at the first record that must be kept.
+"""
+
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.core.model.dead_letter import Status
+from redrive.core.stored.ledger import Action
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Selection
+
+
+def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
+    """Preview the selected dead letters that can be deleted, and delete them if consent is given."""
+    snapshot, outcome = DlqSnapshot(context), Outcome()
+    delete_offsets = _find_delete_offsets(snapshot, selection, outcome)
+    if consent.given(outcome):
+        with context.ledger_writer(consent.note) as ledger:
+            snapshot.require_unchanged()
+            for ref, offset in delete_offsets.items():
+                context.cluster.delete_below(ref, offset)
+                snapshot.mark(ledger, Action.PURGE, ref, [(snapshot.offset_ranges[ref].first, offset)])
+        outcome.done = outcome.selected
+    return outcome
+
+
+def _find_delete_offsets(
+    snapshot: DlqSnapshot, selection: Selection, outcome: Outcome
+) -> dict[PartitionRef, int]:
+    """Return, for each partition, the offset below which all records may be deleted.
+
+    This also fills in the preview and the held-back count in `outcome`.
+    """
+    # This call is here only to raise an error for an id that is not in the DLQ.
+    selection.narrow(snapshot.offset_ranges)
+    delete_offsets: dict[PartitionRef, int] = {}
+    blockers: dict[PartitionRef, str] = {}
+    for record in snapshot.records(snapshot.offset_ranges):
+        ref, letter = (record.topic, record.partition), snapshot.letter(record)
+        if letter and outcome.selected + outcome.held_back != selection.limit and selection.matches(letter):
+            if ref in blockers:
+                outcome.held_back += 1
+            else:
+                outcome.preview._add(letter)
+                delete_offsets[ref] = record.offset + 1
+        elif letter is None:
+            blockers.setdefault(ref, f"{record.location}, which is another group's")
+        elif letter.status is Status.PENDING:
+            blockers.setdefault(ref, f"{record.location}, which is pending")
+    if outcome.held_back:
+        examples = "; ".join(list(blockers.values())[:3])
+        outcome.notes.append(
+            f"{outcome.held_back:,} held back: Kafka deletes only from the start of a partition, "
+            f"and these come after records that must stay ({examples})."
+        )
+    return delete_offsets

@@ -1,0 +1,36 @@
+"""Tells the stages to run waiting retries now, or to dead-letter them."""
+
+from array import array
+from collections import defaultdict
+
+from redrive.core.model.plan import ledger_of
+from redrive.core.stored.ledger import Action
+from redrive.core.util.ranges import to_ranges
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.reading.retries import waiting_retries
+from redrive.ops.selection.filters import Selection
+
+
+def send_command(
+    context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
+) -> Outcome:
+    """Write a run-now or dead-letter command for the selected retries to the ledger, if consent is given.
+
+    The stages read the command from the ledger and carry it out.
+    """
+    outcome, offsets = Outcome(), defaultdict[tuple[str, int, str], "array[int]"](lambda: array("q"))
+    topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
+    for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
+        outcome.preview._add(retry)
+        record = retry._record
+        # Several handlers may retry one record of a source topic. A level's record is for one handler.
+        handler = retry.handler if record.topic in context.names.sources else ""
+        offsets[record.topic, record.partition, handler].append(record.offset)
+    if consent.given(outcome):
+        with context.ledger_writer(consent.note) as ledger:
+            for (topic, number, handler), chosen in offsets.items():
+                dlq = context.names.dlq(context.names.source(topic, topic))
+                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen), handler)
+                outcome.done += len(chosen)
+    return outcome

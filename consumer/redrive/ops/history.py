@@ -1,0 +1,128 @@
+"""Reads from the ledgers what operators have done."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+from redrive.adapters.kafka.entry_matcher import EntryMatcher
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.stored.control import Directive
+from redrive.core.stored.ledger import Entry
+from redrive.core.util.ranges import includes
+from redrive.core.util.units import to_datetime
+from redrive.ops.base.context import OpsContext
+
+# Entries without a command id count as one command if they follow each other this closely.
+_SAME_COMMAND_MS = 10_000
+_MAX_LISTED = 3
+
+
+@dataclass
+class HistoryItem:
+    """One command that an operator has given.
+
+    Attributes:
+        at: When the command began to act, in UTC.
+        by: Who gave it, usually as `user@host`.
+        action: `replay`, `discard`, `purge`, `import`, `run-now`, `dead-letter`, `adopt`, `pause`, `resume`,
+            `limit` or `bypass-breaker`.
+        what: The first ids that it acted on, or the scope of a directive.
+        count: How many records it acted on, or `None` for a directive. A purge or an adoption counts
+            offsets.
+        note: The operator's note.
+        transformed: Whether a replay sent changed payloads.
+    """
+
+    at: datetime
+    by: str
+    action: str
+    what: str
+    count: int | None
+    note: str
+    transformed: bool = False
+
+
+def read_history(context: OpsContext) -> list[HistoryItem]:
+    """Return the commands that the ledgers still hold, oldest first."""
+    return [item for _, item in read_commands(context)]
+
+
+def read_commands(context: OpsContext) -> list[tuple[str, HistoryItem]]:
+    """Like `read_history`, but pair each item with its command id, which is empty if it has none."""
+    directives: dict[str, Directive] = {}  # A directive is in every ledger, and may have been written again.
+    entries = context.ledger_reader().read(
+        on_directive=lambda directive, _: directives.update({directive.id: directive})
+    )
+    items = [(command[0].command, _command_item(command)) for command in _by_command(entries)]
+    items += [
+        (id, HistoryItem(to_datetime(each.at), each.by, each.action.value, each.description, None, each.note))
+        for id, each in directives.items()
+    ]
+    return sorted(items, key=lambda pair: pair[1].at)
+
+
+def read_command(context: OpsContext, command: str) -> HistoryItem | None:
+    """Return what the ledgers hold of the command with this id, or `None` if they hold nothing."""
+    return next((item for id, item in read_commands(context) if id == command), None)
+
+
+def entries_by_partition(context: OpsContext) -> defaultdict[tuple[str, int], list[Entry]]:
+    """Return the ledger entries that apply to each partition of the DLQs, oldest first."""
+    topics, found = context.cluster.topics(context.dlqs), defaultdict[tuple[str, int], list[Entry]](list)
+    matcher = EntryMatcher(context.cluster, context.names.group)
+    applying, _ = matcher.match(list(context.ledger_reader().read()), topics)
+    for entry in applying:
+        found[entry.topic, entry.partition].append(entry)
+    return found
+
+
+def entries_by_letter(context: OpsContext) -> Callable[[DeadLetter], list[Entry]]:
+    """Return a function that gives the ledger entries that name a dead letter. It reads the ledger once."""
+    by_partition = cache(lambda: entries_by_partition(context))
+
+    def entries_of(letter: DeadLetter) -> list[Entry]:
+        record = letter._record
+        entries = (
+            by_partition()[record.topic, record.partition] if letter.status is not Status.PENDING else []
+        )
+        return [each for each in entries if includes(each.offsets, record.offset)]
+
+    return entries_of
+
+
+def _by_command(entries: Iterable[Entry]) -> list[list[Entry]]:
+    commands: list[list[Entry]] = []
+    latest: dict[tuple[str, str, str], list[Entry]] = {}
+    for entry in sorted(entries, key=lambda each: each.at):
+        key = entry.command, entry.action, entry.by
+        if key not in latest or not (entry.command or entry.at - latest[key][-1].at < _SAME_COMMAND_MS):
+            latest[key] = []
+            commands.append(latest[key])
+        latest[key].append(entry)
+    return commands
+
+
+def _command_item(entries: list[Entry]) -> HistoryItem:
+    first, ranges = entries[0], list(_joined_ranges(entries))
+    ids = [f"{place}:{start}" + (f"-{end - 1}" if end - start > 1 else "") for place, start, end in ranges]
+    what = ", ".join(ids[:_MAX_LISTED]) + (" and more" if len(ids) > _MAX_LISTED else "")
+    count = sum(end - start for _, start, end in ranges)
+    at = to_datetime(first.at)
+    return HistoryItem(at, first.by, first.action.value, what, count, first.note, first.transformed)
+
+
+def _joined_ranges(entries: list[Entry]) -> Iterator[tuple[str, int, int]]:
+    """A replay marks its records batch by batch. Join the ranges that touch."""
+    joined = None
+    for place, start, end in sorted(
+        (f"{entry.topic}:{entry.partition}", *each) for entry in entries for each in entry.offsets
+    ):
+        if joined and (place, start) == (joined[0], joined[2]):
+            start = joined[1]
+        elif joined:
+            yield joined
+        joined = place, start, end
+    if joined:
+        yield joined

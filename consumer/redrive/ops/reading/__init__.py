@@ -1,0 +1,1 @@
+"""Reads the dead letters, the waiting retries and the ledgers."""

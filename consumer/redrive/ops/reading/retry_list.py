@@ -1,0 +1,125 @@
+"""Lists waiting retries in the order of their due times, from the index and without reading them all."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from operator import attrgetter
+from typing import cast
+
+from msgspec import Struct
+
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.kafka.consume.scan import fetch_records
+from redrive.core.model.plan import MAIN
+from redrive.core.model.record import Record
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.list_entries import ListEntry, list_entries
+from redrive.ops.reading.retries import Retry, retries_in_place, retry_of
+from redrive.ops.reading.search_cache import SearchCache
+from redrive.ops.selection.filters import Filters, Selection
+
+# The index holds no error texts and no payloads, so these filters need a search.
+_CONTENT_FILTERS = ("error", "where", "cause")
+
+
+class RetryRow(Struct, gc=False):
+    """The summary of one retry. `due` is in epoch milliseconds."""
+
+    due: int
+    topic: str
+    partition: int
+    offset: int
+    handler: str
+    level: int
+
+    def position(self) -> tuple[int, str, int, int, str]:
+        """Return a key that ascends along the list."""
+        return self.due, self.topic, self.partition, self.offset, self.handler
+
+
+@dataclass
+class RetryList:
+    """The retries that match some filters, soonest due first.
+
+    Attributes:
+        rows: The retries.
+        unlisted: The number of messages that wait in place, but for which their commit had no room.
+        handlers: The handlers that have retries on the levels, whether or not those match.
+    """
+
+    rows: list[RetryRow] = field(default_factory=list)
+    unlisted: int = 0
+    handlers: set[str] = field(default_factory=set)
+
+
+def list_retries(
+    context: OpsContext, levels: Iterable[int], filters: Filters, searches: SearchCache
+) -> RetryList:
+    """Return the retries that wait on these levels at this moment, and match the filters."""
+    found, selection = RetryList(), Selection(context, filters)
+    content = cast(Filters, {name: value for name, value in filters.items() if name in _CONTENT_FILTERS})
+    by_partition = defaultdict[PartitionRef, list[RetryRow]](list)
+    for level in levels:
+        if level == MAIN:
+            retries, found.unlisted = retries_in_place(context)
+            for row in sorted(map(_row_in_place, filter(selection.matches, retries)), key=RetryRow.position):
+                by_partition[row.topic, row.partition].append(row)
+            continue
+        stage = context.names.stages[level]
+        waiting = context.retry_indexes[level].read(
+            context.cluster, partial(context.progress, f"Reading {stage}")
+        )
+        matches = None
+        if content:
+            search, to_retry = searches.get(stage, content), partial(_own_retry, context, level)
+            matches = search.run(context, waiting.topics, waiting.offset_ranges, to_retry)
+        for ref, attempts, columns in waiting.groups:
+            found.handlers.add(attempts.handler)
+            if not selection.matches_labels(handler=attempts.handler, category=attempts.category):
+                continue
+            (topic, partition), handler = ref, attempts.handler
+            rows: Iterable[RetryRow] = [
+                RetryRow(due, topic, partition, offset, handler, level)
+                for due, offset in zip(columns.due, columns.offsets, strict=True)
+            ]
+            if selection.has_times:
+                rows = compress(rows, [selection.since <= at < selection.until for at in columns.failed_at])
+            by_partition[ref] += rows if matches is None else [r for r in rows if r.offset in matches[ref]]
+    # Stable sorts by one number each give the order of `position`, several times quicker than a sort by it.
+    for ref in sorted(by_partition):
+        found.rows += sorted(by_partition[ref], key=attrgetter("offset"))
+    found.rows.sort(key=attrgetter("due"))
+    return found
+
+
+def fetch_retries(context: OpsContext, rows: Sequence[RetryRow]) -> list[ListEntry[Retry]]:
+    """Fetch the retries of these rows for a list. Those that have been deleted are left out."""
+    found = {_identity(each.letter): each for each in list_entries(context, _read_rows(context, rows))}
+    return [found[key] for row in rows if (key := row.position()[1:]) in found]
+
+
+def _read_rows(context: OpsContext, rows: Sequence[RetryRow]) -> Iterator[Retry]:
+    levels = {(row.topic, row.partition, row.offset): row.level for row in rows if row.level != MAIN}
+    with closing(fetch_records(context.cluster.clients, context.names.group, list(levels))) as records:
+        for record in records:
+            if retry := _own_retry(context, levels[record.topic, record.partition, record.offset], record):
+                yield retry
+    if ids := {(row.topic, row.partition, row.offset) for row in rows if row.level == MAIN}:
+        yield from retries_in_place(context, ids)[0]
+
+
+def _own_retry(context: OpsContext, level: int, record: Record) -> Retry | None:
+    return retry_of(context, level, HeaderBlock(record))
+
+
+def _identity(retry: Retry) -> tuple[str, int, int, str]:
+    """Several handlers may retry one record in place, so its id alone does not tell them apart."""
+    return retry._record.topic, retry._record.partition, retry._record.offset, retry.handler
+
+
+def _row_in_place(retry: Retry) -> RetryRow:
+    return RetryRow(retry._envelope.due or 0, *_identity(retry), MAIN)

@@ -1,0 +1,238 @@
+"""Reads the dead letters that are in the DLQ at one moment."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+
+from msgspec.structs import replace
+
+from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
+from redrive.adapters.kafka.consume.records import to_record, without_payload
+from redrive.adapters.kafka.consume.scan import Convert, scan, without_size
+from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
+from redrive.core.classify.fingerprint import cause_of
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.ladder import Reason
+from redrive.core.model.plan import ledger_of
+from redrive.core.model.record import Record
+from redrive.core.stored.foreign_headers import read_foreign
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.ledger import Action, Marks
+from redrive.core.util.ranges import Ranges
+from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.old_marks import OldMarks, adoption_cure
+from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import Stats, Summary, Tally
+
+# In seconds. Reading the ledger takes about this long, so its answer would be no fresher.
+_FRESH_FOR = 0.002
+# In seconds. If a mark's write takes longer, the broker may have stored it long before its answer was seen.
+_SLOW_WRITE = 0.05
+
+
+class DlqSnapshot:
+    """The offset ranges of a service's DLQs at one moment, and the status of each offset.
+
+    Records that arrive later are not included. Creating a snapshot raises `RedriveError` if no DLQ exists.
+    `changed` says whether anything differs from the `earlier` snapshot.
+    """
+
+    def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
+        self._context = context
+        self.topics = context.cluster.topics(context.dlqs)
+        if not self.topics:
+            cure = "Check the topic's name; the service creates its DLQ when it first runs."
+            raise RedriveError(
+                f"{', '.join(context.dlqs)} does not exist at {context.cluster.clients.address}. {cure}"
+            )
+        refs = [ref for topic in self.topics.values() for ref in topic.refs]
+        self.offset_ranges = context.cluster.offset_ranges(sorted(refs), committed=True)
+        if earlier and earlier.topics == self.topics:
+            self.marks: dict[PartitionRef, Marks] = {
+                ref: earlier.marks[ref].starting_at(offset_range.first)
+                for ref, offset_range in self.offset_ranges.items()
+            }
+            self._ledger: LedgerReader = earlier._ledger
+            self._old_marks: OldMarks = earlier._old_marks
+        else:
+            self.marks = self._no_marks()
+            self._ledger = context.ledger_reader()
+            self._old_marks = OldMarks(context, self.topics)
+        self._ends = {ref: offset_range.end for ref, offset_range in self.offset_ranges.items()}
+        self._later_marks = self._no_marks()
+        self._fresh_until = 0.0
+        self.changed = (
+            self._read_ledger(later=False)
+            or earlier is None
+            or (earlier.topics, earlier.offset_ranges) != (self.topics, self.offset_ranges)
+        )
+
+    def updated(self) -> "DlqSnapshot":
+        """Return a new snapshot of the present state, reading only the new ledger entries."""
+        return DlqSnapshot(self._context, self)
+
+    def read_later_marks(self) -> None:
+        """Read what other commands have written to the ledger since the snapshot was taken."""
+        self._read_ledger(later=True)
+
+    @property
+    def is_last_mark_fresh(self) -> bool:
+        """Whether `mark` wrote a moment ago, at a position which shows that its ledger has nothing unread."""
+        return time.monotonic() < self._fresh_until
+
+    def marked_later(self, ref: PartitionRef, offset: int) -> bool:
+        """Return whether a dead letter was replayed, discarded or purged after the snapshot was taken.
+
+        The answer covers this snapshot's own marks, and those that `read_later_marks` has read.
+        """
+        return self._later_marks[ref].status(offset) is not Status.PENDING
+
+    def mark(self, ledger: LedgerWriter, action: Action, ref: PartitionRef, offsets: Ranges) -> None:
+        """Write a mark to the ledger, and apply it to this snapshot."""
+        topic, number = ref
+        is_fresh, began = False, time.monotonic()
+        for position in ledger.write(ledger_of(topic), action, self.topics[topic], number, offsets):
+            # Old marks that come to apply later must not override this one, so it is then read back.
+            is_fresh = not self._old_marks.has_unmatched and self._ledger.skip(*position)
+        self._fresh_until = min(time.monotonic() + _FRESH_FOR, began + _SLOW_WRITE) if is_fresh else 0
+        self._apply(action, ref, offsets, later=True)
+
+    def _read_ledger(self, *, later: bool) -> bool:
+        """Apply the ledger entries written since the last read, and return whether any status may differ."""
+        changed = False
+
+        def forget_marks() -> None:
+            nonlocal changed
+            self.marks, changed = self._no_marks(), True
+            self._old_marks.forget()
+
+        # A command under way keeps the marks that it has seen, even if the ledger loses them.
+        entries = self._ledger.read(None if later else forget_marks)
+        for entry in self._old_marks.applying(entries, self.offset_ranges):
+            ref = entry.topic, entry.partition
+            self._apply(entry.action, ref, self._existing(ref, entry.offsets), later=later)
+            changed = True
+        return changed
+
+    def _apply(self, action: Action, ref: PartitionRef, offsets: Ranges, *, later: bool) -> None:
+        self.marks[ref].mark(action, offsets)
+        if later:
+            # A purge gives no status, but like a discard it says that the dead letters must not be sent.
+            self._later_marks[ref].mark(Action.DISCARD if action is Action.PURGE else action, offsets)
+
+    def _existing(self, ref: PartitionRef, offsets: Ranges) -> Ranges:
+        """Cut off the offsets beyond the partition's end. Each would cost memory, and names no record."""
+        if any(end > self._ends[ref] for _, end in offsets):
+            # The partition may have grown since the snapshot was taken.
+            self._ends[ref] = self._context.cluster.offset_ranges([ref])[ref].end
+        return [(start, min(end, self._ends[ref])) for start, end in offsets]
+
+    def _no_marks(self) -> dict[PartitionRef, Marks]:
+        return {ref: Marks(offset_range.first) for ref, offset_range in self.offset_ranges.items()}
+
+    def require_marks(self) -> None:
+        """Under `on_new_topic_id: wait`, raise `RedriveError` if a new id has cost a DLQ its marks."""
+        if self._context.config.on_new_topic_id == "wait" and self._old_marks.in_doubt:
+            topic = self._old_marks.in_doubt[0]
+            raise RedriveError(
+                f"{topic} has a new id, so replayed or discarded dead letters may be pending again. "
+                f"{adoption_cure(topic)} If it was recreated, replay with REDRIVE_ON_NEW_TOPIC_ID=restart."
+            )
+
+    def require_unchanged(self) -> None:
+        """Raise `RedriveError` if a DLQ has been deleted or recreated since the snapshot was taken.
+
+        A confirmation can take a long time, and in a recreated topic the same offsets name other records.
+        """
+        now = self._context.cluster.topics(self.topics)
+        for name, topic in self.topics.items():
+            if name not in now or now[name].id != topic.id:
+                raise RedriveError(f"{name} has been deleted since the preview. Run the command again.")
+
+    def selected(self, selection: Selection) -> Iterator[DeadLetter]:
+        """Yield the dead letters that match the selection."""
+        return selection.apply(self.candidates(selection))
+
+    def candidates(self, selection: Selection) -> Iterator[DeadLetter]:
+        """Yield the dead letters in the offset ranges that can hold a match, without filtering them."""
+        return filter(None, map(self.letter, self.records(self.candidate_ranges(selection))))
+
+    def stats(self, selection: Selection) -> Stats:
+        """Count the dead letters that match the selection."""
+        tally, marks = Tally(), self.marks
+
+        def status_of(record: Record) -> Status:
+            return marks[record.topic, record.partition].status(record.offset)
+
+        def select(record: Record) -> Summary | None:
+            summary = self._summary(record, needs_letter=False)
+            return summary if summary and selection.matches_summary(summary) else None
+
+        if self._needs_letters(selection) or selection.has_times or selection.limit is not None:
+            matching = filter(selection.matches_summary, self.summaries(selection, payloads=False))
+            for summary in islice(matching, selection.limit and min(selection.limit, sys.maxsize)):
+                tally.add(summary)
+        else:
+            records = self.records(self.candidate_ranges(selection), without_payload)
+            tally.add_records(records, status_of, selection.statuses, select)
+        return tally.stats()
+
+    def summaries(self, selection: Selection, *, payloads: bool) -> Iterator[Summary]:
+        """Yield a summary of each of the `candidates`. Without `payloads`, its record may have none."""
+        needs_letters = self._needs_letters(selection)
+        convert = without_size if payloads or needs_letters else without_payload
+        for record in self.records(self.candidate_ranges(selection), convert):
+            if summary := self._summary(record, needs_letter=needs_letters):
+                yield summary
+
+    def _needs_letters(self, selection: Selection) -> bool:
+        # Masking searches the error texts for values of the payload.
+        return selection.needs_letters or bool(self._context.redaction)
+
+    def _summary(self, record: Record, *, needs_letter: bool) -> Summary | None:
+        block = HeaderBlock(record)
+        if needs_letter or not block.present or block.group != self._context.names.group:
+            letter = self.letter(record, block)
+            return Summary.of(letter, block) if letter else None
+        handler, category, reason, error_type, message = block.last_failure()
+        kind = cause_of(error_type, message), handler, category, reason or Reason.UNROUTABLE
+        status = self.marks[record.topic, record.partition].status(record.offset)
+        return Summary(record, block, kind, message, block.failed_at(), status)
+
+    def candidate_ranges(self, selection: Selection) -> dict[PartitionRef, OffsetRange]:
+        """Return the offset ranges that can hold a match."""
+        offset_ranges = selection.narrow(self.offset_ranges)
+        if selection.statuses == {Status.PENDING}:
+            offset_ranges = {
+                ref: OffsetRange(max(offset_range.first, self.marks[ref].first_pending), offset_range.end)
+                for ref, offset_range in offset_ranges.items()
+            }
+        return offset_ranges
+
+    def records(
+        self, offset_ranges: Mapping[PartitionRef, OffsetRange], convert: Convert = to_record
+    ) -> Iterator[Record]:
+        """Yield the raw records in these offset ranges, and report progress."""
+        context, total = self._context, sum(max(end - first, 0) for first, end in offset_ranges.values())
+        with closing(scan(context.cluster.clients, context.names.group, offset_ranges, convert)) as records:
+            yield from context.track_progress("Reading dead letters", records, total)
+
+    def letter(self, record: Record, block: HeaderBlock | None = None) -> DeadLetter | None:
+        """Convert a record to a dead letter, or return `None` if it does not belong to this group.
+
+        In an explicitly named DLQ, a record without a header block is read as another system's dead letter.
+        """
+        context, block = self._context, block or HeaderBlock(record)
+        if block.present and block.group == context.names.group:
+            envelope, headers = block.envelope(), block.producer_headers
+        elif context.has_explicit_dlq and not block.present:
+            envelope, headers = read_foreign(record, context.names.group)
+        else:
+            return None
+        status = self.marks[record.topic, record.partition].status(record.offset)
+        stripped = replace(record, headers=headers)
+        envelope = context.masked_envelope(stripped, envelope)
+        return DeadLetter(stripped, envelope, context.codec(envelope.handler), status, stored=record)

@@ -1,0 +1,1 @@
+"""Selects records with filters, and counts them."""

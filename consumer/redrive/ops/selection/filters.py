@@ -1,0 +1,283 @@
+"""Defines the filters that select dead letters and retries in the API, the CLI and the console."""
+
+import fnmatch
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from itertools import islice
+from typing import Any, NamedTuple, TypedDict, TypeVar, cast
+
+from redrive.adapters.handlers.loading import is_ctrl_c, load
+from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
+from redrive.config.section import config_error, suggestion
+from redrive.config.values import match
+from redrive.core.classify.fingerprint import Cause, cause_of
+from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.errors import Category, DeserializationError, RedriveError
+from redrive.core.model.failure import summary
+from redrive.core.model.ladder import Reason
+from redrive.core.model.selector import Match
+from redrive.core.redaction.quotes import mask_for
+from redrive.core.util.exceptions import discard_unrun
+from redrive.core.util.units import AmbiguousUnit, parse_duration, to_milliseconds
+from redrive.ops.base.context import OpsContext
+from redrive.ops.selection.stats import Summary
+
+L = TypeVar("L", bound=DeadLetter)
+TimeFilter = str | datetime | timedelta
+_Predicate = Callable[[DeadLetter], object]
+
+
+class Filters(TypedDict, total=False):
+    """The keyword arguments that select dead letters.
+
+    A dead letter must match every filter that is given, and `None` counts as not given. `ids`, `handler`,
+    `category`, `reason`, `cause` and `status` take one value or several, of which any may match. An empty
+    list selects nothing.
+
+    A time is a datetime, an ISO text such as `"2026-01-31T14:00Z"`, or a duration before now such as `"2h"`
+    or a timedelta. A time without a zone is in UTC.
+
+    Attributes:
+        ids: Dead letter ids, as `TOPIC:PARTITION:OFFSET`.
+        handler: The name of the handler that failed.
+        category: The `Category` of the last failure, such as `"business"`.
+        reason: The `Reason` for dead-lettering, such as `"exhausted"`.
+        error: A text that `Type: message` must contain, ignoring case. `*` and `?` are wildcards.
+        cause: A cause id, as in `CauseStats.cause`.
+        since: The last failure was at or after this time.
+        until: The last failure was before this time.
+        older_than: The same as `until`.
+        where: Selectors, each with a glob or a list of globs, such as `{"header.type": "order.*"}`. A
+            payload that cannot be decoded matches no `value` selector.
+        filter: A function, or `"module:function"`, that takes a `DeadLetter` and returns true to select it.
+        limit: The largest number of dead letters to select.
+        status: `"pending"`, `"replayed"`, `"discarded"` or `"all"`. The default is `"pending"`, except in
+            `purge`.
+    """
+
+    ids: str | Iterable[str] | None
+    handler: str | Iterable[str] | None
+    category: str | Iterable[str] | None
+    reason: str | Iterable[str] | None
+    error: str | None
+    cause: str | Iterable[str] | None
+    since: TimeFilter | None
+    until: TimeFilter | None
+    older_than: TimeFilter | None
+    where: Mapping[str, Any] | None
+    filter: str | Callable[[DeadLetter], object] | None
+    limit: int | None
+    status: str | Iterable[str] | None
+
+
+class Kind(NamedTuple):
+    """The labels that many dead letters share. An index stores each distinct combination only once."""
+
+    cause: Cause
+    handler: str
+    category: str
+    reason: str
+
+    @classmethod
+    def of(cls, letter: DeadLetter) -> "Kind":
+        """Return the kind of a dead letter."""
+        return cls(
+            cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
+        )
+
+
+class Selection:
+    """A validated set of filters that can be applied to dead letters or retries.
+
+    Creating it raises `TypeError` for an unknown filter name, and `ConfigError` for an invalid value.
+    """
+
+    def __init__(self, context: OpsContext, filters: Filters, default_status: str = "pending") -> None:
+        for name in filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
+        self.has_filters = any(value is not None for name, value in filters.items() if name != "limit")
+        self.limit = filters.get("limit")
+        if self.limit is not None and self.limit < 0:
+            raise config_error("", "limit", "is negative. Write 0 or more.")
+        # An empty list selects nothing, so that a script whose search found no ids does not replay
+        # everything.
+        self.ids = None if filters.get("ids") is None else set(map(parse_id, _as_set(filters.get("ids"))))
+        statuses = _as_set(default_status if filters.get("status") is None else filters.get("status"))
+        self.statuses = set(Status) if "all" in statuses else _enum_members(Status, "status", statuses)
+        self._labels = dict(_labels(filters))
+        times = {name: parse_time(name, filters.get(name)) for name in ("since", "until", "older_than")}
+        self.since = times.pop("since") or 0
+        self.until = min((each for each in times.values() if each is not None), default=math.inf)
+        self._predicates = list(_content_predicates(context, filters))
+        self.needs_letters = bool(self._predicates) or self.ids is not None
+        """Whether a filter needs more than `matches_summary` is given."""
+        self.has_times = bool(self.since) or self.until < math.inf
+        if self.has_times:
+            self._predicates.insert(
+                0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until
+            )
+        if self._labels:
+            self._predicates.insert(0, lambda letter: self.matches_kind(Kind.of(letter)))
+
+    def matches_kind(self, kind: Kind) -> bool:
+        """Return whether a kind passes the cause, handler, category and reason filters."""
+        return self.matches_labels(**kind._asdict() | {"cause": kind.cause.id})
+
+    def matches_labels(self, **labels: str) -> bool:
+        """Return whether these fields of a kind pass their filters. The other filters are not applied."""
+        return all(labels[name] in allowed for name, allowed in self._labels.items() if name in labels)
+
+    def matches_summary(self, summary: Summary) -> bool:
+        """Return what `matches` would for the summary's dead letter."""
+        if summary.letter:
+            return self.matches(summary.letter)
+        return (
+            summary.status in self.statuses
+            and self.since <= summary.failed_at < self.until
+            and (not self._labels or self.matches_kind(Kind(*summary.kind)))
+        )
+
+    def matches(self, letter: DeadLetter) -> bool:
+        """Return whether a dead letter passes all filters except `limit`."""
+        record = letter._record
+        if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
+            return False
+        return letter.status in self.statuses and all(predicate(letter) for predicate in self._predicates)
+
+    def apply(self, letters: Iterable[L]) -> Iterator[L]:
+        """Yield the matching dead letters, up to `limit`."""
+        return islice(filter(self.matches, letters), self.limit and min(self.limit, sys.maxsize))
+
+    def narrow(self, offset_ranges: Mapping[PartitionRef, OffsetRange]) -> dict[PartitionRef, OffsetRange]:
+        """Shrink the offset ranges to the parts that hold the selected ids. Without ids, keep them whole.
+
+        Raises `RedriveError` for an id that is outside all the ranges.
+        """
+        if self.ids is None:
+            return dict(offset_ranges)
+        narrowed: dict[PartitionRef, OffsetRange] = {}
+        for topic, partition, offset in sorted(self.ids):
+            offset_range = offset_ranges.get((topic, partition))
+            if offset_range is None or not offset_range.first <= offset < offset_range.end:
+                raise RedriveError(f"There is no record {topic}:{partition}:{offset}. Check the id, and -t.")
+            narrowed[topic, partition] = OffsetRange(
+                narrowed.get((topic, partition), (offset,))[0], offset + 1
+            )
+        return narrowed
+
+
+def parse_id(text: str) -> tuple[str, int, int]:
+    """Split an id into its topic, partition and offset. Raises `ConfigError` if it is malformed."""
+    found = re.fullmatch(r"([^:]+):([0-9]{1,9}):([0-9]{1,19})", text.strip())
+    if not found:
+        raise config_error(
+            "", "id", f'"{text}" is not an id. Write TOPIC:PARTITION:OFFSET, as `list` shows it.'
+        )
+    return found[1], int(found[2]), int(found[3])
+
+
+def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
+    """Yield the name and the allowed values of each given filter that is a field of `Kind`."""
+    known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
+    for name in Kind._fields:
+        if (given := cast(Any, filters.get(name))) is not None:
+            yield name, _enum_members(known[name], name, _as_set(given)) if name in known else _as_set(given)
+
+
+def _content_predicates(context: OpsContext, filters: Filters) -> Iterator[_Predicate]:
+    """Yield a predicate for each of the `error`, `where` and `filter` filters that is given."""
+    if (error := filters.get("error")) is not None:
+        if not error.strip():
+            raise config_error(
+                "", "error", "is empty, and would select everything. Give a text, or leave it out."
+            )
+        # Brackets are common in error texts, so they are escaped. Only * and ? are wildcards.
+        pattern = re.compile(fnmatch.translate(f"*{error.replace('[', '[[]')}*"), re.IGNORECASE)
+        yield lambda letter: pattern.match(f"{letter.error_type}: {letter.error_message}")
+    if (where := filters.get("where")) is not None:
+        wanted = parse_where(context, where)
+
+        def matches_where(letter: DeadLetter) -> bool:
+            try:
+                return wanted.holds(letter._record, letter._envelope.origin.topic, letter._decoders)
+            except DeserializationError:
+                return False
+
+        yield matches_where
+    if (given := filters.get("filter")) is not None:
+        yield wrap_user_function(context, "filter", load(context.config, "filter", given))
+
+
+def parse_where(context: OpsContext, where: Mapping[str, Any]) -> Match:
+    """Parse a `where` filter. Raises `ConfigError` if it is malformed or would search a masked part."""
+    try:
+        wanted = match(dict(where))
+    except ValueError as error:
+        raise config_error("", "where", str(error)) from None
+    for selector, _ in wanted.globs:
+        if selector.part == "key" and selector.name and not context.has_key_fields():
+            cure = "Set key_format to json or avro, or search by the whole key."
+            raise config_error("", "where", f"{selector} needs a decoded key. {cure}")
+        # Repeated searches with wildcards would give away a value one character at a time.
+        if context.redaction.exposes(selector):
+            cure = "Search by another part, or use the command line with --reveal."
+            raise config_error("", "where", f"{selector} is or contains a part that redact masks. {cure}")
+    return wanted
+
+
+def wrap_user_function(
+    context: OpsContext, name: str, function: Callable[[DeadLetter], Any]
+) -> Callable[[DeadLetter], Any]:
+    """Wrap a filter or transform, so that its errors become a `RedriveError` that names the dead letter."""
+
+    def call(letter: DeadLetter) -> Any:
+        try:
+            result = function(letter)
+            if discard_unrun(result):
+                raise TypeError("it returned a coroutine or a generator; return the result itself")
+            return result
+        except BaseException as error:
+            if is_ctrl_c(error):
+                raise
+            cause = summary(error, mask_for(context.redaction, letter._decoders, [letter._record]))
+            raise RedriveError(f"The {name} failed on {letter.id} ({cause}). Nothing was changed.") from error
+
+    return call
+
+
+def parse_time(name: str, given: Any) -> int | None:
+    """Convert a time filter to epoch milliseconds.
+
+    A duration counts back from now. A date without a zone is in UTC, like all times that Redrive prints.
+    """
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str):
+            is_date = re.match(r"\s*\d{4}-\d", given)
+            given = (
+                datetime.fromisoformat(given.strip()) if is_date else timedelta(seconds=parse_duration(given))
+            )
+        if isinstance(given, timedelta):
+            given = datetime.now(UTC) - given
+    except AmbiguousUnit as error:
+        raise config_error("", name, str(error)) from None
+    except (ValueError, OverflowError):
+        raise config_error(
+            "", name, f'"{given}" is not a time. Write it like 2h, 2026-01-31 or 2026-01-31T14:00Z.'
+        ) from None
+    return to_milliseconds(given if given.tzinfo else given.replace(tzinfo=UTC))
+
+
+def _as_set(given: str | Iterable[str] | None) -> set[str]:
+    return {given} if isinstance(given, str) else set(given or ())
+
+
+def _enum_members(kind: type[StrEnum], name: str, given: set[str]) -> set[Any]:
+    for text in given - set(kind):
+        raise config_error("", name, f'"{text}" is not a {name}. {suggestion(text, kind)}')
+    return set(map(kind, given))

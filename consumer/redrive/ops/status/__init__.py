@@ -1,0 +1,1 @@
+"""Reads the state of a service from Kafka, and describes it."""

@@ -1,0 +1,168 @@
+"""Reads the state of one stage from its topics, its commits and the reports that those carry."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache
+from itertools import compress
+
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.kafka.consume.starts import find_starts
+from redrive.config.plan import plan_of
+from redrive.core.model.failure import DEFERRAL
+from redrive.core.model.plan import MAIN
+from redrive.core.model.snapshot import OVERDUE_AFTER
+from redrive.core.stored.header_block import Attempts
+from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
+from redrive.core.util.units import format_duration, to_datetime
+from redrive.ops.base.context import OpsContext
+
+_Reports = dict[PartitionRef, tuple[PartitionStatus, list[RetryInPlace]]]
+
+
+@dataclass
+class HandlerHold:
+    """A hold that `replicas` processes report for one handler. `cause` is a `HoldCause`'s value."""
+
+    handler: str
+    cause: str
+    replicas: int
+
+
+@dataclass
+class StageStatus:
+    """The backlog of one stage. `waiting`, `overdue` and `next_due` are `None` for the main stage.
+
+    Attributes:
+        stage: The stage's name.
+        schedule: Its attempts, delay and jitter, as text for display.
+        members: The number of consumers in its group, or `None` if the broker does not report it.
+        written: The number of records that were ever written to its topics.
+        lag: The number of records above its committed offsets.
+        waiting: The number of unfinished retries that are not overdue. It includes the held ones.
+        overdue: The number of unfinished retries that are not held, and over `OVERDUE_AFTER` seconds late.
+        next_due: The earliest due time of an unfinished retry.
+        last_due: The latest due time of an unfinished retry, including those in place.
+        held: The number of records that could run, but for a breaker, a pause or the shared limit.
+        holds: Those holds, as the replicas report them.
+        in_place: The number of messages that wait in place for a retry.
+        rate_in: The records written in a second, or `None` if that was not measured.
+        rate_out: The records finished in a second, as the replicas report it.
+        first_dead_letter: When the first retry that is not held would be given up, if it kept failing.
+    """
+
+    stage: str
+    schedule: str
+    members: int | None
+    written: int
+    lag: int
+    waiting: int | None = None
+    overdue: int | None = None
+    next_due: datetime | None = None
+    last_due: datetime | None = None
+    held: int = 0
+    holds: list[HandlerHold] = field(default_factory=list)
+    in_place: int = 0
+    rate_in: float | None = None
+    rate_out: float = 0
+    first_dead_letter: datetime | None = None
+
+
+def read_stage(context: OpsContext, level: int) -> StageStatus:
+    """Return the status of one stage, without `rate_in`."""
+    cluster, names = context.cluster, context.names
+    group = names.stage_group(level)
+    waiting = None if level == MAIN else context.retry_indexes[level].read(cluster)
+    starts = waiting.starts if waiting else find_starts(cluster, group, _refs(context, level))
+    lags = {ref: start.offset_range.end - start.checkpoint.offset for ref, start in starts.items()}
+    written, members = sum(start.offset_range.end for start in starts.values()), cluster.members(group)
+    status = StageStatus(names.stages[level], _schedule(context, level), members, written, sum(lags.values()))
+    # A process that was killed leaves its last report behind.
+    reports = {} if members == 0 else context.read_statuses(level)
+    held = {ref for ref, (report, _) in reports.items() if report.held}
+    status.holds = _holds(reports)
+    status.in_place = sum(report.in_place for report, _ in reports.values())
+    status.rate_out = sum(report.rate for report, _ in reports.values())
+    forecast = _Forecast(context)
+    if waiting is None:
+        status.held = sum(lags.get(ref, 0) for ref in held)
+        for ref, (_, retries) in reports.items():
+            for each in retries:
+                if each.error_type != DEFERRAL:  # The report does not say when deferring began.
+                    attempts = Attempts(each.handler, each.attempts, each.category)
+                    forecast.add([each.due * 1000], [0], attempts, ref in held)
+    else:
+        status.waiting = status.overdue = 0
+        now, overdue_before = forecast.now * 1000, (forecast.now - OVERDUE_AFTER) * 1000
+        for ref, attempts, columns in waiting.groups:
+            overdue = 0 if ref in held else sum([due < overdue_before for due in columns.due])
+            status.overdue += overdue
+            status.waiting += len(columns.due) - overdue
+            status.held += sum([due <= now for due in columns.due]) if ref in held else 0
+            forecast.add(columns.due, columns.since, attempts, ref in held)
+        status.next_due = _as_time(forecast.first_due)
+    status.last_due, status.first_dead_letter = _as_time(forecast.last_due), _as_time(forecast.first_given_up)
+    return status
+
+
+class _Forecast:
+    """Finds the earliest and latest times among waiting retries. Times are in epoch seconds."""
+
+    def __init__(self, context: OpsContext) -> None:
+        self.now = time.time()
+        self.first_due = self.first_given_up = math.inf
+        self.last_due = -math.inf
+        self._ladders = {each.name: each.ladder for each in plan_of(context.config).policies}
+        self._default = context.config.ladder()
+        self._time_left = cache(
+            lambda handler, *rest: self._ladders.get(handler, self._default).time_left(*rest)
+        )
+
+    def add(self, due: Sequence[int], since: Sequence[int], attempts: Attempts, is_held: bool) -> None:
+        """Add retries that have come equally far. The times are as in `RetryColumns`."""
+        first_due = min(due) / 1000
+        self.first_due, self.last_due = min(self.first_due, first_due), max(self.last_due, max(due) / 1000)
+        if is_held:
+            return
+        ladder, end = self._ladders.get(attempts.handler, self._default), math.inf
+        if attempts.deferred:
+            limit: float | None = ladder.max_deferral
+        else:
+            limit = ladder.window if attempts.failed else None
+            left = self._time_left(attempts.handler, attempts.category, attempts.failed)
+            end = max(first_due, self.now) + left
+        if limit is not None:
+            # A retry that is past its time limit is given up only when it next runs.
+            span, known = limit * 1000, compress(zip(due, since, strict=True), since)
+            ends = [at if at > start + span else start + span for at, start in known]
+            end = min(end, min(ends, default=math.inf) / 1000)
+        self.first_given_up = min(self.first_given_up, max(end, self.now))
+
+
+def _refs(context: OpsContext, level: int) -> list[PartitionRef]:
+    return [
+        ref for topic in context.cluster.topics(context.names.topics(level)).values() for ref in topic.refs
+    ]
+
+
+def _holds(reports: _Reports) -> list[HandlerHold]:
+    replicas = defaultdict[tuple[str, str], set[str]](set)
+    for report, _ in reports.values():
+        for hold in report.holds.items():
+            replicas[hold].add(report.replica)
+    return [HandlerHold(*hold, len(names)) for hold, names in sorted(replicas.items())]
+
+
+def _as_time(seconds: float) -> datetime | None:
+    return to_datetime(round(seconds * 1000)) if math.isfinite(seconds) else None
+
+
+def _schedule(context: OpsContext, level: int) -> str:
+    if level == MAIN:
+        return "first try"
+    settings = context.config.ladder().levels[level - 1]
+    jitter = f" ±{settings.jitter:.0%}" if settings.jitter else ""
+    return f"{settings.max_attempts} × {format_duration(settings.delay)}{jitter}"

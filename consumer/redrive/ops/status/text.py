@@ -1,0 +1,49 @@
+"""Describes a service's status in sentences, for both `redrive status` and the console."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from redrive.core.model.snapshot import HoldCause
+from redrive.core.util.units import format_relative
+from redrive.ops.status.ladder import LadderStatus
+
+_CAUSES: dict[str, str] = {
+    HoldCause.PAUSE: "is paused",
+    HoldCause.BREAKER: "is held by its breaker",
+    HoldCause.SHARED_LIMIT: "is held by the shared rate limit",
+}
+
+
+def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Iterator[str]:
+    """Yield a sentence for each handler that is held, or one that says that nothing is.
+
+    With `only`, yield just the sentences about holds of that cause, on stages that have records to hold.
+    """
+    stages = defaultdict[tuple[str, str], dict[str, int]](dict)
+    for stage in status.stages:
+        for hold in stage.holds:
+            if only is None or (only == hold.cause and stage.lag):
+                stages[hold.handler, hold.cause][stage.stage] = hold.replicas
+    for (handler, cause), replicas in stages.items():
+        where = "every stage" if len(replicas) == len(status.stages) else ", ".join(replicas)
+        most = max(replicas.values())
+        count = f"{most:,} {'replica' if most == 1 else 'replicas'}"
+        yield f"The handler {handler} {_CAUSES.get(cause, f'is held ({cause})')} on {where}, in {count}."
+    if not only and not stages and any(stage.members != 0 for stage in status.stages):
+        yield "No breaker is open, and nothing is held."
+
+
+def forecast_sentences(status: LadderStatus, now: float) -> Iterator[str]:
+    """Yield when the backlog is gone if the calls succeed, and when dead letters begin if they fail."""
+    if (gone := status.backlog_gone(now)) is None:
+        yield "The backlog is not shrinking."
+    elif gone.timestamp() > now + 1:
+        yield f"If the calls succeed, the backlog is gone {format_relative(gone, now)}."
+    elif any(stage.lag and stage.rate_out for stage in status.stages):
+        # A busy service always has some lag between two commits, and the table above shows it.
+        yield "The service is keeping up."
+    else:
+        yield "There is no backlog."
+    if first := status.first_dead_letter:
+        when = format_relative(first, now) if first.timestamp() > now + 1 else "now"
+        yield f"If they keep failing, the first waiting record is dead-lettered {when}."
