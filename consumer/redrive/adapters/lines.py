@@ -1,22 +1,18 @@
-"""Reads lines of text from a file or standard input. The input may be gzipped, and UTF-8, -16 or -32."""
+"""Reads lines of UTF-8 text from a file or standard input. The input may be gzipped."""
 
 import gzip
-import io
-import json
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from redrive.core.model.errors import ConfigError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_LINE_BYTES = 100 << 20  # By default, a broker accepts no request that is larger.
-_MAX_BLANK_CHARACTERS = 1 << 20
-_PIECE_CHARACTERS = 1 << 20
+_MAX_BLANK_BYTES = 1 << 20
 
 
 class _LimitExceeded(Exception):
@@ -40,17 +36,16 @@ def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
             data: Any = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
             if data.peek(2).startswith(_GZIP_MAGIC):
                 data = gzip.GzipFile(fileobj=data)
-            # A pipe may have delivered fewer than the four bytes that detect_encoding examines.
-            encoding = json.detect_encoding(data.peek(4).ljust(4))
-            text = io.TextIOWrapper(data, encoding, errors="surrogateescape")
-            for number in count(1):
-                if not (line := _read_line(text)):
-                    return
+            while line := data.readline(_MAX_LINE_BYTES + len(b"\r\n")):
+                number += 1
+                content = line.removesuffix(b"\n").removesuffix(b"\r")
+                if len(content) > _MAX_LINE_BYTES:
+                    raise _LimitExceeded("is longer than the limit of 100 MiB. Write one record a line.")
                 # Files that were joined with `cat` have a byte-order mark at the start of later lines too.
-                if (content := line.removeprefix("\ufeff")).strip():
+                if (text := content.decode("utf-8-sig")).strip():
                     blank = 0
-                    yield number, content.removesuffix("\n")
-                elif (blank := blank + len(line)) > _MAX_BLANK_CHARACTERS:
+                    yield number, text
+                elif (blank := blank + len(line)) > _MAX_BLANK_BYTES:
                     raise _LimitExceeded("ends more than 1 MiB of blank lines. Is this the right file?")
     except _LimitExceeded as error:
         raise ConfigError(f"{name_of(path)}: line {number}: {error}") from None
@@ -59,16 +54,3 @@ def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"{name_of(path)}: cannot be read: {cause}. Check the path and the file.") from None
-
-
-def _read_line(text: TextIO) -> str:
-    """Read a line piece by piece, so that an endless one is refused early. Returns "" at the input's end."""
-    line = bytearray()
-    while piece := text.readline(_PIECE_CHARACTERS):
-        line += piece.encode()  # This raises for undecodable bytes, so the error can name their line.
-        complete = piece.endswith("\n")
-        if len(line) - complete > _MAX_LINE_BYTES:
-            raise _LimitExceeded("is longer than the limit of 100 MiB. Write one record a line.")
-        if complete:
-            break
-    return line.decode()

@@ -4,7 +4,6 @@ Every scalar stays a string, and the setting that receives it parses it. YAML's 
 the topic `no` into false and the password `0123` into 83.
 """
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -25,30 +24,30 @@ def read_document(path: Path) -> dict[str, Any]:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise config_error(str(path), "", "is larger than 1 MB. Is this the config file?")
-        text = data.decode(json.detect_encoding(data))
-        document = _YamlReader(path).read(text)
+        document = _YamlReader(path).read(data)
     except OSError as error:
         raise config_error(str(path), "", f"cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise config_error(str(path), f"line {line}", "is not UTF-8. Save the file as UTF-8.") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        problem = "is not UTF-8, or has a control character. Save the file as UTF-8 text."
+        raise config_error(str(path), f"line {line}", problem) from None
     except yaml.YAMLError as error:
-        raise config_error(str(path), *(_no_break_space_error(text) or _syntax_error(error))) from None
+        raise config_error(str(path), *(_no_break_space_error(data) or _syntax_error(error))) from None
     if not isinstance(document, dict):
         raise config_error(str(path), "", "holds no settings. Write lines like `group: my-service`.")
     # Top-level `x-` keys are ignored, as in Compose files, so that users can define anchors there.
     return {key: value for key, value in document.items() if not key.startswith("x-")}
 
 
-def _no_break_space_error(text: str) -> tuple[str, str] | None:
+def _no_break_space_error(data: bytes) -> tuple[str, str] | None:
     """Return the line and the error text for a no-break space where YAML needs an ordinary one, if any.
 
     Text copied from a web page often has no-break spaces, and they look like ordinary ones.
     """
-    found = re.search(r"^ *(?:-|[\w.]+:)?\xa0", text, re.MULTILINE)
+    found = re.search(rb"^ *(?:-|[\w.]+:)?\xc2\xa0", data, re.MULTILINE)
     if not found:
         return None
-    line = text.count("\n", 0, found.start()) + 1
+    line = data.count(b"\n", 0, found.start()) + 1
     return f"line {line}", "has a no-break space. Type an ordinary space in its place."
 
 
@@ -56,7 +55,7 @@ def _syntax_error(error: yaml.YAMLError) -> tuple[str, str]:
     """Return the line and the error text for a YAML syntax error."""
     # `str(error)` is not used, because it quotes the line, which may hold a secret.
     mark = getattr(error, "problem_mark", None)
-    problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+    problem = getattr(error, "problem", "")
     place = f"line {mark.line + 1}" if mark else ""
     if "nesting depth" in str(problem):  # Some builds of libyaml have their own depth limit.
         return place, "nests too deeply. Is this the config file?"
@@ -71,14 +70,14 @@ class _YamlReader:
         self._path = path
         self._bytes_left = _MAX_BYTES
 
-    def read(self, text: str) -> Any:
-        """Return the value of the only YAML document in `text`, or None if there is no document."""
+    def read(self, data: bytes) -> Any:
+        """Return the value of the only YAML document in `data`, or None if there is no document."""
         # The YAML composer recurses in C and could overflow the stack, so the depth is checked first.
         depth = 0
-        for event in yaml.parse(text, _LOADER):
+        for event in yaml.parse(data, _LOADER):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             self._check_depth(depth, "")
-        documents = [self._value(node, "", 0) for node in yaml.compose_all(text, _LOADER)]
+        documents = [self._value(node, "", 0) for node in yaml.compose_all(data, _LOADER)]
         documents = [document for document in documents if document is not None]
         if len(documents) > 1:
             raise config_error(

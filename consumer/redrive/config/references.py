@@ -1,6 +1,5 @@
 """Expands the `${VAR}`, `${VAR:-default}` and `${file:PATH}` references in a config's values."""
 
-import json
 import os
 import re
 from dataclasses import dataclass
@@ -84,9 +83,11 @@ class References:
             with secret.open("rb") as file:
                 data = file.read(_MAX_FILE_BYTES + 1)
             if len(data) <= _MAX_FILE_BYTES:
-                return data.decode(json.detect_encoding(data)).rstrip("\r\n")
+                return data.decode("utf-8-sig").rstrip("\r\n")
         except OSError:
             raise _Missing(unreadable, cure) from None
+        except UnicodeError:
+            raise config_error(str(self._path), key, f"{unreadable}. Save it as UTF-8.") from None
         except ValueError:
             raise config_error(str(self._path), key, f"{unreadable}. {cure}") from None
         raise config_error(str(self._path), key, f"{secret} is larger than the limit of 1 MiB. {cure}")

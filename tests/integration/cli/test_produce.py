@@ -17,7 +17,7 @@ def test_a_key_goes_to_the_same_partition_as_with_the_java_producer(kafka):
 def test_a_file_saved_on_windows_arrives_as_utf8_keyed_by_a_field(kafka, tmp_path):
     kafka.create()
     lines = (ROOT / "topics/vendor-events.jsonl").read_text().splitlines()
-    (tmp_path / "events").write_bytes("\r\n\r\n".join(lines).encode("utf-16"))
+    (tmp_path / "events").write_bytes("\r\n\r\n".join(lines).encode("utf-8-sig"))
     redrive("produce", kafka.topic, "events", "-b", kafka.address, "--key-field", "vendor")
     records = kafka.read(kafka.topic)
     assert [record.value.decode() for record in records] == lines

@@ -1,7 +1,6 @@
 """Builds the codec for the format in a handler's settings."""
 
-import io
-import json
+import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +11,15 @@ from redrive.adapters.formats.protobuf import protobuf_codec
 from redrive.adapters.formats.raw import bytes_codec, integer_codec, text_codec
 from redrive.config.handlers import SharedSettings
 from redrive.config.model import Config, path_in, setting_error
+from redrive.core.util.exact_json import dump_exact, parse_exact
 
 if TYPE_CHECKING:
     from redrive.adapters.formats.avro.schema import AvroSchema
     from redrive.adapters.formats.avro.schema_cache import SchemaCache
 
-_MAX_SCHEMA_CHARACTERS = 16 << 20
+_MAX_SCHEMA_BYTES = 16 << 20
+# Java allows comments in a schema file. Strings are matched too, because one may hold `//`.
+_STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|//[^\r\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 class Formats:
@@ -84,17 +86,16 @@ class Formats:
 
         path = path_in(self._config, name)
         try:
-            with (
-                path.open("rb") as file,
-                io.TextIOWrapper(file, json.detect_encoding(file.peek(4))) as stream,
-            ):
-                schema = stream.read(_MAX_SCHEMA_CHARACTERS + 1)
-            if len(schema) <= _MAX_SCHEMA_CHARACTERS:
-                return AvroSchema(schema)
+            with path.open("rb") as file:
+                data = file.read(_MAX_SCHEMA_BYTES + 1)
+            if len(data) <= _MAX_SCHEMA_BYTES:
+                # A comment's line breaks stay, so that an error names the right line.
+                data = _STRING_OR_COMMENT.sub(lambda found: found[1] or b"\n" * found[0].count(b"\n"), data)
+                return AvroSchema(dump_exact(parse_exact(data)))
             text = f"{path} is larger than the limit of 16 MiB. Is this the schema file?"
         except OSError as error:
             text = f"cannot read {path} ({error.strerror}). Check the path."
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             text = f"{path} is not an Avro schema ({error}). Correct the file."
         raise setting_error(self._config, setting, text)
 

@@ -105,11 +105,7 @@ def _needs_registry(error: TransientError) -> NotEditable:
 
 def _json_text(payload: bytes) -> str:
     """The JSON is not parsed and written again, so an edit changes only what the user has changed."""
-    data = split_prefix(payload)[1]
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError:
-        return data.decode("utf-8-sig", errors="backslashreplace")
+    return split_prefix(payload)[1].decode("utf-8-sig", errors="backslashreplace")
 
 
 def _with_line_feeds(text: str) -> str:
