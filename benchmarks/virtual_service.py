@@ -11,7 +11,7 @@ from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.handler import Context
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
-from redrive.core.buffer.partition_orders import StartFetching, StopFetching
+from redrive.core.buffer.partition_effects import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
@@ -114,26 +114,26 @@ class VirtualService:
         return bool(behind)
 
     def _step(self, engine):
-        orders = engine.step()
-        for order in orders.partitions:
-            if isinstance(order, StopFetching):
-                del self._positions[order.partition]
-            elif isinstance(order, StartFetching):
-                self._positions[order.partition] = order.offset
+        effects = engine.step()
+        for effect in effects.partitions:
+            if isinstance(effect, StopFetching):
+                del self._positions[effect.partition]
+            elif isinstance(effect, StartFetching):
+                self._positions[effect.partition] = effect.offset
             else:
-                self._main_metadata = encode_metadata(order.checkpoint, order.report, ())
-        if orders.requests:
-            engine.answered(orders.requests, self._store.serve(orders.requests))
-        for call in orders.calls:
+                self._main_metadata = encode_metadata(effect.checkpoint, effect.report, ())
+        if effects.requests:
+            engine.answered(effects.requests, self._store.serve(effects.requests))
+        for call in effects.calls:
             faults = [self._outcome(int(each.record.value)) for each in call.deliveries]
             heapq.heappush(
                 self._events, (self.now + CALL_SECONDS, next(self._sequence), engine, call, faults)
             )
-        for forward in orders.forwards:
+        for forward in effects.forwards:
             record = forward.delivery.record
             self.topics[forward.topic].append(record.key, record.value, forward.headers, self._clock())
             engine.forwarded(forward)
-        return bool(orders)
+        return bool(effects)
 
     def _end_call(self, engine, call, faults):
         for delivery, fault in zip(call.deliveries, faults, strict=True):

@@ -53,7 +53,7 @@ class EngineDriver:
             observer=Observer(),
             scratch=scratch,
         )
-        self.logs, self.running, self.forwards, self.outputs, self.orders = {}, [], [], [], []
+        self.logs, self.running, self.forwards, self.outputs, self.effects = {}, [], [], [], []
 
     def id(self, level=0, number=0):
         return PartitionId(level, self.plan.names.topic(level, "t"), number)
@@ -76,15 +76,15 @@ class EngineDriver:
 
     def step(self, seconds=0):
         self.now += seconds
-        orders = self.engine.step()
-        self.running += orders.calls
-        self.forwards += orders.forwards
-        self.outputs += orders.outputs
-        self.orders += orders.partitions
-        if orders.requests:
-            self.engine.answered(orders.requests, self.store.serve(orders.requests))
+        effects = self.engine.step()
+        self.running += effects.calls
+        self.forwards += effects.forwards
+        self.outputs += effects.outputs
+        self.effects += effects.partitions
+        if effects.requests:
+            self.engine.answered(effects.requests, self.store.serve(effects.requests))
             self.step()
-        return orders
+        return effects
 
     def offsets(self, level=0):
         """The offsets of a stage's records that are in a call now."""
@@ -120,4 +120,4 @@ class EngineDriver:
         return self.engine._stages[level].get(self.id(level, number))
 
     def checkpoint(self, level=0, number=0):
-        return self.partition(level, number).progress.checkpoint()
+        return self.partition(level, number).tracker.checkpoint()

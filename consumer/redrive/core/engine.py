@@ -1,6 +1,6 @@
 """The engine, which makes every decision of a running service.
 
-A driver reports events by calling its methods, then calls `step` and carries out the orders. The engine
+A driver reports events by calling its methods, then calls `step` and carries out the effects. The engine
 is not thread-safe, so the driver must make one call at a time.
 """
 
@@ -12,11 +12,12 @@ from random import Random
 
 from redrive.core.buffer.commands import Commands
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.partition_orders import PartitionOrder
+from redrive.core.buffer.partition_effects import PartitionEffect
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.dispatch.publisher import Publisher
+from redrive.core.effects import Effects
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Ordering, Plan
@@ -24,7 +25,6 @@ from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
 from redrive.core.model.work import Call, Faults, Forward, Output, Refusal
-from redrive.core.orders import Orders
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.queues.wait_in_place import end_waits
@@ -73,9 +73,11 @@ class Engine:
         self._dispatcher = Dispatcher(plan, queues, router, self._publisher, timers, observer, clock, replica)
         self._reporter = Reporter(plan, queues, replica[:8])
         self._commands = Commands()
-        self._partition_orders: list[PartitionOrder] = []
+        self._partition_effects: list[PartitionEffect] = []
         slots = count(1)
-        self._stages = [Stage(level, plan, self._partition_orders.append, scratch, slots) for level in levels]
+        self._stages = [
+            Stage(level, plan, self._partition_effects.append, scratch, slots) for level in levels
+        ]
 
     # Events
 
@@ -143,7 +145,7 @@ class Engine:
         self._observer.forwarded(forward, stored_at or Origin(forward.topic, -1, -1, -1))
 
     def refused(self, forward: Forward, cause: str, too_large: bool = False) -> None:
-        """A forward has failed. Its record stays unfinished, and a later step orders another try."""
+        """A forward has failed. Its record stays unfinished, and a later step tries again."""
         self._forwarder.refused(forward, self._clock(), too_large=too_large)
         self._observer.refused(forward, cause)
 
@@ -156,7 +158,7 @@ class Engine:
         self._publisher.refused(output, cause, refusal, self._clock())
 
     def commit(self) -> None:
-        """Have the next step order a commit for every partition that has made progress, or has news."""
+        """Have the next step commit every partition that has finished records, or has news."""
         now, dispatcher = self._clock(), self._dispatcher
         reports = self._reporter.reports(
             self._partitions(), dispatcher.holds(now), dispatcher.directive_sequence, now
@@ -179,7 +181,7 @@ class Engine:
 
     # Decisions
 
-    def step(self) -> Orders:
+    def step(self) -> Effects:
         """Decide what to do now."""
         now = self._clock()
         self._timers.run(now)
@@ -190,9 +192,9 @@ class Engine:
             stage.step(now, cancel_calls)
         requests, cancellations = self._dispatcher.take_requests(now), self._dispatcher.take_cancellations()
         outputs = self._publisher.take()
-        orders = Orders(calls, forwards, outputs, requests, self._partition_orders.copy(), cancellations)
-        self._partition_orders.clear()
-        return orders
+        effects = Effects(calls, forwards, outputs, requests, self._partition_effects.copy(), cancellations)
+        self._partition_effects.clear()
+        return effects
 
     @property
     def next_step(self) -> float:

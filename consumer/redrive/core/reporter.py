@@ -36,7 +36,7 @@ class Reporter:
         return {
             each
             for each in partitions
-            if handlers[each.id.level] == self._handlers or 2 * jobs[each] >= each.progress.count > 0
+            if handlers[each.id.level] == self._handlers or 2 * jobs[each] >= each.tracker.count > 0
         }
 
     def reports(
@@ -58,9 +58,9 @@ class Reporter:
         return reports
 
     def _rate(self, partition: Partition, now: float) -> float:
-        progress, samples = partition.progress, self._samples[partition]
-        finished = progress.position - progress.count - partition.spill.count
-        if not progress.caught_up:
+        tracker, samples = partition.tracker, self._samples[partition]
+        finished = tracker.position - tracker.count - partition.spill.count
+        if not tracker.caught_up:
             return 0  # What the previous owner finished is not this process's work.
         samples.append((now, finished))
         then, finished_then = samples[0]

@@ -1,4 +1,4 @@
-"""The service's main loop: passes events to the engine, steps it, and carries out its orders."""
+"""The service's main loop: passes events to the engine, steps it, and carries out its effects."""
 
 import math
 import threading
@@ -18,7 +18,7 @@ from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
 from redrive.adapters.threads import Threads, heartbeat, no_heartbeat
-from redrive.core.buffer.partition_orders import Commit
+from redrive.core.buffer.partition_effects import Commit
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
@@ -245,21 +245,21 @@ class Loop:
         self._writer.poll()
         if time.monotonic() >= self._last_tick + _TICK:
             self._tick()
-        orders = engine.step()
-        self._has_started_calls = bool(orders.calls)
-        if orders.calls:
-            self._workers.submit(orders.calls, engine.running_calls)
-        for call in orders.cancellations:
+        effects = engine.step()
+        self._has_started_calls = bool(effects.calls)
+        if effects.calls:
+            self._workers.submit(effects.calls, engine.running_calls)
+        for call in effects.cancellations:
             self._workers.cancel(call)
-        if orders.requests and self._batcher:
-            self._batcher.send(orders.requests)
-        if orders.forwards or orders.outputs:
-            self._writer.send(orders.forwards, orders.outputs)
-        for order in orders.partitions:
-            if isinstance(order, Commit) and order.final:
-                self._owned.discard(order.partition)
-            self.readers[order.partition.level].order(order)
-        self._let_readers_read(orders.calls)
+        if effects.requests and self._batcher:
+            self._batcher.send(effects.requests)
+        if effects.forwards or effects.outputs:
+            self._writer.send(effects.forwards, effects.outputs)
+        for effect in effects.partitions:
+            if isinstance(effect, Commit) and effect.final:
+                self._owned.discard(effect.partition)
+            self.readers[effect.partition.level].apply(effect)
+        self._let_readers_read(effects.calls)
 
     def _let_readers_read(self, calls: list[Call]) -> None:
         now = time.monotonic()

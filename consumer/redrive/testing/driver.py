@@ -6,7 +6,7 @@ from random import Random
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.buffer.partition_orders import StartFetching, StopFetching
+from redrive.core.buffer.partition_effects import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.record import PartitionId, RawHeaders
@@ -22,7 +22,7 @@ _MAX_FED_BACK = 100_000
 
 
 class Driver:
-    """Carries out the engine's orders one after another. It suspends only while the user's code runs."""
+    """Carries out the engine's effects one after another. It suspends only while the user's code runs."""
 
     def __init__(self, config: Config, hooks: Hooks, code: UserCode, now: float) -> None:
         plan = plan_of(config)
@@ -82,29 +82,29 @@ class Driver:
         return bool(behind)
 
     async def _step(self) -> bool:
-        orders = self._engine.step()
-        for order in orders.partitions:
-            if isinstance(order, StopFetching):
-                del self._positions[order.partition]
-            elif isinstance(order, StartFetching):
-                self._positions[order.partition] = order.offset
+        effects = self._engine.step()
+        for effect in effects.partitions:
+            if isinstance(effect, StopFetching):
+                del self._positions[effect.partition]
+            elif isinstance(effect, StartFetching):
+                self._positions[effect.partition] = effect.offset
         # No partition is handed over here, so records that the engine has taken in are never read again.
         for id, position in self._positions.items():
             self.topics[id.topic].delete_below(position)
-        if self._store and orders.requests:
-            self._engine.answered(orders.requests, self._store.serve(orders.requests))
-        for call in orders.calls:
+        if self._store and effects.requests:
+            self._engine.answered(effects.requests, self._store.serve(effects.requests))
+        for call in effects.calls:
             self.waiting.started(call)
             self._engine.called(call, await self._code.call(call))
-        for output in orders.outputs:
+        for output in effects.outputs:
             self._publish(output)
-        for forward in orders.forwards:
+        for forward in effects.forwards:
             record = forward.delivery.record
             stored = self.topics[forward.topic].append(record.key, record.value, forward.headers, self.now)
             self._engine.forwarded(forward, stored.location)
             if forward.envelope.reason:
                 await self._code.dead_lettered(stored, forward.error)
-        return bool(orders)
+        return bool(effects)
 
     def _publish(self, output: Output) -> None:
         self._code.published(

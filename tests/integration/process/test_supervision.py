@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from redrive import BusinessError, RedriveError, Service
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from tests.integration.monitoring.scraping import get
 from tests.support.handlers import Recorder, always
 from tests.support.waiting import free_port, wait_until
@@ -48,14 +48,14 @@ def test_run_raises_when_a_stop_finds_the_import_stuck(tmp_path):
 
 
 def test_nothing_is_committed_or_marked_after_an_error_in_the_engine(kafka, redis, monkeypatch):
-    finish, calls = Progress.finish, itertools.count(1)
+    finish, calls = OffsetTracker.finish, itertools.count(1)
 
     def finish_or_raise(*arguments):
         if next(calls) == 1:
             raise RuntimeError("a bug")
         return finish(*arguments)
 
-    monkeypatch.setattr(Progress, "finish", finish_or_raise)
+    monkeypatch.setattr(OffsetTracker, "finish", finish_or_raise)
     kafka.create()
     kafka.send(*range(50))
     idempotency = {"redis_url": redis.url, "lease": "1s"}

@@ -52,14 +52,14 @@ class ProgressMonitor:
 
     def _runnable(self, partition, part):
         """Offsets that have had no call, that no key holds back, and that fit into the partition's share."""
-        config, progress = self._config, partition.progress
-        waits_for_loan = not (progress.caught_up or partition.is_fetching)
+        config, tracker = self._config, partition.tracker
+        waits_for_loan = not (tracker.caught_up or partition.is_fetching)
         if partition.is_revoked or partition.spill.count or waits_for_loan:
             return
         limit = min(0.8 * config.buffer.records * part, key_queues.MAX_WAITING_JOBS)
         log = self._simulation.cluster.logs[partition.id[1:]].records
-        unread = [log[offset] for offset in sorted(log) if offset >= progress.position]
-        records = [progress._unfinished[offset] for offset in sorted(progress._unfinished)] + unread
+        unread = [log[offset] for offset in sorted(log) if offset >= tracker.position]
+        records = [tracker._unfinished[offset] for offset in sorted(tracker._unfinished)] + unread
         keys, room = set(), 0.8 * config.buffer.bytes * part
         for count, record in enumerate(records):
             room -= record.size
@@ -67,7 +67,7 @@ class ProgressMonitor:
                 return
             key = "all" if config.ordering == "partition" else record.key
             # With a store, a record that has been read may be waiting for its claim.
-            may_wait = config.idempotency and record.offset < progress.position
+            may_wait = config.idempotency and record.offset < tracker.position
             if not (may_wait or key in keys or (record.partition, record.offset) in self._started):
                 yield record.offset
             keys |= {key} - {None}
@@ -87,7 +87,7 @@ class MemoryMonitor:
         engine.fetched(fetch)
         if partition is None:
             return
-        partitions, held = list(stage.partitions), partition.progress._unfinished
+        partitions, held = list(stage.partitions), partition.tracker._unfinished
         # Loading a slot of the scratch file may overshoot the share, and then nothing more is taken in.
         if not any(held.get(record.offset) is record for record in fetch.records):
             return
@@ -95,14 +95,12 @@ class MemoryMonitor:
         if len(held) > 2 * math.ceil(share) + 2:
             excesses.append(f"{partition.id} held {len(held)} records, and its share is {share}")
         share = self._buffer.bytes / len(partitions)
-        used = {
-            each: sum(record.size for record in each.progress._unfinished.values()) for each in partitions
-        }
+        used = {each: sum(record.size for record in each.tracker._unfinished.values()) for each in partitions}
         # A partition may be above a share that has shrunk. A record above the whole buffer proves a loan.
         borrowed = [
             used[each] - share
             for each in partitions
-            if used[each] > self._buffer.bytes and each.progress.count == 1
+            if used[each] > self._buffer.bytes and each.tracker.count == 1
         ]
         if (
             len(held) == 1

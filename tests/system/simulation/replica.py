@@ -8,7 +8,7 @@ from redrive import Category
 from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.handler import Context
 from redrive.config.plan import plan_of
-from redrive.core.buffer.partition_orders import Commit, Reload, StopFetching
+from redrive.core.buffer.partition_effects import Commit, Reload, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
@@ -98,15 +98,15 @@ class Replica(Observer):
     def _tick(self):
         self.progress.check()
         self.engine.commit()
-        for order in list(self._lost_commits.values()):
-            self._commit(order)
+        for effect in list(self._lost_commits.values()):
+            self._commit(effect)
         self.after(self.rng.uniform(0.05, 1), self._tick)
 
-    def _commit(self, order):
+    def _commit(self, effect):
         """Like the real committer, send a lost commit again later, unless a newer one replaces it."""
-        self._lost_commits.pop(order.partition, None)
-        if not self.simulation.commit(self, order) and not order.final:
-            self._lost_commits[order.partition] = order
+        self._lost_commits.pop(effect.partition, None)
+        if not self.simulation.commit(self, effect) and not effect.final:
+            self._lost_commits[effect.partition] = effect
 
     def _fetch(self, id):
         self._polling.discard(id)
@@ -118,19 +118,19 @@ class Replica(Observer):
             self.poll(id)
 
     def _step(self):
-        orders = self.engine.step()
-        for call in orders.calls:
+        effects = self.engine.step()
+        for call in effects.calls:
             self._start(call)
             self.progress.started(call)
-        for forward in orders.forwards:
+        for forward in effects.forwards:
             self.simulation.write(self, forward)
-        for output in orders.outputs:
+        for output in effects.outputs:
             self.simulation.publish(self, output)
-        if orders.requests:
-            self._requests.append(orders.requests)
+        if effects.requests:
+            self._requests.append(effects.requests)
             self._ask()
-        for order in orders.partitions:
-            self._obey(order)
+        for effect in effects.partitions:
+            self._obey(effect)
         self._check_wake_time()
         wait = max(self.engine.next_step - self.simulation.clock(), 0) + 1e-6
         if wait < 1 and not (
@@ -145,23 +145,23 @@ class Replica(Observer):
         now, wakes = self.simulation.clock(), self.engine.next_step
         for stage in self.engine._stages[1:]:
             for partition in stage.partitions:
-                at_work = partition.progress.caught_up and not partition.is_revoked
+                at_work = partition.tracker.caught_up and not partition.is_revoked
                 if at_work and (due := partition.next_due(now)) < wakes:
                     self.simulation.history.overslept.append((partition.id, due, wakes))
 
-    def _obey(self, order):
-        id = order.partition
-        if isinstance(order, StopFetching):
+    def _obey(self, effect):
+        id = effect.partition
+        if isinstance(effect, StopFetching):
             self.not_fetching.add(id)
-        elif isinstance(order, Reload):
+        elif isinstance(effect, Reload):
             self.simulation.groups.move(id)
-        elif not isinstance(order, Commit):
+        elif not isinstance(effect, Commit):
             self.not_fetching.discard(id)
-            self.positions[id] = order.offset
+            self.positions[id] = effect.offset
             self.poll(id)
         else:
-            self._commit(order)
-            if order.final:
+            self._commit(effect)
+            if effect.final:
                 del self.positions[id]
                 self.not_fetching.discard(id)
                 self.simulation.after(0, lambda: self.leaving.pop(id)())

@@ -127,13 +127,13 @@ class Simulation:
         else:
             replica.after(delay + 1e-5, replica.engine.published, output)
 
-    def commit(self, replica, order):
+    def commit(self, replica, effect):
         """Returns False if the commit is lost on its way to the broker."""
-        id, checkpoint = order.partition, order.checkpoint
+        id, checkpoint = effect.partition, effect.checkpoint
         if self.happens("lost commits", 0.4):
             return False
         limit = self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
-        metadata = encode_metadata(checkpoint, order.report, order.retries, limit)
+        metadata = encode_metadata(checkpoint, effect.report, effect.retries, limit)
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
             stored = inherit(checkpoint.offset, metadata, topic_id="", first=0, end=2**62)
             self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from redrive.core.buffer.delay_queue import DelayQueue
-from redrive.core.buffer.handler_progress import HandlerProgress
+from redrive.core.buffer.handler_offsets import HandlerOffsets
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.progress import Progress
 from redrive.core.buffer.share import BufferShare
 from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
 from redrive.core.dispatch.admission import Admission
@@ -32,13 +32,17 @@ from tests.system.simulation.simulation import Simulation
 
 
 def commit_before_the_forward_is_acknowledged(patch):
-    send, finish = Forwarder.send, Progress.finish
+    send, finish = Forwarder.send, OffsetTracker.finish
     patch(Forwarder, "send", lambda self, job, *rest: (job.finish(), send(self, job, *rest)))
-    patch(Progress, "finish", lambda self, record: record.offset in self._unfinished and finish(self, record))
+    patch(
+        OffsetTracker,
+        "finish",
+        lambda self, record: record.offset in self._unfinished and finish(self, record),
+    )
 
 
 def raise_an_inherited_due_by(patch):
-    checkpoint = Progress.checkpoint
+    checkpoint = OffsetTracker.checkpoint
 
     def raised(self):
         found = checkpoint(self)
@@ -46,7 +50,7 @@ def raise_an_inherited_due_by(patch):
             found if self.caught_up else dataclasses.replace(found, due_by=max(found.due_by, self._top_due))
         )
 
-    patch(Progress, "checkpoint", raised)
+    patch(OffsetTracker, "checkpoint", raised)
     # Calls start before the inherited checkpoint has been read only if the scratch file takes nothing.
     patch(MemoryScratch, "put", lambda *_: False)
 
@@ -83,7 +87,7 @@ def stop_reading_main_when_any_partition_has_a_backlog(patch):
 
     def fetch_or_wait(self, id):
         partitions = self.engine._stages[0].partitions
-        if id.level == 0 and sum(each.progress.count - each.waiting_jobs for each in partitions) > 5:
+        if id.level == 0 and sum(each.tracker.count - each.waiting_jobs for each in partitions) > 5:
             self.after(0.1, self._fetch, id)
         else:
             fetch(self, id)
@@ -96,12 +100,12 @@ def start_before_the_inherited_checkpoint_is_read(patch):
 
 
 def forget_what_each_handler_has_finished(patch):
-    patch(HandlerProgress, "ranges_from", lambda *_: {})
+    patch(HandlerOffsets, "ranges_from", lambda *_: {})
 
 
 def claim_all_below_a_handlers_highest_offset(patch):
     patch(
-        HandlerProgress, "_own_ranges", lambda self, handler, start, _: [(start, self._ends.get(handler, 0))]
+        HandlerOffsets, "_own_ranges", lambda self, handler, start, _: [(start, self._ends.get(handler, 0))]
     )
 
 

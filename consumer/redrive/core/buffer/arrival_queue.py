@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from redrive.core.buffer.delay_queue import NO_ROOM_DELAY
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import Record
 
@@ -17,8 +17,8 @@ class ArrivalQueue:
     checkpoint that it inherited, if the unfinished records on the way do not fit into the buffer.
     """
 
-    def __init__(self, progress: Progress, spill: Spill) -> None:
-        self._progress = progress
+    def __init__(self, tracker: OffsetTracker, spill: Spill) -> None:
+        self._tracker = tracker
         self._spill = spill
         self._added: list[Record] = []
         self._chunks: deque[list[Record] | int] = deque()  # records in memory, or a slot of the scratch file
@@ -48,7 +48,7 @@ class ArrivalQueue:
         if spill_all and self._spill.save(
             {(slot := self._spill.new_slot()): [(each, None) for each in records]}
         ):
-            self._progress.add_spilled(slot, 0, records)
+            self._tracker.add_spilled(slot, 0, records)
             self._chunks.append(slot)
         else:
             self._chunks.append(records)
@@ -77,11 +77,11 @@ class ArrivalQueue:
 
     def _load(self, slot: int, make_room: Callable[[int, float], bool]) -> list[Record] | None:
         # If the room is taken by records that queue behind this slot, waiting for it would never end.
-        would_deadlock = 0 < self._in_memory == self._progress.count
+        would_deadlock = 0 < self._in_memory == self._tracker.count
         if not (would_deadlock or make_room(self._spill.bytes_in(slot), 1.0)):
             return None
         # If they are lost they stay open in the checkpoint, and no later record overtakes them.
         if (loaded := self._spill.load(slot)) is None:
             return None
-        self._progress.remove_spilled(slot)
+        self._tracker.remove_spilled(slot)
         return [record for record, _ in loaded]

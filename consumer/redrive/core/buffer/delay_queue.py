@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import Record
 
@@ -30,8 +30,8 @@ NO_ROOM_DELAY = 0.02
 class DelayQueue:
     """Holds retries until they are due. Each slot of the scratch file holds retries of one second."""
 
-    def __init__(self, progress: Progress, spill: Spill) -> None:
-        self._progress = progress
+    def __init__(self, tracker: OffsetTracker, spill: Spill) -> None:
+        self._tracker = tracker
         self._spill = spill
         self._added: list[Record] = []
         self._heap: list[tuple[int, int, Record]] = []  # due time, offset, record
@@ -100,7 +100,7 @@ class DelayQueue:
         return chosen
 
     def _holds_any(self, slot: int, is_chosen: Callable[[int], object]) -> bool:
-        spilled = self._progress.spilled_in(slot)
+        spilled = self._tracker.spilled_in(slot)
         return spilled is not None and any(map(is_chosen, spilled.offsets))
 
     def _save(self, by_second: dict[int, list[Record]]) -> bool:
@@ -109,15 +109,15 @@ class DelayQueue:
         if not self._spill.save({slot: [(each, None) for each in additions[slot]] for slot in additions}):
             return False
         for second, slot in slots.items():
-            if self._progress.spilled_in(slot) is None:
+            if self._tracker.spilled_in(slot) is None:
                 self._latest_slots[second] = slot
                 heapq.heappush(self._load_times, (second - _LOAD_AHEAD - slot * _GOLDEN_RATIO % 1 / 2, slot))
-            self._progress.add_spilled(slot, second, by_second[second])
+            self._tracker.add_spilled(slot, second, by_second[second])
         return True
 
     def _slot_for(self, second: int, first: Record) -> int:
         slot = self._latest_slots.get(second, 0)
-        spilled = self._progress.spilled_in(slot)
+        spilled = self._tracker.spilled_in(slot)
         # A slot's offsets must ascend, and a record that is spilled a second time may lie below them.
         fits = spilled and spilled.bytes < _MAX_SLOT_BYTES and spilled.offsets[-1] < first.offset
         return slot if fits else self._spill.new_slot()
@@ -126,7 +126,7 @@ class DelayQueue:
         loaded = self._spill.load(slot)
         if loaded is None:
             return []  # They stay open in the checkpoint, so they are read from Kafka again.
-        second = self._progress.remove_spilled(slot).second
+        second = self._tracker.remove_spilled(slot).second
         if self._latest_slots.get(second) == slot:
             del self._latest_slots[second]
         return [record for record, _ in loaded]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from redrive.core.buffer.arrival_queue import ArrivalQueue
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.delay_queue import DelayQueue
-from redrive.core.buffer.partition_orders import Commit
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
+from redrive.core.buffer.partition_effects import Commit
 from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Spill
 from redrive.core.model.plan import MAIN
@@ -33,18 +33,18 @@ class Partition:
         self,
         id: PartitionId,
         group: str,
-        progress: Progress,
+        tracker: OffsetTracker,
         spill: Spill,
         share: BufferShare,
         commands: PartitionCommands,
     ) -> None:
         self.id = id
-        self.progress = progress
+        self.tracker = tracker
         self.spill = spill
         self._group = group
         self._share = share
         self._commands = commands
-        self._queue = (ArrivalQueue if id.level == MAIN else DelayQueue)(progress, spill)
+        self._queue = (ArrivalQueue if id.level == MAIN else DelayQueue)(tracker, spill)
         self._due: deque[Record] = deque()
         self._spillers: list[Callable[[], None]] = []
         self._committed: Commit | None = None
@@ -65,10 +65,10 @@ class Partition:
 
     def receive(self, fetch: Fetch, now: float) -> None:
         """Take in the records that fit the partition's share. If some do not, fetching stops."""
-        progress, was_catching_up = self.progress, not self.progress.caught_up
+        tracker, was_catching_up = self.tracker, not self.tracker.caught_up
         if self._receive_all(fetch.records) or self._receive_each(fetch.records, now, was_catching_up):
-            progress.skip_to(fetch.end)
-        self._share.end_reservation(progress)
+            tracker.skip_to(fetch.end)
+        self._share.end_reservation(tracker)
         self._flush(now, was_catching_up)
         if self._fetching and self._must_load_first():
             self._stop_fetching(0)
@@ -81,11 +81,11 @@ class Partition:
     @property
     def must_borrow(self) -> bool:
         """Whether the next record would take the partition above its share."""
-        return self.progress.bytes + self._next_size > self._share.bytes
+        return self.tracker.bytes + self._next_size > self._share.bytes
 
     def restart_fetching(self) -> bool:
         """Start fetching again. Returns False if the stage has no room to lend for the next record."""
-        self._fetching = self._share.request(self.progress, self._next_size, reserve=True)
+        self._fetching = self._share.request(self.tracker, self._next_size, reserve=True)
         return self._fetching
 
     def when_full(self, spill_some: Callable[[], None]) -> None:
@@ -174,9 +174,9 @@ class Partition:
     # Committing and handing over
 
     def next_commit(self, report: PartitionStatus | None) -> Commit | None:
-        """The order to commit, or `None` if neither the checkpoint nor the report has changed."""
+        """What to commit, or `None` if neither the checkpoint nor the report has changed."""
         retries = tuple(sorted(self._retries_in_place.values()))
-        commit = Commit(self.id, self.progress.checkpoint(), report=report, retries=retries)
+        commit = Commit(self.id, self.tracker.checkpoint(), report=report, retries=retries)
         if commit == self._committed:
             return None
         self._committed = commit
@@ -199,58 +199,58 @@ class Partition:
 
     def close(self) -> Checkpoint:
         """End the handover, and return the final checkpoint."""
-        checkpoint = self.progress.checkpoint()
+        checkpoint = self.tracker.checkpoint()
         self._closed = True
         self.spill.close()
-        self._share.forget(self.progress)
+        self._share.forget(self.tracker)
         return checkpoint
 
     def snapshot(self, now: float, is_held: bool) -> PartitionSnapshot:
         """The partition's counts, as plain values."""
-        progress, is_main = self.progress, self.id.level == MAIN
+        tracker, is_main = self.tracker, self.id.level == MAIN
         return PartitionSnapshot(
             self.id,
-            progress.position,
-            unfinished=progress.count + self.spill.count,
+            tracker.position,
+            unfinished=tracker.count + self.spill.count,
             waiting=self._waiting_jobs + self.spill.count if is_main else len(self._queue),
-            overdue=0 if is_main else progress.count_due_before(int((now - OVERDUE_AFTER) * 1000)),
-            oldest_timestamp=progress.oldest_timestamp,
-            buffer_used=min(max(progress.count / self._share.records, progress.bytes / self._share.bytes), 1),
+            overdue=0 if is_main else tracker.count_due_before(int((now - OVERDUE_AFTER) * 1000)),
+            oldest_timestamp=tracker.oldest_timestamp,
+            buffer_used=min(max(tracker.count / self._share.records, tracker.bytes / self._share.bytes), 1),
             is_held=is_held,
         )
 
     def _has_room(self, fraction: float = 1.0) -> bool:
-        return self.progress.is_below(self._share.records * fraction, self._share.bytes * fraction)
+        return self.tracker.is_below(self._share.records * fraction, self._share.bytes * fraction)
 
     def _receive_all(self, records: list[Record]) -> bool:
         """The usual case on `main`, done quickly: every record is new, and all of them fit."""
-        if not (isinstance(self._queue, ArrivalQueue) and self.progress.caught_up):
+        if not (isinstance(self._queue, ArrivalQueue) and self.tracker.caught_up):
             return False
         size = sum([record.size for record in records])
-        if not self.progress.is_below(self._share.records - len(records) + 1, self._share.bytes - size):
+        if not self.tracker.is_below(self._share.records - len(records) + 1, self._share.bytes - size):
             return False
-        self.progress.read_all(records, size)
+        self.tracker.read_all(records, size)
         self._queue.add_all(records)
         return True
 
     def _receive_each(self, records: list[Record], now: float, catching_up: bool) -> bool:
         """Take in records one by one. Returns False, and stops fetching, at the first that does not fit."""
-        progress, max_records, max_bytes = self.progress, self._share.records, self._share.bytes
+        tracker, max_records, max_bytes = self.tracker, self._share.records, self._share.bytes
         for record in records:
-            fits = progress.is_below(max_records, max_bytes - record.size)
+            fits = tracker.is_below(max_records, max_bytes - record.size)
             if not (fits or self._make_room(record.size, now, catching_up)):
                 self._stop_fetching(record.size)
                 return False
             if self.id.level != MAIN:
                 self._receive_retry(record)
-            elif progress.read(record):
+            elif tracker.read(record):
                 self._queue.add(record)
         return True
 
     def _may_load(self, size: int, fraction: float) -> bool:
         if not self._has_room():
             self._spill_blocked()
-        return self._has_room(fraction) and self._share.request(self.progress, size)
+        return self._has_room(fraction) and self._share.request(self.tracker, size)
 
     def _spill_blocked(self) -> None:
         for spill_some in self._spillers:
@@ -258,7 +258,7 @@ class Partition:
 
     def _must_load_first(self) -> bool:
         """Records that were spilled on the way to the inherited checkpoint's end go before any later ones."""
-        return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled and self.progress.caught_up
+        return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled and self.tracker.caught_up
 
     def _stop_fetching(self, next_size: int) -> None:
         self._fetching, self._next_size = False, next_size
@@ -273,7 +273,7 @@ class Partition:
             self._spill_blocked()
             if not self._has_room(_REFILL_BELOW):
                 return False
-        return self._share.request(self.progress, size)
+        return self._share.request(self.tracker, size)
 
     def _receive_retry(self, record: Record) -> None:
         block = HeaderBlock(record)
@@ -281,7 +281,7 @@ class Partition:
             return  # Several groups may share a retry topic, and this record is another group's.
         record.due = block.due
         block.pack()
-        if not self.progress.read(record):
+        if not self.tracker.read(record):
             return
         if self._commands and self._commands.actions_for(record.offset):
             self._due.append(record)

@@ -1,6 +1,6 @@
 """How a stage's buffer is divided among its partitions."""
 
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 
 
 class BufferShare:
@@ -16,7 +16,7 @@ class BufferShare:
         self._partitions = 1
         # For each partition that may be above its share: the size of a record that it has been promised
         # room for and has yet to fetch, or 0.
-        self._borrowers: dict[Progress, int] = {}
+        self._borrowers: dict[OffsetTracker, int] = {}
 
     @property
     def records(self) -> float:
@@ -32,32 +32,32 @@ class BufferShare:
         """The stage now owns this many partitions."""
         self._partitions = max(partitions, 1)
 
-    def request(self, progress: Progress, size: int, *, reserve: bool = False) -> bool:
+    def request(self, tracker: OffsetTracker, size: int, *, reserve: bool = False) -> bool:
         """Whether a partition may take `size` more bytes.
 
         `reserve` keeps the room until its next fetch.
         """
         share = self.bytes
-        if progress.bytes + size <= share:
+        if tracker.bytes + size <= share:
             return True
-        if size > self._borrowers.get(progress, 0):
+        if size > self._borrowers.get(tracker, 0):
             self._borrowers = {
                 each: reserved for each, reserved in self._borrowers.items() if each.bytes + reserved > share
             }
             others = [
-                each.bytes + reserved for each, reserved in self._borrowers.items() if each is not progress
+                each.bytes + reserved for each, reserved in self._borrowers.items() if each is not tracker
             ]
-            borrowed = sum(others) + progress.bytes + size - share * (len(others) + 1)
+            borrowed = sum(others) + tracker.bytes + size - share * (len(others) + 1)
             if others and borrowed > self._total_bytes:
                 return False
-        self._borrowers[progress] = size if reserve else 0
+        self._borrowers[tracker] = size if reserve else 0
         return True
 
-    def end_reservation(self, progress: Progress) -> None:
+    def end_reservation(self, tracker: OffsetTracker) -> None:
         """The partition has been fetched, so a record that room was reserved for has come or is gone."""
-        if progress in self._borrowers:
-            self._borrowers[progress] = 0
+        if tracker in self._borrowers:
+            self._borrowers[tracker] = 0
 
-    def forget(self, progress: Progress) -> None:
+    def forget(self, tracker: OffsetTracker) -> None:
         """A partition has been handed over, so what it borrowed is free."""
-        self._borrowers.pop(progress, None)
+        self._borrowers.pop(tracker, None)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import msgspec
 
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.record import Record
 
 Spilled = tuple[Record, str | None]
@@ -36,15 +36,19 @@ class Scratch(Protocol):
 class Spill:
     """One partition's slots in the scratch file.
 
-    Whoever spills a record must keep it open in the checkpoint: see `Progress.evict`.
+    Whoever spills a record must keep it open in the checkpoint: see `OffsetTracker.evict`.
     """
 
     def __init__(
-        self, scratch: Scratch | None, slots: Iterator[int], progress: Progress, on_loss: Callable[[], None]
+        self,
+        scratch: Scratch | None,
+        slots: Iterator[int],
+        tracker: OffsetTracker,
+        on_loss: Callable[[], None],
     ) -> None:
         self._scratch = scratch
         self._slots = slots
-        self._progress = progress
+        self._tracker = tracker
         self._on_loss = on_loss
         self._lost = False
         self._count = 0
@@ -79,7 +83,7 @@ class Spill:
             self._sizes[slot] = self.bytes_in(slot) + sum([record.size for record, _ in added])
             self._count += len(added)
             for record, _ in added:
-                self._progress.evict(record)
+                self._tracker.evict(record)
         return True
 
     def load(self, slot: int) -> list[Spilled] | None:
@@ -100,7 +104,7 @@ class Spill:
             return None
         self._count -= count
         for record, _ in loaded:
-            self._progress.restore(record)
+            self._tracker.restore(record)
         return sorted(loaded, key=lambda each: each[0].offset)
 
     def close(self) -> None:

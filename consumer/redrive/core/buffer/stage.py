@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from redrive.core.buffer.commands import PartitionCommands
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.partition_orders import Commit, PartitionOrder, Reload, StartFetching, StopFetching
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.partition_effects import Commit, PartitionEffect, Reload, StartFetching, StopFetching
 from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
@@ -24,20 +24,20 @@ class _Handover(NamedTuple):
 
 
 class Stage:
-    """Keeps the partitions of one Kafka consumer, and gives that consumer its orders through `order`."""
+    """Keeps the partitions of one Kafka consumer, and passes the effects for that consumer to `emit`."""
 
     def __init__(
         self,
         level: int,
         plan: Plan,
-        order: Callable[[PartitionOrder], None],
+        emit: Callable[[PartitionEffect], None],
         scratch: Scratch | None,
         slots: Iterator[int],
     ) -> None:
         self._group = plan.names.group
         self._keyed = level == MAIN and plan.ordering is not Ordering.NONE
         self._fans_out = len(plan.policies) > 1 or bool(plan.policies[0].when)
-        self._order = order
+        self._emit = emit
         self._scratch = scratch
         self._slots = slots
         self._share = BufferShare(plan.buffer_records, plan.buffer_bytes)
@@ -64,11 +64,11 @@ class Stage:
 
     def assign(self, id: PartitionId, inherited: Checkpoint, commands: PartitionCommands) -> None:
         """Take over a partition, from the checkpoint that its previous owner committed."""
-        progress = Progress(inherited, keyed=self._keyed)
-        spill = Spill(self._scratch, self._slots, progress, on_loss=lambda: self._order(Reload(id)))
+        tracker = OffsetTracker(inherited, keyed=self._keyed)
+        spill = Spill(self._scratch, self._slots, tracker, on_loss=lambda: self._emit(Reload(id)))
         if self._fans_out:
-            progress.allow_overtaking()
-        self._partitions[id] = Partition(id, self._group, progress, spill, self._share, commands)
+            tracker.allow_overtaking()
+        self._partitions[id] = Partition(id, self._group, tracker, spill, self._share, commands)
         self._divide_buffer()
 
     def receive(self, fetch: Fetch, now: float) -> Partition | None:
@@ -77,7 +77,7 @@ class Stage:
         if partition is None or partition.is_revoked or not partition.is_fetching:
             return None
         # A fetch that was already on its way when fetching stopped would leave a gap.
-        position = partition.progress.position
+        position = partition.tracker.position
         if fetch.start != position:
             if not fetch.start < position < fetch.end:
                 return None
@@ -87,7 +87,7 @@ class Stage:
         partition.receive(fetch, now)
         if not partition.is_fetching:
             self._watch_for_room(partition)
-            self._order(StopFetching(partition.id))
+            self._emit(StopFetching(partition.id))
         return partition
 
     def revoke(self, partition: Partition, cancel_at: float, deadline: float) -> None:
@@ -106,10 +106,10 @@ class Stage:
             self._hand_over(now, cancel_calls)
 
     def commit(self, reports: Mapping[Partition, PartitionStatus]) -> None:
-        """Order a commit for every partition whose checkpoint or report has changed."""
+        """Emit a commit for every partition whose checkpoint or report has changed."""
         for partition in self._partitions.values():
             if commit := partition.next_commit(reports.get(partition)):
-                self._order(commit)
+                self._emit(commit)
 
     def _divide_buffer(self) -> None:
         self._share.divide_among(len(self._partitions))
@@ -120,7 +120,7 @@ class Stage:
 
     def _watch_for_room(self, partition: Partition) -> None:
         self._shrunk[partition] = None
-        partition.progress.notify_on_shrink(partial(self._shrunk.setdefault, partition))
+        partition.tracker.notify_on_shrink(partial(self._shrunk.setdefault, partition))
 
     def _restart_fetching(self) -> None:
         for partition in self._shrunk:
@@ -137,8 +137,8 @@ class Stage:
         if not partition.is_revoked:
             if not partition.restart_fetching():
                 return False
-            self._order(StartFetching(partition.id, partition.progress.position))
-        partition.progress.notify_on_shrink(None)
+            self._emit(StartFetching(partition.id, partition.tracker.position))
+        partition.tracker.notify_on_shrink(None)
         self._borrowing.pop(partition, None)
         return True
 
@@ -148,6 +148,6 @@ class Stage:
                 cancel_calls(partition)
                 self._handovers[partition] = handover._replace(cancel_at=math.inf)
             if not partition.in_flight or now >= handover.deadline:
-                self._order(Commit(partition.id, partition.close(), final=True))
+                self._emit(Commit(partition.id, partition.close(), final=True))
                 del self._handovers[partition], self._partitions[partition.id]
                 self._divide_buffer()

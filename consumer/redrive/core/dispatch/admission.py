@@ -16,7 +16,7 @@ from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Policy
 from redrive.core.model.snapshot import BreakerSnapshot, Hold, HoldCause
 from redrive.core.model.work import Faults
-from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
 from redrive.core.stored.control import Directive
 
 
@@ -38,7 +38,7 @@ class Admission:
         adaptive = policy.adaptive_breaker
         self._adaptive = AdaptiveBreaker(adaptive.reset_timeout) if adaptive else None
         self._probes: ProbeChooser | None = None  # It is set while the adaptive breaker holds.
-        self._claiming_probe: PendingCall | None = None
+        self._claiming_probe: CallState | None = None
         self._is_held_by_main = False
         self._paused: set[int] = set()
         self._bypassed: set[int] = set()
@@ -58,7 +58,7 @@ class Admission:
         """When a breaker, a rate limit or a batch's wait may let a queued job start."""
         return self._next_step
 
-    def admit(self, now: float) -> list[PendingCall]:
+    def admit(self, now: float) -> list[CallState]:
         """Choose the calls that start now.
 
         Retries go first, so that they are on time. They take more than half of the concurrency only if
@@ -70,7 +70,7 @@ class Admission:
             levels = list(filter(self._has_work, self._levels))
         else:
             levels = [queue for queue in self._levels if queue.has_jobs]
-        calls: list[PendingCall] = []
+        calls: list[CallState] = []
         if levels:
             half = for_retries = max(1, self.policy.concurrency // 2)
             if self._overload.holds_main_back:
@@ -85,7 +85,7 @@ class Admission:
             calls += self._probe(self._adaptive, self._probes, now)
         return calls
 
-    def ended(self, call: PendingCall, faults: Faults, now: float) -> None:
+    def ended(self, call: CallState, faults: Faults, now: float) -> None:
         """Free the call's capacity, and give its result to the breakers and the automatic rate limit."""
         level, breakers, auto = call.queue.level, self._breakers, self.limits.auto
         self._running -= 1
@@ -104,7 +104,7 @@ class Admission:
         if auto:
             auto.record(len(call.jobs), faults, now)
 
-    def cancel(self, call: PendingCall, now: float) -> None:
+    def cancel(self, call: CallState, now: float) -> None:
         """Free the capacity of a call that was admitted, and whose result must not count."""
         self._running -= 1
         if call.queue.level != MAIN:
@@ -172,7 +172,7 @@ class Admission:
     def _has_work(self, queue: ReadyQueue) -> bool:
         return queue.has_jobs or (self._claims is not None and self._claims.has_granted(queue))
 
-    def _take(self, queue: ReadyQueue, limit: int, now: float) -> list[PendingCall]:
+    def _take(self, queue: ReadyQueue, limit: int, now: float) -> list[CallState]:
         level = queue.level
         breaker = self._breakers.by_level.get(level)
         breaker_limit = breaker.limit(now) if breaker else sys.maxsize
@@ -200,7 +200,7 @@ class Admission:
                 self._step_at(self.limits.want_more(level), now)
         return calls
 
-    def _probe(self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float) -> list[PendingCall]:
+    def _probe(self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float) -> list[CallState]:
         """Start a probe if one is due. With a store, its claim is asked for first."""
         claims, call = self._claims, self._claiming_probe
         if claims and call and claims.is_pending(call):
@@ -218,9 +218,7 @@ class Admission:
             self._started(call.queue, started, now)
         return started
 
-    def _choose_probe(
-        self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float
-    ) -> PendingCall | None:
+    def _choose_probe(self, adaptive: AdaptiveBreaker, probes: ProbeChooser, now: float) -> CallState | None:
         """A first attempt is the better probe, because its message has all of its retries left."""
         for with_retry, candidates in ((False, [self._main]), (True, self._queues[1:])):
             held = [
@@ -249,7 +247,7 @@ class Admission:
         if now < time < self._next_step:
             self._next_step = time
 
-    def _started(self, queue: ReadyQueue, calls: list[PendingCall], now: float) -> None:
+    def _started(self, queue: ReadyQueue, calls: list[CallState], now: float) -> None:
         self._running += len(calls)
         if self.limits.is_active:
             self.limits.spend(queue.level, sum(len(call.jobs) for call in calls))

@@ -21,7 +21,7 @@ from redrive.core.model.snapshot import BreakerSnapshot, Hold
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.queues.job import Job
-from redrive.core.queues.ready_queue import PendingCall, ReadyQueue, ReadyQueues
+from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.stored.control import Directive
@@ -68,7 +68,7 @@ class Dispatcher:
         self._controls = Controls(self._handlers, plan.names.stages, observer)
         self._main_holds = MainHolds()
         self._ids = count()
-        self._running: dict[Call, PendingCall] = {}
+        self._running: dict[Call, CallState] = {}
         self._cancellations: list[Call] = []
 
     @property
@@ -89,7 +89,7 @@ class Dispatcher:
         """The calls to start now."""
         if now >= self._controls.next_change:
             self._controls.apply(now)
-        admitted: list[PendingCall] = []
+        admitted: list[CallState] = []
         if self._isolation.is_active:
             admitted = self._isolation.filter(admitted, self.running_calls(), now)
         if not self._isolation.is_active:
@@ -140,7 +140,7 @@ class Dispatcher:
                     self._leases.mark_done(delivery, call.handler)
 
     def cancel_calls(self, partition: Partition) -> None:
-        """Order the cancellation of every running call that has a record of this partition."""
+        """Cancel every running call that has a record of this partition."""
         for call, pending in self._running.items():
             if not pending.is_cancelled and any(job.partition is partition for job in pending.jobs):
                 pending.is_cancelled = True
@@ -226,10 +226,10 @@ class Dispatcher:
         full = self._publisher.full_handlers
         return [each for each in self._active if each.policy.name not in full] if full else self._active
 
-    def _published(self, call: Call, pending: PendingCall, seconds: float, faults: Faults) -> None:
+    def _published(self, call: Call, pending: CallState, seconds: float, faults: Faults) -> None:
         self._apply(call, pending, seconds, faults, self._clock())
 
-    def _apply(self, call: Call, pending: PendingCall, seconds: float, faults: Faults, now: float) -> None:
+    def _apply(self, call: Call, pending: CallState, seconds: float, faults: Faults, now: float) -> None:
         """Finish the jobs that succeeded, and route those that failed."""
         self._observer.called(call, faults, seconds)
         if pending.has_replay:
@@ -249,7 +249,7 @@ class Dispatcher:
             if job.claim and not pending.queue.policy.fallback_for:
                 self._leases.end(job, Operation.MARK)
 
-    def _failed(self, job: Job, call: PendingCall, fault: Fault, now: float) -> None:
+    def _failed(self, job: Job, call: CallState, fault: Fault, now: float) -> None:
         job.partition.work_ended()
         if job.partition.is_closed:
             self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
@@ -271,5 +271,5 @@ class Dispatcher:
             job.partition.work_started()
         queue.add_ready(job)
 
-    def _cancel(self, call: PendingCall) -> None:
+    def _cancel(self, call: CallState) -> None:
         self._admissions[call.queue.policy.name].cancel(call, self._clock())

@@ -4,7 +4,7 @@ from random import Random
 
 from redrive.core.model.plan import MAIN
 from redrive.core.queues.job import Job
-from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
 
 # Each probe that skips ahead leaves a gap, which takes room in the checkpoint. So after every this many,
 # one more of the oldest records is probed between two that skip. The room then lasts for hours.
@@ -22,7 +22,7 @@ class ProbeChooser:
         self._skips = 0
         self._oldest_before_skip = 0
 
-    def take(self, queues: list[ReadyQueue]) -> PendingCall | None:
+    def take(self, queues: list[ReadyQueue]) -> CallState | None:
         """Remove the probe from one of the queues, which are `main`'s alone or those of levels."""
         if self._oldest_before_skip and queues[0].level == MAIN:
             call = queues[0].take_next()
@@ -35,7 +35,7 @@ class ProbeChooser:
         self._skips += 1
         self._oldest_before_skip = self._skips // _SKIPS_PER_SLOWDOWN
         # If the checkpoint had to be cut, the partition's next owner would repeat the probe.
-        if job.partition.progress.may_finish_early(job.record, job.handler):
+        if job.partition.tracker.may_finish_early(job.record, job.handler):
             return queue.take_out_of_turn(job)
         return queue.take_next()
 

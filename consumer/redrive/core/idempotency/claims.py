@@ -10,7 +10,7 @@ from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
 from redrive.core.queues.job import Job
-from redrive.core.queues.ready_queue import PendingCall, ReadyQueue
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
 from redrive.core.queues.wait_in_place import wait_in_place
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
@@ -33,7 +33,7 @@ class _ClaimedCalls:
     def __init__(self) -> None:
         self.requested = 0
         """How many wait for the store's answer."""
-        self.granted: deque[PendingCall] = deque()
+        self.granted: deque[CallState] = deque()
         self._window_ends = 0.0
         self._started = self._started_before = 0
 
@@ -63,12 +63,12 @@ class Claims:
         """Whether a call from this queue holds its claims and waits to start."""
         return bool(self._claimed[queue].granted)
 
-    def take(self, queue: ReadyQueue, limit: int, breaker_limit: int, now: float) -> list[PendingCall]:
+    def take(self, queue: ReadyQueue, limit: int, breaker_limit: int, now: float) -> list[CallState]:
         """Remove up to `limit` calls that hold their claims, and ask for the claims of the next ones.
 
         Together, those started and those claimed ahead are at most `breaker_limit` calls.
         """
-        claimed, calls = self._claimed[queue], list[PendingCall]()
+        claimed, calls = self._claimed[queue], list[CallState]()
         while claimed.granted and len(calls) < limit:
             call = claimed.granted.popleft()
             for job in call.jobs:
@@ -90,16 +90,16 @@ class Claims:
                 self.request(call, now)
         return calls
 
-    def request(self, call: PendingCall, now: float) -> None:
+    def request(self, call: CallState, now: float) -> None:
         """Ask for the claims of a call. `take` returns it once they are granted."""
         self._claimed[call.queue].requested += 1
         self._leases.request(call, Operation.CLAIM, now)
 
-    def is_pending(self, call: PendingCall) -> bool:
+    def is_pending(self, call: CallState) -> bool:
         """Whether a call that was requested still waits for its answers, or to be taken."""
         return bool(call.unanswered) or call in self._claimed[call.queue].granted
 
-    def give_back(self, queue: ReadyQueue, keep: PendingCall | None) -> None:
+    def give_back(self, queue: ReadyQueue, keep: CallState | None) -> None:
         """Return the granted calls to their queue, so that a hold does not keep their claims from others."""
         claimed = self._claimed[queue]
         granted, claimed.granted = claimed.granted, deque(call for call in claimed.granted if call is keep)
@@ -107,7 +107,7 @@ class Claims:
             self._leases.end(job, Operation.GIVE_BACK)
             queue.put_back(job)
 
-    def answered(self, call: PendingCall) -> None:
+    def answered(self, call: CallState) -> None:
         """The store has answered for each of the call's jobs."""
         claimed = self._claimed[call.queue]
         claimed.requested -= 1
@@ -123,11 +123,11 @@ class Claims:
         # Any message of a batch may have caused the crash, so each is tried alone.
         for job in call.jobs:
             if job.is_first_of_key:
-                claimed.granted.append(PendingCall(call.queue, [job], is_suspect=True))
+                claimed.granted.append(CallState(call.queue, [job], is_suspect=True))
             else:
                 self._return_to_key_queue(job)
 
-    def keep_runnable(self, call: PendingCall) -> bool:
+    def keep_runnable(self, call: CallState) -> bool:
         """Take the jobs that must not run now out of the call. Returns whether any job is left."""
         runnable, blocked_keys = [], set[object]()
         for job in call.jobs:
@@ -154,7 +154,7 @@ class Claims:
         job.leave_batch()
         self._leases.end(job, Operation.GIVE_BACK)
 
-    def _may_run(self, job: Job, call: PendingCall) -> bool:
+    def _may_run(self, job: Job, call: CallState) -> bool:
         assert job.claim is not None
         answer, handler = job.claim.answer, call.queue.policy.name
         key_answer = job.key_lease.answer if job.key_lease else GRANTED

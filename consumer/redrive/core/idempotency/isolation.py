@@ -6,7 +6,7 @@ from collections.abc import Callable
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.store import Operation, Request
-from redrive.core.queues.ready_queue import PendingCall
+from redrive.core.queues.ready_queue import CallState
 
 _ENDS_CLAIM = (Operation.MARK, Operation.RELEASE, Operation.GIVE_BACK)
 
@@ -14,12 +14,12 @@ _ENDS_CLAIM = (Operation.MARK, Operation.RELEASE, Operation.GIVE_BACK)
 class Isolation:
     """Holds back suspect calls until nothing else runs. `cancel` is given those that turn out not to run."""
 
-    def __init__(self, leases: Leases, claims: Claims, cancel: Callable[[PendingCall], None]) -> None:
+    def __init__(self, leases: Leases, claims: Claims, cancel: Callable[[CallState], None]) -> None:
         self._leases = leases
         self._claims = claims
         self._cancel = cancel
-        self._suspects: deque[PendingCall] = deque()
-        self._isolated: PendingCall | None = None
+        self._suspects: deque[CallState] = deque()
+        self._isolated: CallState | None = None
         self._confirmed = False
 
     @property
@@ -27,7 +27,7 @@ class Isolation:
         """While this is true, no other call may start."""
         return bool(self._suspects or self._isolated)
 
-    def filter(self, calls: list[PendingCall], admitted: int, now: float) -> list[PendingCall]:
+    def filter(self, calls: list[CallState], admitted: int, now: float) -> list[CallState]:
         """Return the calls that may start now: either those that are not suspects, or one suspect alone.
 
         `admitted` is how many calls are running or held back here.
@@ -47,7 +47,7 @@ class Isolation:
             return self.filter([], admitted - 1, now)
         return calls
 
-    def confirm(self, call: PendingCall) -> bool:
+    def confirm(self, call: CallState) -> bool:
         """The store has answered for `call`. Returns whether it is the isolated one, which may now start."""
         if call is not self._isolated:
             return False

@@ -8,7 +8,7 @@ from redrive.core.model.message import origin_identity
 from redrive.core.model.store import Answer, ClaimState, Operation, Request
 from redrive.core.model.work import Delivery
 from redrive.core.queues.job import Claim, Job
-from redrive.core.queues.ready_queue import PendingCall
+from redrive.core.queues.ready_queue import CallState
 
 
 class Leases:
@@ -24,14 +24,14 @@ class Leases:
         self._tokens = (f"{owner}{number:x}" for number in count())
         self._held: dict[Claim, None] = {}  # a dict, because a set's order would differ between runs
         self._outgoing: list[Request] = []
-        self._unanswered: dict[Request, tuple[Claim, PendingCall | None, float]] = {}
+        self._unanswered: dict[Request, tuple[Claim, CallState | None, float]] = {}
 
     @property
     def renew_at(self) -> float:
         """When the claims must next be renewed."""
         return self._renew_at if self._held else math.inf
 
-    def request(self, call: PendingCall, operation: Operation, now: float) -> None:
+    def request(self, call: CallState, operation: Operation, now: float) -> None:
         """Ask for a claim for each of the call's jobs. `answered` yields the call once all have an answer."""
         call.unanswered, handler = len(call.jobs), call.queue.policy.name
         for job in call.jobs:
@@ -45,7 +45,7 @@ class Leases:
                 self._held[job.key_lease] = None
                 self._request(job.key_lease, Operation.LEASE_KEY, call, now)
 
-    def answered(self, requests: list[Request], answers: list[Answer]) -> Iterator[PendingCall]:
+    def answered(self, requests: list[Request], answers: list[Answer]) -> Iterator[CallState]:
         """Record the store's answers, and yield each call that now has all of its own."""
         for request, answer in zip(requests, answers, strict=True):
             if asked := self._unanswered.pop(request, None):
@@ -110,7 +110,7 @@ class Leases:
             if not claim.unanswered:  # Otherwise renewals would pile up during an outage.
                 self._request(claim, Operation.LEASE_KEY if claim.position else Operation.CLAIM, None, now)
 
-    def _request(self, claim: Claim, operation: Operation, call: PendingCall | None, now: float) -> None:
+    def _request(self, claim: Claim, operation: Operation, call: CallState | None, now: float) -> None:
         request = Request(operation, claim.name, claim.token, claim.position)
         claim.unanswered += 1
         self._unanswered[request] = claim, call, now

@@ -52,7 +52,7 @@ class Job(Struct, eq=False):
     is_follower: bool = False
     """Whether the job went into a batch behind an earlier job of its key."""
     handler: str = ""
-    """The handler's name, if the partition tracks each handler's progress."""
+    """The handler's name, if the partition tracks each handler's offsets."""
     spill_slot: int = 0
     """The slot of the scratch file that holds the next jobs of its key, or 0."""
 
@@ -83,7 +83,7 @@ class Job(Struct, eq=False):
     def release_key(self) -> None:
         """Let the next job of the key run, although this one is not finished."""
         if self.key_order:
-            self.partition.progress.allow_overtaking()
+            self.partition.tracker.allow_overtaking()
             self.key_order.release(self)
 
     def finish(self) -> None:
@@ -97,5 +97,5 @@ class Job(Struct, eq=False):
         if self.envelope:
             self.partition.unlist_retry(self.record.offset, self.envelope.handler)
         if self.handler:
-            self.partition.progress.handlers.finish(self.handler, self.record.offset)
-        self.partition.progress.finish(self.record)
+            self.partition.tracker.handlers.finish(self.handler, self.record.offset)
+        self.partition.tracker.finish(self.record)

@@ -186,7 +186,7 @@ class KeyQueues:
         tail: list[Job] = []
         while len(queue) > 1 and not queue[-1].spill_slot:
             tail.append(queue.pop())
-        spill, progress = self.partition.spill, self.partition.progress
+        spill, tracker = self.partition.spill, self.partition.tracker
         holders, slots = [queue[-1]], [queue[-1].spill_slot or spill.new_slot()]
         additions: dict[int, list[Spilled]] = {}
         for job in reversed(tail):
@@ -195,7 +195,7 @@ class KeyQueues:
             size = spill.bytes_in(slots[-1]) + sum(record.size for record, _ in added)
             is_full = count >= _MAX_JOBS_PER_SLOT or size >= _MAX_BYTES_PER_SLOT
             # A record that another handler still needs must stay in memory.
-            if is_full or progress.is_shared(job.record):
+            if is_full or tracker.is_shared(job.record):
                 holders.append(job)
                 slots.append(spill.new_slot())
             else:

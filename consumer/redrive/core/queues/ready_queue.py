@@ -15,7 +15,7 @@ from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import KeyQueues, extract
 
 
-class PendingCall(Struct, eq=False):
+class CallState(Struct, eq=False):
     """The engine's own state for a call, from when its jobs are chosen until its result arrives."""
 
     queue: "ReadyQueue"
@@ -79,21 +79,21 @@ class ReadyQueue:
         if job.is_first_of_key:
             self._ready.appendleft(job)
 
-    def take(self, limit: int, now: float) -> list[PendingCall]:
+    def take(self, limit: int, now: float) -> list[CallState]:
         """Remove up to `limit` calls' worth of jobs."""
         if batch := self.policy.batch:
-            calls: list[PendingCall] = []
+            calls: list[CallState] = []
             while len(calls) < limit and (jobs := self._take_batch(batch, now)):
-                calls.append(PendingCall(self, jobs))
+                calls.append(CallState(self, jobs))
             return calls
         self._fill(limit)
         ready = self._ready
-        return [PendingCall(self, [ready.popleft()]) for _ in range(min(limit, len(ready)))]
+        return [CallState(self, [ready.popleft()]) for _ in range(min(limit, len(ready)))]
 
-    def take_next(self) -> PendingCall | None:
+    def take_next(self) -> CallState | None:
         """Remove the next job, as a call of its own even if the handler takes batches."""
         self._fill(1)
-        return PendingCall(self, [self._ready.popleft()]) if self._ready else None
+        return CallState(self, [self._ready.popleft()]) if self._ready else None
 
     def first_jobs(self) -> list[list[Job]]:
         """The jobs that could start without overtaking another of their key: a list for each partition."""
@@ -104,7 +104,7 @@ class ReadyQueue:
             by_partition[key_queues.partition] += key_queues.first_jobs()
         return [jobs for jobs in by_partition.values() if jobs]
 
-    def take_out_of_turn(self, job: Job) -> PendingCall:
+    def take_out_of_turn(self, job: Job) -> CallState:
         """Remove one of the `first_jobs`, as a call of its own."""
         if job in self._ready:
             self._ready.remove(job)
@@ -113,7 +113,7 @@ class ReadyQueue:
             key_queues.take_out_of_turn(job)
             if not key_queues.has_jobs:
                 self._round_robin.remove(key_queues)
-        return PendingCall(self, [job])
+        return CallState(self, [job])
 
     def count_by_partition(self) -> Counter[Partition]:
         """How many jobs of each partition have not been taken."""

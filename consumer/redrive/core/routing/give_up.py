@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
+from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan, Policy
+from redrive.core.model.plan import MAIN, DlqRules, OnExhausted, Plan, Policy
+from redrive.core.model.record import Record
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueues
-from redrive.core.routing.dlq_rules import dropping_rule
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.util.text import clipped, clipped_middle
 
@@ -72,7 +73,23 @@ class GiveUp:
 
     def _dropping_rule(self, job: Job, envelope: Envelope) -> str | None:
         try:
-            return dropping_rule(job.record, envelope, self._plan.dlq, self._hooks)
+            return _first_dropping_rule(job.record, envelope, self._plan.dlq, self._hooks)
         except BaseException as error:
             self._observer.rule_failed(job.delivery, envelope, error)
             return None
+
+
+def _first_dropping_rule(record: Record, envelope: Envelope, rules: DlqRules, hooks: Hooks) -> str | None:
+    """The name of the rule that drops this message, or `None` if it must be saved.
+
+    Raises whatever `save_if` or the payload's decoder raises. The caller must then save the message.
+    """
+    topic, decoders = envelope.origin.topic, hooks.payloads[envelope.handler]
+    if any(match.holds(record, topic, decoders) for match in rules.always_save):
+        return None
+    if any(match.holds(record, topic, decoders) for match in rules.never_save):
+        return "never_save"
+    if hooks.save_if and (verdict := hooks.save_if(DeadLetter(record, envelope, decoders))) is not None:
+        return None if verdict else "save_if"
+    out_of_retries = envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED)
+    return "on_exhausted" if out_of_retries and rules.on_exhausted is not OnExhausted.DLQ else None

@@ -88,15 +88,15 @@ class Intake:
         chosen = [policy for policy in self._plan.policies if not policy.when or self._wants(policy, record)]
         if not chosen:
             self._observer.unmatched(record)
-        progress, is_tracked = partition.progress, len(self._plan.policies) > 1
-        chosen = [each for each in chosen if not progress.handlers.was_finished(each.name, record.offset)]
+        tracker, is_tracked = partition.tracker, len(self._plan.policies) > 1
+        chosen = [each for each in chosen if not tracker.handlers.was_finished(each.name, record.offset)]
         if not chosen:
-            progress.finish(record)
+            tracker.finish(record)
         elif len(chosen) > 1:
-            progress.share(record, len(chosen))
+            tracker.share(record, len(chosen))
         for policy in chosen:
             if handler := policy.name if is_tracked else "":
-                progress.handlers.expect(handler, record.offset)
+                tracker.handlers.expect(handler, record.offset)
             if record.headers_unreadable:
                 job, now = Job(partition, record, handler=handler), self._clock()
                 self._router.dead_letter(job, policy.name, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, now)

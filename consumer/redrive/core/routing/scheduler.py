@@ -28,7 +28,7 @@ class Scheduler:
         now = self._clock()
         # Work that is done before the inherited checkpoint has been read to its end cannot be committed.
         # So nothing starts until then, unless the buffer is too small to read that far.
-        if not partition.progress.caught_up:
+        if not partition.tracker.caught_up:
             if partition.is_fetching:
                 return
             if partition.can_refill:  # It waits only for other partitions to return what they borrowed.

@@ -1,6 +1,6 @@
 import pytest
 
-from redrive.core.buffer.partition_orders import StartFetching, StopFetching
+from redrive.core.buffer.partition_effects import StartFetching, StopFetching
 from redrive.core.queues.key_queues import MAX_WAITING_JOBS
 from tests.support.engine_driver import DOWN, EngineDriver
 
@@ -10,10 +10,10 @@ def test_fetching_stops_at_the_partitions_share_and_starts_again_where_it_stoppe
     driver = EngineDriver(buffer=buffer)
     driver.assign(number=1)
     driver.feed(*[None] * 8)
-    assert (driver.offsets(), driver.orders) == ([0, 1, 2, 3, 4], [StopFetching(driver.id())])
+    assert (driver.offsets(), driver.effects) == ([0, 1, 2, 3, 4], [StopFetching(driver.id())])
     driver.end(0)
     driver.end(1)
-    assert driver.orders[1:] == [StartFetching(driver.id(), 5)]
+    assert driver.effects[1:] == [StartFetching(driver.id(), 5)]
 
 
 def test_a_blocked_partition_is_stopped_alone_and_the_other_goes_on():
@@ -23,7 +23,7 @@ def test_a_blocked_partition_is_stopped_alone_and_the_other_goes_on():
     while driver.running:
         driver.end(driver.offsets()[0], DOWN)
     driver.feed("healthy", number=1)
-    assert driver.orders == [StopFetching(driver.id())]
+    assert driver.effects == [StopFetching(driver.id())]
     assert [call.deliveries[0].record.key for call in driver.running] == [b"healthy"]
 
 
@@ -47,8 +47,8 @@ def test_records_larger_than_a_share_are_bounded_for_the_whole_stage_and_every_p
         call = driver.running.pop(0)
         ran.append(call.deliveries[0].record.partition)
         driver.engine.called(call, None)
-        for order in driver.step().partitions:
-            driver.engine.fetched(driver.logs[order.partition].fetch(0, order.offset, 1))
+        for effect in driver.step().partitions:
+            driver.engine.fetched(driver.logs[effect.partition].fetch(0, effect.offset, 1))
         driver.step()
     assert ran == list(range(50))
 
@@ -76,6 +76,6 @@ def test_a_partition_that_stops_needing_a_loan_does_not_wait_behind_one_that_doe
     for number in range(2):
         driver.feed(None, number=number, value=b"1" * 400_000)
     driver.feed(None, None, number=2, value=b"1" * 60_000)
-    assert driver.orders == [StopFetching(driver.id(0, 1)), StopFetching(driver.id(0, 2))]
+    assert driver.effects == [StopFetching(driver.id(0, 1)), StopFetching(driver.id(0, 2))]
     driver.engine.called(driver.running[1], None)
     assert driver.step().partitions == [StartFetching(driver.id(0, 2), 1)]

@@ -1,4 +1,4 @@
-from redrive.core.buffer.partition_orders import Commit
+from redrive.core.buffer.partition_effects import Commit
 from redrive.core.model.store import Operation
 from redrive.core.stored.checkpoint import Checkpoint, inherit
 from tests.support.engine_driver import DOWN, START, EngineDriver
@@ -10,9 +10,9 @@ def test_it_waits_for_calls_and_forwards_and_starts_nothing_new():
     driver.engine.revoked([driver.id()], START + 25)
     driver.end(0)
     driver.end(2, DOWN)
-    assert (driver.offsets(), driver.orders) == ([], [])
+    assert (driver.offsets(), driver.effects) == ([], [])
     driver.acknowledge()
-    assert driver.orders == [Commit(driver.id(), Checkpoint(1, 3, 0, (1,), keyed=True), final=True)]
+    assert driver.effects == [Commit(driver.id(), Checkpoint(1, 3, 0, (1,), keyed=True), final=True)]
 
 
 def test_a_call_that_outlasts_it_is_left_to_the_new_owner():
@@ -21,7 +21,7 @@ def test_a_call_that_outlasts_it_is_left_to_the_new_owner():
     driver.engine.revoked([driver.id()], START + 25)
     driver.step(25)
     driver.end(0, DOWN)
-    assert (driver.orders, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
+    assert (driver.effects, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
 
 
 def test_under_strict_order_it_cancels_a_call_that_outlasts_it_and_waits_for_its_end():
@@ -32,7 +32,7 @@ def test_under_strict_order_it_cancels_a_call_that_outlasts_it_and_waits_for_its
     assert driver.step(1).cancellations == driver.running
     assert not driver.step(100)
     driver.end(0, DOWN)
-    assert (driver.orders, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
+    assert (driver.effects, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
 
 
 def test_a_cancelled_batch_spends_no_attempt_of_the_partition_that_stays():

@@ -5,7 +5,7 @@ import pytest
 
 from redrive.adapters.log import Throttle
 from redrive.adapters.scratch import ScratchFile
-from redrive.core.buffer.partition_orders import Reload, StopFetching
+from redrive.core.buffer.partition_effects import Reload, StopFetching
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
 from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
@@ -45,22 +45,22 @@ def test_a_slot_gives_back_its_pieces_once(scratch):
 def test_far_more_retries_than_the_buffer_holds_each_run_at_their_time(scratch):
     waits = Random(0).sample(range(10, 1000), 500)
     driver = waiting(scratch, waits)
-    assert (driver.orders, driver.checkpoint(1).offset) == ([], 0)
+    assert (driver.effects, driver.checkpoint(1).offset) == ([], 0)
     assert sorted(run_all(driver, 1)) == [(offset, START + wait) for offset, wait in enumerate(waits)]
     assert driver.checkpoint(1).offset == 500
 
 
 def test_a_full_file_leaves_records_in_the_buffer():
     driver = waiting(ScratchFile(100_000, Throttle()), range(100, 300))
-    assert driver.orders == [StopFetching(driver.id(1))]
-    assert driver.partition(1).progress.position > 20
+    assert driver.effects == [StopFetching(driver.id(1))]
+    assert driver.partition(1).tracker.position > 20
 
 
 def test_a_lost_file_has_the_partition_read_again_and_nothing_committed(scratch):
     driver = waiting(scratch, [100, 1])
     scratch.close()
     assert [offset for offset, _ in run_all(driver, 1)] == [1]
-    assert (driver.orders, driver.checkpoint(1).offset) == ([Reload(driver.id(1))], 0)
+    assert (driver.effects, driver.checkpoint(1).offset) == ([Reload(driver.id(1))], 0)
 
 
 def test_many_retries_due_in_one_second_are_loaded_a_little_at_a_time(scratch):
@@ -81,9 +81,9 @@ def test_a_level_goes_on_fetching_while_many_spilled_retries_are_loaded(scratch,
     driver.step(99.9)
     assert 0 < driver.partition(1).spill.count < 50
     driver.feed(None, level=1, headers=retry_headers(driver.now))
-    assert (driver.orders, driver.offsets(1)) == ([], [50])
+    assert (driver.effects, driver.offsets(1)) == ([], [50])
     assert sorted(offset for offset, _ in run_all(driver, 1)) == list(range(51))
-    assert (driver.checkpoint(1).offset, driver.partition(1).progress.bytes) == (51, 0)
+    assert (driver.checkpoint(1).offset, driver.partition(1).tracker.bytes) == (51, 0)
 
 
 def test_a_backlog_in_kafka_does_not_keep_overdue_retries_in_the_file(scratch):
@@ -92,7 +92,7 @@ def test_a_backlog_in_kafka_does_not_keep_overdue_retries_in_the_file(scratch):
     for _ in range(40):
         ran += driver.offsets(1)
         driver.end(ran[-1], level=1)
-        if driver.partition(1).progress.count < 17:
+        if driver.partition(1).tracker.count < 17:
             driver.feed(None, level=1, headers=retry_headers(driver.now))
         driver.step(1)
     assert 0 in ran
@@ -127,7 +127,7 @@ def test_a_blocked_keys_messages_leave_the_buffer_to_other_keys(scratch):
         driver.feed("blocked")
     driver.feed("free")
     driver.end(501)
-    assert (driver.orders, driver.checkpoint().open) == ([], (0,))
+    assert (driver.effects, driver.checkpoint().open) == ([], (0,))
     driver.step(2)
     ran = []
     while driver.running:
@@ -144,7 +144,7 @@ def test_a_new_owner_with_a_small_buffer_commits_its_work_inside_the_inherited_c
     driver.feed(*["a"] * 99, "b")
     for offset in range(1, 100):
         assert driver.checkpoint() == Checkpoint(offset, end=101, open=(offset,), keyed=True)
-        assert driver.partition().progress.count <= 20
+        assert driver.partition().tracker.count <= 20
         driver.end(offset)
         driver.step(0.05)
     assert (driver.running, driver.checkpoint()) == ([], Checkpoint(101))

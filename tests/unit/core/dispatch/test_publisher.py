@@ -115,11 +115,11 @@ def test_a_handover_waits_for_outputs_and_gives_them_up_at_its_deadline():
     driver.run_call()
     driver.engine.revoked([driver.id()], driver.now + 25)
     answer(driver, Refusal.TEMPORARY)
-    assert driver.orders == []
+    assert driver.effects == []
     driver.step(25)
     answer(driver, Refusal.TEMPORARY)
     driver.step(25)
-    assert (driver.outputs, driver.forwards, driver.orders[0].checkpoint.offset) == ([], [], 0)
+    assert (driver.outputs, driver.forwards, driver.effects[0].checkpoint.offset) == ([], [], 0)
 
 
 @pytest.mark.parametrize(

@@ -127,9 +127,9 @@ class TestFallbacks:
         driver.engine.stop()
         driver.engine.revoked([driver.id()], START + 25)
         driver.end(0, DOWN)
-        assert not driver.orders
+        assert not driver.effects
         driver.end(0)
-        assert driver.orders[0].checkpoint.offset == 1
+        assert driver.effects[0].checkpoint.offset == 1
 
 
 class TestDlqRules:

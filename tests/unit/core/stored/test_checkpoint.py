@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
 from tests.support.programs import ROOT
@@ -22,7 +22,7 @@ def stored(checkpoint, limit=METADATA_LIMIT):
 
 
 def still_to_do(checkpoint, log):
-    progress = Progress(checkpoint, keyed=False)
+    progress = OffsetTracker(checkpoint, keyed=False)
     return {each.offset for each in log if each.offset >= checkpoint.offset and progress.read(replace(each))}
 
 
@@ -38,7 +38,7 @@ def test_no_chain_of_handovers_loses_a_record(seed):
     timed = rng.random() < 0.5
     log, finished, committed = random_log(rng, timed=timed), set(), Checkpoint(0)
     for _owner in range(12):
-        progress = Progress(committed, keyed=not timed and rng.random() < 0.7)
+        progress = OffsetTracker(committed, keyed=not timed and rng.random() < 0.7)
         unread = [replace(each) for each in log if each.offset >= committed.offset]
         for _ in range(rng.randint(0, 150)):
             move = rng.random()
@@ -61,7 +61,7 @@ def test_clean_handovers_repeat_nothing(seed):
     timed = rng.random() < 0.5
     log, finished, committed = random_log(rng, timed=timed), set(), Checkpoint(0)
     for _owner in range(8):
-        progress = Progress(committed, keyed=not timed)
+        progress = OffsetTracker(committed, keyed=not timed)
         reach = max(committed.end, rng.randint(0, 500))
         for each in log:
             if committed.offset <= each.offset < reach:
@@ -79,7 +79,7 @@ def test_clean_handovers_repeat_nothing(seed):
 
 
 def test_a_backlog_that_runs_by_due_time_needs_no_open_offsets():
-    rng, progress = Random(0), Progress(Checkpoint(0), keyed=False)
+    rng, progress = Random(0), OffsetTracker(Checkpoint(0), keyed=False)
     log = [record(offset, due=due) for offset, due in enumerate(rng.sample(range(10**6), 50_000))]
     for each in log:
         progress.read(each)
@@ -90,7 +90,7 @@ def test_a_backlog_that_runs_by_due_time_needs_no_open_offsets():
 
 
 def test_a_blocked_key_costs_one_entry():
-    progress = Progress(Checkpoint(0), keyed=True)
+    progress = OffsetTracker(Checkpoint(0), keyed=True)
     log = [record(offset, b"blocked" if offset % 2 else b"free") for offset in range(1001)]
     for each in log:
         progress.read(each)
@@ -106,14 +106,14 @@ def test_the_checkpoint_is_void_from_an_open_offset_that_compaction_removed():
 
 def test_an_inherited_checkpoint_is_committed_unchanged_until_its_end_is_read():
     inherited = Checkpoint(0, end=10, due_by=5)
-    progress = Progress(inherited, keyed=False)
+    progress = OffsetTracker(inherited, keyed=False)
     progress.read(first := record(0, due=9))
     progress.finish(first)
     assert progress.checkpoint() == inherited
 
 
 def test_due_by_falls_again_once_the_commit_has_passed_what_ran_early():
-    progress = Progress(Checkpoint(0), keyed=False)
+    progress = OffsetTracker(Checkpoint(0), keyed=False)
     early, waiting, done = record(0, due=900), record(1, due=20), record(2, due=10)
     for each in (early, waiting, done):
         progress.read(each)

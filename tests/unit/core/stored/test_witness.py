@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from redrive.adapters.kafka.consume.witness_tracker import WitnessTracker
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.record import make_record
 from redrive.core.stored.checkpoint import Checkpoint, inherit
 from redrive.core.stored.witness import Witness, witness_of
@@ -42,7 +42,7 @@ def test_the_witness_is_dropped_before_the_topics_id():
 
 def test_a_kept_commit_finishes_what_it_did_below_the_witness_and_nothing_above():
     def finished(checkpoint):
-        progress = Progress(checkpoint, keyed=True)
+        progress = OffsetTracker(checkpoint, keyed=True)
         unread = [record(n, key=b"%d" % (n % 7)) for n in range(checkpoint.offset, 40)]
         return {*range(checkpoint.offset), *(each.offset for each in unread if not progress.read(each))}
 

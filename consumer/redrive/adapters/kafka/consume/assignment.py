@@ -17,7 +17,7 @@ from redrive.adapters.kafka.consume.starts import NewId
 from redrive.adapters.kafka.listener import Listener
 from redrive.adapters.log import log
 from redrive.adapters.threads import no_heartbeat
-from redrive.core.buffer.partition_orders import Commit, PartitionOrder, Reload, StopFetching
+from redrive.core.buffer.partition_effects import Commit, PartitionEffect, Reload, StopFetching
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import PartitionId
@@ -39,7 +39,7 @@ class Cursor:
 class Assignment:
     """Keeps the Kafka client and the engine in agreement about a stage's partitions.
 
-    `order`, `stop`, `abort` and `update_topic_ids` are safe from any thread. Only the reader's thread may
+    `apply`, `stop`, `abort` and `update_topic_ids` are safe from any thread. Only the reader's thread may
     call the other methods.
     """
 
@@ -53,7 +53,7 @@ class Assignment:
         listener: Listener,
         starts: StartFinder,
     ) -> None:
-        self._orders: Queue[PartitionOrder] = Queue()
+        self._effects: Queue[PartitionEffect] = Queue()
         self._latest_topic_ids: tuple[dict[str, str], float] | None = None
         self._stopping = False
         self._aborted = False
@@ -76,9 +76,9 @@ class Assignment:
         """Whether the reader has been asked to stop."""
         return self._stopping
 
-    def order(self, order: PartitionOrder) -> None:
-        """Queue one of the engine's orders."""
-        self._orders.put(order)
+    def apply(self, effect: PartitionEffect) -> None:
+        """Queue one of the engine's effects."""
+        self._effects.put(effect)
 
     def stop(self) -> None:
         """Ask the reader to stop."""
@@ -99,9 +99,9 @@ class Assignment:
         )
 
     def prepare_read(self) -> None:
-        """Carry out the engine's orders, and move the client to where each partition must be read."""
-        while not self._orders.empty():
-            self._carry_out(self._orders.get())
+        """Carry out the engine's effects, and move the client to where each partition must be read."""
+        while not self._effects.empty():
+            self._carry_out(self._effects.get())
         self._committer.send(self._consumer)
         self._restart_recreated()
         if needs_reload := [ref for ref, cursor in self._cursors.items() if cursor.needs_reload]:
@@ -133,19 +133,19 @@ class Assignment:
         self._stopping = True
         self._release(list(self._cursors))
 
-    def _carry_out(self, order: PartitionOrder) -> None:
-        ref = order.partition.topic, order.partition.number
+    def _carry_out(self, effect: PartitionEffect) -> None:
+        ref = effect.partition.topic, effect.partition.number
         if (cursor := self._cursors.get(ref)) is None:
             return
-        if isinstance(order, Commit):
-            self._committer.set_commit(ref, order)
-        elif isinstance(order, Reload):
+        if isinstance(effect, Commit):
+            self._committer.set_commit(ref, effect)
+        elif isinstance(effect, Reload):
             cursor.needs_reload = True
-        elif isinstance(order, StopFetching):
+        elif isinstance(effect, StopFetching):
             self._consumer.pause([TopicPartition(*ref)])
         else:
             self._consumer.resume([TopicPartition(*ref)])
-            cursor.position, cursor.positioned = order.offset, False
+            cursor.position, cursor.positioned = effect.offset, False
 
     def _seek(self) -> None:
         for ref, cursor in self._cursors.items():
@@ -253,12 +253,12 @@ class Assignment:
             self._listener.revoked(list(waiting), within)
         while waiting and not self._aborted:
             try:
-                order = self._orders.get(timeout=0.1)
+                effect = self._effects.get(timeout=0.1)
             except Empty:
                 continue
-            self._carry_out(order)
-            if isinstance(order, Commit) and order.final:
-                waiting.discard(order.partition)
+            self._carry_out(effect)
+            if isinstance(effect, Commit) and effect.final:
+                waiting.discard(effect.partition)
         return owned
 
     def _forget(self, refs: list[PartitionRef], level: int, text: str) -> None:

@@ -9,7 +9,7 @@ from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, Partition
 from redrive.adapters.kafka.consume.scan import fetch_records, scan
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.adapters.kafka.errors import Denied
-from redrive.core.buffer.progress import Progress
+from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
 from redrive.core.model.record import Record
@@ -33,7 +33,7 @@ def unfinished(
     `skip_to` are not read.
     """
     found = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
-    progress = {ref: Progress(start.checkpoint, keyed=False) for ref, start in found.items()}
+    progress = {ref: OffsetTracker(start.checkpoint, keyed=False) for ref, start in found.items()}
     offset_ranges = {
         ref: OffsetRange(max(start.checkpoint.offset, (skip_to or {}).get(ref, 0)), start.offset_range.end)
         for ref, start in found.items()
@@ -54,19 +54,19 @@ def unfinished_among(
         and start.checkpoint.offset <= offset < start.offset_range.end
     ]
     # The checkpoint of a level is never keyed, so it does not matter that other records are skipped.
-    progress = {ref: Progress(start.checkpoint, keyed=False) for ref, start in starts.items()}
+    progress = {ref: OffsetTracker(start.checkpoint, keyed=False) for ref, start in starts.items()}
     with closing(fetch_records(cluster.clients, group, wanted)) as records:
         yield from _not_covered(records, progress)
 
 
 def _not_covered(
-    records: Iterable[Record], progress: Mapping[PartitionRef, Progress]
+    records: Iterable[Record], progress: Mapping[PartitionRef, OffsetTracker]
 ) -> Iterator[tuple[Record, HeaderBlock]]:
     for record in records:
         block, partition_progress = HeaderBlock(record), progress[record.topic, record.partition]
         record.due = block.due
         if partition_progress.read(record):
-            # This only keeps `Progress` from holding the record in memory.
+            # This only keeps `OffsetTracker` from holding the record in memory.
             partition_progress.finish(record)
             yield record, block
 

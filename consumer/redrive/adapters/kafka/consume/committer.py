@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.witness_tracker import WitnessTracker
 from redrive.adapters.log import Throttle
-from redrive.core.buffer.partition_orders import Commit
+from redrive.core.buffer.partition_effects import Commit
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 from redrive.core.stored.partition_status import encode_metadata
 

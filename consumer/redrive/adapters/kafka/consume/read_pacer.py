@@ -13,7 +13,7 @@ _MAX_QUICK_DELAY = 0.4
 class ReadPacer:
     """Delays the next read while the workers have enough records to go on with.
 
-    This is not back-pressure, which the engine orders for each partition. The pacer never stops reading, so
+    This is not back-pressure, which the engine applies to each partition. The pacer never stops reading, so
     records that cannot run do not hold back others. Only the thread that steps the engine may use it.
     """
 

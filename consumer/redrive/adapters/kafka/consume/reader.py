@@ -18,7 +18,7 @@ from redrive.adapters.kafka.errors import Denied, explain
 from redrive.adapters.kafka.listener import Listener
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.threads import heartbeat
-from redrive.core.buffer.partition_orders import PartitionOrder
+from redrive.core.buffer.partition_effects import PartitionEffect
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, Record
 
@@ -77,9 +77,9 @@ class Reader:
         """The partitions that are not read until an operator adopts their topic's new id."""
         return self._starts.waiting
 
-    def order(self, order: PartitionOrder) -> None:
-        """Carry out one of the engine's orders before the next read."""
-        self._assignment.order(order)
+    def apply(self, effect: PartitionEffect) -> None:
+        """Carry out one of the engine's effects before the next read."""
+        self._assignment.apply(effect)
 
     def engine_stepped(self) -> None:
         """The engine has taken a step, so the reader may read again."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import repeat
 
 from redrive.core.buffer.checkpoint_reader import CheckpointReader
-from redrive.core.buffer.handler_progress import HandlerProgress
+from redrive.core.buffer.handler_offsets import HandlerOffsets
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
@@ -34,7 +34,7 @@ class SpilledRecords:
     bytes: int = 0
 
 
-class Progress:
+class OffsetTracker:
     """The records of one partition that have been read, and the checkpoint that describes them.
 
     If `keyed`, the records of one key finish in order, so one open offset can stand for all later ones.
@@ -48,7 +48,7 @@ class Progress:
         self._keyed = keyed
         # A checkpoint that lists every open offset was written because records had overtaken their keys.
         self._overtaking = bool(inherited.open) and not inherited.keyed
-        self.handlers = HandlerProgress(inherited.handled)
+        self.handlers = HandlerOffsets(inherited.handled)
         """Used only on `main`, and only if the service has several handlers."""
         self._evicted = 0
         self._on_shrink: Callable[[], None] | None = None
@@ -236,7 +236,7 @@ class Progress:
         """A keyed checkpoint is shorter, but the next owner would repeat the records that have overtaken."""
         # The offsets of records that were spilled behind a blocked key are not known here.
         all_known = self._evicted == sum(len(each.offsets) for each in self._spilled.values())
-        # Half of the metadata is left for the progress of each handler.
+        # Half of the metadata is left for what each handler has finished.
         return (
             all_known
             and len(checkpoint.open) <= _MAX_OPEN

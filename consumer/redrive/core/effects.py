@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from redrive.core.buffer.partition_orders import PartitionOrder
+from redrive.core.buffer.partition_effects import PartitionEffect
 from redrive.core.model.store import Request
 from redrive.core.model.work import Call, Forward, Output
 
 
-class Orders(Struct):
+class Effects(Struct):
     """The result of one step of the engine. It is false if there is nothing to do."""
 
     calls: list[Call]
@@ -18,8 +18,8 @@ class Orders(Struct):
     """Records that handlers published. Report each with `Engine.published` or `Engine.output_refused`."""
     requests: list[Request]
     """Requests for the idempotency store. Serve them in order, and report with `Engine.answered`."""
-    partitions: list[PartitionOrder]
-    """Orders for the Kafka consumers, to be carried out in this order."""
+    partitions: list[PartitionEffect]
+    """Effects for the Kafka consumers, to be carried out in this order."""
     cancellations: list[Call]
     """Running calls to cancel, if they can be. Each must still be reported with `Engine.called`."""
 

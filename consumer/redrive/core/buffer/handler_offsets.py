@@ -8,7 +8,7 @@ from redrive.core.util.ranges import Ranges, includes
 _MAX_RANGES = 5000
 
 
-class HandlerProgress:
+class HandlerOffsets:
     """Remembers what each handler has finished, so that the next owner runs only the others.
 
     Records must be given to `expect` in offset order.

@@ -36,4 +36,4 @@ class Commit(Struct, frozen=True):
     retries: tuple[RetryInPlace, ...] = ()
 
 
-PartitionOrder = StopFetching | StartFetching | Reload | Commit
+PartitionEffect = StopFetching | StartFetching | Reload | Commit
