@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from redrive.config.model import Config
-from redrive.console.reading import Reading
+from redrive.console.cache import Cache
 from redrive.core.model.plan import ledger_of
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.reading.index import DlqIndex
@@ -37,11 +37,11 @@ class Refresher:
     def __init__(self, config: Config) -> None:
         self.context = OpsContext(config, None, self._report)
         self.progress = 0, 0
-        self.topics = Reading(self._read_topics)
-        self.ladder = Reading(self._read_ladder)
-        self.removed_levels = Reading(self._read_removed_levels)
-        self.letters = Reading(self._read_letters)
-        self._readings: list[Reading[Any]] = [self.topics, self.ladder, self.removed_levels, self.letters]
+        self.topics = Cache(self._read_topics)
+        self.ladder = Cache(self._read_ladder)
+        self.removed_levels = Cache(self._read_removed_levels)
+        self.letters = Cache(self._read_letters)
+        self._caches: list[Cache[Any]] = [self.topics, self.ladder, self.removed_levels, self.letters]
         self._live_counts = LiveCounts(self.context, only_pending=False)
         self._status_reader = StatusReader(self.context)
         self._topic_ids: dict[str, str] = {}
@@ -49,48 +49,48 @@ class Refresher:
     @property
     def problem(self) -> str | None:
         """The error text of a refresh that is currently failing, or `None` if all succeed."""
-        return next(filter(None, (reading.problem for reading in self._readings)), None)
+        return next(filter(None, (cache.problem for cache in self._caches)), None)
 
     @property
     def index(self) -> DlqIndex | None:
         """The last index of the dead letters, or `None` if there is none yet, or there is no DLQ."""
-        return self.letters.value[0] if self.letters.value else None
+        return self.letters.value
 
     @property
     def has_dlq(self) -> bool:
         """False if it is known that none of the service's DLQs exists."""
-        return self.letters.value is None or self.index is not None
+        return not self.letters.is_filled or self.index is not None
 
     def current_index(self, progress: ProgressCallback = lambda *_: None) -> DlqIndex | None:
         """Return an index that holds all that happened before this call, or `None` if there is no DLQ.
 
         Raises `RedriveError` if Kafka cannot be read.
         """
-        return self.letters.current(lambda: progress("Reading dead letters", *self.progress))[0]
+        return self.letters.current(lambda: progress("Reading dead letters", *self.progress))
 
     def mark_viewed(self) -> None:
         """Record that a page was viewed, which keeps the refreshes running."""
-        for reading in self._readings:
-            reading.want()
+        for cache in self._caches:
+            cache.want()
 
     def start(self) -> None:
         """Start the background threads."""
         # The last thread to end closes the context. A slower one could otherwise leave a client open.
-        ended = threading.Barrier(len(self._readings), self.context.close)
+        ended = threading.Barrier(len(self._caches), self.context.close)
 
-        def run(reading: Reading[Any]) -> None:
+        def run(cache: Cache[Any]) -> None:
             try:
-                reading.run()
+                cache.periodic.run()
             finally:
                 ended.wait()
 
-        for reading in self._readings:
-            threading.Thread(target=run, args=[reading], name="redrive-console", daemon=True).start()
+        for cache in self._caches:
+            threading.Thread(target=run, args=[cache], name="redrive-console", daemon=True).start()
 
     def stop(self) -> None:
         """Tell the background threads to end, without waiting for them."""
-        for reading in self._readings:
-            reading.stop()
+        for cache in self._caches:
+            cache.periodic.stop()
 
     def _read_topics(self) -> TopicStates:
         context, now = self.context, time.time()
@@ -114,17 +114,16 @@ class Refresher:
         self._wait_for_connection()
         return list(map(str, self._status_reader.removed_levels()))
 
-    def _read_letters(self) -> tuple[DlqIndex | None]:
-        """The index is in a tuple, so that a missing DLQ differs from one that has not been read yet."""
+    def _read_letters(self) -> DlqIndex | None:
         self._wait_for_connection()
         if not self.context.cluster.topics(self.context.dlqs):
             if self.index is not None:
                 # Otherwise a page could say that the DLQ has never existed, until the topics are read again.
                 self.topics.current()
-            return (None,)
+            return None
         if self._live_counts.update() or self.index is None or self.letters.problem:
-            return (DlqIndex(self.context, self._live_counts),)
-        return (self.index,)
+            return DlqIndex(self.context, self._live_counts)
+        return self.index
 
     def _wait_for_connection(self) -> None:
         """Leave the first connection to the thread that reads the topics, so that there is only one."""

@@ -1,11 +1,9 @@
 """Polls for what the stages' consumers do not see: ledgers, recreated topics and `main`'s holds."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
 from redrive.adapters.kafka.consume.reader import Reader
@@ -15,6 +13,7 @@ from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.adapters.log import Throttle
 from redrive.adapters.memory import release_memory
+from redrive.adapters.periodic import Periodic
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Plan, ledger_of
 from redrive.core.model.record import Record
@@ -24,7 +23,6 @@ from redrive.core.stored.ledger import Action, Entry, NewerEntry
 _POLL_EVERY = 1.5
 _POLLS_PER_RELEASE = 7
 _RENEW_BACKOFF = 300.0
-_COMMANDS_WAIT = "New commands, such as `redrive retries run-now`, may not reach this process yet"
 
 
 class ClusterPoller:
@@ -60,29 +58,35 @@ class ClusterPoller:
         self._commands_and_adoptions: list[Entry] = []
         self._matcher = EntryMatcher(cluster, names.group)
         self._renew_after = 0.0
-        self._stopped = threading.Event()
+        self._unread = set(self._ledgers)
+        self._ledgers_read: Callable[[], None] = lambda: None
+        self._polls = 0
+        self._periodic = Periodic(self._poll)
 
     def run(self, ledgers_read: Callable[[], None]) -> None:
         """Poll until `stop` is called. `ledgers_read` is called once every ledger has been read whole."""
-        unread = set(self._ledgers)
-        for polls in count(1):
-            began = time.monotonic()
-            read = [ledger for ledger in self._ledgers if self._read(ledger)]
-            is_up_to_date = self._update_topic_ids()
-            if unread and is_up_to_date and not (unread := unread.difference(read)):
-                ledgers_read()
-            for ledger in read:
-                self._renew_directives(ledger)
-            if self._follows_main:
-                self._main_committed(self._main_metadata())
-            if not polls % _POLLS_PER_RELEASE:
-                release_memory()
-            if self._stopped.wait(max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)):
-                return
+        self._ledgers_read = ledgers_read
+        self._periodic.run()
 
     def stop(self) -> None:
         """Have `run` return."""
-        self._stopped.set()
+        self._periodic.stop()
+
+    def _poll(self) -> float:
+        began = time.monotonic()
+        read = [ledger for ledger in self._ledgers if self._read(ledger)]
+        if self._update_topic_ids() and self._unread:
+            self._unread.difference_update(read)
+            if not self._unread:
+                self._ledgers_read()
+        for ledger in read:
+            self._renew_orders(ledger)
+        if self._follows_main:
+            self._main_committed(self._main_metadata())
+        self._polls += 1
+        if not self._polls % _POLLS_PER_RELEASE:
+            release_memory()
+        return max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)
 
     def _read(self, ledger: str) -> bool:
         """Returns False if the read has failed, and a later one may find more."""
@@ -93,12 +97,7 @@ class ClusterPoller:
                     if entry.action.is_command:
                         self._commanded(entry)
         except RedriveError as error:
-            self._throttle.log(
-                logging.WARNING,
-                "Cannot look for operators' commands",
-                cause=str(error),
-                effect=_COMMANDS_WAIT,
-            )
+            self._warn_of_unread_commands(error)
             return isinstance(error, NewerEntry | Denied)
         return True
 
@@ -152,16 +151,16 @@ class ClusterPoller:
         try:
             applying, _ = self._matcher.match(entries, topics)
         except RedriveError as error:
-            self._throttle.log(
-                logging.WARNING,
-                "Cannot look for operators' commands",
-                cause=str(error),
-                effect=_COMMANDS_WAIT,
-            )
+            self._warn_of_unread_commands(error)
             return isinstance(error, Denied)
         for entry in filter(self._is_new, applying):
             self._commanded(entry)
         return True
+
+    def _warn_of_unread_commands(self, error: RedriveError) -> None:
+        text = "Cannot look for operators' commands"
+        effect = "New commands, such as `redrive retries run-now`, may not reach this process yet"
+        self._throttle.log(logging.WARNING, text, cause=str(error), effect=effect)
 
     def _main_metadata(self) -> list[str | None]:
         """If the commits cannot be read there are none, and the process's own breaker decides alone."""

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import Throttle
+from redrive.adapters.periodic import Periodic
 from redrive.adapters.threads import Spawn
 from redrive.core.classify.fingerprint import cause_of
 from redrive.core.model.envelope import Envelope
@@ -41,8 +41,6 @@ class ReplayReporter(Observer):
         self._throttle = throttle
         self._lock = threading.Lock()
         self._tallies: dict[tuple[str, str], _Tally] = {}  # by ledger and replay id
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._stopped = threading.Event()
 
     def replay_called(self, call: Call, faults: Faults) -> None:
         is_fallback = call.handler in self._fallbacks
@@ -77,12 +75,17 @@ class ReplayReporter(Observer):
     @contextmanager
     def running(self, spawn: Spawn) -> Iterator[None]:
         """Write reports during the block, and the last one at its end."""
-        thread = spawn("replay-reports", self._run)
+        periodic = Periodic(self._write)
+
+        def run() -> None:
+            periodic.run()
+            self._write()
+
+        thread = spawn("replay-reports", run)
         try:
             yield
         finally:
-            self._stopped.set()
-            self._wakeups.put(None)
+            periodic.stop()
             thread.join(_STOP_WAIT)
 
     def _count_first(self, delivery: Delivery, result: Result, error: str = "") -> None:
@@ -98,25 +101,16 @@ class ReplayReporter(Observer):
             envelope.replay_id,
         )
         with self._lock:
-            if not self._tallies:
-                self._wakeups.put(None)
             tally = self._tallies.get(key) or self._tallies.setdefault(key, _Tally())
             tally.counts[result.value] += 1
             if error:
                 tally.errors[error] += 1
 
-    def _run(self) -> None:
-        while not self._stopped.is_set():
-            self._wakeups.get()
-            self._stopped.wait(_REPORT_EVERY)
-            self._write()
-        self._write()
-
-    def _write(self) -> None:
+    def _write(self) -> float:
         with self._lock:
             tallies, self._tallies = self._tallies, {}
         if not tallies:
-            return
+            return _REPORT_EVERY
         group = self._names.group
         try:
             with closing(Sender(self._clients)) as sender:
@@ -129,6 +123,7 @@ class ReplayReporter(Observer):
                 sender.flush()
         except RedriveError as error:
             self._throttle.log(logging.WARNING, "Cannot report the results of a replay", cause=str(error))
+        return _REPORT_EVERY
 
 
 def _has_had_no_call(envelope: Envelope) -> bool:

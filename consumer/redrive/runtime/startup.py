@@ -36,7 +36,6 @@ from redrive.runtime.replay_reporter import ReplayReporter
 from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.failure_log import FailureLog
 from redrive.runtime.telemetry.monitor import Monitor
-from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 from redrive.runtime.telemetry.tracing import traced
 
 # The part of a stop's time that pending dead letter hooks leave for the lifespan's exit, in seconds.
@@ -128,12 +127,7 @@ class Startup:
             shutdown=self.shutdown,
             threads=self.threads,
         )
-        removed = RemovedLevelPoller(cluster, plan.names, lambda: loop.owned_partitions)
-        stack.callback(removed.stop)
-        self.threads.spawn("removed-levels", removed.run)
-        stack.enter_context(
-            monitor.attached(loop, cluster, batcher, code.bound.formats, removed, hooks, throttle)
-        )
+        stack.enter_context(monitor.attached(loop, cluster, batcher, code.bound.formats, hooks, throttle))
         stages = ",".join(plan.names.stages[level] for level in self.levels)
         log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
         started()

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from redrive import Service
-from redrive.console import reading
+from redrive.console import cache
 from tests.support.handlers import Recorder
 from tests.support.kafka import Kafka
 from tests.support.letters import letter, prepare
@@ -23,8 +23,8 @@ def test_old_figures_and_old_pages_are_marked_with_their_age(kafka, console, pag
 
     # With no time allowed, the console is idle at once, and all that it has read is old.
     with monkeypatch.context() as patch:
-        patch.setattr(reading, "_IDLE_AFTER", 0)
-        patch.setattr(reading, "_STALE_AFTER", 0)
+        patch.setattr(cache, "_IDLE_AFTER", 0)
+        patch.setattr(cache, "_STALE_AFTER", 0)
         kafka.send_all([letter(kafka, 1)], kafka.dlq)
         page.reload()
         expect(page.locator("#letters .age")).to_contain_text("old")

@@ -20,7 +20,7 @@ FIRST, SECOND = {"delay": "10ms", "max_attempts": 1}, {"delay": "20m"}
 
 @pytest.fixture(autouse=True)
 def frequent_searches(monkeypatch):
-    monkeypatch.setattr("redrive.runtime.telemetry.removed_levels.SEARCH_EVERY", 0.2)
+    monkeypatch.setattr("redrive.runtime.telemetry.kafka_stats.SEARCH_EVERY", 0.2)
 
 
 def leave_retries(kafka, count, **changes):

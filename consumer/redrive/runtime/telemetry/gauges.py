@@ -55,13 +55,11 @@ def gauges(
     levels: list[int],
     stats: KafkaStats,
     up: Mapping[str, bool | None],
-    removed: Mapping[str, int],
     waiting: Mapping[str, int],
 ) -> Iterator[Metric]:
     """Every gauge. `levels` are the stages that run here, and `up` has the state of each dependency.
 
-    `removed` has the number of retries in each removed level's topic, and `waiting` the number of each
-    topic's partitions that wait because it has a new id.
+    `waiting` has the number of each topic's partitions that wait because it has a new id.
     """
     families = {
         name: GaugeMetricFamily(f"redrive_{name}", help, labels=["group", *labels])
@@ -71,7 +69,7 @@ def gauges(
     readings += _stages(snapshot, names, levels)
     readings += _topics(snapshot, names, stats)
     readings += _dlqs(stats, snapshot.time)
-    readings += [("removed_level_records", (topic,), count) for topic, count in removed.items()]
+    readings += [("removed_level_records", (topic,), count) for topic, count in stats.removed.items()]
     for topic in sorted({*waiting, *(each.id.topic for each in snapshot.partitions)}):
         readings.append(("new_topic_id_waiting_partitions", (topic,), waiting.get(topic, 0)))
     for name, labels, value in readings:

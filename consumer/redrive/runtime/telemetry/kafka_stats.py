@@ -1,12 +1,15 @@
 """Fetches what the gauges need from Kafka in the background, so that a scrape never waits for Kafka."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
-from redrive.adapters.log import Throttle
+from redrive.adapters.kafka.consume.backlog import REMOVED_LEVEL_CURE, SEARCH_EVERY, RemovedLevelSearch
+from redrive.adapters.log import Throttle, log
+from redrive.adapters.periodic import Periodic
+from redrive.adapters.threads import Spawn
 from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
@@ -16,11 +19,16 @@ from redrive.ops.reading.live_counts import LiveCounts
 
 _ENDS_EVERY = 2.0
 _DLQ_EVERY = 10.0
+_OWNERSHIP_EVERY = 0.5
 _SETTINGS_EVERY = 300.0
 
 
 class KafkaStats:
-    """The end offsets, retentions and pending dead letters of a service's topics."""
+    """The end offsets and retentions of a service's topics, its dead letters, and its removed levels.
+
+    Only the replica that owns the first source partition counts the last two. So sums over replicas are
+    right, and more replicas do not put more load on Kafka.
+    """
 
     def __init__(
         self, config: Config, cluster: Cluster, owned: Callable[[], set[PartitionId]], throttle: Throttle
@@ -35,36 +43,68 @@ class KafkaStats:
         self._throttle = throttle
         self._live_counts: LiveCounts | None = None
         self._settings_due = 0.0
-        self._stopped = threading.Event()
+        self._search = RemovedLevelSearch(self._context.names)
+        self._removed: dict[str, int] = {}
+        self._offsets_poller = Periodic(self._poll_offsets)
+        self._dlq_poller = Periodic(self._poll_dlq)
+        self._removed_poller = Periodic(self._poll_removed_levels, delay=SEARCH_EVERY)
 
     @property
     def pending(self) -> dict[str, tuple[int, int | None]]:
-        """For each DLQ, how many letters are pending and the timestamp of the oldest.
+        """For each DLQ, how many letters are pending and the timestamp of the oldest."""
+        return self._pending if self._owns_first_partition() else {}
 
-        Only the replica that owns the first source partition counts them, so that sums are right.
+    @property
+    def removed(self) -> dict[str, int]:
+        """The number of retries in each removed level's topic, as of the last search."""
+        return self._removed if self._owns_first_partition() else {}
+
+    def start_gauges(self, spawn: Spawn) -> None:
+        """Keep `ends`, `retentions` and `pending` up to date."""
+        spawn("offsets", self._offsets_poller.run)
+        spawn("dlq", self._dlq_poller.run)
+
+    def watch_removed_levels(self) -> None:
+        """Keep `removed` up to date, and log what it holds. This needs its own thread.
+
+        The check at the start is not enough, because a replica with an older config can fill a level later.
         """
-        return self._pending if self._reports_dlq() else {}
-
-    def poll_offsets(self) -> None:
-        """Keep `ends` and `retentions` up to date, until `stop` is called."""
-        while not self._stopped.is_set():
-            self._attempt(self._read_offsets)
-            self._stopped.wait(_ENDS_EVERY)
-
-    def poll_dlq(self) -> None:
-        """Keep `pending` up to date, until `stop` is called."""
-        while not self._stopped.wait(_DLQ_EVERY if self._live_counts else 0.5):
-            if self._reports_dlq():
-                self._attempt(self._count_dlq)
-            else:
-                self._live_counts, self._pending = None, {}
+        # A search can outlast the service. The clients that it was using must still be closed.
+        with closing(self._context.cluster):
+            self._removed_poller.run()
 
     def stop(self) -> None:
-        """Have both polling methods return."""
-        self._stopped.set()
+        """Have the threads end, without waiting for them."""
+        for poller in (self._offsets_poller, self._dlq_poller, self._removed_poller):
+            poller.stop()
 
-    def _reports_dlq(self) -> bool:
+    def _owns_first_partition(self) -> bool:
         return PartitionId(MAIN, self._context.names.sources[0], 0) in self._owned()
+
+    def _poll_offsets(self) -> float:
+        self._attempt(self._read_offsets)
+        return _ENDS_EVERY
+
+    def _poll_dlq(self) -> float:
+        if not self._owns_first_partition():
+            self._live_counts, self._pending = None, {}
+            return _OWNERSHIP_EVERY
+        self._attempt(self._count_dlq)
+        return _DLQ_EVERY
+
+    def _poll_removed_levels(self) -> float:
+        if not self._owns_first_partition():
+            self._removed = {}
+            return SEARCH_EVERY
+        try:
+            self._removed = self._search.run(self._context.cluster, lambda: self._removed_poller.is_stopped)
+        except RedriveError as error:
+            log(logging.WARNING, "Cannot look for retries in removed levels", cause=str(error))
+        else:
+            for topic, count in self._removed.items():
+                text = "Retries are left in a level that the config does not have"
+                log(logging.ERROR, text, topic=topic, retries=count, cure=REMOVED_LEVEL_CURE)
+        return SEARCH_EVERY
 
     def _read_offsets(self) -> None:
         cluster, names = self._context.cluster, self._context.names

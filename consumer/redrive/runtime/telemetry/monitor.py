@@ -27,7 +27,6 @@ from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
 from redrive.runtime.telemetry.metric_types import LabeledCounter
-from redrive.runtime.telemetry.removed_levels import RemovedLevelPoller
 
 _SCRAPE_TIMEOUT = 8.0
 # The longest that a caller on an event loop waits for the engine. Every other task waits with it.
@@ -68,7 +67,6 @@ class Monitor:
         cluster: Cluster,
         batcher: StoreBatcher | None,
         formats: Formats,
-        removed: RemovedLevelPoller,
         hooks: HookRunner,
         throttle: Throttle,
     ) -> Iterator[None]:
@@ -81,8 +79,7 @@ class Monitor:
             if self._wanted and not collecting:
                 collecting = True
                 self._observer.connect(*self._observers)
-                self._threads.spawn("offsets", stats.poll_offsets)
-                self._threads.spawn("dlq", stats.poll_dlq)
+                stats.start_gauges(self._threads.spawn)
 
         def read(snapshot: Snapshot) -> list[Metric]:
             collect_if_wanted()
@@ -92,7 +89,7 @@ class Monitor:
             return [
                 *self.counters.families(),
                 _hook_counter(hooks).family(self._names.group),
-                *gauges(snapshot, self._names, levels, stats, up, removed.retries, waiting),
+                *gauges(snapshot, self._names, levels, stats, up, waiting),
             ]
 
         # The counters change whenever the engine steps, so they are read together with its snapshot.
@@ -100,6 +97,7 @@ class Monitor:
         # The first reading must not wait for the engine's first step.
         loop.inbox.serve()
         self._readings = readings
+        self._threads.spawn("removed-levels", stats.watch_removed_levels)
         try:
             yield
         finally:
