@@ -47,7 +47,7 @@ _MODULES = {
     "Config": "config.model",
     "Control": "ops.control.api",
     "DeadLetter": "core.model.dead_letter",
-    "DeadLetters": "ops.dlq.api",
+    "DeadLetters": "ops.api",
     "Failure": "core.model.failure",
     "Message": "core.model.message",
     "Service": "runtime.service",
