@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from redrive.adapters.formats import to_json
 from redrive.cli.output import print_json, print_stderr, print_table, progress
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.errors import DeserializationError
 from redrive.core.stored.ledger import Entry
 from redrive.core.stored.lossless import to_lossless
@@ -41,7 +41,7 @@ def print_rows(
         print_stderr(empty_message)
 
 
-def letter_row(letter: DeadLetter) -> list[object]:
+def letter_row(letter: FailedRecord) -> list[object]:
     """Return a dead letter's cells for the table of `dlq list`."""
     when, key = format_time(letter.failed_at), clipped(letter_key(letter), 40)
     return [
@@ -50,7 +50,7 @@ def letter_row(letter: DeadLetter) -> list[object]:
         letter.status,
         letter.handler,
         key,
-        letter.attempts,
+        letter.envelope.attempts,
         clipped(error_line(letter), 100),
     ]
 
@@ -61,9 +61,9 @@ def history_row(item: HistoryItem) -> list[object]:
     return [format_time(item.at), item.by, action, item.count, item.what, item.note]
 
 
-def letter_fields(letter: DeadLetter) -> dict[str, Any]:
+def letter_fields(letter: FailedRecord) -> dict[str, Any]:
     """Return a dead letter's fields for `--json` output."""
-    message = letter.message
+    message = DeadLetter(letter).message
     try:
         value = payload_json(letter)
     except (DeserializationError, TypeError, ValueError, RecursionError):
@@ -76,10 +76,10 @@ def letter_fields(letter: DeadLetter) -> dict[str, Any]:
         "reason": letter.reason,
         "error_type": letter.error_type,
         "error_message": letter.error_message,
-        "attempts": letter.attempts,
+        "attempts": letter.envelope.attempts,
         "replays": message.replays,
         "failed_at": letter.failed_at,
-        "release": letter._envelope.release or None,
+        "release": letter.envelope.release or None,
         "origin": {name: getattr(message, name) for name in ("topic", "partition", "offset", "timestamp")},
         "key": to_lossless(message.key),
         "decoded_key": None if isinstance(key := message.decoded_key, bytes) else parse_exact(to_json(key)),
@@ -89,9 +89,9 @@ def letter_fields(letter: DeadLetter) -> dict[str, Any]:
     }
 
 
-def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> None:
+def print_letter(letter: FailedRecord, actions: list[Entry], as_json: bool) -> None:
     """Print one dead letter in full, with its failures and its ledger entries."""
-    message = letter.message
+    message = DeadLetter(letter).message
     if as_json:
         history = [{name: getattr(each, name) for name in each.__struct_fields__} for each in message.history]
         done = [
@@ -100,7 +100,8 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
             for each in actions
         ]
         print_json(
-            letter_fields(letter) | {"history": history, "stacktrace": letter.stacktrace, "actions": done}
+            letter_fields(letter)
+            | {"history": history, "stacktrace": letter.envelope.stacktrace, "actions": done}
         )
         return
     details: list[Sequence[object]] = [
@@ -109,10 +110,12 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
         ["reason", f"{letter.reason} ({letter.category})"],
         [
             "attempts",
-            f"{letter.attempts}, after {message.replays} replays" if message.replays else letter.attempts,
+            f"{letter.envelope.attempts}, after {message.replays} replays"
+            if message.replays
+            else letter.envelope.attempts,
         ],
         ["origin", f"{message.topic}:{message.partition}:{message.offset}, {format_time(message.timestamp)}"],
-        *([["release", letter._envelope.release]] if letter._envelope.release else []),
+        *([["release", letter.envelope.release]] if letter.envelope.release else []),
         ["key", letter_key(letter)],
         *([f"header {name}", bytes_text(value)] for name, value in message.headers),
         *([each.action, f"{format_time(to_datetime(each.at))}, {each.details}"] for each in actions),
@@ -131,8 +134,8 @@ def print_letter(letter: DeadLetter, actions: list[Entry], as_json: bool) -> Non
         for error in [f"{each.error_type}: {each.message}"]
     ]
     print_table(["failed at", ">", "category", "error"], timeline)
-    if letter.stacktrace:
-        print("\n" + printable(letter.stacktrace, keep="\n\t"))
+    if letter.envelope.stacktrace:
+        print("\n" + printable(letter.envelope.stacktrace, keep="\n\t"))
 
 
 def print_stats(stats: Stats, as_json: bool) -> None:

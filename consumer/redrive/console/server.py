@@ -34,7 +34,7 @@ from redrive.console.rendering import Renderer
 from redrive.console.site import SITE, Site
 from redrive.console.tasks import Tasks
 from redrive.core.model.errors import RedriveError
-from redrive.ops.api import DeadLetters
+from redrive.ops.base.context import OpsContext
 
 _PAGES = (
     overview,
@@ -71,8 +71,8 @@ def serving(
     """
     guard = Guard(address, token, hosts, read_only=read_only, user_header=user_header, clock=clock)
     Clients(config).require_address()
-    letters, refresher, tasks = DeadLetters(config), Refresher(config), Tasks()
-    site = Site(config, letters, guard, refresher, tasks, Renderer(refresher, guard), Commands(config, flags))
+    context, refresher, tasks = OpsContext(config), Refresher(config), Tasks()
+    site = Site(config, context, guard, refresher, tasks, Renderer(refresher, guard), Commands(config, flags))
 
     async def start() -> web.AppRunner:
         runner = web.AppRunner(_application(site), access_log=None, shutdown_timeout=1)
@@ -85,7 +85,7 @@ def serving(
             ) from None
         return runner
 
-    with letters, closing(EventLoop()) as events:
+    with context, closing(EventLoop()) as events:
         runner = events.wait_for(start())
         refresher.start()
         try:

@@ -11,7 +11,7 @@ from redrive.console.links import redirect
 from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.tasks import Tasks, Work
-from redrive.ops.api import DeadLetters
+from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.search_cache import SearchCache
 
 
@@ -20,7 +20,7 @@ class Site:
     """The state of one console. A handler gets it with `request.app[SITE]`."""
 
     config: Config
-    letters: DeadLetters
+    context: OpsContext
     guard: Guard
     refresher: Refresher
     tasks: Tasks

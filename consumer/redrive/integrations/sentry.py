@@ -15,7 +15,7 @@ from typing import Any
 import sentry_sdk
 from sentry_sdk.scope import add_global_event_processor
 
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, unwrap
 from redrive.core.model.failure import MESSAGE_LIMIT
 from redrive.core.util.exceptions import (
     context_of,
@@ -85,7 +85,8 @@ class Reporter:
         sentry_sdk.flush(_FLUSH_TIMEOUT)
 
     def _event(self, letter: DeadLetter, error: BaseException | None) -> Any:
-        origin = letter._envelope.origin
+        envelope = unwrap(letter).envelope
+        origin = envelope.origin
         tags = {
             "group": self._group,
             "handler": letter.handler,
@@ -97,7 +98,7 @@ class Reporter:
         event: dict[str, Any] = {
             "level": "error",
             "tags": {f"redrive.{name}": str(value) for name, value in (tags | place).items()},
-            "contexts": {"redrive": tags | place | {"replays": letter._envelope.replays}},
+            "contexts": {"redrive": tags | place | {"replays": envelope.replays}},
         }
         details = self._details.get(letter.handler, all(self._details.values()))
         if details and error is not None:

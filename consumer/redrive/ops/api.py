@@ -2,32 +2,43 @@
 
 import builtins
 import os
-from collections.abc import Iterator
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, Unpack
-from weakref import WeakSet
 
 from redrive.config.model import Config
+from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter, Status
-from redrive.core.model.errors import RedriveError
 from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.base.listing import Listing
 from redrive.ops.changes.discard import discard
 from redrive.ops.changes.export_files import import_file, write_export
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
 from redrive.ops.changes.purge import purge
-from redrive.ops.explain.api import Explaining
-from redrive.ops.find.api import Finding
+from redrive.ops.explain.explainer import Explainer, Explanation
+from redrive.ops.find.events import TimelineEvent
+from redrive.ops.find.search import find
 from redrive.ops.history import HistoryItem, read_history
+from redrive.ops.reading.letters import list_letters, read_letter
 from redrive.ops.reading.snapshot import DlqSnapshot
-from redrive.ops.replay.api import Replaying
+from redrive.ops.replay.options import (
+    ReplayOptions,
+    checked_batch_size,
+    checked_canary,
+    checked_group,
+    checked_rate,
+)
+from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
+from redrive.ops.replay.run import Replay
 from redrive.ops.selection.filters import Filters, Selection, TimeFilter, parse_time
 from redrive.ops.selection.stats import Stats
-from redrive.ops.trial.api import Trying
+from redrive.ops.trial import Trial, run_trials
 
 
-class DeadLetters(Finding, Explaining, Trying, Replaying):
+class DeadLetters:
     """Offers `redrive find` and every `redrive dlq` command as a method.
 
     Only `try_` imports the service's handlers. Records are streamed, and not held in memory. Use
@@ -61,7 +72,6 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
                 a `where` filter on a masked part is refused. A `DeadLetter`'s `message` is always whole.
         """
         self._context = OpsContext(config, dlq_topic, progress, reveal=reveal)
-        self._listings = WeakSet[Listing[Any]]()
 
     def __enter__(self) -> Self:
         """Return this object, which is closed when the `with` block ends."""
@@ -98,10 +108,7 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
             TransientError: A `where` filter needs the schema registry, and the registry is unavailable.
             TypeError: A keyword is not the name of a filter.
         """
-        selection = Selection(self._context, filters)
-        listing = Listing(DlqSnapshot(self._context).selected(selection))
-        self._listings.add(listing)
-        return listing
+        return map(DeadLetter, list_letters(self._context, filters))
 
     def show(self, id: str) -> DeadLetter:
         """Return one dead letter, whatever its status.
@@ -113,11 +120,40 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
             ConfigError: `id` does not have that form, or a Kafka setting is invalid.
             RedriveError: The group has no dead letter with this id, or Kafka cannot be read.
         """
-        for letter in self.list(ids=id, status="all"):
-            return letter
-        raise RedriveError(
-            f"{id} is not a dead letter of the group {self._context.names.group}. Check the id, and -g."
-        )
+        return DeadLetter(read_letter(self._context, id))
+
+    def find(
+        self, where: Mapping[str, Any], *, since: TimeFilter | None = None, until: TimeFilter | None = None
+    ) -> Iterator[TimelineEvent]:
+        """Return the timeline of the matching messages, across the source topics, the levels and the DLQ.
+
+        Records are read as you iterate. Events come in order of time, 5,000 at a time. For an exact key,
+        those in the key's own partitions come first.
+
+        Args:
+            where: Selectors, each with a glob or a list of globs, such as `{"key": "order-7"}`.
+            since: Only messages whose origin's timestamp is at or after this time. It shortens the search.
+            until: Only messages whose origin's timestamp is before this time.
+
+        Raises:
+            ConfigError: An argument is invalid, or `where` names a masked part.
+            RedriveError: Kafka is unreachable or denies access, or the service has no topics there.
+            TransientError: `where` needs the schema registry, and the registry is unavailable.
+        """
+        return find(self._context, where, since, until)
+
+    def explain(self, **filters: Unpack[Filters]) -> "builtins.list[Explanation]":
+        """Say when each of the ten largest causes began, and what sets its dead letters apart.
+
+        They are compared with the source's other records of the same period. Both sides are sampled.
+
+        Args:
+            **filters: Which dead letters to explain. By default, all pending ones.
+
+        Raises:
+            ConfigError, RedriveError, TransientError, TypeError: As for `list`.
+        """
+        return Explainer(self._context, Selection(self._context, filters)).explain()
 
     def history(self, *, since: TimeFilter | None = None) -> "builtins.list[HistoryItem]":
         """Return who replayed, discarded, purged, imported, paused or limited what, oldest first.
@@ -133,6 +169,110 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
         """
         start = parse_time("since", since) or 0
         return [item for item in read_history(self._context) if to_milliseconds(item.at) >= start]
+
+    def try_(
+        self, *, confirm: Confirm | None = None, pdb: bool = False, **filters: Unpack[Filters]
+    ) -> "builtins.list[Trial]":
+        """Run the local code on dead letters, with its lifespan and middleware, and return each result.
+
+        The handler's own effects are real. Redrive writes nothing to Kafka or Redis, sends nothing that the
+        handler publishes, and calls no fallback and no `on_dead_letter` hook.
+
+        Args:
+            confirm: A function that takes an `Outcome` with the preview, and returns whether to go on.
+            pdb: Open the debugger at each failure.
+            **filters: Which dead letters to try. By default, all pending ones.
+
+        Raises:
+            ConfigError: The code cannot be loaded, or a filter's value is invalid.
+            RedriveError: The lifespan failed, or reading failed as in `list`.
+            TransientError, TypeError: As for `list`.
+        """
+        return list(run_trials(self._context, filters, confirm, pdb=pdb))
+
+    def replay(
+        self,
+        *,
+        rate: float | str | None = None,
+        batch_size: int = 500,
+        to_level: int | None = None,
+        to_handler: str | None = None,
+        to_topic: str | None = None,
+        max_replays: int = 3,
+        transform: str | Callable[[DeadLetter], Any] | None = None,
+        wait: bool = False,
+        replay_group: str | None = None,
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        note: str = "",
+        canary: bool = False,
+        max_failed: float | str | None = None,
+        canary_timeout: str | float | timedelta | None = None,
+        check_superseded: bool = True,
+        skip_superseded: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Outcome:
+        """Send dead letters back to be handled now, with a fresh ladder, and mark them as replayed.
+
+        If a replay is interrupted, run it again: what it had sent is not pending any more.
+
+        Args:
+            rate: The highest rate, in records per second or as a text such as `"30/m"`.
+            batch_size: How many records are sent before they are marked. If the process is killed, at most
+                this many are sent twice.
+            to_level: The level to write to. Defaults to 1.
+            to_handler: The handler to run, instead of the one that failed.
+            to_topic: A topic that gets the records without Redrive's headers, instead of a level. It cannot
+                be combined with `to_level`, `to_handler`, `wait` or `canary`.
+            max_replays: Hold back a message that has already been replayed this many times.
+            transform: A function, or `"module:function"`, that takes a `DeadLetter` and returns the new
+                payload, as bytes or as a value in the service's format.
+            wait: Block until the service has finished the records, including their retries, and set
+                `succeeded`, `came_back` and `duplicates` in the outcome. There is no time limit.
+            replay_group: The consumer group to join. Defaults to `GROUP-dlq-replay`.
+            dry_run: Only build the preview.
+            confirm: A function that takes the `Outcome` and returns whether to go on.
+            note: Why you do this. `history` shows it.
+            canary: Send 10, then 100, then 1,000, then the rest, and wait for each step's first attempts. If
+                a step goes badly, the outcome's `stopped` says why, and what was not sent stays pending.
+            max_failed: The share of a step's calls that may fail, as `0.2` or `"20%"`, which is the default.
+            canary_timeout: How long a step may wait for its first attempts. Defaults to 2 minutes.
+            check_superseded: Whether the preview counts the dead letters that have a newer record of their
+                key in the source topic. The source is read only if there is a `confirm` or a `dry_run`.
+            skip_superseded: Hold back those dead letters.
+            **filters: Which dead letters to replay. By default, all pending ones.
+
+        Raises:
+            ConfigError: An argument or a filter's value is invalid.
+            RedriveError: `transform` failed, a target topic does not exist, the ledger is unusable, Kafka
+                rejected a write, or reading failed as in `list`.
+            TransientError, TypeError: As for `list`.
+        """
+        context = self._context
+        if to_topic and (flag := "wait" if wait else "canary" if canary else ""):
+            cure = f"Leave out --{flag} or --to-topic."
+            raise config_error(
+                "", flag, f"cannot see the results of records that go to another topic. {cure}"
+            )
+        options = ReplayOptions(
+            checked_rate(rate),
+            checked_batch_size(batch_size),
+            checked_group(context.names, replay_group),
+            wait,
+            checked_canary(canary, max_failed, canary_timeout),
+            check_superseded,
+            skip_superseded,
+        )
+        builder = ReplayRecordBuilder(
+            context,
+            Destination(to_level, to_handler, to_topic),
+            time.time(),
+            max_replays=max_replays,
+            transform=transform,
+            replay_id=secrets.token_hex(6) if wait or canary else "",
+        )
+        consent = Consent(dry_run, confirm, note)
+        return Replay(context, Selection(context, filters), builder, options).run(consent)
 
     def discard(
         self,
@@ -200,7 +340,7 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
             RedriveError: The file cannot be written, or reading failed as in `list`.
             TransientError, TypeError: As for `list`.
         """
-        return write_export(Path(path), self.list(**filters))
+        return write_export(Path(path), list_letters(self._context, filters))
 
     def import_(
         self,
@@ -233,6 +373,4 @@ class DeadLetters(Finding, Explaining, Trying, Replaying):
         An iterator from `list` that has not reached its end is closed too, and raises `RedriveError`
         if it is read further.
         """
-        for listing in tuple(self._listings):
-            listing.close()
         self._context.close()

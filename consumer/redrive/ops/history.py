@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cache
 
 from redrive.adapters.kafka.entry_matcher import EntryMatcher
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import Entry
 from redrive.core.util.ranges import includes
@@ -78,12 +78,12 @@ def entries_by_partition(context: OpsContext) -> defaultdict[tuple[str, int], li
     return found
 
 
-def entries_by_letter(context: OpsContext) -> Callable[[DeadLetter], list[Entry]]:
+def entries_by_letter(context: OpsContext) -> Callable[[FailedRecord], list[Entry]]:
     """Return a function that gives the ledger entries that name a dead letter. It reads the ledger once."""
     by_partition = cache(lambda: entries_by_partition(context))
 
-    def entries_of(letter: DeadLetter) -> list[Entry]:
-        record = letter._record
+    def entries_of(letter: FailedRecord) -> list[Entry]:
+        record = letter.record
         entries = (
             by_partition()[record.topic, record.partition] if letter.status is not Status.PENDING else []
         )

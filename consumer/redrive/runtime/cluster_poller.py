@@ -80,7 +80,7 @@ class ClusterPoller:
             if not self._unread:
                 self._ledgers_read()
         for ledger in read:
-            self._renew_orders(ledger)
+            self._renew_directives(ledger)
         if self._follows_main:
             self._main_committed(self._main_metadata())
         self._polls += 1

@@ -13,7 +13,7 @@ from redrive.adapters.handlers.handler import Context
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, unwrap
 from redrive.core.model.message import Message
 from redrive.core.model.work import Call, Delivery
 from redrive.core.util.units import to_datetime, to_seconds
@@ -224,10 +224,10 @@ class Harness:
             raise ValueError(
                 "A replay goes to level 1, and retry_levels is empty. Use max_retries: 0 instead."
             )
-        letters = self.dead_letters
+        letters = [unwrap(each) for each in self.dead_letters]
         replay(self._config, self._driver, letters)
         for letter in letters:
-            del self._driver.topics[letter._record.topic].records[letter._record.offset]
+            del self._driver.topics[letter.record.topic].records[letter.record.offset]
         await self._driver.run_due()
         return len(letters)
 

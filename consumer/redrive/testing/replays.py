@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from redrive.config.model import Config
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import ConfigError
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
@@ -15,7 +15,7 @@ from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.testing.driver import Driver
 
 
-def replay(config: Config, driver: Driver, letters: Iterable[DeadLetter]) -> None:
+def replay(config: Config, driver: Driver, letters: Iterable[FailedRecord]) -> None:
     """Write the dead letters to level 1, as a real replay does."""
     # The builder reads only the config from its context, so nothing connects to Kafka.
     builder = ReplayRecordBuilder(OpsContext(config, None, None), Destination(), driver.now)
@@ -36,12 +36,12 @@ def load(config: Config, driver: Driver, path: Path) -> int:
             text = f'is a dead letter of the handler "{envelope.handler}", which the config does not have.'
             raise ConfigError(f"{location}: {text} Add the handler, or an alias.")
         envelope = replace(envelope, group=names.group, handler=handler)
-        letters.append(DeadLetter(block.stripped(), envelope, context.codec(handler)))
+        letters.append(FailedRecord(block.stripped(), envelope, context.codec(handler)))
     for letter in letters:
-        if names.suffixes and letter._envelope.failures:
+        if names.suffixes and letter.envelope.failures:
             replay(config, driver, [letter])
         else:
             # It is another system's dead letter, or there is no level. So it arrives as a new record.
-            record, source = letter._record, names.source(letter._envelope.origin.topic, "")
+            record, source = letter.record, names.source(letter.envelope.origin.topic, "")
             driver.topics[source].append(record.key, record.value, record.headers, driver.now)
     return len(letters)

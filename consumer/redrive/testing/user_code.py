@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from redrive.adapters.handlers.binding import BoundHandlers
 from redrive.adapters.handlers.handler import Handler
 from redrive.adapters.log import log
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.failure import Fault, summary
 from redrive.core.model.message import Headers, Message
 from redrive.core.model.record import Record
@@ -86,7 +86,7 @@ class UserCode:
         """Return the dead letter that a record of the DLQ holds."""
         block = HeaderBlock(record)
         envelope = block.envelope()
-        return DeadLetter(block.stripped(), envelope, self._bound.codecs[envelope.handler])
+        return DeadLetter(FailedRecord(block.stripped(), envelope, self._bound.codecs[envelope.handler]))
 
     def _record_failures(
         self, handler: Handler, call: Call, faults: Sequence[Fault | None], received: list[Message[Any]]

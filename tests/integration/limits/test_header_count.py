@@ -3,6 +3,7 @@
 import pytest
 
 from redrive import BusinessError, DeadLetters, Service
+from redrive.core.model.dead_letter import unwrap
 from tests.support.handlers import Recorder, always
 from tests.support.waiting import wait_until
 
@@ -21,7 +22,10 @@ def test_headers_at_the_clients_limit_survive_a_retry_the_dlq_and_a_replay(kafka
     with Service(config), DeadLetters(config) as letters:
         wait_until(lambda: kafka.count(kafka.dlq))
         (letter,) = letters.list()
-        assert (letter.error_type, str(letter._envelope.origin)) == ("ConnectionError", f"{kafka.topic}:0:0")
+        assert (letter.error_type, str(unwrap(letter).envelope.origin)) == (
+            "ConnectionError",
+            f"{kafka.topic}:0:0",
+        )
         letters.replay(wait=True)
         wait_until(lambda: len(handler.calls) == 3)
     assert [list(call._record.headers) == headers for call in handler.calls] == [True] * 3
@@ -33,4 +37,4 @@ def test_a_record_beyond_the_clients_limit_has_a_dead_letter_that_names_its_orig
     kafka.send(1, headers=numbered_headers(100_001))
     with Service(config), DeadLetters(config) as letters:
         wait_until(lambda: kafka.count(kafka.dlq))
-        assert [str(letter._envelope.origin) for letter in letters.list()] == [f"{kafka.topic}:0:0"]
+        assert [str(unwrap(letter).envelope.origin) for letter in letters.list()] == [f"{kafka.topic}:0:0"]

@@ -4,13 +4,13 @@ import random
 from collections import Counter
 from hashlib import blake2b
 
-from redrive.ops.dlq import stats as stats_module
-
 from redrive import Category, DeadLetters
 from redrive.core.classify import fingerprint
+from redrive.core.model.dead_letter import unwrap
 from redrive.ops.base.context import OpsContext
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.templates import ReplayTemplates
+from redrive.ops.selection import stats as stats_module
 from redrive.ops.selection.stats import Stats
 from tests.support.letters import letter, prepare
 
@@ -56,12 +56,12 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
     with DeadLetters(kafka.config(), dlq_topic=kafka.dlq) as letters:
         letters.discard(limit=100)
         for filters in [{}, {"status": "all"}, {"category": "poison"}, {"until": "2100-01-01", "limit": 900}]:
-            assert letters.stats(**filters) == Stats._of(letters.list(**filters))
+            assert letters.stats(**filters) == Stats._of(map(unwrap, letters.list(**filters)))
         monkeypatch.setattr(stats_module, "_MAX_KINDS", 20)
         monkeypatch.setattr(stats_module, "MAX_CAUSES", 10)
-        assert letters.stats().by_error == Stats._of(letters.list()).by_error
+        assert letters.stats().by_error == Stats._of(map(unwrap, letters.list())).by_error
 
-        pending, copies, build = list(letters.list()), [], ReplayTemplates.build
+        pending, copies, build = list(map(unwrap, letters.list())), [], ReplayTemplates.build
         monkeypatch.setattr(
             ReplayTemplates, "build", lambda *given: copies.append(build(*given)) or copies[-1]
         )
@@ -79,7 +79,7 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
         return Counter((each.key, each.value, tuple(each.headers)) for each in records)
 
     assert contents(written) == contents(map(builder.build, allowed))
-    origins = {each._record.offset: each._envelope.origin for each in allowed}
+    origins = {each.record.offset: each.envelope.origin for each in allowed}
     assert all(origin == origins[record.offset] for origin, record in filter(None, copies))
 
 

@@ -4,8 +4,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from redrive import DeadLetters
 from redrive.core.stored.checkpoint import Checkpoint
+from redrive.ops.reading import follower as follower_module
 from redrive.ops.reading.follower import LadderFollower
-from redrive.ops.replay import follower as follower_module
 from tests.support.letters import letter, prepare
 
 

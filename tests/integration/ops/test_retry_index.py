@@ -27,7 +27,7 @@ def test_the_list_agrees_with_a_full_scan_after_each_commit_and_reads_each_recor
         committer.commit(offsets=[TopicPartition(kafka.fast, 0, offset, metadata)], asynchronous=False)
 
     def offsets_and_reads():
-        scanned = [each._record.offset for each in waiting_retries(context, [1])]
+        scanned = [each.record.offset for each in waiting_retries(context, [1])]
         reads.clear()
         offsets = [row.offset for row in list_retries(context, [1], {"error": "order"}, searches).rows]
         assert offsets == scanned

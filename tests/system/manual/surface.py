@@ -20,7 +20,7 @@ from redrive.ops.find.events import TimelineEvent
 from redrive.ops.history import HistoryItem
 from redrive.ops.selection.filters import Filters
 from redrive.ops.selection.stats import CauseStats, Stats
-from redrive.ops.trial.trials import Trial
+from redrive.ops.trial import Trial
 from redrive.testing.views import FailedAttempt, PublishedRecord, WaitingRetry
 from tests.support.programs import ROOT
 

@@ -15,7 +15,7 @@ from redrive.adapters.formats import Codec
 from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.threads import Spawn
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.failure import summary
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import Origin
@@ -55,7 +55,8 @@ def dead_letter_of(forward: Forward, stored_at: Origin, codecs: Mapping[str, Cod
     )
     # An unroutable record may name a handler that this service does not have.
     codec = codecs.get(forward.envelope.handler) or next(iter(codecs.values()))
-    return DeadLetter(record, forward.envelope, codec, stored=replace(record, headers=forward.headers))
+    stored = replace(record, headers=forward.headers)
+    return DeadLetter(FailedRecord(record, forward.envelope, codec, stored=stored))
 
 
 class HookRunner(Observer):

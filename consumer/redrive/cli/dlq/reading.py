@@ -36,9 +36,10 @@ def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJs
       redrive dlq list --where key=order-7 --status all
     """
     from redrive.cli.views import letter_fields, letter_row, print_rows
+    from redrive.ops.reading.letters import list_letters
 
-    with options.dead_letters() as letters:
-        selected = map(letters._context.shown, letters.list(**filtering.filters()))
+    with options.context() as context:
+        selected = map(context.shown, list_letters(context, filtering.filters()))
         if as_json:
             for letter in selected:
                 print_json(letter_fields(letter))
@@ -61,10 +62,11 @@ def show(
     """
     from redrive.cli.views import print_letter
     from redrive.ops.history import entries_by_letter
+    from redrive.ops.reading.letters import read_letter
 
-    with options.dead_letters() as letters:
-        letter = letters.show(id)
-        print_letter(letters._context.shown(letter), entries_by_letter(letters._context)(letter), as_json)
+    with options.context() as context:
+        letter = read_letter(context, id)
+        print_letter(context.shown(letter), entries_by_letter(context)(letter), as_json)
 
 
 @command
@@ -85,17 +87,20 @@ def export(
       redrive dlq export letters.jsonl --since 2h
     """
     from redrive.core.stored.export import encode_line
+    from redrive.ops.changes.export_files import write_export
+    from redrive.ops.reading.letters import list_letters
 
-    with options.dead_letters() as letters:
-        if letters._context.config.redact:
+    with options.context() as context:
+        if context.config.redact:
             print_stderr(
                 "warning: An export is not masked. It contains the data that redact hides, so keep it safe."
             )
+        letters = list_letters(context, filtering.filters())
         if path == Path("-"):
-            for letter in letters.list(**filtering.filters()):
-                print(encode_line(letter._stored))
+            for letter in letters:
+                print(encode_line(letter.stored))
             return
-        written = letters.export(path, **filtering.filters())
+        written = write_export(path, letters)
     progress.end()
     print_stderr(f"Wrote {format_count(written, 'dead letter')} to {path}.")
 

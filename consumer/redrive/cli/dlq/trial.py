@@ -16,7 +16,7 @@ from redrive.core.util.text import printable
 
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Outcome
-    from redrive.ops.trial.trials import Trial
+    from redrive.ops.trial import Trial
 
 
 @command
@@ -38,6 +38,7 @@ def try_(
     """
     from redrive.adapters.log_output import start_logging
     from redrive.cli.views import print_preview
+    from redrive.ops.trial import run_trials
 
     start_logging("INFO", readable=True)
 
@@ -50,8 +51,8 @@ def try_(
 
     results, shown_traces, stdout = Counter[str](), set[str](), sys.stdout
     # What the handler prints must not end up between the lines of JSON.
-    with options.dead_letters() as letters, redirect_stdout(sys.stderr if as_json else stdout):
-        for trial in letters._trials(confirm, pdb, filtering.filters()):
+    with options.context() as context, redirect_stdout(sys.stderr if as_json else stdout):
+        for trial in run_trials(context, filtering.filters(), confirm, pdb=pdb):
             progress.end()
             results[trial.result] += 1
             with redirect_stdout(stdout):

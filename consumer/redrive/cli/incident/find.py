@@ -42,14 +42,15 @@ def find(
     Example:
       redrive find --where key=order-7 --since 2h
     """
-    from redrive.ops.api import DeadLetters
+    from redrive.ops.base.context import OpsContext
+    from redrive.ops.find import search
     from redrive.ops.find.events import nothing_found
 
     config, found = options.config(), 0
-    with DeadLetters(config, progress=progress, reveal=options.reveal) as letters:
-        stage_width = max(map(len, letters._context.names.stages))
+    with OpsContext(config, progress=progress, reveal=options.reveal) as context:
+        stage_width = max(map(len, context.names.stages))
         # A table would have to wait for its last row, and a search can go on long after its first.
-        for event in letters.find(parse_where_flags(where), since=since, until=until):
+        for event in search.find(context, parse_where_flags(where), since, until):
             progress.end()
             found += 1
             if as_json:

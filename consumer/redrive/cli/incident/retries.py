@@ -123,4 +123,4 @@ def _row(retry: "Retry") -> list[object]:
     from redrive.ops.base.display import error_line, letter_key
 
     key, error = clipped(letter_key(retry), 40), clipped(error_line(retry), 100)
-    return [retry.id, format_time(retry.due), retry.handler, key, retry.attempts, error]
+    return [retry.id, format_time(retry.due), retry.handler, key, retry.envelope.attempts, error]

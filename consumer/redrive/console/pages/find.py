@@ -11,10 +11,10 @@ from redrive.console.forms import field_error, typed_fields
 from redrive.console.loading import reads_kafka
 from redrive.console.site import Site
 from redrive.core.model.errors import ConfigError
-from redrive.ops.api import DeadLetters
-from redrive.ops.base.context import ProgressCallback
+from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.find.events import TimelineEvent, nothing_found
 from redrive.ops.find.query import exact_key_query, parse_query
+from redrive.ops.find.search import find
 
 routes = web.RouteTableDef()
 
@@ -39,12 +39,10 @@ def find_page(site: Site, request: web.Request, progress: ProgressCallback) -> w
 
 
 def _search(site: Site, fields: dict[str, str], progress: ProgressCallback) -> dict[str, Any]:
-    with DeadLetters(site.config, progress=progress) as letters:
-        query = (
-            parse_query(letters._context, fields["q"]) if "q" in fields else exact_key_query(fields["key"])
-        )
+    with OpsContext(site.config, progress=progress) as context:
+        query = parse_query(context, fields["q"]) if "q" in fields else exact_key_query(fields["key"])
         period = query.period or {name: fields[name] for name in ("since", "until") if name in fields}
-        events = letters.find(query.where, **period)
+        events = find(context, query.where, **period)
         timelines, total = _newest_timelines(each for each in events if query.origin in (None, each.origin))
     conditions = [f"{name}={glob}" for name, globs in query.where.items() for glob in globs]
     return {

@@ -10,8 +10,7 @@ from redrive.console.loading import reads_kafka
 from redrive.console.site import Site
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.units import to_milliseconds
-from redrive.ops.api import DeadLetters
-from redrive.ops.base.context import ProgressCallback
+from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.history import HistoryItem, read_commands
 from redrive.ops.selection.filters import parse_time
 
@@ -33,8 +32,8 @@ def history_page(site: Site, request: web.Request, progress: ProgressCallback) -
     except ConfigError as error:
         errors = field_error(error, {"since": "since"})
         return site.render(request, "history", 400, fields=fields, errors=errors, page=None)
-    with DeadLetters(site.config, progress=progress) as letters:
-        commands = [each for each in read_commands(letters._context) if _time(each) >= since]
+    with OpsContext(site.config, progress=progress) as context:
+        commands = [each for each in read_commands(context) if _time(each) >= since]
     end = _page_end(commands, request.query)
     # Commands of the same millisecond stay on one page, because the next page starts before that time.
     start = end and bisect_left(commands, _time(commands[max(end - _PAGE_SIZE, 0)]), key=_time)

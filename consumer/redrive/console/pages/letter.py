@@ -8,12 +8,13 @@ from aiohttp import web
 from redrive.adapters.formats.codec import brief_registry_wait
 from redrive.console.loading import reads_kafka
 from redrive.console.site import SITE, Site
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.message import Message
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.base.display import letter_key
 from redrive.ops.base.payload_view import WITHHELD, decoding_problem
 from redrive.ops.history import entries_by_letter
+from redrive.ops.reading.letters import read_letter
 from redrive.ops.replay.edits import NotEditable, editor_text, text_digest
 
 routes = web.RouteTableDef()
@@ -26,16 +27,16 @@ _MAX_LINKED_KEY = 500
 @reads_kafka()
 def letter_page(site: Site, request: web.Request, _progress: ProgressCallback) -> web.Response:
     """Show one dead letter in full."""
-    context = site.letters._context
+    context = site.context
     with brief_registry_wait():
-        letter = site.letters.show(request.match_info["id"])
+        letter = read_letter(context, request.match_info["id"])
         shown = context.shown(letter)
         return site.render(
             request,
             "letter",
             letter=shown,
-            # `DeadLetter.message` would decode the payload, which fails while the registry is unavailable.
-            message=Message(None, None, shown._record, shown._envelope),
+            # The payload is left out, because decoding it fails while the registry is unavailable.
+            message=Message(None, None, shown.record, shown.envelope),
             actions=entries_by_letter(context)(letter),
             payload_problem=decoding_problem(letter),
             findable_key=_findable_key(context, shown),
@@ -47,22 +48,22 @@ def letter_page(site: Site, request: web.Request, _progress: ProgressCallback) -
 @routes.get("/letters/{id}/payload")
 async def download(request: web.Request) -> web.Response:
     """Send the payload's exact bytes as a file."""
-    letters = request.app[SITE].letters
-    if letters._context.redaction.paths("value"):
+    context = request.app[SITE].context
+    if context.redaction.paths("value"):
         raise web.HTTPConflict(text=WITHHELD)
     # A download has no page that could show progress, so the browser waits for it.
-    letter = await asyncio.to_thread(letters.show, request.match_info["id"])
-    if letter._record.value is None:
+    letter = await asyncio.to_thread(read_letter, context, request.match_info["id"])
+    if letter.record.value is None:
         raise web.HTTPConflict(text=f"{letter.id} is a tombstone, so it has no payload to download.")
     name = re.sub(r"[^A-Za-z0-9_-]", "-", letter.id)[-200:]
     return web.Response(
-        body=letter._record.value,
+        body=letter.record.value,
         content_type="application/octet-stream",
         headers={"Content-Disposition": f'attachment; filename="{name}.bin"'},
     )
 
 
-def _editor(context: OpsContext, letter: DeadLetter) -> dict[str, str]:
+def _editor(context: OpsContext, letter: FailedRecord) -> dict[str, str]:
     """Return the values for `editor.html`, or the reason why there is no editor."""
     try:
         text = editor_text(context, letter)
@@ -71,9 +72,9 @@ def _editor(context: OpsContext, letter: DeadLetter) -> dict[str, str]:
     return {"text": text, "digest": text_digest(text)}
 
 
-def _findable_key(context: OpsContext, letter: DeadLetter) -> str:
+def _findable_key(context: OpsContext, letter: FailedRecord) -> str:
     """Return the key to search for, or nothing if it is masked, or if its text is not the key itself."""
-    key, text = letter._record.key, letter_key(letter)
+    key, text = letter.record.key, letter_key(letter)
     if not key or context.redaction.paths("key") or len(text) > _MAX_LINKED_KEY:
         return ""
     return text if "\\" not in text or text.encode() == key else ""

@@ -10,10 +10,13 @@ from redrive.console import forms
 from redrive.console.replay_form import DISCARD_OPTIONS, REPLAY_OPTIONS, OptionsForm
 from redrive.console.site import SITE
 from redrive.console.tasks import Task
+from redrive.core.model.dead_letter import unwrap
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 from redrive.ops.api import DeadLetters
+from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Outcome
 from redrive.ops.history import entries_by_letter
+from redrive.ops.reading.letters import read_letter
 from redrive.ops.replay.edits import edited_payload, text_digest
 from redrive.ops.selection.filters import Filters
 
@@ -46,7 +49,7 @@ async def replay(request: web.Request) -> web.Response:
 
         transform = None if payload is None else lambda _: payload
         with DeadLetters(site.config, progress=task.report) as letters:
-            rest = _without_sent(letters, filters, set(runs))
+            rest = _without_sent(site.context, filters, set(runs))
             runs.add(task.id)
             return letters.replay(
                 confirm=confirm, wait=True, transform=transform, **options.arguments, **rest
@@ -84,12 +87,15 @@ async def _read_selection(request: web.Request) -> tuple[Any, dict[str, str], li
     return form, {name: text for name, text in forms.filter_fields(form).items() if name == "status"}, ids
 
 
-def _without_sent(letters: DeadLetters, filters: Filters, runs: set[str]) -> Filters:
+def _without_sent(context: OpsContext, filters: Filters, runs: set[str]) -> Filters:
     """Leave out what earlier runs of a task sent. With a status such as `all`, those letters still match."""
     if not runs:
         return filters
-    entries = entries_by_letter(letters._context)
-    return {**filters, "filter": lambda letter: all(each.command not in runs for each in entries(letter))}
+    entries = entries_by_letter(context)
+    return {
+        **filters,
+        "filter": lambda letter: all(each.command not in runs for each in entries(unwrap(letter))),
+    }
 
 
 def _is_edited(form: Any) -> bool:
@@ -99,8 +105,8 @@ def _is_edited(form: Any) -> bool:
 
 def _encode_edit(config: Config, id: str, text: str) -> bytes:
     # A codec remembers which schema is its subject's latest, so each edit gets a new one.
-    with DeadLetters(config) as letters:
-        return edited_payload(letters._context, letters.show(id), text)
+    with OpsContext(config) as context:
+        return edited_payload(context, read_letter(context, id), text)
 
 
 async def _ask_again(request: web.Request, action: str, problems: dict[str, str]) -> web.Response:

@@ -65,7 +65,7 @@ def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> 
         return site.render(request, "retry_gone", 404, id=request.match_info["id"])
     retry = context.shown(found[0])
     command = _command(site, "list", [retry.stage], {}, retry.id, "--json")
-    values = {"letter": retry, "record": retry._record, "envelope": retry._envelope, "command": command}
+    values = {"letter": retry, "record": retry.record, "envelope": retry.envelope, "command": command}
     return site.render(request, "retry", **values)
 
 

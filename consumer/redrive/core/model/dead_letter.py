@@ -1,4 +1,4 @@
-"""Defines `DeadLetter`, the view of a DLQ record that operators and tests work with."""
+"""Defines `FailedRecord`, a record with its failures, and `DeadLetter`, the view of it that users get."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -29,16 +29,13 @@ class Status(StrEnum):
     DISCARDED = "discarded"
 
 
-class DeadLetter:
-    """A message that could not be handled, with the details of its last failure.
+class FailedRecord:
+    """A dead letter or a waiting retry, as Redrive's own code uses it. Users get a `DeadLetter` instead.
 
-    You get these from `DeadLetters` and `Harness.dead_letters`. You do not create them yourself.
-
-    Attributes:
-        status: Whether it was pending, replayed or discarded at the time it was read.
+    `record` has only the producer's headers, and `stored` has all that Kafka stores.
     """
 
-    __slots__ = ("_decoders", "_envelope", "_record", "_stored", "status")
+    __slots__ = ("decoders", "envelope", "record", "status", "stored")
 
     def __init__(
         self,
@@ -48,25 +45,61 @@ class DeadLetter:
         status: Status = Status.PENDING,
         stored: Record | None = None,
     ) -> None:
-        """Wrap a DLQ record. Only Redrive calls this.
-
-        Args:
-            record: The record, with only the producer's headers.
-            envelope: The record's failure details.
-            decoders: The functions that decode the payload and the key.
-            status: The status according to the ledger.
-            stored: The record as Kafka stores it, with all its headers. Defaults to `record`.
-        """
-        self._record = record
-        self._stored = stored or record
-        self._envelope = envelope
-        self._decoders = decoders
+        self.record = record
+        self.stored = stored or record
+        self.envelope = envelope
+        self.decoders = decoders
         self.status = status
 
     @property
     def id(self) -> str:
+        return str(self.record.location)
+
+    @property
+    def handler(self) -> str:
+        return self.envelope.handler
+
+    @property
+    def category(self) -> Category:
+        return self.envelope.failures[-1].category
+
+    @property
+    def reason(self) -> Reason:
+        return self.envelope.reason or Reason.UNROUTABLE
+
+    @property
+    def error_type(self) -> str:
+        return self.envelope.failures[-1].error_type
+
+    @property
+    def error_message(self) -> str:
+        return self.envelope.failures[-1].message
+
+    @property
+    def failed_at(self) -> datetime:
+        return self.envelope.failures[-1].at
+
+
+class DeadLetter:
+    """A message that could not be handled, with the details of its last failure.
+
+    You get these from `DeadLetters` and `Harness.dead_letters`. You do not create them yourself.
+    """
+
+    __slots__ = ("_failed",)
+
+    def __init__(self, failed: FailedRecord) -> None:
+        self._failed = failed
+
+    @property
+    def status(self) -> Status:
+        """Whether it was pending, replayed or discarded at the time it was read."""
+        return self._failed.status
+
+    @property
+    def id(self) -> str:
         """The record's position in the DLQ, as `DLQ-TOPIC:PARTITION:OFFSET`."""
-        return str(self._record.location)
+        return self._failed.id
 
     @property
     def message(self) -> Message[Any]:
@@ -80,11 +113,10 @@ class DeadLetter:
         Raises:
             TransientError: Decoding needs the schema registry, and the registry is unavailable.
         """
-        envelope = replace(self._envelope, attempts=max(self.attempts - 1, 0))
-        value = _or_none(self._decoders.plain, self._record)
-        return Message(
-            value, None, self._record, envelope, _decode_key=partial(_or_none, self._decoders.plain_key)
-        )
+        record, decoders = self._failed.record, self._failed.decoders
+        envelope = replace(self._failed.envelope, attempts=max(self.attempts - 1, 0))
+        value = _or_none(decoders.plain, record)
+        return Message(value, None, record, envelope, _decode_key=partial(_or_none, decoders.plain_key))
 
     @property
     def handler(self) -> str:
@@ -92,45 +124,50 @@ class DeadLetter:
 
         For another system's record it is `spring`, `connect`, `streams` or `unknown`.
         """
-        return self._envelope.handler
+        return self._failed.handler
 
     @property
     def category(self) -> Category:
         """The category of the last failure."""
-        return self._envelope.failures[-1].category
+        return self._failed.category
 
     @property
     def reason(self) -> Reason:
         """Why the message was dead-lettered. It is `unroutable` if the record states no known reason."""
-        return self._envelope.reason or Reason.UNROUTABLE
+        return self._failed.reason
 
     @property
     def error_type(self) -> str:
         """The class name of the last error, with its module unless it is built in or Redrive's own."""
-        return self._envelope.failures[-1].error_type
+        return self._failed.error_type
 
     @property
     def error_message(self) -> str:
         """The text of the last error, up to 1,024 bytes. It is empty with `errors.details: false`."""
-        return self._envelope.failures[-1].message
+        return self._failed.error_message
 
     @property
     def stacktrace(self) -> str:
         """The stack trace of the last error, up to 8,192 bytes. It is empty if none was recorded."""
-        return self._envelope.stacktrace
+        return self._failed.envelope.stacktrace
 
     @property
     def attempts(self) -> int:
         """The number of failed attempts since the message arrived or was last replayed."""
-        return self._envelope.attempts
+        return self._failed.envelope.attempts
 
     @property
     def failed_at(self) -> datetime:
         """The time of the last failure, in UTC."""
-        return self._envelope.failures[-1].at
+        return self._failed.failed_at
 
     def __repr__(self) -> str:
         return f"<DeadLetter {self.id}: {self.error_type}, {self.reason}, {self.status}>"
+
+
+def unwrap(letter: DeadLetter) -> FailedRecord:
+    """Return the value behind a `DeadLetter`, for Redrive's own hooks and filters."""
+    return letter._failed
 
 
 def _or_none(decode: Decode, record: Record) -> Any:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import MESSAGE_LIMIT, STACKTRACE_LIMIT, Fault
 from redrive.core.model.hooks import Hooks
@@ -89,7 +89,10 @@ def _first_dropping_rule(record: Record, envelope: Envelope, rules: DlqRules, ho
         return None
     if any(match.holds(record, topic, decoders) for match in rules.never_save):
         return "never_save"
-    if hooks.save_if and (verdict := hooks.save_if(DeadLetter(record, envelope, decoders))) is not None:
+    if (
+        hooks.save_if
+        and (verdict := hooks.save_if(DeadLetter(FailedRecord(record, envelope, decoders)))) is not None
+    ):
         return None if verdict else "save_if"
     out_of_retries = envelope.reason in (Reason.EXHAUSTED, Reason.EXPIRED)
     return "on_exhausted" if out_of_retries and rules.on_exhausted is not OnExhausted.DLQ else None

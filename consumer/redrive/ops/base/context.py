@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from redrive.adapters.formats import Codec, Formats
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
@@ -20,7 +21,7 @@ from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config, handlers_of, names_of, redaction_of
 from redrive.config.section import config_error, suggestion
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
@@ -28,11 +29,12 @@ from redrive.core.redaction.parts import Redaction
 from redrive.core.redaction.quotes import mask_envelope, mask_for
 from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace, decode_status
 from redrive.ops.base.display import key_text
+from redrive.ops.base.listing import Listing
 from redrive.ops.base.masking import masked_letter, masked_record
 from redrive.ops.reading.retry_index import RetryIndex
 
 T = TypeVar("T")
-L = TypeVar("L", bound=DeadLetter)
+L = TypeVar("L", bound=FailedRecord)
 
 ProgressCallback = Callable[[str, int, int], None]
 """A callback that receives the current step's name, the count done, and the total (0 if unknown)."""
@@ -51,8 +53,8 @@ class OpsContext:
     def __init__(
         self,
         config: Config,
-        dlq_topic: str | None,
-        progress: ProgressCallback | None,
+        dlq_topic: str | None = None,
+        progress: ProgressCallback | None = None,
         *,
         reveal: bool = False,
     ) -> None:
@@ -72,6 +74,13 @@ class OpsContext:
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}
+        self._listings = WeakSet[Listing[Any]]()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -79,9 +88,16 @@ class OpsContext:
         return Cluster(Clients(self.config))
 
     def close(self) -> None:
-        """Close the connection to Kafka, if there is one. The next use of `cluster` connects again."""
+        """Close the listings and the connection to Kafka. The next use of `cluster` connects again."""
+        for listing in tuple(self._listings):
+            listing.close()
         if cluster := vars(self).pop("cluster", None):
             cluster.close()
+
+    def listing(self, items: Iterator[T]) -> Iterator[T]:
+        """Wrap an iterator that holds a Kafka consumer, so that `close` releases the consumer."""
+        self._listings.add(listing := Listing(items))
+        return listing
 
     def without_progress(self) -> "OpsContext":
         """Return a copy that shares this context's connection and reports no progress."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from redrive.adapters.formats import to_json
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Decoders
@@ -19,7 +19,7 @@ def bytes_text(data: bytes | None) -> str:
     return printable(data.decode(errors="backslashreplace")) if data else "(empty)"
 
 
-def error_line(letter: DeadLetter) -> str:
+def error_line(letter: FailedRecord) -> str:
     """Return the error's type and the first line of its message."""
     first_line = letter.error_message.partition("\n")[0]
     return printable(f"{letter.error_type}: {first_line}" if first_line else letter.error_type)
@@ -36,29 +36,29 @@ def key_text(record: Record, decoders: Decoders) -> str:
         return bytes_text(record.key)
 
 
-def letter_key(letter: DeadLetter) -> str:
+def letter_key(letter: FailedRecord) -> str:
     """Return the key of a dead letter or a retry as printable text."""
-    return key_text(letter._record, letter._decoders)
+    return key_text(letter.record, letter.decoders)
 
 
-def payload_json(letter: DeadLetter) -> Any:
+def payload_json(letter: FailedRecord) -> Any:
     """Return the payload for `dump_exact`, with each number and repeated key as its producer wrote it.
 
     Raises DeserializationError, ValueError or RecursionError if it cannot be read, and TransientError if the
     registry is unavailable.
     """
-    record, decoders = letter._record, letter._decoders
+    record, decoders = letter.record, letter.decoders
     if decoders.json_text and record.value is not None:
         return parse_exact(decoders.json_text(record))
     return parse_exact(to_json(decoders.plain(record)))
 
 
-def payload_text(letter: DeadLetter) -> str:
+def payload_text(letter: FailedRecord) -> str:
     """Return the payload as indented JSON, or its bytes as text if it cannot be decoded."""
-    record = letter._record
+    record = letter.record
     if record.value is None:
         return "(tombstone)"
     with suppress(DeserializationError, TypeError, ValueError, RecursionError):
-        if not isinstance(letter._decoders.plain(record), bytes):
+        if not isinstance(letter.decoders.plain(record), bytes):
             return printable(dump_exact(payload_json(letter), "  "), keep="\n")
     return bytes_text(record.value)

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from redrive.adapters.formats import Codec
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 from redrive.core.redaction.parts import MASK, Path, Redaction, mask
 from redrive.core.util.exact_json import dump_exact, parse_exact
 
-L = TypeVar("L", bound=DeadLetter)
+L = TypeVar("L", bound=FailedRecord)
 
 _HIDDEN = MASK.encode()
 _UNREADABLE = (DeserializationError, TransientError, ValueError, RecursionError)
@@ -25,8 +25,8 @@ def masked_letter(redaction: Redaction, codec: Codec, letter: L) -> L:
     if not redaction:
         return letter
     shown = copy(letter)
-    shown._record, shown._decoders = masked_record(redaction, codec, letter._record)
-    shown._stored = shown._record
+    shown.record, shown.decoders = masked_record(redaction, codec, letter.record)
+    shown.stored = shown.record
     return shown
 
 

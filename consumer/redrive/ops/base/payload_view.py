@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redrive.adapters.formats.codec import brief_registry_wait
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.redaction.parts import MASK
 from redrive.core.util.exact_json import dump_exact
@@ -53,9 +53,9 @@ class PayloadViews:
     withheld: str = ""
 
 
-def payload_views(context: OpsContext, letter: DeadLetter) -> PayloadViews:
+def payload_views(context: OpsContext, letter: FailedRecord) -> PayloadViews:
     """Return the views of a dead letter or retry that has been through `OpsContext.shown`."""
-    if (data := letter._record.value) is None:
+    if (data := letter.record.value) is None:
         return PayloadViews([])
     is_masked = bool(context.redaction.paths("value"))
     views = []
@@ -74,10 +74,10 @@ def payload_views(context: OpsContext, letter: DeadLetter) -> PayloadViews:
     return PayloadViews(views, len(data), problem)
 
 
-def decoding_problem(letter: DeadLetter) -> str:
+def decoding_problem(letter: FailedRecord) -> str:
     """Return why the payload cannot be decoded, or an empty string if it can."""
     try:
-        letter._decoders.plain(letter._record)
+        letter.decoders.plain(letter.record)
     except (DeserializationError, TransientError) as error:
         return str(error)
     return ""

@@ -22,8 +22,8 @@ def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outc
     offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
     for letter in snapshot.selected(selection):
         outcome.preview._add(letter)
-        repeats.add(letter._record, letter.status)
-        offsets[letter._record.topic, letter._record.partition].append(letter._record.offset)
+        repeats.add(letter.record, letter.status)
+        offsets[letter.record.topic, letter.record.partition].append(letter.record.offset)
     outcome.notes += repeats.warnings()
     if consent.given(outcome):
         with context.ledger_writer(consent.note) as ledger:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.lines import name_of, read_lines
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
@@ -25,7 +25,7 @@ from redrive.ops.changes.outcome import Consent, Outcome
 from redrive.ops.changes.spool import SpooledRecord, open_spool
 
 
-def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
+def write_export(path: Path, letters: Iterable[FailedRecord]) -> int:
     """Write the dead letters to a new file, and return their number.
 
     The data goes to a temporary file that gets its name last, so the export is either complete or absent.
@@ -40,7 +40,7 @@ def write_export(path: Path, letters: Iterable[DeadLetter]) -> int:
                 else None
             )
             for letter in letters:
-                (compressed or temporary).write(encode_line(letter._stored).encode() + b"\n")
+                (compressed or temporary).write(encode_line(letter.stored).encode() + b"\n")
                 written += 1
             if compressed:
                 compressed.close()
@@ -95,7 +95,7 @@ def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Out
     outcome, names = Outcome(), context.names
     with open_spool() as spool:
         for letter in context.track_progress("Checking the file", _read_export(path, context), 0):
-            record, origin = letter._stored, letter._envelope.origin
+            record, origin = letter.stored, letter.envelope.origin
             source = names.source(origin.topic, record.topic)
             topic = context.dlqs[0] if context.has_explicit_dlq else names.dlq(source)
             outcome.preview._add(letter)
@@ -141,7 +141,7 @@ def read_export_records(path: Path | None) -> Iterator[tuple[str, Record]]:
             raise ConfigError(f"{location}: is not an exported dead letter: {error}. {cure}") from None
 
 
-def _read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]:
+def _read_export(path: Path | None, context: OpsContext) -> Iterator[FailedRecord]:
     """Yield a file's dead letters. Raises `ConfigError` for an invalid line or another group's record."""
     for location, record in read_export_records(path):
         block = HeaderBlock(record)
@@ -151,4 +151,4 @@ def _read_export(path: Path | None, context: OpsContext) -> Iterator[DeadLetter]
                 f"{location}: {owner}, so {context.names.group} would never see it. Nothing was imported."
             )
         envelope = context.masked_envelope(record, block.envelope())
-        yield DeadLetter(record, envelope, context.codec(envelope.handler))
+        yield FailedRecord(record, envelope, context.codec(envelope.handler))

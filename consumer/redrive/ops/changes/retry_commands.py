@@ -23,7 +23,7 @@ def send_command(
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
         outcome.preview._add(retry)
-        record = retry._record
+        record = retry.record
         # Several handlers may retry one record of a source topic. A level's record is for one handler.
         handler = retry.handler if record.topic in context.names.sources else ""
         offsets[record.topic, record.partition, handler].append(record.offset)

@@ -8,7 +8,7 @@ from random import Random
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.core.classify.fingerprint import Cause, cause_of
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.record import Origin
 from redrive.core.util.units import format_time, to_datetime, to_milliseconds
 from redrive.ops.base.context import OpsContext
@@ -74,9 +74,9 @@ class Explanation:
 class _Group:
     """The dead letters of one cause that were read. `kept` is a random choice of them."""
 
-    earliest: DeadLetter
+    earliest: FailedRecord
     seen: int = 0
-    kept: list[DeadLetter] = field(default_factory=list)
+    kept: list[FailedRecord] = field(default_factory=list)
     releases: Counter[str] = field(default_factory=Counter)
 
 
@@ -109,7 +109,7 @@ class Explainer:
         largest = sorted(self._groups, key=lambda cause: -self._groups[cause].seen)[:_MAX_CAUSES]
         return [self._explain(cause, self._groups[cause]) for cause in largest]
 
-    def _group(self, letters: Iterable[DeadLetter]) -> None:
+    def _group(self, letters: Iterable[FailedRecord]) -> None:
         self._groups, rng = {}, Random(0)
         for letter in self._selection.apply(map(self._remember, letters)):
             cause = cause_of(letter.error_type, letter.error_message)
@@ -117,24 +117,24 @@ class Explainer:
                 continue
             group = self._groups.setdefault(cause, _Group(letter))
             group.seen += 1
-            group.releases[letter._envelope.release] += 1
+            group.releases[letter.envelope.release] += 1
             group.earliest = min(group.earliest, letter, key=_first_failed)
             if len(group.kept) < _LETTERS_PER_CAUSE:
                 group.kept.append(letter)
             elif (slot := rng.randrange(group.seen)) < _LETTERS_PER_CAUSE:
                 group.kept[slot] = letter
 
-    def _remember(self, letter: DeadLetter) -> DeadLetter:
+    def _remember(self, letter: FailedRecord) -> FailedRecord:
         """Keep a dead letter out of the other records, even if it is not selected or has been replayed."""
         if len(self._dead) < _DLQ_SAMPLE * 10:
-            self._dead.add(_place(letter._envelope.origin))
+            self._dead.add(_place(letter.envelope.origin))
         return letter
 
     def _explain(self, cause: Cause, group: _Group) -> Explanation:
         count, letters, others = round(group.seen * self._scale), TraitCounts(), TraitCounts()
         # A message that was replayed and died again is still only one piece of evidence.
-        for letter in {_place(each._envelope.origin): each for each in group.kept}.values():
-            letters.add(traits_of(self._context, letter.handler, letter._record, letter._envelope.origin))
+        for letter in {_place(each.envelope.origin): each for each in group.kept}.values():
+            letters.add(traits_of(self._context, letter.handler, letter.record, letter.envelope.origin))
         period = self._period(group)
         # The dead letters that the sample missed cannot be told from the other records of the period.
         dead_share = (count - group.seen) / max(size_of(period) - group.seen, 1)
@@ -157,7 +157,7 @@ class Explainer:
         """The source's records from the time in which these messages were produced."""
         times = defaultdict[str, list[int]](list)
         for letter in (group.earliest, *group.kept):
-            times[letter._envelope.origin.topic].append(letter._envelope.origin.timestamp)
+            times[letter.envelope.origin.topic].append(letter.envelope.origin.timestamp)
         cluster, period = self._context.cluster, dict[PartitionRef, OffsetRange]()
         for name, topic in cluster.topics(times.keys() & self._context.names.sources).items():
             whole = cluster.offset_ranges(topic.refs, committed=True)
@@ -166,11 +166,11 @@ class Explainer:
             )
         return period
 
-    def _earliest(self, cause: Cause, group: _Group) -> DeadLetter:
+    def _earliest(self, cause: Cause, group: _Group) -> FailedRecord:
         """After sampling, read the stretch that was skipped just before the earliest one that was seen."""
         if self._scale == 1:
             return group.earliest
-        record = group.earliest._record
+        record = group.earliest.record
         ref = record.topic, record.partition
         skipped = OffsetRange(
             max(self._ranges[ref].first, record.offset - int(self._scale * 100)), record.offset
@@ -190,9 +190,9 @@ class Explainer:
         return differences(counts(group.releases), counts(others))
 
 
-def _first_failed(letter: DeadLetter) -> int:
+def _first_failed(letter: FailedRecord) -> int:
     """A replay resets `first_failed`, but the history keeps the very first failure."""
-    envelope = letter._envelope
+    envelope = letter.envelope
     return min([envelope.first_failed, *(to_milliseconds(each.at) for each in envelope.failures[:1])])
 
 

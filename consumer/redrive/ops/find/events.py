@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action, Entry
@@ -63,9 +63,9 @@ def source_events(
         yield replace(produced, at=at, state="waiting", detail=detail, handler=each.handler, due=due)
 
 
-def level_event(retry: DeadLetter, key: str, stage: str, *, is_finished: bool) -> TimelineEvent:
+def level_event(retry: FailedRecord, key: str, stage: str, *, is_finished: bool) -> TimelineEvent:
     """Return the event of a record on a level."""
-    envelope, at = retry._envelope, retry.failed_at
+    envelope, at = retry.envelope, retry.failed_at
     if retry.error_type == DEFERRAL:
         detail = "The handler deferred it."
     elif envelope.replayed_at and not envelope.attempts:
@@ -78,10 +78,12 @@ def level_event(retry: DeadLetter, key: str, stage: str, *, is_finished: bool) -
     return TimelineEvent(at, str(envelope.origin), retry.id, key, stage, state, detail, retry.handler, due)
 
 
-def dlq_events(letter: DeadLetter, key: str, entries: Iterable[Entry]) -> Iterator[TimelineEvent]:
+def dlq_events(letter: FailedRecord, key: str, entries: Iterable[Entry]) -> Iterator[TimelineEvent]:
     """Yield the event of a dead letter, and one for each replay or discard of it."""
-    detail = f"Dead-lettered as {letter.reason} after attempt {letter.attempts}: {error_line(letter)}"
-    origin = str(letter._envelope.origin)
+    detail = (
+        f"Dead-lettered as {letter.reason} after attempt {letter.envelope.attempts}: {error_line(letter)}"
+    )
+    origin = str(letter.envelope.origin)
     dead = TimelineEvent(letter.failed_at, origin, letter.id, key, "dlq", "dead", detail, letter.handler)
     yield dead
     for each in entries:

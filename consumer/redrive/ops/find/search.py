@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from itertools import islice
+from typing import Any
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.core.buffer.checkpoint_reader import CheckpointReader
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin, Record
@@ -20,6 +21,7 @@ from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, sour
 from redrive.ops.find.partitioner import partition_of
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
 
 # This many events are sorted at a time, so that a broad search streams and needs little memory.
 _PAGE = 5000
@@ -27,6 +29,17 @@ _PAGE = 5000
 _CLOCK_SKEW_MS = 3_600_000
 
 _Partitions = Callable[[Topic], list[PartitionRef]]
+
+
+def find(
+    context: OpsContext,
+    where: Mapping[str, Any],
+    since: TimeFilter | None = None,
+    until: TimeFilter | None = None,
+) -> Iterator[TimelineEvent]:
+    """Check the arguments, and return the timeline, which is read as the caller iterates."""
+    times = parse_time("since", since), parse_time("until", until)
+    return context.listing(Search(context, parse_where(context, where), *times).events())
 
 
 class Search:
@@ -90,7 +103,7 @@ class Search:
                 record, envelope = block.stripped(), block.envelope()
                 if self._matches(record, envelope.origin, envelope.handler):
                     envelope = context.masked_envelope(record, envelope)
-                    retry = DeadLetter(record, envelope, context.codec(envelope.handler))
+                    retry = FailedRecord(record, envelope, context.codec(envelope.handler))
                     key, stage = context.key_text(record, envelope.handler), context.names.stages[level]
                     yield level_event(retry, key, stage, is_finished=state == "finished")
 
@@ -100,9 +113,9 @@ class Search:
         offset_ranges = self._recent({ref: snapshot.offset_ranges[ref] for ref in refs}, _CLOCK_SKEW_MS)
         entries_of = entries_by_letter(context)
         for letter in filter(None, map(snapshot.letter, snapshot.records(offset_ranges))):
-            if self._matches(letter._record, letter._envelope.origin, letter.handler):
+            if self._matches(letter.record, letter.envelope.origin, letter.handler):
                 yield from dlq_events(
-                    letter, context.key_text(letter._record, letter.handler), entries_of(letter)
+                    letter, context.key_text(letter.record, letter.handler), entries_of(letter)
                 )
 
     def _stage_records(self, level: int, partitions: _Partitions) -> Iterator[tuple[Record, str]]:

@@ -8,7 +8,7 @@ from datetime import datetime
 from operator import attrgetter
 
 from redrive.adapters.kafka.consume.scan import fetch_records
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.util.units import to_datetime
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.reading.list_entries import ListEntry, list_entries
@@ -86,7 +86,7 @@ class DlqIndex:
         context, snapshot = self._context.with_progress(progress), self._snapshot
         return search.run(context, snapshot.topics, snapshot.offset_ranges, snapshot.letter)
 
-    def entries(self, rows: Sequence[Row]) -> list[ListEntry[DeadLetter]]:
+    def entries(self, rows: Sequence[Row]) -> list[ListEntry[FailedRecord]]:
         """Fetch the dead letters of these rows for a list. Those that have been deleted are left out."""
         context, wanted = self._context, [(*row.ref, row.offset) for row in rows]
         with closing(fetch_records(context.cluster.clients, context.names.group, wanted)) as records:

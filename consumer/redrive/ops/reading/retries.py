@@ -9,7 +9,7 @@ from datetime import datetime
 from redrive.adapters.kafka.consume.backlog import unfinished, unfinished_among
 from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.adapters.log import log
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Failure
 from redrive.core.model.plan import MAIN
@@ -21,7 +21,7 @@ from redrive.ops.base.context import OpsContext
 _Ids = Collection[tuple[str, int, int]]
 
 
-class Retry(DeadLetter):
+class Retry(FailedRecord):
     """A failed message that is waiting on a level, or in place. It has a due time instead of a reason."""
 
     __slots__ = ("stage",)
@@ -30,7 +30,7 @@ class Retry(DeadLetter):
     @property
     def due(self) -> datetime:
         """The earliest time of the next attempt, in UTC."""
-        return to_datetime(self._envelope.due or 0)
+        return to_datetime(self.envelope.due or 0)
 
 
 def waiting_retries(context: OpsContext, levels: Iterable[int], ids: _Ids | None = None) -> Iterator[Retry]:

@@ -118,8 +118,8 @@ def _own_retry(context: OpsContext, level: int, record: Record) -> Retry | None:
 
 def _identity(retry: Retry) -> tuple[str, int, int, str]:
     """Several handlers may retry one record in place, so its id alone does not tell them apart."""
-    return retry._record.topic, retry._record.partition, retry._record.offset, retry.handler
+    return retry.record.topic, retry.record.partition, retry.record.offset, retry.handler
 
 
 def _row_in_place(retry: Retry) -> RetryRow:
-    return RetryRow(retry._envelope.due or 0, *_identity(retry), MAIN)
+    return RetryRow(retry.envelope.due or 0, *_identity(retry), MAIN)

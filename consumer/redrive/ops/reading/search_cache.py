@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import RedriveError, TransientError
 from redrive.core.model.record import Record
 from redrive.core.redaction.quotes import UNKNOWN_TEXT
@@ -52,7 +52,7 @@ class Search:
         context: OpsContext,
         topics: Mapping[str, Topic],
         offset_ranges: Mapping[PartitionRef, OffsetRange],
-        to_letter: Callable[[Record], DeadLetter | None],
+        to_letter: Callable[[Record], FailedRecord | None],
     ) -> Matches:
         """Return the matches in these ranges, and read only the records that no earlier run has read.
 
@@ -86,7 +86,7 @@ class Search:
         self,
         context: OpsContext,
         offset_ranges: Mapping[PartitionRef, OffsetRange],
-        to_letter: Callable[[Record], DeadLetter | None],
+        to_letter: Callable[[Record], FailedRecord | None],
     ) -> None:
         # A status changes with time, so it must not decide what is remembered.
         selection = Selection(context, {**self._filters, "status": "all"})

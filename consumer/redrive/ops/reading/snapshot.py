@@ -13,7 +13,7 @@ from redrive.adapters.kafka.consume.records import to_record, without_payload
 from redrive.adapters.kafka.consume.scan import Convert, scan, without_size
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.core.classify.fingerprint import cause_of
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.ladder import Reason
 from redrive.core.model.plan import ledger_of
@@ -152,11 +152,11 @@ class DlqSnapshot:
             if name not in now or now[name].id != topic.id:
                 raise RedriveError(f"{name} has been deleted since the preview. Run the command again.")
 
-    def selected(self, selection: Selection) -> Iterator[DeadLetter]:
+    def selected(self, selection: Selection) -> Iterator[FailedRecord]:
         """Yield the dead letters that match the selection."""
         return selection.apply(self.candidates(selection))
 
-    def candidates(self, selection: Selection) -> Iterator[DeadLetter]:
+    def candidates(self, selection: Selection) -> Iterator[FailedRecord]:
         """Yield the dead letters in the offset ranges that can hold a match, without filtering them."""
         return filter(None, map(self.letter, self.records(self.candidate_ranges(selection))))
 
@@ -220,7 +220,7 @@ class DlqSnapshot:
         with closing(scan(context.cluster.clients, context.names.group, offset_ranges, convert)) as records:
             yield from context.track_progress("Reading dead letters", records, total)
 
-    def letter(self, record: Record, block: HeaderBlock | None = None) -> DeadLetter | None:
+    def letter(self, record: Record, block: HeaderBlock | None = None) -> FailedRecord | None:
         """Convert a record to a dead letter, or return `None` if it does not belong to this group.
 
         In an explicitly named DLQ, a record without a header block is read as another system's dead letter.
@@ -235,4 +235,4 @@ class DlqSnapshot:
         status = self.marks[record.topic, record.partition].status(record.offset)
         stripped = replace(record, headers=headers)
         envelope = context.masked_envelope(stripped, envelope)
-        return DeadLetter(stripped, envelope, context.codec(envelope.handler), status, stored=record)
+        return FailedRecord(stripped, envelope, context.codec(envelope.handler), status, stored=record)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from redrive.adapters.formats.json import parse_json, split_prefix
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import ConfigError, DeserializationError, TransientError
 from redrive.core.redaction.quotes import mask_for
 from redrive.core.redaction.restore import restore
@@ -25,10 +25,10 @@ class NotEditable(ConfigError):
     """A payload cannot be edited as text. The message says why."""
 
 
-def editor_text(context: OpsContext, letter: DeadLetter) -> str:
+def editor_text(context: OpsContext, letter: FailedRecord) -> str:
     """Return the payload as JSON to edit, with masks in place of what `redact` names. Raises NotEditable."""
     format = context.format(letter.handler)
-    if letter._record.value is None:
+    if letter.record.value is None:
         raise NotEditable("A tombstone has no payload to edit.")
     if format not in ("json", "avro"):
         raise NotEditable(f"Only JSON and Avro can be edited here, and this is {format}. {_USE_TRANSFORM}")
@@ -37,7 +37,7 @@ def editor_text(context: OpsContext, letter: DeadLetter) -> str:
     elif format == "avro":
         text = _avro_text(letter)
     else:
-        text = _json_text(letter._record.value)
+        text = _json_text(letter.record.value)
     text = _NOT_PLAIN.sub(_escaped, _with_line_feeds(text))
     # A browser sends each line ending as two bytes.
     if len(text.encode()) + text.count("\n") > _MAX_BYTES:
@@ -50,19 +50,19 @@ def text_digest(text: str) -> str:
     return hashlib.sha256(_with_line_feeds(text).strip(" \t\n").encode(errors="replace")).hexdigest()
 
 
-def edited_payload(context: OpsContext, letter: DeadLetter, text: str) -> bytes:
+def edited_payload(context: OpsContext, letter: FailedRecord, text: str) -> bytes:
     """Return the payload that the edited text stands for, with the masked values back in their places.
 
     Raises ConfigError if the text cannot be used, and RedriveError or TransientError if the registry fails.
     """
-    record, codec = letter._record, context.codec(letter.handler)
+    record, codec = letter.record, context.codec(letter.handler)
     text = _with_line_feeds(text)
     try:
         value = parse_exact(text)
         if record.value is not None and context.redaction.paths("value"):
             text = dump_exact(restore(value, _masked_json(context, letter), payload_json(letter)))
         if context.format(letter.handler) == "avro" and codec.rewrite:
-            return codec.rewrite(parse_json(text), letter._envelope.origin.topic, record)
+            return codec.rewrite(parse_json(text), letter.envelope.origin.topic, record)
         prefix = split_prefix(record.value or b"")[0] if codec.json_text else b""
         return prefix + text.encode()
     except json.JSONDecodeError as error:
@@ -76,9 +76,9 @@ def edited_payload(context: OpsContext, letter: DeadLetter, text: str) -> bytes:
         raise ConfigError(f"The edit cannot be used: {reason}.") from None
 
 
-def _masked_json(context: OpsContext, letter: DeadLetter) -> Any:
+def _masked_json(context: OpsContext, letter: FailedRecord) -> Any:
     try:
-        letter._decoders.plain(letter._record)
+        letter.decoders.plain(letter.record)
         value = payload_json(context.shown(letter))
     except TransientError as error:
         raise _needs_registry(error) from None
@@ -89,14 +89,14 @@ def _masked_json(context: OpsContext, letter: DeadLetter) -> Any:
     return value
 
 
-def _avro_text(letter: DeadLetter) -> str:
+def _avro_text(letter: FailedRecord) -> str:
     try:
         return indented(payload_json(letter))
     except TransientError as error:
         raise _needs_registry(error) from None
     except (DeserializationError, TypeError, ValueError, RecursionError):
         # A producer may have written JSON by mistake. Otherwise the text is a start for writing it anew.
-        return (letter._record.value or b"").decode(errors="backslashreplace")
+        return (letter.record.value or b"").decode(errors="backslashreplace")
 
 
 def _needs_registry(error: TransientError) -> NotEditable:

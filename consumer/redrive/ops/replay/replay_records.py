@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from redrive.adapters.handlers.loading import load
 from redrive.config.section import config_error, suggestion
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.header_block import HeaderBlock
@@ -59,16 +59,16 @@ class ReplayRecordBuilder:
         self._transform = load(context.config, "transform", transform)
         self._new_payload = wrap_user_function(context, "transform", self._apply_transform)
 
-    def hold_back_reason(self, letter: DeadLetter) -> str | None:
+    def hold_back_reason(self, letter: FailedRecord) -> str | None:
         """Return why the dead letter must not be replayed, or `None` if it may be."""
-        if letter._envelope.replays >= self._max_replays:
+        if letter.envelope.replays >= self._max_replays:
             return (
                 f"already replayed {self._max_replays} times or more; to replay again, "
                 "raise the limit on replays (--max-replays)"
             )
         if self.to.topic:
             return None
-        if self._context.has_explicit_dlq and not HeaderBlock(letter._stored).present:
+        if self._context.has_explicit_dlq and not HeaderBlock(letter.stored).present:
             return "written by another system; use `redrive dlq replay --to-topic`"
         if self._handler(letter) is None:
             return (
@@ -77,19 +77,19 @@ class ReplayRecordBuilder:
             )
         return None
 
-    def build(self, letter: DeadLetter) -> SpooledRecord:
+    def build(self, letter: FailedRecord) -> SpooledRecord:
         """Return the record to write for a dead letter. Raises `RedriveError` if the transform fails."""
-        record, names = letter._record, self._context.names
+        record, names = letter.record, self._context.names
         value = self._new_payload(letter) if self._transform else record.value
         if self.to.topic:
             return SpooledRecord(record.offset, self.to.topic, record.key, value, record.headers)
-        envelope = replace(letter._envelope, handler=self._handler(letter) or "").replayed(
+        envelope = replace(letter.envelope, handler=self._handler(letter) or "").replayed(
             self._now, self.replay_id
         )
         topic = names.topic(self.to.level or 1, names.source(envelope.origin.topic, record.topic))
         return SpooledRecord(record.offset, topic, record.key, value, with_block(record.headers, envelope))
 
-    def _handler(self, letter: DeadLetter) -> str | None:
+    def _handler(self, letter: FailedRecord) -> str | None:
         """Return the current name of the handler that gets the replay, or `None` if it is unknown."""
         known, wanted = self._context.handlers, self.to.handler or letter.handler
         if not known:
@@ -99,12 +99,12 @@ class ReplayRecordBuilder:
             return next(iter(known.values()))
         return known.get(wanted)
 
-    def _apply_transform(self, letter: DeadLetter) -> bytes | None:
-        value = self._transform(letter)
-        if value is None and letter._record.value is not None:
+    def _apply_transform(self, letter: FailedRecord) -> bytes | None:
+        value = self._transform(DeadLetter(letter))
+        if value is None and letter.record.value is not None:
             raise RedriveError("it returned None, which would be a tombstone; return the new payload")
         return self._context.codec(self.to.handler or letter.handler).encode(
-            value, letter._envelope.origin.topic, letter._record
+            value, letter.envelope.origin.topic, letter.record
         )
 
 

@@ -76,7 +76,7 @@ def wait_for_results(
         for ref, offset_range in after.offset_ranges.items()
     }
     letters = filter(None, map(after.letter, after.records(new)))
-    came_back = sum(letter._envelope.replayed_at == follower.replayed_at for letter in letters)
+    came_back = sum(letter.envelope.replayed_at == follower.replayed_at for letter in letters)
     _read_last_reports(reports, outcome.done, came_back, report)
     counts = reports.counts
     not_run = counts[Result.DUPLICATE] + counts[Result.SUPERSEDED] + counts[Result.DROPPED]

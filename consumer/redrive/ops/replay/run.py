@@ -149,7 +149,7 @@ class Replay:
         assert letter is not None
         if reason := self._builder.hold_back_reason(letter):
             return reason
-        origin, built = letter._envelope.origin, self._builder.build(letter)
+        origin, built = letter.envelope.origin, self._builder.build(letter)
         if self._uses_templates:
             self._templates.remember(summary, origin, built)
         return origin, built

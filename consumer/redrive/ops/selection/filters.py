@@ -15,7 +15,7 @@ from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.config.section import config_error, suggestion
 from redrive.config.values import match
 from redrive.core.classify.fingerprint import Cause, cause_of
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord, Status
 from redrive.core.model.errors import Category, DeserializationError, RedriveError
 from redrive.core.model.failure import summary
 from redrive.core.model.ladder import Reason
@@ -26,9 +26,9 @@ from redrive.core.util.units import AmbiguousUnit, parse_duration, to_millisecon
 from redrive.ops.base.context import OpsContext
 from redrive.ops.selection.stats import Summary
 
-L = TypeVar("L", bound=DeadLetter)
+L = TypeVar("L", bound=FailedRecord)
 TimeFilter = str | datetime | timedelta
-_Predicate = Callable[[DeadLetter], object]
+_Predicate = Callable[[FailedRecord], object]
 
 
 class Filters(TypedDict, total=False):
@@ -83,7 +83,7 @@ class Kind(NamedTuple):
     reason: str
 
     @classmethod
-    def of(cls, letter: DeadLetter) -> "Kind":
+    def of(cls, letter: FailedRecord) -> "Kind":
         """Return the kind of a dead letter."""
         return cls(
             cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
@@ -141,9 +141,9 @@ class Selection:
             and (not self._labels or self.matches_kind(Kind(*summary.kind)))
         )
 
-    def matches(self, letter: DeadLetter) -> bool:
+    def matches(self, letter: FailedRecord) -> bool:
         """Return whether a dead letter passes all filters except `limit`."""
-        record = letter._record
+        record = letter.record
         if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
             return False
         return letter.status in self.statuses and all(predicate(letter) for predicate in self._predicates)
@@ -201,15 +201,16 @@ def _content_predicates(context: OpsContext, filters: Filters) -> Iterator[_Pred
     if (where := filters.get("where")) is not None:
         wanted = parse_where(context, where)
 
-        def matches_where(letter: DeadLetter) -> bool:
+        def matches_where(letter: FailedRecord) -> bool:
             try:
-                return wanted.holds(letter._record, letter._envelope.origin.topic, letter._decoders)
+                return wanted.holds(letter.record, letter.envelope.origin.topic, letter.decoders)
             except DeserializationError:
                 return False
 
         yield matches_where
     if (given := filters.get("filter")) is not None:
-        yield wrap_user_function(context, "filter", load(context.config, "filter", given))
+        function = load(context.config, "filter", given)
+        yield wrap_user_function(context, "filter", lambda letter: function(DeadLetter(letter)))
 
 
 def parse_where(context: OpsContext, where: Mapping[str, Any]) -> Match:
@@ -230,11 +231,11 @@ def parse_where(context: OpsContext, where: Mapping[str, Any]) -> Match:
 
 
 def wrap_user_function(
-    context: OpsContext, name: str, function: Callable[[DeadLetter], Any]
-) -> Callable[[DeadLetter], Any]:
+    context: OpsContext, name: str, function: Callable[[FailedRecord], Any]
+) -> Callable[[FailedRecord], Any]:
     """Wrap a filter or transform, so that its errors become a `RedriveError` that names the dead letter."""
 
-    def call(letter: DeadLetter) -> Any:
+    def call(letter: FailedRecord) -> Any:
         try:
             result = function(letter)
             if discard_unrun(result):
@@ -243,7 +244,7 @@ def wrap_user_function(
         except BaseException as error:
             if is_ctrl_c(error):
                 raise
-            cause = summary(error, mask_for(context.redaction, letter._decoders, [letter._record]))
+            cause = summary(error, mask_for(context.redaction, letter.decoders, [letter.record]))
             raise RedriveError(f"The {name} failed on {letter.id} ({cause}). Nothing was changed.") from error
 
     return call

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from redrive.core.classify.fingerprint import DIGITS_TO_ZERO, Cause, cause_of, ignores_digits
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.errors import Category
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import Record
@@ -42,13 +42,13 @@ class Summary(Struct, gc=False):
     message: str
     failed_at: int
     status: Status
-    letter: DeadLetter | None = None
+    letter: FailedRecord | None = None
 
     @classmethod
-    def of(cls, letter: DeadLetter, block: HeaderBlock) -> "Summary":
+    def of(cls, letter: FailedRecord, block: HeaderBlock) -> "Summary":
         """Return the summary of a dead letter that has been built."""
         at = to_milliseconds(letter.failed_at)
-        return cls(letter._stored, block, _kind_of(letter), letter.error_message, at, letter.status, letter)
+        return cls(letter.stored, block, _kind_of(letter), letter.error_message, at, letter.status, letter)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Stats:
     _causes: dict[str, CauseStats] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def _of(cls, letters: Iterable[DeadLetter]) -> "Stats":
+    def _of(cls, letters: Iterable[FailedRecord]) -> "Stats":
         stats = cls()
         for letter in letters:
             stats._add(letter)
@@ -116,7 +116,7 @@ class Stats:
         """The latest `failed_at` of the selected dead letters, or `None` if there are none."""
         return max((each.newest for each in self._causes.values()), default=None)
 
-    def _add(self, letter: DeadLetter) -> None:
+    def _add(self, letter: FailedRecord) -> None:
         self.pending += letter.status is Status.PENDING
         self._add_kind(_kind_of(letter), 1, letter.error_message, letter.failed_at, letter.failed_at)
 
@@ -226,5 +226,5 @@ def _decides_kind(key: _HeaderKey, summary: Summary) -> bool:
     return ignores_digits(summary.message)
 
 
-def _kind_of(letter: DeadLetter) -> _Kind:
+def _kind_of(letter: FailedRecord) -> _Kind:
     return cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason

@@ -13,6 +13,7 @@ import pytest
 
 from redrive import Category, ConfigError, Message
 from redrive.adapters.formats import to_json
+from redrive.core.model.dead_letter import unwrap
 from redrive.testing import Harness
 from tests.support.avro_schemas import (
     AN_ORDER,
@@ -75,7 +76,7 @@ def test_bad_bytes_are_dead_lettered_at_once_and_not_quoted(avsc, schema, value)
     harness.send(value)
     (letter,) = harness.dead_letters
     assert letter.category is Category.DESERIALIZATION
-    assert "secret" not in repr(letter._envelope)
+    assert "secret" not in repr(unwrap(letter).envelope)
 
 
 DECODE_WITH_MEMORY_LIMIT = """

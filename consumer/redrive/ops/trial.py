@@ -14,7 +14,7 @@ from redrive.adapters.handlers.loading import load
 from redrive.adapters.lifespan import open_lifespan
 from redrive.adapters.threads import Threads
 from redrive.config.plan import plan_of
-from redrive.core.model.dead_letter import DeadLetter
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.failure import Fault, describe, summary
 from redrive.core.model.selector import select_identity
@@ -22,6 +22,15 @@ from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import traceback_of
 from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Confirm, Consent, Outcome
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Filters, Selection
+from redrive.ops.selection.stats import Stats
+
+_WARNING = (
+    "Redrive writes nothing to Kafka or Redis, but the handler's own effects are real: "
+    "it will write to its databases and call its APIs."
+)
 
 
 @dataclass(frozen=True)
@@ -55,18 +64,18 @@ class Trials:
         self.shared = Context(time.time, events.wait_for, keep_errors=True)
         self._bound = bind(context.config, self.shared)
 
-    def run(self, letter: DeadLetter, *, debug: bool) -> Trial:
+    def run(self, letter: FailedRecord, *, debug: bool) -> Trial:
         """Make the call that a replay of the dead letter would lead to. Fallbacks are not called."""
         name = self._context.handlers.get(letter.handler)
         if name is None and len(self._plan.policies) > 1:
             return Trial(letter.id, letter.handler, "skipped", "The config has no such handler.")
         policy = next(each for each in self._plan.policies if name in (None, each.name))
-        envelope = letter._envelope.replayed(time.time())
-        delivery = Delivery(letter._record, envelope, self._identity(letter, policy.name), 1)
+        envelope = letter.envelope.replayed(time.time())
+        delivery = Delivery(letter.record, envelope, self._identity(letter, policy.name), 1)
         call = Call(0, policy.name, 1, policy.ladder, self._plan.names, [delivery])
         faults = self._call(self._bound.handlers[policy.name], call)
         if not (fault := faults[0] if faults else None):
-            unsent = [output.topic for output in call.outputs_of(letter._record)]
+            unsent = [output.topic for output in call.outputs_of(letter.record)]
             return Trial(letter.id, policy.name, "passed", unsent=unsent)
         if fault.deferral is not None:
             return Trial(letter.id, policy.name, "deferred", fault.message)
@@ -75,11 +84,11 @@ class Trials:
             letter.id, policy.name, "failed", f"{fault.error_type}: {fault.message}", fault.stacktrace
         )
 
-    def _identity(self, letter: DeadLetter, handler: str) -> str | None:
+    def _identity(self, letter: FailedRecord, handler: str) -> str | None:
         if self._plan.identity is None:
             return None
-        topic = letter._envelope.origin.topic
-        return select_identity(self._plan.identity, letter._record, topic, self._bound.codecs[handler])
+        topic = letter.envelope.origin.topic
+        return select_identity(self._plan.identity, letter.record, topic, self._bound.codecs[handler])
 
     def _call(self, handler: Handler, call: Call) -> Faults:
         async def run_async() -> Faults:
@@ -93,13 +102,13 @@ class Trials:
             raise KeyboardInterrupt
         return handler.timed_out(call) if time.monotonic() - began >= handler.timeout else faults
 
-    def _described(self, fault: Fault, letter: DeadLetter, handler: str, *, debug: bool) -> Fault:
+    def _described(self, fault: Fault, letter: FailedRecord, handler: str, *, debug: bool) -> Fault:
         """Describe the error again, because a service formats a stack trace only for a last attempt."""
         if fault.error is None:
             return fault
         marker = traceback_of(fault.error)
         trace = marker and marker.tb_next
-        mask = mask_for(self._context.redaction, self._bound.codecs[handler], [letter._record])
+        mask = mask_for(self._context.redaction, self._bound.codecs[handler], [letter.record])
         described = describe(fault.error, fault.category, None, details=True, trace=trace, mask=mask)
         if debug and trace:
             print(described.stacktrace)
@@ -108,7 +117,7 @@ class Trials:
 
 
 @contextmanager
-def open_trials(context: OpsContext) -> Iterator[Trials]:
+def _open_trials(context: OpsContext) -> Iterator[Trials]:
     """Load the service's code, and keep its lifespan open during the block."""
     config, failures = context.config, list[BaseException]()
     with closing(EventLoop()) as events, ExitStack() as stack:
@@ -124,3 +133,17 @@ def open_trials(context: OpsContext) -> Iterator[Trials]:
         yield trials
     if failures:
         raise RedriveError(f"The lifespan failed: {summary(failures[0])}") from failures[0]
+
+
+def run_trials(
+    context: OpsContext, filters: Filters, confirm: Confirm | None, *, pdb: bool
+) -> Iterator[Trial]:
+    """Ask for consent, and then yield the result of each selected dead letter as soon as it has run."""
+    selection, snapshot = Selection(context, filters), DlqSnapshot(context)
+    preview = Outcome(Stats._of(snapshot.selected(selection)))
+    if preview.selected:
+        preview.notes.append(_WARNING)
+    if Consent(confirm=confirm).given(preview):
+        with _open_trials(context) as trials:
+            for letter in snapshot.selected(selection):
+                yield trials.run(letter, debug=pdb)

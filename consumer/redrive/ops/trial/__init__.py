@@ -1,1 +1,0 @@
-"""This package runs local code on dead letters, without writing to Kafka or Redis."""
