@@ -1,4 +1,4 @@
-"""Starts and stops the console's web server."""
+"""Starts and stops the console's web server, checks access before every route, and shows errors as pages."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -6,34 +6,34 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.log import logger
 from redrive.config.model import Config
 from redrive.config.values import Address
 from redrive.console.access.guard import Guard
-from redrive.console.access.middleware import guard_and_render_errors
 from redrive.console.commands import Commands, Flags
 from redrive.console.forms import MAX_FORM_BYTES
-from redrive.console.loading import LOADS
+from redrive.console.operation import Operations
 from redrive.console.pages import (
-    cause,
     controls,
     find,
     history,
     letter,
     letter_actions,
     letter_list,
+    operation,
     overview,
     retries,
     sign_in,
-    task,
 )
 from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.console.site import SITE, Site
-from redrive.console.tasks import Tasks
-from redrive.core.model.errors import RedriveError
+from redrive.core.model.errors import ConfigError, RedriveError, TransientError
+from redrive.core.util.text import printable
 from redrive.ops.base.context import OpsContext
 
 _PAGES = (
@@ -43,12 +43,16 @@ _PAGES = (
     letter_actions,
     retries,
     find,
-    cause,
     history,
     controls,
-    task,
+    operation,
     sign_in,
 )
+# aiohttp's router raises these without a text of its own.
+_ROUTER_TEXTS = {
+    404: "There is no such page.",
+    405: "This address does not take that kind of request. Use the console's links and buttons.",
+}
 
 
 @contextmanager
@@ -71,8 +75,10 @@ def serving(
     """
     guard = Guard(address, token, hosts, read_only=read_only, user_header=user_header, clock=clock)
     Clients(config).require_address()
-    context, refresher, tasks = OpsContext(config), Refresher(config), Tasks()
-    site = Site(config, context, guard, refresher, tasks, Renderer(refresher, guard), Commands(config, flags))
+    context, refresher, operations = OpsContext(config), Refresher(config), Operations()
+    site = Site(
+        config, context, guard, refresher, operations, Renderer(refresher, guard), Commands(config, flags)
+    )
 
     async def start() -> web.AppRunner:
         runner = web.AppRunner(_application(site), access_log=None, shutdown_timeout=1)
@@ -93,17 +99,48 @@ def serving(
         finally:
             refresher.stop()
             events.wait_for(runner.cleanup())
-            tasks.stop()
+            operations.stop()
 
 
 def _application(site: Site) -> web.Application:
-    app = web.Application(middlewares=[guard_and_render_errors], client_max_size=MAX_FORM_BYTES)
-    app[SITE], app[LOADS] = site, {}
+    app = web.Application(middlewares=[_guard_and_render_errors], client_max_size=MAX_FORM_BYTES)
+    app[SITE] = site
     app.on_response_prepare.append(site.guard.add_headers)
     app.add_routes([web.get("/livez", _liveness), web.static("/static", Path(__file__).parent / "static")])
     for module in _PAGES:
         app.add_routes(module.routes)
     return app
+
+
+@web.middleware
+async def _guard_and_render_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Run the handler if the guard allows it. Redirects pass through, and every error becomes a page."""
+    try:
+        await request.app[SITE].guard.admit(request)
+        return await handler(request)
+    except web.HTTPError as error:
+        has_own_text = error.text != f"{error.status}: {error.reason}"
+        text = str(error.text) if has_own_text else _ROUTER_TEXTS.get(error.status, f"{error.reason}.")
+        response = _problem(request, error.status, text)
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except web.HTTPException:
+        raise
+    except ConfigError as error:
+        return _problem(request, 400, str(error))
+    except (RedriveError, TransientError) as error:  # The second means that the registry is unavailable.
+        # Only a GET is safe to repeat without asking.
+        return _problem(request, 409, str(error), keeps_trying=request.method == "GET")
+    except Exception:
+        # The query is left out of the log, because it may hold a search for personal data.
+        logger.exception("The console failed to answer %s %s", request.method, printable(request.path))
+        return _problem(request, 500, "The console met an unexpected error. Its log has the details.")
+
+
+def _problem(request: web.Request, status: int, text: str, *, keeps_trying: bool = False) -> web.Response:
+    render = request.app[SITE].render
+    return render(request, "problem", status, text=text, status_code=status, keeps_trying=keeps_trying)
 
 
 async def _liveness(_request: web.Request) -> web.Response:

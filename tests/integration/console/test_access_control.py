@@ -28,10 +28,10 @@ def signed_in(url):
 def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka, console):
     url = console(token=TOKEN)
     session, form = signed_in(url)
-    task = session.post(f"{url}/discard?scope=all", form).url
-    wait_until(lambda: "Yes, discard" in session.get(task).text)
+    operation = session.post(f"{url}/discard?scope=all", form).url
+    wait_until(lambda: "Yes, discard" in session.get(operation).text)
     yes = form | {"answer": "yes"}
-    for target in (task, f"{url}/discard?scope=all", f"{url}/replay?scope=all", f"{url}/run-now"):
+    for target in (operation, f"{url}/discard?scope=all", f"{url}/replay?scope=all", f"{url}/run-now"):
         responses = [
             requests.post(target, yes),
             requests.post(target, yes, cookies={"redrive_session": "guessed"}),
@@ -43,9 +43,9 @@ def test_requests_without_the_token_or_from_another_origin_change_nothing(kafka,
         ]
         assert [response.status_code for response in responses] == [401, 401, 403, 403, 403, 403, 403]
     assert session.get(f"{url}/discard?scope=all").status_code == 405
-    assert "Yes, discard" in session.get(task).text
+    assert "Yes, discard" in session.get(operation).text
     assert DeadLetters(kafka.config()).stats().pending == 1
-    session.post(task, yes, headers={"Origin": url})
+    session.post(operation, yes, headers={"Origin": url})
     wait_until(lambda: DeadLetters(kafka.config()).stats().pending == 0)
 
 

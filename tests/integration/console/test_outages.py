@@ -76,7 +76,7 @@ def test_pages_say_that_kafka_is_down_and_recover_by_themselves(own_broker, cons
     replay.get_by_label("Rate").fill("2/s")
     replay.get_by_role("button", name="Replay all").click()
     replay.get_by_role("button", name="Yes, replay").click()
-    expect(replay.locator("#task")).to_contain_text(re.compile(r"Replaying: [1-9]"))
+    expect(replay.locator("#operation")).to_contain_text(re.compile(r"Replaying: [1-9]"))
 
     own_broker.kill()
     one = page.context.browser.new_page()

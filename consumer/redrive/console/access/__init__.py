@@ -1,1 +1,1 @@
-"""Decides who may use the console, and answers the requests that are refused or that fail."""
+"""Decides who may use the console."""

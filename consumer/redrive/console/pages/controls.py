@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -9,9 +10,8 @@ from aiohttp import web
 from redrive.config.model import Config, handlers_of
 from redrive.config.section import config_error
 from redrive.console.forms import field_error, typed_fields
-from redrive.console.loading import reads_kafka
-from redrive.console.site import SITE, Site
-from redrive.console.tasks import Task
+from redrive.console.operation import Operation
+from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.stored.control import ControlAction, Directive
 from redrive.ops.base.context import OpsContext, ProgressCallback
@@ -49,7 +49,7 @@ async def give_directive(request: web.Request) -> web.Response:
     title = (
         "Remove the limit" if directive.lifts and "rate" in fields else directive.action.replace("-", " the ")
     )
-    raise site.start_task(request, title.capitalize(), command, lambda task: _give(site.config, fields, task))
+    raise site.start_operation(request, title.capitalize(), command, partial(_give, site.config, fields))
 
 
 def _render(request: web.Request, status: int, **values: Any) -> web.Response:
@@ -83,15 +83,15 @@ def _command(site: Site, directive: Directive, fields: dict[str, str]) -> str:
     return site.command(directive.action, flags, *([fields["rate"]] if "rate" in fields else []))
 
 
-def _give(config: Config, fields: dict[str, str], task: Task) -> list[str]:
+def _give(config: Config, fields: dict[str, str], operation: Operation) -> list[str]:
     """Store the directive, wait for the replicas, and return what the command line would print."""
-    task.report("Storing the directive", 0, 0)
+    operation.report("Storing the directive", 0, 0)
     with closing(OpsContext(config, None, None)) as context:
-        # The directive is built here, so that its time and its end are right if the task is started again.
+        # The directive is built here, so that its time and its end are right if the action is repeated.
         stored = StoredDirective(context, _build_directive(config, fields))
         told = [str(stored.directive), *(f"Warning: {each}" for each in stored.warnings())]
-        # Unlike `report`, this cannot stop the task, which would say that nothing was changed.
-        task.progress = "The directive is stored. The replicas have yet to confirm it", 0, 0
+        # Unlike `report`, this cannot stop the operation, which would say that nothing was changed.
+        operation.progress = "The directive is stored. The replicas have yet to confirm it", 0, 0
         try:
             return [*told, *stored.effects(await_confirmation(context, stored.directive))]
         except RedriveError as error:

@@ -8,8 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from redrive.console.forms import field_error, typed_fields
-from redrive.console.loading import reads_kafka
-from redrive.console.site import Site
+from redrive.console.site import Site, reads_kafka
 from redrive.core.model.errors import ConfigError
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.find.events import TimelineEvent, nothing_found

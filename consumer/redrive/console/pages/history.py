@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from redrive.console.forms import field_error, typed_fields
-from redrive.console.loading import reads_kafka
-from redrive.console.site import Site
+from redrive.console.site import Site, reads_kafka
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext, ProgressCallback

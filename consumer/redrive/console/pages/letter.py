@@ -6,8 +6,7 @@ import re
 from aiohttp import web
 
 from redrive.adapters.formats.codec import brief_registry_wait
-from redrive.console.loading import reads_kafka
-from redrive.console.site import SITE, Site
+from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.message import Message
 from redrive.ops.base.context import OpsContext, ProgressCallback

@@ -1,13 +1,13 @@
-"""Serves the list of dead letters."""
+"""Serves the list of dead letters, and the explanation of one cause."""
 
 from typing import Any
 
 from aiohttp import web
 
 from redrive.console import forms
-from redrive.console.loading import reads_kafka
 from redrive.console.paging import page_of
-from redrive.console.site import Site
+from redrive.console.site import Site, reads_kafka
+from redrive.ops.api import DeadLetters
 from redrive.ops.base.context import ProgressCallback
 from redrive.ops.reading.live_counts import Row
 from redrive.ops.reading.search_cache import SearchIncomplete
@@ -37,3 +37,14 @@ def letter_list(site: Site, request: web.Request, progress: ProgressCallback) ->
     )
     shown |= {"page": page, "entries": index.entries(page.rows), "command": site.command("dlq list", fields)}
     return site.render(request, "letters", **shown)
+
+
+@routes.get("/causes/{cause}")
+@reads_kafka(wait=0.4)
+def cause_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
+    """Show when a cause began, and what sets its dead letters apart. `status` chooses which of them."""
+    fields = {"cause": request.match_info["cause"], **forms.typed_fields(request.query, ["status"])}
+    with DeadLetters(site.config, progress=progress) as letters:
+        explanation = next(iter(letters.explain(**forms.filters(fields))), None)
+    command = site.command("dlq explain", fields)
+    return site.render(request, "cause", fields=fields, explanation=explanation, command=command)

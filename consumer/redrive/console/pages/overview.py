@@ -14,7 +14,7 @@ routes = web.RouteTableDef()
 
 @routes.get("/")
 async def overview(request: web.Request) -> web.Response:
-    """Show the ladder with its forecast, the active tasks, and the dead letters over time and by cause."""
+    """Show the ladder with its forecast, the active actions, and the dead letters over time and by cause."""
     site, now = request.app[SITE], time.time()
     index, ladder = site.refresher.index, site.refresher.ladder.value
     width, buckets = index.timeline(now) if index else (0, [])
@@ -23,7 +23,7 @@ async def overview(request: web.Request) -> web.Response:
         "overview",
         ladder=ladder,
         outlook=_outlook(ladder, now) if ladder else [],
-        tasks=site.tasks.active,
+        operations=site.operations.active,
         index=index,
         width=width,
         buckets=buckets,

@@ -7,10 +7,9 @@ from typing import Any
 from aiohttp import web
 
 from redrive.console import forms
-from redrive.console.loading import reads_kafka
+from redrive.console.operation import Operation
 from redrive.console.paging import page_of
-from redrive.console.site import SITE, Site
-from redrive.console.tasks import Task
+from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError
 from redrive.core.model.plan import Names
 from redrive.core.stored.ledger import Action
@@ -71,13 +70,13 @@ def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> 
 
 @routes.post("/run-now")
 async def run_now(request: web.Request) -> web.Response:
-    """Start a task that makes the selected retries run now."""
+    """Start an operation that makes the selected retries run now."""
     raise await _start(request, "Run now", Action.RUN_NOW)
 
 
 @routes.post("/dead-letter")
 async def dead_letter(request: web.Request) -> web.Response:
-    """Start a task that sends the selected retries to the DLQ."""
+    """Start an operation that sends the selected retries to the DLQ."""
     raise await _start(request, "Dead-letter", Action.DEAD_LETTER)
 
 
@@ -96,12 +95,12 @@ async def _start(request: web.Request, title: str, action: Action) -> web.HTTPSe
         raise ConfigError("No retry is ticked. Tick some, or use the button for all that match.")
     levels = site.refresher.context.levels(stages)
 
-    def work(task: Task) -> object:
-        with closing(OpsContext(site.config, None, task.report)) as context:
+    def work(operation: Operation) -> object:
+        with closing(OpsContext(site.config, None, operation.report)) as context:
             selection = Selection(context, forms.filters(filters, ids or None))
-            return send_command(context, action, levels, selection, Consent(confirm=task.confirm))
+            return send_command(context, action, levels, selection, Consent(confirm=operation.confirm))
 
-    return site.start_task(request, title, _command(site, action.value, stages, filters, *ids), work)
+    return site.start_operation(request, title, _command(site, action.value, stages, filters, *ids), work)
 
 
 def _connected(site: Site, progress: ProgressCallback) -> OpsContext:

@@ -39,11 +39,11 @@ def test_a_double_click_runs_once_and_waiting_replays_block_nothing(kafka, conso
     expect(page.locator("#outcome")).to_have_text("1 discarded.")
 
     page.goto(url)
-    expect(page.locator("#tasks form")).to_have_count(9)
+    expect(page.locator("#operations form")).to_have_count(9)
     button(page, "Cancel").click()
-    expect(page.locator("#tasks form")).to_have_count(8)
+    expect(page.locator("#operations form")).to_have_count(8)
     button(page, "Stop waiting").click()
-    expect(page.locator("#tasks form")).to_have_count(7)
+    expect(page.locator("#operations form")).to_have_count(7)
 
 
 def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page):
@@ -55,7 +55,7 @@ def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page)
         page.get_by_label("Rate").fill("2/s")
         button(page, "Replay all").click()
         button(page, "Yes, replay").click()
-        expect(page.locator("#task")).to_contain_text(re.compile(r"Replaying: [1-9]"))
+        expect(page.locator("#operation")).to_contain_text(re.compile(r"Replaying: [1-9]"))
         button(page, "Stop").click()
         expect(page.locator("#outcome")).to_contain_text("Stopped after")
         first = kafka.count(kafka.fast)
@@ -63,7 +63,7 @@ def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page)
         button(page, "Go on").click()
         expect(page.locator("h1")).to_have_text(f"Replay: {200 - first} dead letters")
         button(page, "Yes, replay").click()
-        expect(page.locator("#task")).to_contain_text(re.compile(r"Replaying: [1-9]"))
+        expect(page.locator("#operation")).to_contain_text(re.compile(r"Replaying: [1-9]"))
     expect(page.get_by_text("The last count was")).to_be_visible()
     expect(page.locator("progress")).to_be_hidden()
     with serving(kafka.config(), Address.parse(url.removeprefix("http://"))):
