@@ -30,7 +30,8 @@ def examples(language):
 def test_the_public_surface_is_pinned():
     current, pinned = surface(), (ROOT / "tests/golden/surface.txt").read_text().splitlines()
     assert [line for line in current if line not in pinned] == [], "Add these lines to surface.txt."
-    # No line ever leaves the file. It may be followed by one with more flags or more optional parameters.
+    # A line leaves the file only with an upgrade step in CHANGELOG.md. It may be followed by one with more
+    # flags or more optional parameters.
     assert [line for line in pinned if not any(extends(each, line) for each in current)] == []
     assert len(redrive.__all__) + len(redrive.testing.__all__) < 20
 
