@@ -118,8 +118,16 @@
 {{- end }}
 {{- end }}
 
+{{/* Returns the text of the config file. `release` is the image's tag, unless the config sets it. */}}
 {{- define "redrive.config" -}}
-{{- required "config: is empty. Put the service's YAML there: group, topics, handler and kafka." (empty .Values.config | ternary "" (toYaml .Values.config)) }}
+{{- if empty .Values.config }}
+  {{- fail "config: is empty. Put the service's YAML there: group, topics, handler and kafka." }}
+{{- end }}
+{{- $config := deepCopy .Values.config }}
+{{- if not (hasKey $config "release") }}
+  {{- $_ := set $config "release" (toString .Values.image.tag) }}
+{{- end }}
+{{- toYaml $config }}
 {{- end }}
 
 {{/* Returns the config file as a Secret holds it. */}}

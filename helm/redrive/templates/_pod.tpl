@@ -52,10 +52,6 @@ spec:
       {{- /* The order is preserved, because $(VAR) can only refer to an earlier variable. */}}
       {{- $env := list }}
       {{- $fixed := list (dict "name" "REDRIVE_CONFIG" "value" "/etc/redrive/redrive.yaml") (dict "name" "TMPDIR" "value" "/tmp") }}
-      {{- /* This is a variable and not a config key, because an older image would refuse the key. */}}
-      {{- if not (hasKey (include "redrive.config" $root | fromYaml) "release") }}
-      {{- $fixed = append $fixed (dict "name" "REDRIVE_RELEASE" "value" (toString $tag)) }}
-      {{- end }}
       {{- $byName := dict }}
       {{- range concat $fixed $values.env (.env | default list) }}
         {{- $env = append $env .name }}

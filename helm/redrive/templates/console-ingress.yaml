@@ -1,4 +1,4 @@
-{{- if and .Values.console.enabled (.Values.console.ingress).enabled }}
+{{- if and .Values.console.enabled .Values.console.ingress.enabled }}
 {{- $ingress := .Values.console.ingress }}
 {{- $name := include "redrive.partName" (list . "console") }}
 {{- $host := required "console.ingress.host: is empty. Give the console's host name, like redrive.example.com." $ingress.host }}

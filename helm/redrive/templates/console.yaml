@@ -7,7 +7,7 @@
 {{- range concat (list $name (printf "%s.%s" $name .Release.Namespace) (printf "%s.%s.svc" $name .Release.Namespace)) $console.allowHosts }}
   {{- $args = concat $args (list "--allow-host" .) }}
 {{- end }}
-{{- if ($console.ingress).enabled }}
+{{- if $console.ingress.enabled }}
   {{- $args = concat $args (list "--allow-host" $console.ingress.host) }}
 {{- end }}
 {{- with $console.userHeader }}

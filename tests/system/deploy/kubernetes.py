@@ -189,9 +189,6 @@ class Containers(ExitStack):
         """Starts a process with only `environment` set. Absolute paths in it are moved under `root`."""
         env = {name: f"{root}{value}" if value[:1] == "/" else value for name, value in environment.items()}
         env["PATH"] = str(Path(sys.executable).parent)
-        # This stands for the image, because it chooses between the released code and the working tree.
-        if "PYTHONPATH" in os.environ:
-            env["PYTHONPATH"] = os.environ["PYTHONPATH"]
         address = f"127.0.0.1:{free_port()}"
         if "REDRIVE_LISTEN" in env:
             env["REDRIVE_LISTEN"] = address

@@ -45,10 +45,16 @@ def test_the_config_reaches_its_secret_unchanged():
         "topic_settings": {"max.message.bytes": 8388608, "compression.type": ""},
         "retry_levels": [{"jitter_percent": 0.25}],
         "handler": {"url": "${URL}", "headers": {"X-Braces": "{{ .Values }}", "X-Word": "no"}},
+        "release": "blue",
     }
     arrived = yaml.safe_load(files_of(render_one("Secret", config=config))["redrive.yaml"])
     assert arrived == config
     assert type(arrived["buffer"]["bytes"]) is int
+
+
+def test_the_images_tag_is_the_release_unless_the_config_names_one():
+    secret = render_one("Secret", image={"repository": "orders", "tag": "1.10"})
+    assert yaml.safe_load(files_of(secret)["redrive.yaml"]) == CONFIG | {"release": "1.10"}
 
 
 @pytest.mark.parametrize("levels", [None, [], [{}, {"topic_suffix": "Later_On"}], [{}] * 6])

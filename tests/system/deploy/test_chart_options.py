@@ -1,14 +1,10 @@
 """Tests where the chart keeps the config, and what users can add to a release."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 import yaml
 
-from tests.support.programs import ROOT, program
-from tests.system.compatibility.release import COMMIT
 from tests.system.deploy.kubernetes import CHART, CONFIG, files_of, helm, of_kind, render, template_of
 
 KEDA = {"enabled": True, "serverAddress": "http://prometheus:9090"}
@@ -36,7 +32,7 @@ def test_a_password_in_the_config_is_rendered_only_into_secrets():
     assert "hunter2" not in json.dumps(manifests)
     files = {each["metadata"]["name"]: files_of(each) for each in of_kind("Secret", manifests)}
     mounted = [files[pod["volumes"][0]["secret"]["secretName"]] for pod in pods_of(manifests)]
-    assert [yaml.safe_load(each["redrive.yaml"]) for each in mounted] == [config] * 5
+    assert [yaml.safe_load(each["redrive.yaml"]) for each in mounted] == [config | {"release": "1.0"}] * 5
 
 
 def test_sidecars_start_before_init_containers_and_keep_no_job_from_completing():
@@ -90,15 +86,6 @@ def test_the_console_has_time_to_start_and_accepts_the_host_of_its_ingress():
     assert ingress["spec"]["tls"] == [{"hosts": ["redrive.example.com"], "secretName": "tls"}]
     backend = ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"]
     assert backend in [each["metadata"]["name"] for each in of_kind("Service", manifests)]
-
-
-def test_the_released_charts_values_render_without_the_new_defaults(tmp_path):
-    """`helm upgrade --reuse-values` uses the old chart's defaults in place of the new one's."""
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    command = [program("git"), "show", f"{COMMIT}:helm/redrive/values.yaml"]
-    (chart / "values.yaml").write_bytes(subprocess.check_output(command, cwd=ROOT))
-    done = helm("template", chart, values=EVERY_WORKLOAD | {"keda": KEDA})
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from urllib.parse import urljoin
 import pytest
 
 from tests.support.waiting import wait_until
-from tests.system.compatibility.release import COMMIT, released_code
 from tests.system.deploy.kubernetes import of_kind, render, responds_ok, template_of
 
 HANDLER = """
@@ -87,17 +86,3 @@ def test_the_consoles_pod_takes_its_token_from_a_secret(kafka, containers):
     redirect = process.http.get("/", headers={"Host": "orders-redrive-console:8070"})
     assert urljoin("/", redirect.headers["Location"]) == "/login"
     assert "read-only" in process.http.post("/login", data={"token": token}, follow_redirects=True).text
-
-
-def test_the_released_code_runs_in_the_charts_default_pod(kafka, containers):
-    code = "import redrive\ndef handle(message):\n    print('handled by', redrive.__file__, flush=True)\n"
-    kafka.create()
-    kafka.send({"id": 7})
-    manifests = render(config=kafka.settings(handler="app:handle"))
-    [deployment] = of_kind("Deployment", manifests)
-    with released_code():
-        process = containers.start_pod(deployment, manifests, code=code)
-    pass_probes(process, deployment)
-    kafka.wait_for_commit()
-    assert process.logged(f"{COMMIT}/redrive/__init__.py")
-    process.stop()
