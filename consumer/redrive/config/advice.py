@@ -1,4 +1,4 @@
-"""Warns about settings that are valid but have no effect, or may not mean what was intended."""
+"""Warns about settings that are valid but have no effect, or not the intended one."""
 
 import difflib
 import os
@@ -7,14 +7,12 @@ from collections.abc import Collection, Iterator
 from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
 from redrive.config.retries import RetrySettings
-from redrive.config.section import Section
-from redrive.config.values import ReadAsMinutes
 from redrive.core.model.plan import MAIN
 from redrive.core.util.units import format_duration
 
 
 def warnings(config: Config, levels: Collection[int] = (MAIN,)) -> list[str]:
-    """Return a warning for each unreachable level, ignored key, ambiguous unit and misspelt variable.
+    """Return a warning for each unreachable level, ignored key and misspelt variable.
 
     `levels` are those of the stages that the process runs.
     """
@@ -22,7 +20,6 @@ def warnings(config: Config, levels: Collection[int] = (MAIN,)) -> list[str]:
         *_adaptive_breaker_limits(config, levels),
         *_unreachable_levels(config),
         *_ignored_keys(config),
-        *_ambiguous_units(config),
         *_misspelt_variables(),
     ]
 
@@ -70,17 +67,6 @@ def _ignored_keys(config: Config) -> Iterator[str]:
             yield f"retry_levels[{index}].jitter_percent is ignored, because enable_jitter is false."
         if level.delay > ladder.max_delay:
             yield f"retry_levels[{index}].delay is cut to {format_duration(ladder.max_delay)} by max_delay."
-
-
-def _ambiguous_units(value: object, key: str = "") -> Iterator[str]:
-    if isinstance(value, ReadAsMinutes):
-        yield f"{key} is read as minutes, but {value.problem}"
-    elif isinstance(value, Section | dict):
-        for name, item in (value if isinstance(value, dict) else vars(value)).items():
-            yield from _ambiguous_units(item, f"{key}.{name}".lstrip("."))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _ambiguous_units(item, f"{key}[{index}]")
 
 
 def _misspelt_variables() -> Iterator[str]:

@@ -57,10 +57,6 @@ _JAVA_ONLY = {
 }
 # Redrive reads these topic settings, to work out a ledger's retention and to warn of risks.
 _WHOLE_NUMBERS = ("retention.ms", "retention.bytes", "segment.ms", "max.message.bytes")
-_OFFSET_RESET_ALIASES = {
-    **dict.fromkeys(["earliest", "smallest", "beginning"], "earliest"),
-    **dict.fromkeys(["latest", "largest", "end"], "latest"),
-}
 
 
 class KafkaSettings:
@@ -131,9 +127,9 @@ def _validate_property(key: str, name: str, value: object) -> str:
         raise InvalidSetting(key, f"cannot be changed: {_FIXED[bare][1]}. Remove it.")
     if bare != "auto.offset.reset":
         return value
-    if value.lower() not in _OFFSET_RESET_ALIASES or bare != name:
+    if value.lower() not in ("earliest", "latest") or bare != name:
         raise InvalidSetting(key, f'"{value}" is not valid. Set auto.offset.reset to earliest or latest.')
-    return _OFFSET_RESET_ALIASES[value.lower()]
+    return value.lower()
 
 
 def _parse_settings(value: object) -> KafkaSettings:

@@ -10,7 +10,6 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from redrive.config import overrides
 from redrive.config.client import Kafka, KafkaSettings, TopicSettings
-from redrive.config.dlq import DlqSettings
 from redrive.config.document import read_document
 from redrive.config.handlers import HandlerSettings, SharedSettings
 from redrive.config.idempotency import IdempotencySettings
@@ -23,14 +22,17 @@ from redrive.config.values import (
     Duration,
     GroupName,
     ListenAddress,
+    Matches,
     OneOrMany,
+    PositiveDuration,
+    Rate,
     RedactedPart,
     Release,
     Size,
     TopicName,
 )
 from redrive.core.model.errors import ConfigError
-from redrive.core.model.plan import Names, Ordering, ledger_of
+from redrive.core.model.plan import Names, OnExhausted, Ordering, ledger_of
 from redrive.core.redaction.parts import Redaction
 
 
@@ -40,6 +42,18 @@ class BufferSettings(Section):
     records: Count = 100_000
     bytes: Size = 64 << 20
     scratch: Size = 2 << 30
+
+
+class DlqSettings(Section):
+    """Says where dead letters go, how long they are kept, and which failures are saved."""
+
+    topic: TopicName | None = None
+    retention: PositiveDuration = 14 * 86_400
+    rate_limit: Rate | None = None
+    always_save: Matches = ()
+    never_save: Matches = ()
+    save_if: Code | None = None
+    on_exhausted: OnExhausted = OnExhausted.DLQ
 
 
 class Config(SharedSettings):

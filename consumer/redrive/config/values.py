@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from redrive.core.model.selector import Match, Selector, as_text
 from redrive.core.redaction.parts import parse_redacted
-from redrive.core.util.units import AmbiguousUnit, parse_duration, parse_rate, parse_size
+from redrive.core.util.units import parse_duration, parse_rate, parse_size
 
 T = TypeVar("T")
 
@@ -19,16 +19,6 @@ _MAX_DELAY = 180 * 86_400
 
 class Seconds(float):
     """A duration that is already parsed. A plain number is refused, because it could mean any unit."""
-
-
-class ReadAsMinutes(float):
-    """A duration or rate whose ambiguous unit `M` was read as minutes. `problem` is the text to warn with."""
-
-    problem = ""
-
-
-class _SecondsReadAsMinutes(ReadAsMinutes, Seconds):
-    pass
 
 
 class Address(NamedTuple):
@@ -55,27 +45,14 @@ def _duration(value: object) -> Seconds:
     if isinstance(value, timedelta):
         value = Seconds(value.total_seconds())
     if not isinstance(value, Seconds):
-        try:
-            value = Seconds(0 if value in (0, "0") else parse_duration(str(value)))
-        except AmbiguousUnit as error:
-            value = _SecondsReadAsMinutes(parse_duration(str(value).lower()))
-            value.problem = str(error)
+        value = Seconds(0 if value in (0, "0") else parse_duration(str(value)))
     if value < 0:
         raise ValueError("is negative. Write a duration like 30s.")
     return value
 
 
-def _rate(value: object) -> float:
-    try:
-        return parse_rate(str(value))
-    except AmbiguousUnit as error:
-        rate = ReadAsMinutes(parse_rate(str(value).lower()))
-        rate.problem = str(error)
-        return rate
-
-
 def _rate_or_auto(value: object) -> float | str:
-    return "auto" if str(value).strip().lower() == "auto" else _rate(value)
+    return "auto" if str(value).strip().lower() == "auto" else parse_rate(str(value))
 
 
 def _positive(seconds: float) -> float:
@@ -175,7 +152,7 @@ PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
 PositiveDelay = Annotated[Delay, AfterValidator(_positive)]
 Fraction = Annotated[float, PlainValidator(parse_fraction)]
-Rate = Annotated[float, PlainValidator(_rate)]
+Rate = Annotated[float, PlainValidator(lambda value: parse_rate(str(value)))]
 RateOrAuto = Annotated[float | Literal["auto"], PlainValidator(_rate_or_auto)]
 ParsedSelector = Annotated[Selector, PlainValidator(lambda value: Selector.parse(str(value)))]
 RedactedPart = Annotated[Selector, PlainValidator(lambda value: parse_redacted(str(value)))]

@@ -26,12 +26,3 @@ def test_a_misspelt_variable_gives_a_warning_and_a_kubernetes_one_does_not(load,
     assert warnings(load()) == [
         "The variable REDRIVE_CONCURENCY is ignored. Did you mean REDRIVE_CONCURRENCY?"
     ]
-
-
-def test_a_capital_m_is_read_as_minutes_with_a_warning(load):
-    config = load("retry_levels: [{delay: 3M}]\nhandlers: {a: {call: 'a:b', rate_limit: 30/M}}")
-    assert (config.retry_levels[0].delay, config.handlers["a"].rate_limit) == (180, 0.5)
-    assert [text.partition(" is ambiguous")[0] for text in warnings(config)] == [
-        'retry_levels[0].delay is read as minutes, but "3M"',
-        'handlers.a.rate_limit is read as minutes, but "30/M"',
-    ]
