@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from tests.support.broker import Broker
 from tests.support.kafka import Kafka
+from tests.support.programs import ROOT
 from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 
@@ -23,6 +25,12 @@ for name in [name for name in os.environ if name.startswith("REDRIVE_")]:
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_sessionstart():
+    # With PYTHONDONTWRITEBYTECODE set, each `redrive` process that a test starts would compile the package.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        compileall.compile_dir(ROOT / "consumer", quiet=1)
+
+
 @pytest.fixture(scope="session")
 def kafka_address(tmp_path_factory):
     if address := os.environ.get("TEST_KAFKA_ADDRESS"):
@@ -35,7 +43,9 @@ def kafka_address(tmp_path_factory):
 @pytest.fixture
 def kafka(kafka_address):
     """A client for a real broker, with a topic name and a group name that are unique to this test."""
-    return Kafka(kafka_address)
+    kafka = Kafka(kafka_address)
+    yield kafka
+    kafka.clean_up()
 
 
 @pytest.fixture

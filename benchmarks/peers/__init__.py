@@ -54,7 +54,7 @@ class PythonPeer(Peer):
 
     def _python(self):
         python, complete = str(self._directory / "bin" / "python"), self._directory / "complete"
-        with installing():
+        with installing("peers"):
             if not complete.exists() or complete.read_text().split() != self.packages:
                 _run(sys.executable, "-m", "venv", "--without-pip", self._directory)
                 _run(sys.executable, "-m", "pip", "--python", python, "install", *self.packages)
@@ -72,7 +72,7 @@ class JavaPeer(Peer):
         libraries = Path(jars(f"{self._directory.name}-{self.version()}", *self.packages, *shared)).parent
         classpath = os.pathsep.join(map(str, [self._directory, *sorted(libraries.glob("*.jar"))]))
         complete = self._directory / "complete"
-        with installing():
+        with installing("peers"):
             if not complete.exists() or any(s.stat().st_mtime > complete.stat().st_mtime for s in sources):
                 # A Java runtime without `javac` can still include the compiler module.
                 compiler = [java, "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]

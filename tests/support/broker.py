@@ -1,18 +1,28 @@
-"""Runs Apache Kafka from its Maven artifacts, on loopback ports."""
+"""Runs Apache Kafka from its Maven artifacts, on loopback ports.
+
+`python -m tests.support.broker COMMAND...` runs a command with one broker at TEST_KAFKA_ADDRESS, so that
+pytest's workers share it. Without that variable, each worker starts its own.
+"""
 
 import os
+import shutil
 import subprocess
+import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from tests.support.programs import jars, program
+from tests.support.programs import CACHE, installing, jars, program
 from tests.support.waiting import free_port, listening, wait_until
 
 VERSION = os.environ.get("TEST_KAFKA_VERSION", "4.4.0")
 BEFORE_4 = VERSION.startswith("3.")
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m"]
+# The archive of classes and the formatted storage, which make a broker's start cheap.
+_PREPARED = CACHE / "broker" / VERSION
 
 
 def java(main, *arguments, options=QUICK_START, plugins=()):
@@ -84,24 +94,15 @@ class Broker:
             **(settings or {}),
         }
 
-    def launch(self):
+    def launch(self, archive_option=None):
         properties = self.directory / "server.properties"
         if not properties.exists():
             self.directory.mkdir(parents=True, exist_ok=True)
             properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
-            format_ = java(
-                "kafka.tools.StorageTool",
-                "format",
-                "-t",
-                "cmVkcml2ZS10ZXN0cy0wMQ",
-                "-c",
-                properties,
-                plugins=self.plugins,
-            )
-            done = subprocess.run(format_, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
+            self._format(properties)
+        options = [*self.java_options, archive_option or f"-XX:SharedArchiveFile={_class_archive()}"]
         with (self.directory / "log").open("a") as log:
-            command = java("kafka.Kafka", properties, options=self.java_options, plugins=self.plugins)
+            command = java("kafka.Kafka", properties, options=options, plugins=self.plugins)
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
 
     def wait(self):
@@ -115,6 +116,19 @@ class Broker:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+    def _format(self, properties):
+        """Creates the empty storage. It depends only on the node's id, so later brokers get a copy."""
+        data, saved = self.settings["log.dirs"], _PREPARED / f"node-{self.settings['node.id']}"
+        with installing("broker-storage"):
+            if saved.exists():
+                shutil.copytree(saved, data)
+                return
+            arguments = "format", "-t", "cmVkcml2ZS10ZXN0cy0wMQ", "-c", properties
+            command = java("kafka.tools.StorageTool", *arguments, plugins=self.plugins)
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            shutil.copytree(data, saved)
 
     def _serving(self):
         assert self.process.poll() is None, (self.directory / "log").read_text()[-3000:]
@@ -139,3 +153,35 @@ class Broker:
 
     def __exit__(self, *_):
         self.kill()
+
+
+@cache
+def _class_archive():
+    """Returns the path of an archive of the broker's classes, which halves the CPU time of a start.
+
+    The JVM writes it when it exits, and ignores one that another version of Java wrote.
+    """
+    archive = _PREPARED / "classes.jsa"
+    with installing("broker-classes"), tempfile.TemporaryDirectory() as directory:
+        if not archive.exists():
+            broker, written = Broker(Path(directory)), Path(directory) / archive.name
+            try:
+                broker.launch(f"-XX:ArchiveClassesAtExit={written}")
+                broker.wait()
+                broker.process.terminate()
+                broker.process.wait(120)
+            finally:
+                broker.kill()
+            shutil.move(written, archive)
+    return archive
+
+
+def _run_with_a_broker(command):
+    if os.environ.get("TEST_KAFKA_ADDRESS"):
+        return subprocess.call(command)
+    with tempfile.TemporaryDirectory(prefix="redrive-kafka-") as directory, Broker(Path(directory)) as broker:
+        return subprocess.call(command, env=os.environ | {"TEST_KAFKA_ADDRESS": broker.address})
+
+
+if __name__ == "__main__":
+    sys.exit(_run_with_a_broker(sys.argv[1:]))

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import uuid
+from concurrent.futures import wait
 from dataclasses import dataclass
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -21,6 +22,8 @@ from redrive.adapters.kafka.admin.members import GroupDescriber
 from tests.support.waiting import wait_until
 
 QUICK_LADDER = [{"delay": "50ms"}] * 4
+# A short session expires by itself on a busy host. Only a test that waits for an expiry sets one.
+LONG_SESSION = {"heartbeat.interval.ms": 300, "session.timeout.ms": 45_000}
 _NO_COORDINATOR = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -62,18 +65,18 @@ class Kafka:
     def __init__(self, address, **client):
         self.address = address
         self.client = {"bootstrap.servers": address, "log_level": 0, **client}
-        self.admin = AdminClient(self.client)
+        self.admin = AdminClient(self.client | {"allow.auto.create.topics": False})
         self.topic = f"t{uuid.uuid4().hex[:10]}"
         self.group = f"g{uuid.uuid4().hex[:10]}"
         self.dlq = f"{self.topic}-dlq"
         self.fast = f"{self.topic}-retry-fast"
+        self._created = set()
         self._offset_consumers = {}
         self._groups = GroupDescriber(self.client)
 
     def settings(self, **changes):
         """Returns the settings of a service on this test's topic, with short retry delays."""
-        kafka = {"bootstrap.servers": self.address, "heartbeat.interval.ms": 300, "session.timeout.ms": 6000}
-        kafka |= changes.pop("kafka", {})
+        kafka = {"bootstrap.servers": self.address, **LONG_SESSION, **changes.pop("kafka", {})}
         if kafka.get("group.protocol") == "consumer":
             del kafka["heartbeat.interval.ms"], kafka["session.timeout.ms"]
         return {
@@ -92,11 +95,21 @@ class Kafka:
         topic = topic or self.topic
         request = NewTopic(topic, partitions, replicas, config=_dotted(settings))
         self.admin.create_topics([request])[topic].result()
-        wait_until(lambda: self._has_leaders(topic))
+        self._created.add(topic)
+        wait_until(lambda: self._ends_if_known(topic))
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()
         wait_until(lambda: topic not in self.topics())
+
+    def clean_up(self):
+        """Deletes the test's topics, because every topic slows each later listing, and closes the clients."""
+        self._groups.close()
+        for consumer in self._offset_consumers.values():
+            consumer.close()
+        names = self.topic, self.group
+        if own := [each for each in self.topics() if each in self._created or each.startswith(names)]:
+            wait(self.admin.delete_topics(own).values())
 
     def alter(self, topic, **settings):
         entries = [
@@ -155,16 +168,16 @@ class Kafka:
         wait_until(lambda: self.count(topic) > before + len(records))
 
     def ends(self, topic):
-        request = {
-            TopicPartition(topic, number): OffsetSpec.latest() for number in self.topics()[topic].partitions
-        }
+        """Returns each partition's end offset. Raises KeyError if the topic does not exist."""
+        if not (request := dict.fromkeys(self._partitions(topic), OffsetSpec.latest())):
+            raise KeyError(topic)
         return {
             each.partition: found.result().offset for each, found in self.admin.list_offsets(request).items()
         }
 
     def count(self, topic):
         """Returns the sum of the topic's end offsets, or 0 if the topic does not exist yet."""
-        return sum(self.ends(topic).values()) if self._has_leaders(topic) else 0
+        return sum(self._ends_if_known(topic).values())
 
     def read(self, topic, at_least=0):
         """Waits until the topic holds `at_least` records, then returns all of them."""
@@ -193,12 +206,7 @@ class Kafka:
         process if the answer were NOT_COORDINATOR, which a new broker can give.
         """
         group = group or self.group
-        partitions = [
-            TopicPartition(name, number)
-            for name, found in self.topics().items()
-            if topic in (None, name)
-            for number in found.partitions
-        ]
+        partitions = self._partitions(topic)
         found = wait_until(lambda: self._committed(group, partitions)) if partitions else []
         return [each for each in found if each.offset >= 0]
 
@@ -237,11 +245,16 @@ class Kafka:
             return None
         return sorted(len(member.partitions) for member in found.members)
 
-    def _has_leaders(self, topic):
+    def _ends_if_known(self, topic):
         try:
             return self.ends(topic)
         except (KafkaException, KeyError):  # Brokers learn of a new topic one by one.
-            return False
+            return {}
+
+    def _partitions(self, topic):
+        """Returns the partitions of one topic, or of all topics. A topic that does not exist has none."""
+        listed = self.admin.list_topics(topic, timeout=30).topics
+        return [TopicPartition(name, number) for name, found in listed.items() for number in found.partitions]
 
 
 def _dotted(settings):

@@ -33,10 +33,10 @@ PACKAGES = {
 }
 
 
-def installing():
-    """Returns a lock that keeps parallel test workers from installing at the same time."""
-    CACHE.mkdir(exist_ok=True)
-    return FileLock(CACHE / "install.lock", is_singleton=True)
+def installing(name):
+    """Returns a lock that keeps parallel test workers from installing `name` at the same time."""
+    (CACHE / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(CACHE / "locks" / name, is_singleton=True)
 
 
 @cache
@@ -48,13 +48,13 @@ def program(name, under=CACHE):
     debian, conda = PACKAGES[name]
     prefix = under / "conda" / conda
     search = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
-    if found := shutil.which(name, path=search):
-        return found
     output = ""
-    with installing():
-        for command in _installers(debian, conda, prefix):
+    # Even the search takes the lock, because a program appears before the rest of its package does.
+    with installing(conda):
+        for tool, command in _installers(debian, conda, prefix):
             if not shutil.which(name, path=search):
-                output += subprocess.run(command, capture_output=True, text=True).stderr[-500:]
+                with installing(tool):
+                    output += subprocess.run(command, capture_output=True, text=True).stderr[-500:]
     if found := shutil.which(name, path=search):
         return found
     cure = f"`apt-get install {debian}` or " if debian else ""
@@ -64,19 +64,14 @@ def program(name, under=CACHE):
 
 
 def _installers(debian, conda, prefix):
+    """Yields the commands to try in turn, each with the name of its package manager."""
     if debian and shutil.which("apt-get") and os.geteuid() == 0:
-        yield ["apt-get", "update"]
-        yield [
-            "env",
-            "DEBIAN_FRONTEND=noninteractive",
-            "apt-get",
-            "install",
-            "-y",
-            "--no-install-recommends",
-            debian,
-        ]
+        yield "apt", ["apt-get", "update"]
+        install = ["apt-get", "install", "-y", "--no-install-recommends", debian]
+        yield "apt", ["env", "DEBIAN_FRONTEND=noninteractive", *install]
     for tool in filter(shutil.which, ["micromamba", "conda"]):
-        yield [tool, "create", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge", conda]
+        channel = ["--override-channels", "-c", "conda-forge"]
+        yield tool, [tool, "create", "-y", "-p", str(prefix), *channel, conda]
 
 
 def go_program(name, package):
@@ -85,7 +80,7 @@ def go_program(name, package):
     Use this for programs that neither Debian nor conda-forge has.
     """
     directory = CACHE / "go" / name
-    with installing():
+    with installing(name):
         if not any(directory.glob("*")):
             environment = os.environ | {"GOBIN": str(directory), "CGO_ENABLED": "0"}
             command = [program("go"), "install", package]
@@ -97,7 +92,7 @@ def go_program(name, package):
 def jars(name, *artifacts):
     """Returns a class path with the Maven `artifacts` (group:artifact:version) and their dependencies."""
     directory = CACHE / "jars" / name
-    with installing():
+    with installing(name):
         if not (directory / "complete").exists():
             directory.mkdir(parents=True, exist_ok=True)
             (directory / "pom.xml").write_text(_pom(artifacts))
@@ -109,7 +104,7 @@ def jars(name, *artifacts):
 def maven_archive(name, artifact):
     """Unpacks a Maven `artifact` (group:artifact:version:tar.gz:classifier), and returns its directory."""
     directory = CACHE / "jars" / name
-    with installing():
+    with installing(name):
         if not (directory / "complete").exists():
             directory.mkdir(parents=True, exist_ok=True)
             _fetch_with_maven(directory, artifact, "dependency:copy", f"-Dartifact={artifact}")
@@ -123,9 +118,10 @@ def maven_archive(name, artifact):
 def _fetch_with_maven(directory, wanted, *arguments):
     path = os.pathsep.join([str(Path(program("java")).parent), os.environ["PATH"]])
     command = [program("mvn"), "-q", "-B", *arguments, f"-DoutputDirectory={directory}"]
-    done = subprocess.run(
-        command, cwd=directory, env={**os.environ, "PATH": path}, capture_output=True, text=True
-    )
+    with installing("maven-repository"):
+        done = subprocess.run(
+            command, cwd=directory, env={**os.environ, "PATH": path}, capture_output=True, text=True
+        )
     assert done.returncode == 0, f"Maven could not fetch {wanted}:\n{done.stdout[-2000:]}"
 
 

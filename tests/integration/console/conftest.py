@@ -16,13 +16,21 @@ def console(kafka):
         )
 
 
+# Playwright keeps an event loop running in this thread, so it must end before other folders' tests start.
+@pytest.fixture(scope="module")
+def chromium():
+    with browser() as started:
+        yield started
+
+
 @pytest.fixture
-def page():
+def page(chromium):
     """A browser page. The test fails on any script error or Content Security Policy violation."""
-    with browser() as chromium:
-        page, errors = chromium.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
-        page.set_default_timeout(60_000)
-        yield page
+    page, errors = chromium.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error.message))
+    page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
+    page.set_default_timeout(60_000)
+    yield page
+    for context in chromium.contexts:
+        context.close()
     assert not errors

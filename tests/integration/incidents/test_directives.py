@@ -19,7 +19,7 @@ def wait_until_held(cli, records):
 
 
 def test_a_pause_reaches_both_replicas_and_outlasts_their_restart(kafka, replicas, two_replicas, send, cli):
-    first, second = two_replicas(retry_window="1h")
+    first, second = two_replicas(retry_window="1h", kafka={"session.timeout.ms": 6000})
     paused = cli("pause", "--note", "ERP \x1b[31mupgrade")
     assert "Confirmed by 2 replicas." in paused.stdout
     assert "retry_window" in paused.stderr

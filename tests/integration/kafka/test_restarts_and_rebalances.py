@@ -107,7 +107,7 @@ def test_a_record_whose_forward_was_refused_survives_kill_9(kafka, replicas):
     kafka.send({"id": "bad", "reject": True}, *({"id": n} for n in range(5)))
     settings = kafka.settings(kafka={"session.timeout.ms": 2000})
     replica = replicas.start(settings)
-    wait_until(lambda: any('"end":6' in (each.metadata or "") for each in kafka.commits()))
+    wait_until(lambda: any('"end":6' in (each.metadata or "") for each in kafka.commits(topic=kafka.topic)))
     replica.crash()
     kafka.alter(kafka.dlq, max_message_bytes=100_000)
     replicas.start(settings)
@@ -120,7 +120,7 @@ def test_an_unfinished_record_survives_kill_9_after_a_later_one_has_finished(kaf
     kafka.send({"id": 0, "reject": True, "until": str(tmp_path / "go")}, {"id": 1, "reject": True})
     settings = kafka.settings(kafka={"session.timeout.ms": 2000})
     replica = replicas.start(settings)
-    wait_until(lambda: any('"end":2' in (each.metadata or "") for each in kafka.commits()))
+    wait_until(lambda: any('"end":2' in (each.metadata or "") for each in kafka.commits(topic=kafka.topic)))
     replica.crash()
     (tmp_path / "go").touch()
     replicas.start(settings)
@@ -144,7 +144,7 @@ def test_sigterm_works_while_kafka_is_down_and_the_other_replica_resumes_afterwa
 ):
     kafka = Kafka(own_broker.address)
     kafka.create(partitions=2)
-    settings = kafka.settings(shutdown_timeout="2s")
+    settings = kafka.settings(kafka={"session.timeout.ms": 6000}, shutdown_timeout="2s")
     leaving, staying = replicas.start(settings), replicas.start(settings)
     wait_until(lambda: kafka.members() == [1, 1])
     gate = tmp_path / "go"

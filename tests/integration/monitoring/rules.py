@@ -57,7 +57,7 @@ def _promtool():
     """
     program("prometheus")
     target = CACHE / "conda/prometheus/bin/promtool"
-    with installing(), tempfile.TemporaryDirectory() as scratch:
+    with installing("prometheus"), installing("apt"), tempfile.TemporaryDirectory() as scratch:
         if not (shutil.which("promtool") or target.exists()) and shutil.which("apt-get"):
             # Newer Debian releases have a separate promtool package.
             fetch = "apt-get download promtool || apt-get download prometheus"

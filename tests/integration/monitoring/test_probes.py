@@ -6,7 +6,8 @@ from tests.support.waiting import wait_until
 def test_a_service_is_live_on_an_empty_topic_without_partitions_and_without_kafka(own_broker, replicas):
     kafka = Kafka(own_broker.address)
     kafka.create()
-    both = [MonitoredReplica(replicas, kafka.settings(retry_levels=[{"delay": "1s"}])) for _ in range(2)]
+    settings = kafka.settings(kafka={"session.timeout.ms": 6000}, retry_levels=[{"delay": "1s"}])
+    both = [MonitoredReplica(replicas, settings) for _ in range(2)]
 
     def assert_healthy():
         # The engine's loop answers each scrape, so a successful scrape proves that the loop is running right

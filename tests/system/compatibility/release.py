@@ -23,7 +23,7 @@ def released_code():
 def _installed():
     """Returns the folder that holds the released package. It uses this environment's libraries."""
     directory = CACHE / "releases" / COMMIT
-    with installing():
+    with installing(COMMIT):
         if not (directory / "complete").exists():
             directory.mkdir(parents=True, exist_ok=True)
             command = [program("git"), "archive", f"{COMMIT}:consumer"]
