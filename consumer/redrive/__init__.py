@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     )
     from redrive.core.model.failure import Failure
     from redrive.core.model.message import Message
-    from redrive.ops.api import DeadLetters
-    from redrive.ops.control.api import Control
+    from redrive.ops.api import Control, DeadLetters
     from redrive.runtime.service import Service
 
 __all__ = [
@@ -45,7 +44,7 @@ __all__ = [
 
 _MODULES = {
     "Config": "config.model",
-    "Control": "ops.control.api",
+    "Control": "ops.api",
     "DeadLetter": "core.model.dead_letter",
     "DeadLetters": "ops.api",
     "Failure": "core.model.failure",

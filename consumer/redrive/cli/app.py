@@ -5,9 +5,26 @@ from typing import Annotated
 import typer
 
 from redrive.cli import check, console, produce, serve, topics
-from redrive.cli.demo.command import demo
-from redrive.cli.dlq.app import app as dlq_app
+from redrive.cli.dlq import changing, reading, trial
 from redrive.cli.incident import control, find, retries, status
+
+dlq = typer.Typer(
+    help="Inspect, replay or discard dead letters.\n\nA dead letter is a message that Redrive gave "
+    "up on and wrote to the dead-letter topic (DLQ). It is pending until you replay or discard it.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+dlq.command()(reading.stats)
+dlq.command("list")(reading.list_)
+dlq.command()(reading.show)
+dlq.command()(reading.explain)
+dlq.command("try")(trial.try_)
+dlq.command()(changing.replay)
+dlq.command()(changing.discard)
+dlq.command()(changing.purge)
+dlq.command()(reading.history)
+dlq.command()(reading.export)
+dlq.command("import")(changing.import_)
 
 app = typer.Typer(
     help="Run Kafka consumers that retry failed messages, "
@@ -20,7 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(demo)
+app.command()(serve.demo)
 app.command()(serve.dev)
 app.command()(serve.run)
 app.command()(check.check)
@@ -32,7 +49,7 @@ app.command()(control.pause)
 app.command()(control.resume)
 app.command()(control.limit)
 app.add_typer(retries.app, name="retries")
-app.add_typer(dlq_app, name="dlq")
+app.add_typer(dlq, name="dlq")
 app.command()(console.console)
 
 

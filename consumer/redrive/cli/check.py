@@ -1,5 +1,6 @@
 """Implements `redrive check`, which validates a service's setup and prints its retry schedule."""
 
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,8 @@ import typer
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import print_json, print_stderr, print_table
 from redrive.core.model.errors import ConfigError
+from redrive.core.util.text import format_count
+from redrive.core.util.units import format_duration
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -102,8 +105,6 @@ def _check_properties(config: "Config", unresolved: "list[Unresolved]") -> list[
 
 def _check_code(config: "Config", unresolved: "list[Unresolved]") -> Iterator[str]:
     """Import the user's code without connecting. Yield a warning for code that needs an unresolved value."""
-    import time
-
     from redrive.adapters.handlers.binding import bind
     from redrive.adapters.handlers.handler import Context
     from redrive.adapters.handlers.loading import load
@@ -147,8 +148,7 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     if not config.create_topics:
         require_present(specs)
     missing = sum(not spec.exists for spec in specs)
-    topics = "topic" if missing == 1 else "topics"
-    to_create = f" `redrive run` will create {missing} missing {topics}." if missing else ""
+    to_create = f" `redrive run` will create {format_count(missing, 'missing topic')}." if missing else ""
     print_stderr(f"Kafka answers at {cluster.clients.address}.{to_create}")
 
 
@@ -164,8 +164,6 @@ def _check_redis(config: "Config", as_json: bool) -> None:
 
 
 def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
-    from redrive.core.util.units import format_duration
-
     attempts = list(_attempts(policy, plan.names))
     if as_json:
         for attempt in attempts:

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redrive.cli.logs import LogOptions
-from redrive.cli.options import Common, command
+from redrive.cli.options import Common, LogOptions, command
 from redrive.core.model.errors import RedriveError
 
 if TYPE_CHECKING:
@@ -53,15 +52,12 @@ def console(
     Example:
       redrive console --read-only
     """
-    from redrive.config.section import config_error
+    from redrive.config.section import parse_argument
     from redrive.config.values import Address
     from redrive.console.server import serving
 
     log_options.start()
-    try:
-        address = Address.parse(listen)
-    except ValueError as error:
-        raise config_error("", "--listen", str(error)) from None
+    address = parse_argument("--listen", Address.parse, listen)
     token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
     config = common.config()
     with serving(

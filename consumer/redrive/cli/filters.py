@@ -3,21 +3,22 @@
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from redrive.cli.options import parse_pairs
-from redrive.cli.output import format_count, print_stderr, progress
+from redrive.cli.output import print_stderr, progress
 from redrive.core.model.errors import ConfigError
+from redrive.core.util.text import format_count
 
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Confirm, Outcome
     from redrive.ops.selection.filters import Filters
 
 
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help)
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
 
 
 def parse_where_flags(flags: list[str] | None) -> dict[str, list[str]]:
@@ -62,31 +63,16 @@ class FilterOptions:
             "Only messages whose key, header or payload matches, like key=a* or value.vendor.id=7.",
         ),
     ] = None
-    function: Annotated[
+    filter: Annotated[
         str | None,
-        _option(
-            "MODULE:FUNCTION",
-            "Only those for which this function, given a DeadLetter, returns true.",
-            "--filter",
-        ),
+        _option("MODULE:FUNCTION", "Only those for which this function, given a DeadLetter, returns true."),
     ] = None
     limit: Annotated[int | None, _option("N", "Select at most this many.")] = None
 
     def filters(self) -> "Filters":
         """Return the flags as the keyword filters of `DeadLetters`."""
-        return {
-            "ids": self.ids or None,
-            "handler": self.handler or None,
-            "category": self.category or None,
-            "error": self.error,
-            "cause": self.cause or None,
-            "since": self.since,
-            "until": self.until,
-            "older_than": self.older_than,
-            "where": parse_where_flags(self.where) or None,
-            "filter": self.function,
-            "limit": self.limit,
-        }
+        given = {name: None if value == [] else value for name, value in vars(self).items()}
+        return cast("Filters", given | {"where": parse_where_flags(self.where) or None})
 
 
 @dataclass(frozen=True)
@@ -100,10 +86,6 @@ class DeadLetterFilterOptions(FilterOptions):
         list[str] | None,
         _option("NAME", "Only this status: pending (the default), replayed, discarded or all."),
     ] = None
-
-    def filters(self) -> "Filters":
-        """Return the common filters, with `reason` and `status` added."""
-        return {**super().filters(), "reason": self.reason or None, "status": self.status or None}
 
 
 def ask(cure: str) -> None:
@@ -147,21 +129,20 @@ class ConfirmOptions:
             progress.end()
             print_preview(outcome, f"{operation}: {format_count(outcome.selected, noun, plural)}")
             self._shown_notes.update(outcome.notes)
-            if self.yes or self.dry_run or not outcome.selected:
-                return True
-            ask("Give --yes to go on, or --dry-run to preview.")
+            if outcome.selected and not (self.yes or self.dry_run):
+                ask("Give --yes to go on, or --dry-run to preview.")
             return True
 
         return confirm
 
     def report(self, outcome: "Outcome", done: str) -> None:
         """Print the outcome on stdout. `done` describes the action, such as "replayed"."""
+        from redrive.cli.views import print_outcome
+
         progress.end()
         for note in outcome.notes:
             if note not in self._shown_notes:
                 print_stderr(note)
-        from redrive.cli.views import print_outcome
-
         print_outcome(outcome, done, dry_run=self.dry_run, as_json=self.as_json)
         if outcome.stopped:
             raise typer.Exit(1)

@@ -1,10 +1,13 @@
-"""Defines the flags that describe a service, and the decorator that every command uses."""
+"""Defines the flags that describe a service and its logging, and the decorator that every command uses."""
 
 import dataclasses
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from redrive.config.model import Config
     from redrive.config.references import Unresolved
     from redrive.console.commands import Flags
+    from redrive.ops.base.context import OpsContext
 
 DEFAULT_FILE = Path("redrive.yaml")
 
@@ -90,6 +94,12 @@ class Common:
                 ) from None
             raise
 
+    def context(self) -> "OpsContext":
+        """Create the context of an operator command for these flags. The caller closes it."""
+        from redrive.ops.base.context import OpsContext
+
+        return OpsContext(self.config(), progress=progress)
+
     def flags(self, config: "Config") -> "Flags":
         """Return the flags that name the same service in another shell. `config` is what these flags load."""
         from redrive.config.overrides import from_environment
@@ -120,6 +130,11 @@ class RevealOptions(Common):
     reveal: Annotated[
         bool, typer.Option("--reveal", help="Show and search the data that the `redact` setting masks.")
     ] = False
+
+    def context(self) -> "OpsContext":
+        from redrive.ops.base.context import OpsContext
+
+        return OpsContext(self.config(), progress=progress, reveal=self.reveal)
 
 
 def parse_pairs(flag: str, given: list[str] | None, form: str = "NAME=VALUE") -> list[tuple[str, str]]:
@@ -161,3 +176,43 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flat}
     return run
+
+
+class Level(StrEnum):
+    """The values of `--log-level`."""
+
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class Format(StrEnum):
+    """The values of `--log-format`."""
+
+    JSON = "json"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    """The logging flags of long-running commands."""
+
+    log_level: Annotated[
+        Level, typer.Option(envvar="REDRIVE_LOG_LEVEL", case_sensitive=False, help="The lowest level to log.")
+    ] = Level.INFO
+    log_format: Annotated[
+        Format | None,
+        typer.Option(
+            envvar="REDRIVE_LOG_FORMAT",
+            case_sensitive=False,
+            help="The format of log lines. [default: text on a terminal, otherwise json]",
+        ),
+    ] = None
+
+    def start(self) -> None:
+        """Configure the root logger from these flags, replacing its existing handlers."""
+        from redrive.adapters.log_output import start_logging
+
+        readable = self.log_format is Format.TEXT or (self.log_format is None and sys.stderr.isatty())
+        start_logging(self.log_level.upper(), readable=readable)

@@ -97,11 +97,6 @@ class _ProgressPrinter:
 progress = _ProgressPrinter()
 
 
-def format_count(number: int, noun: str, plural: str = "") -> str:
-    """Return a number with its noun, such as "1 record" or "2,000 records"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def _cell(value: object) -> str:
     if value is None:
         return "-"

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redrive.cli.options import Common, command, parse_pairs
-from redrive.cli.output import format_count, print_stderr
+from redrive.cli.output import print_stderr
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
+from redrive.core.util.text import format_count
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -54,7 +55,9 @@ def produce(
     if key is not None and key_field:
         raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
     config = common.config(group="produce", topics=[topic])
-    headers = [(name, _bytes(value)) for name, value in parse_pairs("--header", header)]
+    headers = [
+        (name, value.encode(errors="surrogateescape")) for name, value in parse_pairs("--header", header)
+    ]
     path = None if source == Path("-") else source
     encode, encode_key = _encoders(config, topic)
     cluster = Cluster(Clients(config))
@@ -147,7 +150,3 @@ def _encoded(encode: Callable[[Any], bytes], value: Any, location: str) -> bytes
 def _refuse_constant(name: str) -> None:
     # Python's parser accepts NaN and Infinity, but they are not JSON, and other consumers would fail on them.
     raise json.JSONDecodeError(f"{name} is not a JSON number", name, 0)
-
-
-def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else text.encode(errors="surrogateescape")

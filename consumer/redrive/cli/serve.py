@@ -1,4 +1,4 @@
-"""Implements `redrive run` and `redrive dev`, which run a service."""
+"""Implements `redrive run`, `redrive dev` and `redrive demo`, which run a service."""
 
 import os
 import sys
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from redrive.cli.console import local_console
-from redrive.cli.logs import LogOptions
-from redrive.cli.options import Common, command
+from redrive.cli.options import Common, LogOptions, command
 from redrive.cli.output import print_stderr
 
 if TYPE_CHECKING:
@@ -112,3 +111,15 @@ def _start_output(log_options: LogOptions) -> None:
     log_options.start()
     # Flush every line, so that a handler's output appears immediately in a container's log.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+@command
+def demo(
+    console: Annotated[
+        bool, typer.Option("--console", help="Keep the demo running, and serve the web console.")
+    ] = False,
+) -> None:
+    """Show retries, dead letters and a replay. Needs no Kafka."""
+    from redrive.cli.demo.run import run_demo
+
+    run_demo(with_console=console)

@@ -1,6 +1,5 @@
 """Implements the `redrive topics` commands, which list, create and adopt a service's topics."""
 
-from contextlib import closing
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,7 +7,8 @@ import typer
 
 from redrive.cli.filters import ConfirmOptions, ask
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import format_count, print_json, print_stderr, print_table
+from redrive.cli.output import print_json, print_stderr, print_table
+from redrive.core.util.text import format_count
 
 app = typer.Typer(
     help="List or create the topics that the service needs.", no_args_is_help=True, rich_markup_mode=None
@@ -93,12 +93,11 @@ def adopt(
     Example:
       redrive topics adopt orders --dry-run
     """
-    from redrive.ops.base.context import OpsContext
     from redrive.ops.changes.adoption import plan_adoption, write_adoption
     from redrive.ops.changes.outcome import Consent
 
     consent = Consent(confirmation.dry_run, note=confirmation.note)
-    with closing(OpsContext(common.config(), None, None)) as context:
+    with common.context() as context:
         adoption = plan_adoption(context, topic)
         partitions, topic_id = adoption.partitions, adoption.topic.id
         count = format_count(len(partitions), "partition")

@@ -16,7 +16,7 @@ from redrive.core.util.exact_json import parse_exact
 from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_time, to_datetime
 from redrive.ops.base.display import bytes_text, error_line, letter_key, payload_json, payload_text
-from redrive.ops.changes.outcome import Outcome
+from redrive.ops.changes.outcome import Outcome, outcome_sentence
 from redrive.ops.history import HistoryItem
 from redrive.ops.selection.stats import Stats
 
@@ -196,7 +196,7 @@ def print_outcome(outcome: Outcome, done: str, *, dry_run: bool, as_json: bool) 
         return
     for number, step in enumerate(outcome.steps, 1):
         print(f"Step {number}: {step}")
-    print(outcome._sentence(done, dry_run=dry_run), flush=True)
+    print(outcome_sentence(outcome, done, dry_run=dry_run), flush=True)
     if outcome.came_back:
         print_stderr(
             "`redrive dlq list` shows what came back, under new ids. "

@@ -1,13 +1,15 @@
 """Defines the base class of all config sections, and formats their validation errors."""
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import clipped, printable, redacted
+
+T = TypeVar("T")
 
 
 class InvalidSetting(ValueError):
@@ -56,6 +58,14 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 def config_error(source: str, key: str, text: str) -> ConfigError:
     """Build a ConfigError that reads `source: key: text`. Empty parts are omitted."""
     return ConfigError(_format_line(source, key, text))
+
+
+def parse_argument(name: str, parse: Callable[[Any], T], given: object) -> T:
+    """Return `parse(given)`. Its `ValueError` becomes a `ConfigError` that names the argument."""
+    try:
+        return parse(given)
+    except ValueError as error:
+        raise config_error("", name, str(error)) from None
 
 
 def validation_error(

@@ -18,6 +18,8 @@ from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_relative, format_time, to_datetime
 from redrive.ops.base.display import bytes_text, error_line, letter_key
 from redrive.ops.base.payload_view import payload_views
+from redrive.ops.changes.outcome import outcome_sentence
+from redrive.ops.explain.explainer import explanation_sentences
 
 
 class Renderer:
@@ -50,6 +52,8 @@ class Renderer:
             letter_key=letter_key,
             payload_views=lambda letter: payload_views(refresher.context, letter),
             error_line=error_line,
+            sentence=outcome_sentence,
+            sentences=explanation_sentences,
         )
 
     def __call__(self, request: web.Request, page: str, status: int = 200, /, **values: Any) -> web.Response:

@@ -1,6 +1,7 @@
-"""Defines `DeadLetters`, which offers every `redrive dlq` command as a Python method."""
+"""Defines `DeadLetters` and `Control`, which offer the operator commands as Python methods."""
 
 import builtins
+import logging
 import os
 import secrets
 import time
@@ -9,19 +10,23 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from redrive.adapters.log import log
 from redrive.config.model import Config
 from redrive.config.section import config_error
 from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.stored.control import ControlAction
 from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.changes.discard import discard
 from redrive.ops.changes.export_files import import_file, write_export
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
 from redrive.ops.changes.purge import purge
+from redrive.ops.control.request import Duration, build_directive
+from redrive.ops.control.store import StoredDirective, await_confirmation
 from redrive.ops.explain.explainer import Explainer, Explanation
 from redrive.ops.find.events import TimelineEvent
 from redrive.ops.find.search import find
-from redrive.ops.history import HistoryItem, read_history
+from redrive.ops.history import HistoryItem, read_commands
 from redrive.ops.reading.letters import list_letters, read_letter
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.options import (
@@ -168,7 +173,7 @@ class DeadLetters:
             RedriveError: Kafka is unreachable or denies access.
         """
         start = parse_time("since", since) or 0
-        return [item for item in read_history(self._context) if to_milliseconds(item.at) >= start]
+        return [item for _, item in read_commands(self._context) if to_milliseconds(item.at) >= start]
 
     def try_(
         self, *, confirm: Confirm | None = None, pdb: bool = False, **filters: Unpack[Filters]
@@ -374,3 +379,87 @@ class DeadLetters:
         if it is read further.
         """
         self._context.close()
+
+
+class Control:
+    """Pauses, resumes and limits every replica of a service, through its ledgers.
+
+    Each method waits until the running replicas have confirmed the change, and returns their number. The
+    change also applies to replicas that start later. For each handler and stage, the newest pause or limit
+    that covers it decides. No connection stays open between calls.
+    """
+
+    def __init__(self, config: Config) -> None:
+        """Create the object. It never imports the service's handlers.
+
+        Args:
+            config: The service's config.
+        """
+        self._config = config
+
+    def pause(
+        self,
+        *,
+        handler: str | None = None,
+        stage: str | None = None,
+        duration: Duration = None,
+        note: str = "",
+    ) -> int:
+        """Start no more calls. Running calls finish, and the other records wait without spending attempts.
+
+        Args:
+            handler: The one handler to pause. By default, all.
+            stage: The one stage to pause: `main`, or a level's topic suffix. By default, all.
+            duration: A text such as `"30m"`, seconds or a timedelta. By default, until it is resumed.
+            note: Why, for whoever looks at `redrive status`.
+
+        Raises:
+            ConfigError: An argument is invalid, or names a handler or a stage that the config lacks.
+            RedriveError: The pause cannot be stored, or it is stored and a member has not confirmed it.
+        """
+        return self._give(ControlAction.PAUSE, handler=handler, stage=stage, duration=duration, note=note)
+
+    def resume(
+        self,
+        *,
+        handler: str | None = None,
+        stage: str | None = None,
+        duration: Duration = None,
+        note: str = "",
+        breaker: bool = False,
+    ) -> int:
+        """Lift a pause. The other arguments and the errors are those of `pause`.
+
+        Args:
+            duration: If it is given, the pause comes back afterwards.
+            breaker: Ignore the breakers for `duration`, and leave any pause as it is.
+        """
+        action = ControlAction.BYPASS if breaker else ControlAction.RESUME
+        return self._give(action, handler=handler, stage=stage, duration=duration, note=note)
+
+    def limit(
+        self,
+        rate: str | float | None,
+        *,
+        handler: str | None = None,
+        stage: str | None = None,
+        duration: Duration = None,
+        note: str = "",
+    ) -> int:
+        """Limit each handler's messages in each process. Other arguments and errors are as for `pause`.
+
+        Args:
+            rate: A text such as `"50/s"`, or a number for each second. `"off"` or `None` lifts the limit.
+                The config's own limits apply too.
+        """
+        return self._give(
+            ControlAction.LIMIT, rate, handler=handler, stage=stage, duration=duration, note=note
+        )
+
+    def _give(self, action: ControlAction, rate: str | float | None = None, **options: Any) -> int:
+        directive = build_directive(self._config, time.time(), action, rate, **options)
+        with OpsContext(self._config) as context:
+            stored = StoredDirective(context, directive)
+            for warning in stored.warnings():
+                log(logging.WARNING, warning)
+            return await_confirmation(context, stored.directive)

@@ -44,13 +44,8 @@ class HistoryItem:
     transformed: bool = False
 
 
-def read_history(context: OpsContext) -> list[HistoryItem]:
-    """Return the commands that the ledgers still hold, oldest first."""
-    return [item for _, item in read_commands(context)]
-
-
 def read_commands(context: OpsContext) -> list[tuple[str, HistoryItem]]:
-    """Like `read_history`, but pair each item with its command id, which is empty if it has none."""
+    """Return the commands that the ledgers still hold, oldest first, each after its id, if it has one."""
     directives: dict[str, Directive] = {}  # A directive is in every ledger, and may have been written again.
     entries = context.ledger_reader().read(
         on_directive=lambda directive, _: directives.update({directive.id: directive})

@@ -7,24 +7,34 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.config.model import Config
-from redrive.core.stored.control import Directive
-from redrive.ops.control.steering import Steering
+from redrive.core.stored.control import ControlAction
+from redrive.ops.control.request import build_directive
 from redrive.testing.driver import Driver
 from redrive.testing.runners import Runner
 
 
-class HarnessControl(Steering[Any]):
+class HarnessControl:
     """Has the methods of `Control`. Each directive takes effect at once, and runs all that is then due."""
 
     def __init__(self, config: Config, driver: Driver, runner: Callable[[], Runner]) -> None:
-        super().__init__(config)
+        self._config = config
         self._driver = driver
         self._runner = runner
         self._sequence = count(1)
 
-    def _now(self) -> float:
-        return self._driver.now
+    def pause(self, **options: Any) -> Any:
+        """As `Control.pause`."""
+        return self._give(ControlAction.PAUSE, None, options)
 
-    def _give(self, directive: Directive) -> Any:
+    def resume(self, *, breaker: bool = False, **options: Any) -> Any:
+        """As `Control.resume`."""
+        return self._give(ControlAction.BYPASS if breaker else ControlAction.RESUME, None, options)
+
+    def limit(self, rate: str | float | None, **options: Any) -> Any:
+        """As `Control.limit`."""
+        return self._give(ControlAction.LIMIT, rate, options)
+
+    def _give(self, action: ControlAction, rate: str | float | None, options: dict[str, Any]) -> Any:
+        directive = build_directive(self._config, self._driver.now, action, rate, **options)
         directive = replace(directive, by="test", sequence=next(self._sequence))
         return self._runner().start(f"control.{directive.action}", self._driver.obey(directive))

@@ -18,7 +18,7 @@ from redrive.testing.driver import Driver
 def replay(config: Config, driver: Driver, letters: Iterable[FailedRecord]) -> None:
     """Write the dead letters to level 1, as a real replay does."""
     # The builder reads only the config from its context, so nothing connects to Kafka.
-    builder = ReplayRecordBuilder(OpsContext(config, None, None), Destination(), driver.now)
+    builder = ReplayRecordBuilder(OpsContext(config), Destination(), driver.now)
     for record in map(builder.build, letters):
         written = driver.topics[record.topic].append(record.key, record.value, record.headers, driver.now)
         driver.waiting.replayed(written)
@@ -26,7 +26,7 @@ def replay(config: Config, driver: Driver, letters: Iterable[FailedRecord]) -> N
 
 def load(config: Config, driver: Driver, path: Path) -> int:
     """Replay the dead letters of an export file, whichever group they belong to. Return their number."""
-    context, letters = OpsContext(config, None, None), []
+    context, letters = OpsContext(config), []
     names, handlers = context.names, sorted(set(context.handlers.values()))
     for location, record in read_export_records(path):
         block = HeaderBlock(record)

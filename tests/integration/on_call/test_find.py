@@ -3,7 +3,7 @@ import random
 import pytest
 
 from redrive import BusinessError, ConfigError, DeadLetters, Service
-from redrive.ops.find.partitioner import partition_of
+from redrive.ops.find.search import partition_of
 from tests.support.handlers import Recorder
 from tests.support.letters import letter, prepare
 

@@ -13,7 +13,7 @@ from redrive.adapters.log import log
 START = """
 import io, json, logging, logging.config
 from redrive.adapters.log import log
-from redrive.cli.logs import LogOptions
+from redrive.cli.options import LogOptions
 from redrive.testing import Harness
 LogOptions().start()
 app = logging.getLogger("app")

@@ -44,7 +44,7 @@ def python():
             yield from (f"{cls.__name__}.{member.name} = {member.value}" for member in cls)
             continue
         fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-        for name in dict.fromkeys([*fields, *(name for each in _own_classes(cls) for name in vars(each))]):
+        for name in dict.fromkeys([*fields, *vars(cls)]):
             member = getattr(cls, name, None)
             built_by_users = name == "__init__" and cls in exported and cls is not redrive.DeadLetter
             if built_by_users or not name.startswith(("_", "model_")):
@@ -53,11 +53,6 @@ def python():
         f"Harness.{name}" for name in vars(redrive.testing.Harness(print)) if not name.startswith("_")
     )
     yield from (f"filter {name}" for name in Filters.__annotations__)
-
-
-def _own_classes(cls):
-    """The class, and the bases in `redrive.ops` from which it gets its methods."""
-    return [cls, *(each for each in cls.__mro__[1:] if each.__module__.startswith("redrive.ops"))]
 
 
 def _parameters(function):

@@ -9,7 +9,8 @@ import typer
 from redrive.cli.dlq.options import DlqOptions
 from redrive.cli.filters import DeadLetterFilterOptions
 from redrive.cli.options import AsJson, command
-from redrive.cli.output import format_count, print_json, print_stderr, progress
+from redrive.cli.output import print_json, print_stderr, progress
+from redrive.core.util.text import format_count, printable
 
 
 @command
@@ -127,3 +128,29 @@ def history(
     else:
         columns = ["when", "who", "action", ">records", "what", "note"]
         print_rows(columns, items, history_row, "No actions are recorded.")
+
+
+@command
+def explain(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
+    """Show what the dead letters of each cause have in common.
+
+    A cause is a group of similar errors. The command says when each cause began, and how its dead letters
+    differ from the other records of the source topic.
+
+    \b
+    Example:
+      redrive dlq explain --since 2h
+    """
+    from redrive.ops.explain.explainer import explanation_sentences
+
+    with options.dead_letters() as letters:
+        explanations = letters.explain(**filtering.filters())
+    progress.end()
+    if not explanations:
+        print_stderr("No dead letters.")
+    for each in explanations:
+        if as_json:
+            print_json(asdict(each))
+        else:
+            print(printable(f"{each.pattern}  (cause {each.cause})"))
+            print(*(f"  {printable(line)}" for line in explanation_sentences(each)), "", sep="\n")

@@ -11,8 +11,8 @@ import typer
 from redrive.cli.dlq.options import DlqOptions
 from redrive.cli.filters import DeadLetterFilterOptions, ask
 from redrive.cli.options import AsJson, command
-from redrive.cli.output import format_count, print_json, progress
-from redrive.core.util.text import printable
+from redrive.cli.output import print_json, progress
+from redrive.core.util.text import format_count, printable
 
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Outcome

@@ -1,8 +1,8 @@
 """Implements `redrive pause`, `redrive resume` and `redrive limit`."""
 
-from contextlib import closing
+import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,11 +11,6 @@ from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import print_json, print_stderr
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import printable
-
-if TYPE_CHECKING:
-    from redrive.config.model import Config
-    from redrive.core.stored.control import Directive
-    from redrive.ops.control.steering import DirectiveBuilder
 
 
 @dataclass(frozen=True)
@@ -58,8 +53,7 @@ def pause(common: Common, options: DirectiveOptions, as_json: AsJson = False) ->
     Example:
       redrive pause --for 30m --note "database upgrade"
     """
-    config = common.config()
-    _give_and_report(config, _builder(config).pause(**options.arguments()), as_json)
+    _give("pause", None, common, options, as_json)
 
 
 @command
@@ -81,8 +75,7 @@ def resume(
       redrive resume
       redrive resume --breaker --for 10m
     """
-    config = common.config()
-    _give_and_report(config, _builder(config).resume(breaker=breaker, **options.arguments()), as_json)
+    _give("bypass-breaker" if breaker else "resume", None, common, options, as_json)
 
 
 @command
@@ -103,22 +96,18 @@ def limit(
       redrive limit 50/s --for 1h
       redrive limit off
     """
-    config = common.config()
-    _give_and_report(config, _builder(config).limit(rate, **options.arguments()), as_json)
+    _give("limit", rate, common, options, as_json)
 
 
-def _builder(config: "Config") -> "DirectiveBuilder":
-    from redrive.ops.control.steering import DirectiveBuilder
+def _give(action: str, rate: str | None, common: Common, options: DirectiveOptions, as_json: bool) -> None:
+    from redrive.core.stored.control import ControlAction
+    from redrive.ops.control.request import build_directive
+    from redrive.ops.control.store import StoredDirective, await_confirmation
 
-    return DirectiveBuilder(config)
-
-
-def _give_and_report(config: "Config", directive: "Directive", as_json: bool) -> None:
-    from redrive.ops.base.context import OpsContext
-    from redrive.ops.control.confirmation import await_confirmation
-    from redrive.ops.control.stored_directive import StoredDirective
-
-    with closing(OpsContext(config, None, None)) as context:
+    with common.context() as context:
+        directive = build_directive(
+            context.config, time.time(), ControlAction(action), rate, **options.arguments()
+        )
         stored = StoredDirective(context, directive)
         for warning in stored.warnings():
             print_stderr(f"warning: {warning}")

@@ -42,12 +42,11 @@ def find(
     Example:
       redrive find --where key=order-7 --since 2h
     """
-    from redrive.ops.base.context import OpsContext
     from redrive.ops.find import search
     from redrive.ops.find.events import nothing_found
 
-    config, found = options.config(), 0
-    with OpsContext(config, progress=progress, reveal=options.reveal) as context:
+    found = 0
+    with options.context() as context:
         stage_width = max(map(len, context.names.stages))
         # A table would have to wait for its last row, and a search can go on long after its first.
         for event in search.find(context, parse_where_flags(where), since, until):
@@ -58,7 +57,7 @@ def find(
                 continue
             cells = [format_time(event.at), event.origin, clipped(event.key, 40)]
             cells += [event.stage.ljust(stage_width), event.state.ljust(10)]
-            handler = f"{event.handler}: " if event.handler and config.handlers else ""
+            handler = f"{event.handler}: " if event.handler and context.config.handlers else ""
             letter = f" (id {event.id})" if event.state in ("dead", "waiting") else ""
             print(
                 printable("  ".join([*cells, f"{handler}{clipped(event.detail, 300)}{letter}"])), flush=True

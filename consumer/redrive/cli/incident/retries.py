@@ -7,8 +7,9 @@ import typer
 
 from redrive.cli.filters import ConfirmOptions, FilterOptions
 from redrive.cli.options import AsJson, RevealOptions, command
-from redrive.cli.output import print_json, print_stderr, progress
+from redrive.cli.output import print_json, print_stderr
 from redrive.core.util.text import clipped
+from redrive.core.util.units import format_time
 
 if TYPE_CHECKING:
     from redrive.ops.base.context import OpsContext
@@ -34,14 +35,11 @@ class RetryOptions(RevealOptions):
         ),
     ] = None
 
-    def context(self) -> tuple["OpsContext", list[int]]:
-        """Return the service's context, and the numbers of the levels that `--stage` selects."""
-        from redrive.ops.base.context import OpsContext
-
-        context = OpsContext(self.config(), None, progress, reveal=self.reveal)
+    def levels(self, context: "OpsContext") -> list[int]:
+        """Return the numbers of the levels that `--stage` selects."""
         if context.config.ordering == "strict" and not self.stage:
             print_stderr("Under strict order, messages retry in place. Add --stage main to include them.")
-        return context, context.levels(self.stage or ())
+        return context.levels(self.stage or ())
 
 
 @app.command("list")
@@ -57,8 +55,8 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = Fal
     from redrive.ops.reading.retries import waiting_retries
     from redrive.ops.selection.filters import Selection
 
-    context, levels = options.context()
-    selection = Selection(context, filtering.filters())
+    context = options.context()
+    levels, selection = options.levels(context), Selection(context, filtering.filters())
     retries = map(context.shown, selection.apply(waiting_retries(context, levels, selection.ids)))
     if not as_json:
         print_rows(
@@ -108,18 +106,15 @@ def _send_command(
     from redrive.ops.changes.retry_commands import send_command
     from redrive.ops.selection.filters import Selection
 
-    context, levels = options.context()
+    context = options.context()
+    levels, selection = options.levels(context), Selection(context, filtering.filters())
     consent = Consent(
         confirmation.dry_run, confirmation.confirm(operation, "retry", "retries"), confirmation.note
     )
-    confirmation.report(
-        send_command(context, Action(action), levels, Selection(context, filtering.filters()), consent),
-        done,
-    )
+    confirmation.report(send_command(context, Action(action), levels, selection, consent), done)
 
 
 def _row(retry: "Retry") -> list[object]:
-    from redrive.core.util.units import format_time
     from redrive.ops.base.display import error_line, letter_key
 
     key, error = clipped(letter_key(retry), 40), clipped(error_line(retry), 100)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import console, format_count, print_json, print_table, progress, table
-from redrive.core.util.text import printable
+from redrive.cli.output import console, print_json, print_table, progress, table
+from redrive.core.util.text import format_count, printable
+from redrive.core.util.units import format_relative, to_datetime
 
 if TYPE_CHECKING:
     from redrive.core.stored.control import Directive
@@ -74,8 +75,6 @@ def status(
 
 def directive_fields(directive: "Directive") -> dict[str, Any]:
     """Return a directive's fields for `--json`."""
-    from redrive.core.util.units import to_datetime
-
     fields = {name: getattr(directive, name) for name in ("action", "handler", "stage", "rate", "by", "note")}
     return fields | {
         "at": to_datetime(directive.at),
@@ -85,19 +84,13 @@ def directive_fields(directive: "Directive") -> dict[str, Any]:
 
 def _json_lines(found: "LadderStatus") -> Iterator[dict[str, Any]]:
     for level, stage in enumerate(found.stages):
-        directives = [
-            directive_fields(directive)
-            for directive in found.directives
-            if directive.stage in (None, stage.stage)
-        ]
+        own = [directive_fields(each) for each in found.directives if each.stage in (None, stage.stage)]
         whole = {} if level else {"backlog_gone": found.backlog_gone(time.time())}
-        yield asdict(stage) | {"orders": directives} | whole
+        yield asdict(stage) | {"orders": own} | whole
     yield {"stage": "dlq", "pending": found.pending, "oldest": found.oldest}
 
 
 def _rows(found: "LadderStatus") -> list[list[object]]:
-    from redrive.core.util.units import format_relative
-
     rows: list[list[object]] = [
         [
             f"├▶ {each.stage}" if level else each.stage,

@@ -15,9 +15,8 @@ from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.stored.control import ControlAction, Directive
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.control.confirmation import await_confirmation
-from redrive.ops.control.steering import DirectiveBuilder
-from redrive.ops.control.stored_directive import StoredDirective
+from redrive.ops.control.request import build_directive
+from redrive.ops.control.store import StoredDirective, await_confirmation
 from redrive.ops.reading.directives import DirectiveReader
 
 routes = web.RouteTableDef()
@@ -60,20 +59,16 @@ def _render(request: web.Request, status: int, **values: Any) -> web.Response:
 
 
 def _build_directive(config: Config, fields: dict[str, str]) -> Directive:
-    builder, action = DirectiveBuilder(config), fields.get("action")
-    options: dict[str, Any] = {name: fields[name] for name in _FLAGS if name in fields}
-    if action == ControlAction.LIMIT:
-        if "rate" not in fields:
-            raise config_error("", "rate", "is empty. Write it like 50/s, or write off to remove the limit.")
-        return builder.limit(fields["rate"], **options)
+    action, rate = fields.get("action", ""), fields.get("rate")
     if action not in list(ControlAction):
         raise config_error("", "action", "is not chosen. Choose one.")
+    if action == ControlAction.LIMIT and rate is None:
+        raise config_error("", "rate", "is empty. Write it like 50/s, or write off to remove the limit.")
     # Somebody who types a rate and forgets to choose Limit must not stop the service.
-    if "rate" in fields:
+    if action != ControlAction.LIMIT and rate is not None:
         raise config_error("", "rate", "is only for a limit. Choose Limit, or clear the rate.")
-    if action == ControlAction.PAUSE:
-        return builder.pause(**options)
-    return builder.resume(breaker=action == ControlAction.BYPASS, **options)
+    options = {name: fields[name] for name in _FLAGS if name in fields}
+    return build_directive(config, time.time(), ControlAction(action), rate, **options)
 
 
 def _command(site: Site, directive: Directive, fields: dict[str, str]) -> str:

@@ -63,3 +63,8 @@ def clipped_middle(text: str, limit: int) -> str:
 def quote_header(data: bytes) -> str:
     """Percent-encode an HTTP header's value as CloudEvents does: spaces, `"`, `%`, controls and non-ASCII."""
     return quote(data, safe=_SAFE_IN_HEADER)
+
+
+def format_count(number: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun, such as "1 record" or "2,000 records"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -23,13 +23,13 @@ from redrive.config.model import Config, handlers_of, names_of, redaction_of
 from redrive.config.section import config_error, suggestion
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.envelope import Envelope
+from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.redaction.parts import Redaction
 from redrive.core.redaction.quotes import mask_envelope, mask_for
 from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace, decode_status
 from redrive.ops.base.display import key_text
-from redrive.ops.base.listing import Listing
 from redrive.ops.base.masking import masked_letter, masked_record
 from redrive.ops.reading.retry_index import RetryIndex
 
@@ -74,7 +74,7 @@ class OpsContext:
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}
-        self._listings = WeakSet[Listing[Any]]()
+        self._listings = WeakSet[_Listing[Any]]()
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +96,7 @@ class OpsContext:
 
     def listing(self, items: Iterator[T]) -> Iterator[T]:
         """Wrap an iterator that holds a Kafka consumer, so that `close` releases the consumer."""
-        self._listings.add(listing := Listing(items))
+        self._listings.add(listing := _Listing(items))
         return listing
 
     def without_progress(self) -> "OpsContext":
@@ -207,3 +207,30 @@ class OpsContext:
             if not done % _REPORT_EVERY:
                 self.progress(what, done, total)
             yield item
+
+
+class _Listing(Iterator[T]):
+    """Iterates over what is read from Kafka, and can release its Kafka consumer before it reaches the end."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items: Iterator[T] | None = items
+        self._exhausted = False
+
+    def __next__(self) -> T:
+        if self._exhausted:
+            raise StopIteration
+        if self._items is None:
+            # Simply ending the iteration would make a partial list look complete.
+            raise RedriveError(
+                "DeadLetters was closed before this list was read to its end. "
+                "Read the list inside the `with` block, or call list() again."
+            )
+        try:
+            return next(self._items)
+        except StopIteration:
+            self._exhausted = True
+            raise
+
+    def close(self) -> None:
+        """Drop the only reference to the underlying generator, which then closes its consumer."""
+        self._items = None

@@ -7,7 +7,7 @@ from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.repeats import Repeats
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
@@ -33,5 +33,5 @@ def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outc
                 ranges = to_ranges(offset for offset in chosen if not snapshot.marked_later(ref, offset))
                 snapshot.mark(ledger, Action.DISCARD, ref, ranges)
                 outcome.done += sum(end - start for start, end in ranges)
-        outcome._note_overlap()
+        note_overlap(outcome)
     return outcome

@@ -73,21 +73,23 @@ class Outcome:
         """The number of records that the command acts on. This is the same as `preview.selected`."""
         return self.preview.selected
 
-    def _sentence(self, done: str, *, dry_run: bool = False) -> str:
-        """Say what the command did. `done` describes the action, such as "replayed"."""
-        text = f"Dry run: {self.selected:,} would be {done}" if dry_run else f"{self.done:,} {done}"
-        if self.held_back:
-            text += f", {self.held_back:,} held back"
-        if self.succeeded is not None:
-            text += f": {self.succeeded:,} succeeded, {self.came_back:,} came back"
-        if self.duplicates:
-            text += f", {self.duplicates:,} skipped as duplicates"
-        return f"{text}."
 
-    def _note_overlap(self) -> None:
-        """Explain why a command that has finished acted on fewer records than it selected."""
-        if left := self.selected - self.done:
-            self.notes.append(f"{left:,} left alone: another command replayed, discarded or purged them.")
+def outcome_sentence(outcome: Outcome, done: str, *, dry_run: bool = False) -> str:
+    """Say what the command did. `done` describes the action, such as "replayed"."""
+    text = f"Dry run: {outcome.selected:,} would be {done}" if dry_run else f"{outcome.done:,} {done}"
+    if outcome.held_back:
+        text += f", {outcome.held_back:,} held back"
+    if outcome.succeeded is not None:
+        text += f": {outcome.succeeded:,} succeeded, {outcome.came_back:,} came back"
+    if outcome.duplicates:
+        text += f", {outcome.duplicates:,} skipped as duplicates"
+    return f"{text}."
+
+
+def note_overlap(outcome: Outcome) -> None:
+    """Explain why a command that has finished acted on fewer records than it selected."""
+    if left := outcome.selected - outcome.done:
+        outcome.notes.append(f"{left:,} left alone: another command replayed, discarded or purged them.")
 
 
 Confirm = Callable[[Outcome], bool]

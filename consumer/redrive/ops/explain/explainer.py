@@ -1,18 +1,20 @@
 """Samples the dead letters of each cause, and compares them with the source's other records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from random import Random
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
+from redrive.adapters.kafka.consume.scan import fetch_records, scan
 from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import FailedRecord
-from redrive.core.model.record import Origin
+from redrive.core.model.record import Origin, Record
+from redrive.core.util.text import format_count
 from redrive.core.util.units import format_time, to_datetime, to_milliseconds
 from redrive.ops.base.context import OpsContext
-from redrive.ops.explain.sampling import Ranges, sample, size_of
 from redrive.ops.explain.traits import Difference, Trait, TraitCounts, differences, traits_of
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
@@ -28,6 +30,10 @@ _MAX_GROUPS = 1000
 _MARGIN_MS = 60_000
 # If more than this share of the period failed, too few other records are left to compare with.
 _MAX_DEAD_SHARE = 0.9
+# Each run of neighbouring records costs one request to Kafka.
+_RUNS = 400
+
+Ranges = Mapping[PartitionRef, OffsetRange]
 
 
 @dataclass(frozen=True)
@@ -54,20 +60,21 @@ class Explanation:
     compared_with: int
     differences: list[Difference]
 
-    def _sentences(self) -> list[str]:
-        """The explanation in words, for the command line and the console."""
-        count = f"{'About ' if self.is_estimate else ''}{self.count:,} dead letter{'s' * (self.count != 1)}"
-        lines = [f"{count}. It began {'by' if self.is_estimate else 'at'} {format_time(self.began)}."]
-        if releases := ", ".join(f"{name} ({share:.0%})" for name, share in list(self.releases.items())[:5]):
-            lines.append(f"Release: {releases}.")
-        lines += [f"{each}." for each in self.differences]
-        if not self.compared_with:
-            lines.append("The source has almost no other record of that period to compare with.")
-        elif not self.differences and self.count < _FEW_LETTERS:
-            lines.append("Nothing stands out, but these are too few to tell.")
-        elif not self.differences:
-            lines.append(f"Compared with {self.compared_with:,} other records, nothing stands out.")
-        return lines
+
+def explanation_sentences(found: Explanation) -> list[str]:
+    """Return the explanation in words, for the command line and the console."""
+    count = ("About " if found.is_estimate else "") + format_count(found.count, "dead letter")
+    lines = [f"{count}. It began {'by' if found.is_estimate else 'at'} {format_time(found.began)}."]
+    if releases := ", ".join(f"{name} ({share:.0%})" for name, share in list(found.releases.items())[:5]):
+        lines.append(f"Release: {releases}.")
+    lines += [f"{each}." for each in found.differences]
+    if not found.compared_with:
+        lines.append("The source has almost no other record of that period to compare with.")
+    elif not found.differences and found.count < _FEW_LETTERS:
+        lines.append("Nothing stands out, but these are too few to tell.")
+    elif not found.differences:
+        lines.append(f"Compared with {found.compared_with:,} other records, nothing stands out.")
+    return lines
 
 
 @dataclass
@@ -94,9 +101,9 @@ class Explainer:
 
     def explain(self) -> list[Explanation]:
         """Explain the most frequent causes, in that order."""
-        total = size_of(self._ranges)
+        total = _size_of(self._ranges)
         if total > _DLQ_SAMPLE and self._selection.limit is None and self._selection.ids is None:
-            records = sample(self._context, "Sampling dead letters", self._ranges, _DLQ_SAMPLE)
+            records = _sample(self._context, "Sampling dead letters", self._ranges, _DLQ_SAMPLE)
             self._group(filter(None, map(self._snapshot.letter, records)))
             self._scale = total / _DLQ_SAMPLE
         if sum(group.seen for group in self._groups.values()) < _MIN_MATCHES:
@@ -104,7 +111,7 @@ class Explainer:
             self._scale = 1.0
             # A small DLQ is read whole, so that its replayed letters are not taken for healthy records.
             whole = self._snapshot.offset_ranges
-            records = self._snapshot.records(whole if size_of(whole) <= _DLQ_SAMPLE else self._ranges)
+            records = self._snapshot.records(whole if _size_of(whole) <= _DLQ_SAMPLE else self._ranges)
             self._group(filter(None, map(self._snapshot.letter, records)))
         largest = sorted(self._groups, key=lambda cause: -self._groups[cause].seen)[:_MAX_CAUSES]
         return [self._explain(cause, self._groups[cause]) for cause in largest]
@@ -137,9 +144,9 @@ class Explainer:
             letters.add(traits_of(self._context, letter.handler, letter.record, letter.envelope.origin))
         period = self._period(group)
         # The dead letters that the sample missed cannot be told from the other records of the period.
-        dead_share = (count - group.seen) / max(size_of(period) - group.seen, 1)
+        dead_share = (count - group.seen) / max(_size_of(period) - group.seen, 1)
         if dead_share <= _MAX_DEAD_SHARE:
-            for record in sample(self._context, "Sampling the source", period, _SOURCE_SAMPLE):
+            for record in _sample(self._context, "Sampling the source", period, _SOURCE_SAMPLE):
                 if _place(record.location) not in self._dead:
                     others.add(traits_of(self._context, group.earliest.handler, record, record.location))
         found = [_corrected(each, dead_share) for each in differences(letters, others)]
@@ -204,3 +211,29 @@ def _corrected(difference: Difference, dead_share: float) -> Difference:
     """Take the dead letters that were counted among the other records out of those records' share."""
     share = (difference.other_share - dead_share * difference.share) / (1 - dead_share)
     return replace(difference, other_share=max(share, 0))
+
+
+def _size_of(offset_ranges: Ranges) -> int:
+    """Return the number of offsets in the ranges."""
+    return sum(max(end - first, 0) for first, end in offset_ranges.values())
+
+
+def _sample(context: OpsContext, step: str, offset_ranges: Ranges, size: int) -> Iterator[Record]:
+    """Yield about `size` records, in short runs that are spread evenly. If there are no more, yield all."""
+    clients, group, total = context.cluster.clients, context.names.group, _size_of(offset_ranges)
+    if total <= size:
+        records = scan(clients, group, offset_ranges)
+    else:
+        records = fetch_records(clients, group, list(_positions(offset_ranges, total, size)))
+    with closing(records):
+        yield from context.track_progress(step, records, min(size, total))
+
+
+def _positions(offset_ranges: Ranges, total: int, size: int) -> Iterator[tuple[str, int, int]]:
+    length, distance, ahead = max(size // _RUNS, 1), total / _RUNS, 0.0
+    for ref, (first, end) in offset_ranges.items():
+        while first + ahead < end:
+            start = first + int(ahead)
+            yield from ((*ref, offset) for offset in range(start, min(start + length, end)))
+            ahead += distance
+        ahead -= max(end - first, 0)

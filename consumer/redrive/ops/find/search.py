@@ -18,7 +18,6 @@ from redrive.core.model.selector import Match, Selector
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
 from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_events
-from redrive.ops.find.partitioner import partition_of
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
@@ -29,6 +28,11 @@ _PAGE = 5000
 _CLOCK_SKEW_MS = 3_600_000
 
 _Partitions = Callable[[Topic], list[PartitionRef]]
+
+# The constants of the murmur2 hash.
+_MULTIPLIER = 0x5BD1E995
+_SEED = 0x9747B28C
+_BITS = 0xFFFFFFFF
 
 
 def find(
@@ -155,3 +159,15 @@ class Search:
             with suppress(DeserializationError):
                 return self._where.holds(record, origin.topic, self._context.codec(handler))
         return False
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Return where the Java client and Redrive write a key. The Python client does not expose `murmur2`."""
+    hash, whole = _SEED ^ len(key), len(key) - len(key) % 4
+    for at in range(0, whole, 4):
+        word = int.from_bytes(key[at : at + 4], "little") * _MULTIPLIER & _BITS
+        hash = (hash * _MULTIPLIER ^ (word ^ word >> 24) * _MULTIPLIER) & _BITS
+    if whole < len(key):
+        hash = (hash ^ int.from_bytes(key[whole:], "little")) * _MULTIPLIER & _BITS
+    hash = (hash ^ hash >> 13) * _MULTIPLIER & _BITS
+    return ((hash ^ hash >> 15) & 0x7FFFFFFF) % partitions

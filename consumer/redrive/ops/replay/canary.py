@@ -83,11 +83,9 @@ class Canary:
         later = "What was sent is still on the level, and will run when it can."
         if context.cluster.members(context.names.stage_group(self._level)) == 0:
             return f"No service is running the stage {stage}. {later}"
+        holding = ControlAction.PAUSE, ControlAction.LIMIT
         for directive in reversed(DirectiveReader(context).read().live(time.time())):
-            if directive.action in (ControlAction.PAUSE, ControlAction.LIMIT) and directive.stage in (
-                None,
-                stage,
-            ):
+            if directive.action in holding and directive.stage in (None, stage):
                 return f"A directive is in force: {directive}. {later}"
         for report, _ in context.read_statuses(self._level).values():
             for handler, cause in report.holds.items():

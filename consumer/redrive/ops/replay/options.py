@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from datetime import timedelta
 
-from redrive.config.section import config_error
+from redrive.config.section import config_error, parse_argument
 from redrive.config.values import parse_fraction
 from redrive.core.model.plan import Names
 from redrive.core.util.units import parse_rate, to_seconds
@@ -43,10 +43,7 @@ class ReplayOptions:
 def checked_rate(rate: float | str | None) -> float | None:
     """Return a rate in records per second. Like the functions below, it raises `ConfigError`."""
     text = f"{rate}/s" if str(rate).replace(".", "").isdigit() else str(rate)
-    try:
-        return None if rate is None else parse_rate(text)
-    except ValueError as error:
-        raise config_error("", "rate", str(error)) from None
+    return None if rate is None else parse_argument("rate", parse_rate, text)
 
 
 def checked_batch_size(batch_size: int) -> int:
@@ -74,14 +71,8 @@ def checked_canary(
             if value is not None:
                 raise config_error("", name, "has no effect without a canary. Add --canary.")
         return None
-    try:
-        fraction = _MAX_FAILED if max_failed is None else parse_fraction(max_failed)
-    except ValueError as error:
-        raise config_error("", "max-failed", str(error)) from None
-    try:
-        seconds = _CANARY_TIMEOUT if timeout is None else to_seconds(timeout)
-    except ValueError as error:
-        raise config_error("", "canary-timeout", str(error)) from None
+    fraction = _MAX_FAILED if max_failed is None else parse_argument("max-failed", parse_fraction, max_failed)
+    seconds = _CANARY_TIMEOUT if timeout is None else parse_argument("canary-timeout", to_seconds, timeout)
     if seconds <= 0:
         raise config_error("", "canary-timeout", "must be above zero. Write it like 2m.")
     return CanaryOptions(fraction, seconds)

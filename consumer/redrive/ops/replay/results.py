@@ -59,7 +59,7 @@ def wait_for_results(
 ) -> None:
     """Wait until no replayed record is left on the ladder, and count what became of them.
 
-    ProgressCallback is reported throughout, so that the callback can end the wait by raising an exception.
+    Progress is reported throughout, so that the callback can end the wait by raising an exception.
     """
     remaining = outcome.done
 

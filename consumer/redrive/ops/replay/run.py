@@ -9,7 +9,7 @@ from redrive.core.model.plan import Ordering
 from redrive.core.model.record import Origin
 from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.repeats import Repeats
 from redrive.ops.changes.spool import Spool, SpooledRecord, open_spool
 from redrive.ops.reading.follower import LadderFollower
@@ -113,7 +113,7 @@ class Replay:
                 spool.assign_steps(STEP_SIZES, by_partition=context.config.ordering is Ordering.PARTITION)
                 Canary(context, options.canary, self._builder.to.level or 1, self._reports, outcome).run(send)
         if not outcome.stopped:
-            outcome._note_overlap()
+            note_overlap(outcome)
 
     def _select_and_spool(self, spool: Spool, replayer: Replayer) -> None:
         """Spool a record for each dead letter to replay, and fill in the preview in `outcome`."""

@@ -13,6 +13,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.snapshot import HoldCause
 from redrive.core.stored.control import Directive
+from redrive.core.util.text import format_count
 from redrive.core.util.units import to_datetime
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.directives import DirectiveReader
@@ -36,7 +37,7 @@ class RemovedLevel:
     cure: str = REMOVED_LEVEL_CURE
 
     def __str__(self) -> str:
-        count = f"{self.retries:,} {'retry' if self.retries == 1 else 'retries'}"
+        count = format_count(self.retries, "retry", "retries")
         return f"{self.topic} holds {count}, and the config has no level for it. {self.cure}"
 
 

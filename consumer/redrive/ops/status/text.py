@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from redrive.core.model.snapshot import HoldCause
+from redrive.core.util.text import format_count
 from redrive.core.util.units import format_relative
 from redrive.ops.status.ladder import LadderStatus
 
@@ -26,8 +27,7 @@ def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Itera
                 stages[hold.handler, hold.cause][stage.stage] = hold.replicas
     for (handler, cause), replicas in stages.items():
         where = "every stage" if len(replicas) == len(status.stages) else ", ".join(replicas)
-        most = max(replicas.values())
-        count = f"{most:,} {'replica' if most == 1 else 'replicas'}"
+        count = format_count(max(replicas.values()), "replica")
         yield f"The handler {handler} {_CAUSES.get(cause, f'is held ({cause})')} on {where}, in {count}."
     if not only and not stages and any(stage.members != 0 for stage in status.stages):
         yield "No breaker is open, and nothing is held."

@@ -37,7 +37,7 @@ class KafkaStats:
         self.retentions: dict[str, float] = {}
         """In seconds, for the topics that have a limit."""
         self._pending: dict[str, tuple[int, int | None]] = {}
-        self._context = OpsContext(config, None, None)
+        self._context = OpsContext(config)
         self._context.cluster = cluster
         self._owned = owned
         self._throttle = throttle

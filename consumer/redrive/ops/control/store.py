@@ -1,4 +1,4 @@
-"""Stores an operator's directive, and describes its effect for the command line and the console."""
+"""Stores an operator's directive, waits until the replicas confirm it, and describes its effect."""
 
 import time
 from collections.abc import Iterator
@@ -8,10 +8,17 @@ from msgspec.structs import replace
 from redrive.adapters.kafka.admin.topics import create_missing, require_present, topic_specs
 from redrive.adapters.kafka.author import author, command_id
 from redrive.config.plan import plan_of
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import MAIN, Ordering
 from redrive.core.stored.control import ControlAction, Directive
+from redrive.core.util.text import format_count
 from redrive.core.util.units import format_duration, format_rate
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.directives import DirectiveReader
+
+_TIMEOUT = 15.0
+_POLL = 0.2
+_MAX_NAMED = 20
 
 
 class StoredDirective:
@@ -49,7 +56,7 @@ class StoredDirective:
     def effects(self, replicas: int) -> Iterator[str]:
         """Yield sentences on the confirming `replicas`, the total rate and the earlier directives."""
         if replicas:
-            yield f"Confirmed by {replicas:,} replica{'s' * (replicas != 1)}."
+            yield f"Confirmed by {format_count(replicas, 'replica')}."
         else:
             yield "No replica is running. Each will obey the directive when it starts."
         if total := self.total_rate(replicas):
@@ -72,3 +79,47 @@ def _write(context: OpsContext, directive: Directive) -> None:
         for ledger in ledgers:
             sender.send(ledger.name, directive.group.encode(), directive.encode())
         sender.flush()
+
+
+def await_confirmation(context: OpsContext, directive: Directive) -> int:
+    """Return the number of replicas that own partitions in the directive's scope, once all have confirmed.
+
+    Raises RedriveError, which names the members that have not confirmed in time.
+    """
+    levels = [level for level, stage in enumerate(context.names.stages) if directive.stage in (None, stage)]
+    if context.config.ordering is Ordering.STRICT and MAIN not in levels:
+        levels.append(MAIN)  # A level's retries run in place, in the process that owns the source partition.
+    deadline = time.monotonic() + _TIMEOUT
+    while True:
+        found = [_confirmations(context, level, directive.sequence) for level in levels]
+        if not (missing := [name for _, names in found for name in names]):
+            return len(set[str]().union(*(replicas for replicas, _ in found)))
+        if time.monotonic() > deadline:
+            more = [f"and {len(missing) - _MAX_NAMED} more"] if len(missing) > _MAX_NAMED else []
+            members = "\n  ".join([*missing[:_MAX_NAMED], *more])
+            raise RedriveError(
+                f"The directive is stored, but these have not confirmed it:\n  {members}"
+                "\nThey may have stopped, run an older release, or lack the ACL to read the ledger. "
+                "Look at their logs, and stop any that must not make calls."
+            )
+        time.sleep(_POLL)
+
+
+def _confirmations(context: OpsContext, level: int, sequence: int) -> tuple[set[str], list[str]]:
+    """Return the replicas that have confirmed on one stage, and a line for each member that has not."""
+    stage = context.names.stages[level]
+    members = context.cluster.describe_members(context.names.stage_group(level))
+    reports = {ref: report for ref, (report, _) in context.read_statuses(level).items()}
+    confirmed = {ref: report.replica for ref, report in reports.items() if report.directive >= sequence}
+    if members is None:
+        missing = sorted(reports.keys() - confirmed.keys())
+        return set(confirmed.values()), [
+            f"{stage}: the owner of {topic}:{number}" for topic, number in missing
+        ]
+    # A member without partitions makes no calls, and has nothing to report on.
+    lines = [
+        f"{stage}: {member.name}"
+        for member in members
+        if member.partitions is None or (member.partitions and not member.partitions & confirmed.keys())
+    ]
+    return set(confirmed.values()) if members else set(), lines
