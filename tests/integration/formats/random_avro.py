@@ -111,6 +111,9 @@ class RandomTypes:
 
     def uuid(self, _):
         schema, value = {"type": "string", "logicalType": "uuid"}, UUID(int=self.rng.getrandbits(128))
+        if self.rng.random() < 0.5:
+            schema |= {"type": "fixed", "name": f"U{next(self.numbers)}", "size": 16}
+            return Kind(schema["name"], schema, schema, lambda: (as_json(value.bytes), value))
         return Kind("string", schema, schema, lambda: self.rng.choice([(str(value), value), ("", "")]))
 
     def duration(self, _):
@@ -150,6 +153,7 @@ class RandomTypes:
         later = [{"name": field, "type": kind.later} for field, kind in kinds.items() if field != "b"]
         later.append({"name": "added", "type": {"type": "int", "logicalType": "date"}, "default": 1})
         later.append({"name": "raw", "type": ["bytes", "null"], "default": "\xff"})
+        later.append({"name": "ratio", "type": "double", "default": "1.5"})
         self.rng.shuffle(later)
         schemas = ({"type": "record", "name": name, "fields": each} for each in (fields, later))
         return Kind(name, *schemas, lambda: members(kinds))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from redrive.adapters.formats.codec import Codec
 from redrive.adapters.formats.json import json_codec
 from redrive.adapters.formats.keys import with_key
-from redrive.adapters.formats.protobuf import protobuf_codec
 from redrive.adapters.formats.raw import bytes_codec, integer_codec, text_codec
 from redrive.config.handlers import SharedSettings
 from redrive.config.model import Config, path_in, setting_error
@@ -76,6 +75,8 @@ class Formats:
         return local_codec(schema, annotation)
 
     def _protobuf_codec(self, annotation: Any) -> Codec:
+        from redrive.adapters.formats.protobuf import protobuf_codec
+
         if annotation not in (Any, object) and not (find_spec("google") and find_spec("google.protobuf")):
             cure = "Install it: pip install 'redrive[protobuf]'."
             raise setting_error(self._config, "format", f"protobuf needs an extra. {cure}")

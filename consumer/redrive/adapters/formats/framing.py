@@ -53,22 +53,3 @@ def split_id(data: bytes) -> tuple[SchemaId, bytes] | None:
 def prefix(number: int) -> bytes:
     """Return the payload prefix for a numeric schema id."""
     return b"\0" + number.to_bytes(4)
-
-
-def read_long(data: bytes, at: int) -> tuple[int, int]:
-    """Read the zigzag varint at index `at`. Returns its value and the index after it.
-
-    Raises IndexError if the data is truncated, and ValueError if the number exceeds 64 bits.
-    """
-    byte = data[at]
-    value, shift = byte & 0x7F, 7
-    while byte & 0x80:
-        if shift > 63:
-            raise ValueError("holds a number of more than 64 bits")
-        at += 1
-        byte = data[at]
-        value |= (byte & 0x7F) << shift
-        shift += 7
-    if value >> 64:
-        raise ValueError("holds a number of more than 64 bits")
-    return (value >> 1) ^ -(value & 1), at + 1

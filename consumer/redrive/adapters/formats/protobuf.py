@@ -1,10 +1,13 @@
 """Implements the `protobuf` format, using the generated class that the handler is annotated with."""
 
+from io import BytesIO
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
+from fastavro import schemaless_reader
+
 from redrive.adapters.formats.codec import Codec, decoder
-from redrive.adapters.formats.framing import read_long, split_id
+from redrive.adapters.formats.framing import split_id
 
 
 def protobuf_codec(annotation: Any) -> Codec:
@@ -25,7 +28,7 @@ def protobuf_codec(annotation: Any) -> Codec:
     def parse(data: bytes) -> Any:
         try:
             return cls.FromString(_strip_prefix(data))
-        except (message.DecodeError, IndexError, UnicodeDecodeError):
+        except (message.DecodeError, EOFError, UnicodeDecodeError):
             raise ValueError(f"it is not a {cls.DESCRIPTOR.full_name}") from None
 
     def plain(data: bytes) -> Any:
@@ -54,13 +57,14 @@ def _strip_prefix(data: bytes) -> bytes:
     framed = split_id(data)
     if framed is None:
         return data
-    rest = framed[1]
-    indexes, at = read_long(rest, 0)
+    # The count and the indexes are zigzag varints, which is how Avro writes a long.
+    rest = BytesIO(framed[1])
+    indexes: Any = schemaless_reader(rest, "long")
     if indexes < 0:
         raise ValueError("its registry prefix is damaged")
     for _ in range(indexes):
-        _, at = read_long(rest, at)
-    return rest[at:]
+        schemaless_reader(rest, "long")
+    return rest.read()
 
 
 def _write(value: Any, _topic: str) -> bytes:

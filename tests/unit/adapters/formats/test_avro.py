@@ -13,12 +13,14 @@ import pytest
 
 from redrive import Category, ConfigError, Message
 from redrive.adapters.formats import to_json
+from redrive.adapters.formats.avro.schema import AvroSchema
 from redrive.core.model.dead_letter import unwrap
 from redrive.testing import Harness
 from tests.support.avro_schemas import (
     AN_ORDER,
     AN_ORDER_AS_JSON,
     COUNT,
+    DAY,
     MONEY,
     ORDER,
     array,
@@ -79,6 +81,64 @@ def test_bad_bytes_are_dead_lettered_at_once_and_not_quoted(avsc, schema, value)
     assert "secret" not in repr(unwrap(letter).envelope)
 
 
+def parsed(schema):
+    return AvroSchema(json.dumps(schema))
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "problem"),
+    [
+        ("string", b"\x08ab", "claims more bytes"),
+        ("string", b"\x01ab", "claims more bytes"),
+        ("double", b"123", "claims more bytes"),
+        ("long", b"\x80", "claims more bytes"),
+        (["null", "int"], b"", "claims more bytes"),
+        (["null", "int"], b"\x04", "names a branch"),
+        (["null", "int"], b"\x01\x02", "names a branch"),
+        (["null", "int"], b"\x03", "names a branch"),
+        ({"type": "enum", "name": "E", "symbols": ["A"]}, b"\x01", "names a branch or a symbol"),
+        ({"type": "map", "values": "null"}, b"\x02\x02\xff\0", "has a key that is not UTF-8"),
+        (array("null"), HUGE, "claims more items"),
+    ],
+)
+def test_an_error_in_the_bytes_names_its_field(kind, data, problem):
+    schema = parsed(record("Outer", first=COUNT, second=record("Inner", bad=kind)))
+    with pytest.raises(ValueError, match=rf"^\$\.second\.bad {problem}"):
+        schema.read(b"\x02" + data)
+
+
+def test_a_record_may_hold_itself_60_levels_deep():
+    schema, data = parsed(record("Link", next=["null", "Link"])), b"\x02" * 60 + b"\0"
+    assert schema.write(schema.read(data)) == data
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted", "value", "expected"),
+    [
+        ({"type": "string", "logicalType": "uuid"}, "string", UUID(int=7), str(UUID(int=7))),
+        ({"type": "long", "logicalType": "timestamp-millis"}, ["null", "long"], 5, 5),
+        (DAY, "long", 5, 5),
+        (MONEY, "bytes", Decimal("0.01"), b"\x01"),
+        ("int", DAY, 1, date(1970, 1, 2)),
+        (MONEY, MONEY | {"scale": 4}, Decimal("0.01"), Decimal("0.01")),
+    ],
+)
+def test_the_readers_schema_decides_whether_a_value_has_a_logical_type(written, wanted, value, expected):
+    writer = parsed(written)
+    assert writer.read(writer.write(value), parsed(wanted)) == expected
+
+
+def test_a_uuid_may_be_stored_in_16_bytes():
+    schema, id = parsed({"type": "fixed", "name": "Id", "size": 16, "logicalType": "uuid"}), UUID(int=7)
+    assert schema.read(id.bytes) == id
+    assert schema.write(id) == schema.write(str(id)) == id.bytes
+
+
+def test_the_default_of_a_double_may_be_text():
+    reader = parsed(record("Count", ratio=("double", "1.5"), note=(["double", "string"], "1.5")))
+    assert parsed(COUNT).read(b"\x02", reader) == {"ratio": 1.5, "note": "1.5"}
+
+
 DECODE_WITH_MEMORY_LIMIT = """
 import resource, sys
 from redrive.testing import Harness
@@ -94,6 +154,8 @@ OVERSIZED = {
     "string": ("string", HUGE + b"x"),
     "nulls": (array("null"), HUGE + b"\0"),
     "nested nulls": (array(array("null")), b"\xa0\x9c\x01" + b"\xa0\x9c\x01\0" * 10_000 + b"\0"),
+    "empty records": (array(record("Outer", inner=record("Empty"))), HUGE + b"\0"),
+    "depth of arrays": (record("Tree", below=array(array(array("Tree")))), b"\x02" * 500_000),
     "doubles": (array("double"), HUGE + b"\0"),
     "depth": (record("Link", next=["null", "Link"]), b"\x02" * 500_000 + b"\0"),
     "decimal": (MONEY, b"\x80\x89\x7a" + b"\x7f" * 1_000_000),

@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from redrive.adapters.formats.annotations import converter
-from redrive.adapters.formats.avro.binary import write_bytes
 from redrive.adapters.formats.avro.schema import AvroSchema
 from redrive.adapters.formats.codec import Codec, record_decoder
-from redrive.adapters.formats.framing import prefix, read_long, unframe
+from redrive.adapters.formats.framing import prefix, unframe
 from redrive.core.model.record import Record, last_header
 
 if TYPE_CHECKING:
@@ -40,10 +39,7 @@ def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: 
         framed = unframe(record, part)
         if framed is None:
             raise ValueError(f"it names no schema, in a prefix or in the __{part}_schema_id header")
-        writer = cache.get(framed[0])
-        # Confluent's serializers leave out the length of a value that is just bytes.
-        data = write_bytes(framed[1]) if writer.is_bytes else framed[1]
-        return writer.read(data, reader, with_branches=with_branches)
+        return cache.get(framed[0]).read(framed[1], reader, with_branches=with_branches, framed=True)
 
     def write(value: Any, topic: str, replaced: Record | None) -> bytes:
         original = _branches(read, replaced)
@@ -51,23 +47,17 @@ def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: 
             # The record keeps its headers, so the new payload must have that schema, and no prefix.
             if (framed := unframe(replaced, part)) is None:
                 raise ValueError(f"the __{part}_schema_id header names no schema")
-            named = cache.get(framed[0])
-            return _without_length(named, named.write(value, original))
+            return cache.get(framed[0]).write(value, original, framed=True)
         # The value is encoded first, so that an invalid value does not register a schema.
-        body = reader.write(value, original) if reader else None
+        body = reader.write(value, original, framed=True) if reader else None
         if topic not in ids:
             ids[topic] = cache.registry.id_for(f"{topic}-{part}", reader.text if reader else None)
         # The schema is fetched even if `reader` encoded the value. This fills the cache for the Harness,
         # whose virtual clock does not wait for a background request.
         registered = cache.get(ids[topic])
-        body = registered.write(value, original) if body is None else body
-        return prefix(ids[topic]) + _without_length(registered, body)
+        return prefix(ids[topic]) + (registered.write(value, original, framed=True) if body is None else body)
 
     return _codec(annotation, read, write, ready)
-
-
-def _without_length(schema: AvroSchema, body: bytes) -> bytes:
-    return body[read_long(body, 0)[1] :] if schema.is_bytes else body
 
 
 def _branches(read: Callable[..., Any], replaced: Record | None) -> Any:

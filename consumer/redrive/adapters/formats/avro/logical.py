@@ -45,6 +45,8 @@ def logical_type(schema: dict[str, Any]) -> Logical | None:
             return _decimal(schema)
         case "uuid", "string":
             return Logical(UUID, _read_uuid, lambda value: str(value) if isinstance(value, UUID) else value)
+        case "uuid", "fixed" if schema.get("size") == 16:
+            return Logical(UUID, lambda data: UUID(bytes=data), _write_fixed_uuid)
         case "duration", "fixed" if schema.get("size") == _DURATION.size:
             return Logical(timedelta, _read_duration, _write_duration)
         case "date", "int":
@@ -113,6 +115,13 @@ def _read_uuid(text: str) -> UUID | str:
         return UUID(text)
     except ValueError:
         return text
+
+
+def _write_fixed_uuid(value: Any) -> bytes:
+    try:
+        return value if isinstance(value, bytes) else UUID(str(value)).bytes
+    except ValueError:
+        raise ValueError("is not of the type UUID") from None
 
 
 def _read_duration(data: bytes) -> timedelta | dict[str, int]:

@@ -1,40 +1,49 @@
 """Decodes and encodes values with one Avro schema."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from redrive.adapters.formats.avro.reader import build_reader
+from redrive.adapters.formats.avro.resolution import Resolve, resolver
 from redrive.adapters.formats.avro.types import parse_schema
-from redrive.adapters.formats.avro.writer import write_value
+from redrive.adapters.formats.avro.wire import Wire
+from redrive.adapters.formats.avro.writer import raw_value
 
 
 class AvroSchema:
-    """A parsed Avro schema."""
+    """A parsed Avro schema.
+
+    `framed` says that a payload has a schema id. Confluent's serializers then leave out the length of a value
+    that is just bytes.
+    """
 
     def __init__(self, text: str, references: Sequence[str] = ()) -> None:
         """Parse the schema `text`, with the texts of the schemas that it refers to. Raises ValueError."""
         self.text = text
         self._type = parse_schema([*references, text])
-        self._readers: dict[tuple[AvroSchema, bool], Callable[[bytes], Any]] = {}
+        self._wire = Wire(self._type)
+        self._resolvers: dict[tuple[AvroSchema, bool], Resolve] = {}
 
-    @property
-    def is_bytes(self) -> bool:
-        """Whether the whole value is of the type `bytes`."""
-        return self._type.kind == "bytes"
-
-    def read(self, data: bytes, reader: "AvroSchema | None" = None, *, with_branches: bool = False) -> Any:
+    def read(
+        self,
+        data: bytes,
+        reader: "AvroSchema | None" = None,
+        *,
+        with_branches: bool = False,
+        framed: bool = False,
+    ) -> Any:
         """Decode a payload that was written with this schema, and resolve it to `reader` if one is given.
 
         Raises ValueError for an invalid payload, or RecursionError for one that nests too deeply.
         """
         key = (reader or self, with_branches)
-        if key not in self._readers:
-            self._readers[key] = build_reader(self._type, key[0]._type, with_branches=with_branches)
-        return self._readers[key](data)
+        if key not in self._resolvers:
+            self._resolvers[key] = resolver(self._type, key[0]._type, with_branches=with_branches)
+        return self._resolvers[key](data if framed and self._type.kind == "bytes" else self._wire.read(data))
 
-    def write(self, value: Any, original: Any = None) -> bytes:
-        """Encode a value, as `write_value` describes. Raises ValueError or TypeError if it does not fit."""
+    def write(self, value: Any, original: Any = None, *, framed: bool = False) -> bytes:
+        """Encode a value, as `raw_value` describes. Raises ValueError or TypeError if it does not fit."""
         try:
-            return write_value(value, self._type, original)
+            raw = raw_value(value, self._type, original)
+            return bytes(raw) if framed and self._type.kind == "bytes" else self._wire.write(raw)
         except RecursionError:
             raise ValueError("it nests too deeply") from None

@@ -9,6 +9,7 @@ from redrive.adapters.formats.avro.logical import Logical, logical_type
 
 _PRIMITIVES = {"null", "boolean", "int", "long", "float", "double", "bytes", "string"}
 NAMED = {"record", "enum", "fixed"}
+FLOATS = {"float", "double"}
 
 
 @dataclass(eq=False)

@@ -1,7 +1,9 @@
-"""Encodes Python objects, and JSON values in the form that `to_json` writes, as an Avro type."""
+"""Converts Python objects, and JSON in the form that `to_json` writes, to raw values of an Avro type."""
 
 import math
+import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -10,8 +12,8 @@ from uuid import UUID
 import msgspec
 import pydantic
 
-from redrive.adapters.formats.avro.binary import FLOATS, write_bytes, write_items, write_long
-from redrive.adapters.formats.avro.types import Field, Type
+from redrive.adapters.formats.avro.types import FLOATS, Field, Type
+from redrive.adapters.formats.avro.wire import boxed
 from redrive.adapters.formats.marked_values import HugeNumber, RoundedFloat, UnionRecord, likeness
 
 _PYTHON_TYPES: dict[str, type] = {
@@ -29,6 +31,7 @@ _PYTHON_TYPES: dict[str, type] = {
     "record": dict,
 }
 _BITS = {"int": 31, "long": 63}
+_DEFAULT_MISFITS = (ValueError, TypeError, AttributeError, OverflowError)
 _KEPT = (bytes, date, datetime, time, timedelta, Decimal, UUID)
 
 
@@ -43,22 +46,25 @@ class _Misfit(ValueError):
     """A value does not fit its type. The text names the field."""
 
 
-def write_value(value: Any, type: Type, original: Any = None) -> bytes:
-    """Encode a value. Raises ValueError if it does not fit, or TypeError for an unsupported class.
+def raw_value(value: Any, type: Type, original: Any = None) -> Any:
+    """Convert a value. Raises ValueError if it does not fit, or TypeError for an unsupported class.
 
     `original` is the value that this one replaces, decoded with its branches. Where several branches of a
     union fit, the original's is kept.
     """
-    return _write(_plain(value), type, "$", original)
+    return _convert(_plain(value), type, "$", original)
 
 
-def write_default(field: Field) -> bytes:
-    """Encode a field's default. Raises ValueError if it has none, or one that does not fit."""
+def raw_default(field: Field) -> Any:
+    """Convert a field's default. Raises ValueError if it has none, or one that does not fit."""
     if "default" not in field.definition:
         raise ValueError("is missing, and has no default")
+    default = field.definition["default"]
     try:
-        return _default(field.definition["default"], field.type)
-    except (ValueError, TypeError, KeyError, AttributeError):
+        # Java lets a float's default be written as text.
+        is_text = field.type.kind in FLOATS and isinstance(default, str)
+        return _default(float(default) if is_text else default, field.type)
+    except _DEFAULT_MISFITS:
         raise ValueError("is missing, and its default does not fit its type") from None
 
 
@@ -94,21 +100,19 @@ def _dump(value: Any) -> Any:
     return value.model_dump(by_alias=True)
 
 
-def _write(value: Any, type: Type, path: str, original: Any) -> bytes:
+def _convert(value: Any, type: Type, path: str, original: Any) -> Any:
     if type.kind == "union":
         return _union(value, type, path, original)
     original = original.value if isinstance(original, Branch) else original
     if type.kind == "array" and isinstance(value, list):
         originals = dict(enumerate(original)) if isinstance(original, list) else {}
-        return write_items(
-            [
-                _write(each, type.members[0], f"{path}[{at}]", originals.get(at))
-                for at, each in enumerate(value)
-            ]
-        )
+        return [
+            _convert(each, type.members[0], f"{path}[{at}]", originals.get(at))
+            for at, each in enumerate(value)
+        ]
     if type.kind in ("map", "record") and isinstance(value, dict):
-        write = _map if type.kind == "map" else _record
-        return write(value, type, path, original if isinstance(original, dict) else {})
+        convert = _map if type.kind == "map" else _record
+        return convert(value, type, path, original if isinstance(original, dict) else {})
     try:
         return _scalar(type.logical.write(value) if type.logical else value, type)
     except (ValueError, OverflowError) as error:
@@ -116,36 +120,33 @@ def _write(value: Any, type: Type, path: str, original: Any) -> bytes:
         raise _Misfit(f"{path} {problem}") from None
 
 
-def _map(value: dict[Any, Any], type: Type, path: str, original: dict[str, Any]) -> bytes:
-    text, member = Type("string", "string"), type.members[0]
-    return write_items(
-        [
-            _write(key, text, f"a key of {path}", None)
-            + _write(each, member, f"{path}.{key}", original.get(key))
-            for key, each in value.items()
-        ]
-    )
+def _map(value: dict[Any, Any], type: Type, path: str, original: dict[str, Any]) -> Any:
+    if not all(isinstance(key, str) for key in value):
+        raise _Misfit(f"a key of {path} is not of the type string")
+    return {
+        key: _convert(each, type.members[0], f"{path}.{key}", original.get(key))
+        for key, each in value.items()
+    }
 
 
-def _record(value: dict[Any, Any], type: Type, path: str, original: dict[str, Any]) -> bytes:
+def _record(value: dict[Any, Any], type: Type, path: str, original: dict[str, Any]) -> Any:
     # Otherwise a misspelt field would be dropped, and the default written in its place.
     if unknown := value.keys() - {field.name for field in type.fields}:
         raise _Misfit(f"{path}.{min(map(str, unknown))} is not in the schema")
-    parts = []
+    raw = {}
     for field in type.fields:
-        if field.name in value:
-            parts.append(
-                _write(value[field.name], field.type, f"{path}.{field.name}", original.get(field.name))
-            )
+        name = field.name
+        if name in value:
+            raw[name] = _convert(value[name], field.type, f"{path}.{name}", original.get(name))
             continue
         try:
-            parts.append(write_default(field))
+            raw[name] = raw_default(field)
         except ValueError as error:
-            raise _Misfit(f"{path}.{field.name} {error}") from None
-    return b"".join(parts)
+            raise _Misfit(f"{path}.{name} {error}") from None
+    return raw
 
 
-def _union(value: Any, union: Type, path: str, original: Any) -> bytes:
+def _union(value: Any, union: Type, path: str, original: Any) -> Any:
     name = value.name if isinstance(value, UnionRecord) else ""
     named = [each for each in union.members if each.kind == "record" and name and each.answers_to(name)]
     alike = {each: likeness(name, each.name) for each in union.members if each.kind == "record"}
@@ -169,71 +170,65 @@ def _union(value: Any, union: Type, path: str, original: Any) -> bytes:
     errors = []
     for branch, given in tries:
         try:
-            return write_long(union.members.index(branch)) + _write(given, branch, path, original)
+            return boxed(union, branch, _convert(given, branch, path, original))
         except _Misfit as error:
             errors += [] if branch.kind == "null" else [error]
     raise errors[0] if errors else _Misfit(f"{path} must be null")
 
 
-def _scalar(value: Any, type: Type) -> bytes:
+def _scalar(value: Any, type: Type) -> Any:
     kind = type.kind
     if kind in FLOATS:
         return _float(value, kind)
     if kind in _BITS and isinstance(value, int) and not isinstance(value, bool):
         if value >> _BITS[kind] not in (0, -1):
             raise ValueError(f"is out of range for {kind}")
-        return write_long(value)
+        return value
     try:
         value = msgspec.convert(value, _PYTHON_TYPES[kind])
         data = value.encode() if kind == "string" else value
     except (msgspec.ValidationError, UnicodeError):
         raise ValueError(f"is not of the type {kind}") from None
     match kind:
-        case "null" | "boolean":
-            return b"" if value is None else bytes([value])
         case "enum" if value not in type.definition["symbols"]:
             raise ValueError(f"is not one of {', '.join(type.definition['symbols'])}")
         case "enum":
-            return write_long(type.definition["symbols"].index(value))
+            return type.definition["symbols"].index(value)
         case "fixed" if len(data) != type.definition["size"]:
             raise ValueError(f"is not {type.definition['size']} bytes long")
-    return bytes(data) if kind == "fixed" else write_bytes(data)
-
-
-def _float(value: Any, kind: str) -> bytes:
-    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
-    if not is_number and value not in ("NaN", "Infinity", "-Infinity"):
-        raise ValueError(f"is not of the type {kind}")
-    data = FLOATS[kind].pack(float(value))
-    (stored,) = FLOATS[kind].unpack(data)
-    # A fraction is rounded to the nearest float, as everywhere. Any other change is refused.
-    if is_number and (isinstance(value, int) or not stored or math.isinf(stored)) and stored != value:
-        raise ValueError(f"cannot be stored exactly as a {kind}")
     return data
 
 
-def _default(value: Any, type: Type) -> bytes:
-    """Encode a default. It has no logical types, and its bytes are text with one character for each byte."""
+def _float(value: Any, kind: str) -> float:
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    if not is_number and value not in ("NaN", "Infinity", "-Infinity"):
+        raise ValueError(f"is not of the type {kind}")
+    stored: float = (
+        struct.unpack("<f", struct.pack("<f", float(value)))[0] if kind == "float" else float(value)
+    )
+    # A fraction is rounded to the nearest float, as everywhere. Any other change is refused.
+    if is_number and (isinstance(value, int) or not stored or math.isinf(stored)) and stored != value:
+        raise ValueError(f"cannot be stored exactly as a {kind}")
+    return stored
+
+
+def _default(value: Any, type: Type) -> Any:
+    """Convert a default. It has no logical types, and its bytes are text with one character for each byte."""
     match type.kind:
         case "union":
-            for index, branch in enumerate(type.members):
-                try:
-                    return write_long(index) + _default(value, branch)
-                except (ValueError, TypeError, KeyError, AttributeError):
-                    continue
+            for branch in type.members:
+                with suppress(*_DEFAULT_MISFITS):
+                    return boxed(type, branch, _default(value, branch))
             raise ValueError
         case "bytes" | "fixed":
             return _scalar(value.encode("latin-1"), type)
         case "array" if isinstance(value, list):
-            return write_items([_default(each, type.members[0]) for each in value])
+            return [_default(each, type.members[0]) for each in value]
         case "map":
-            member = type.members[0]
-            return write_items(
-                [write_bytes(key.encode()) + _default(each, member) for key, each in value.items()]
-            )
+            return {key: _default(each, type.members[0]) for key, each in value.items()}
         case "record" if isinstance(value, dict):
-            return b"".join(
-                _default(value[each.name], each.type) if each.name in value else write_default(each)
+            return {
+                each.name: _default(value[each.name], each.type) if each.name in value else raw_default(each)
                 for each in type.fields
-            )
+            }
     return _scalar(value, type)
