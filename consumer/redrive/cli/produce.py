@@ -10,6 +10,7 @@ import typer
 from redrive.cli.options import Common, command, parse_pairs
 from redrive.cli.output import print_stderr
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
+from redrive.core.util.exact_json import float_or_number
 from redrive.core.util.text import format_count
 
 if TYPE_CHECKING:
@@ -109,9 +110,7 @@ def _key_of_flag(config: "Config", text: str) -> Any:
 
 
 def _parse(text: str) -> Any:
-    from redrive.adapters.formats.marked_values import exact_number
-
-    return json.loads(text, parse_float=exact_number, parse_constant=_refuse_constant)
+    return json.loads(text, parse_float=float_or_number, parse_constant=_refuse_constant)
 
 
 def _payloads(

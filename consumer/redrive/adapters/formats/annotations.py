@@ -75,12 +75,6 @@ def require_structure(annotation: Any) -> None:
         raise TypeError("it is not a dataclass, TypedDict, Struct or pydantic model")
 
 
-def require_type(annotation: Any, given: type) -> None:
-    """Raise TypeError unless `annotation` accepts `given`, the only type that the format produces."""
-    if annotation not in (Any, object, given, given | None):
-        raise TypeError(f"this format gives {given.__name__}")
-
-
 def needs_pydantic(annotation: Any) -> bool:
     """Return whether `annotation` is or contains a pydantic model or a pydantic dataclass.
 

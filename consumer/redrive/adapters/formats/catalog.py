@@ -4,10 +4,8 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from redrive.adapters.formats.codec import Codec
-from redrive.adapters.formats.json import json_codec
-from redrive.adapters.formats.keys import with_key
-from redrive.adapters.formats.raw import bytes_codec, integer_codec, text_codec
+from redrive.adapters.formats.codec import Codec, decoder, with_key
+from redrive.adapters.formats.json import json_codec, to_json
 from redrive.config.handlers import SharedSettings
 from redrive.config.model import Config, path_in, setting_error
 from redrive.core.util.exact_json import dump_exact, parse_exact
@@ -50,7 +48,9 @@ class Formats:
             return self._avro_codec(settings.schema_file, annotation, "value")
         if settings.format == "protobuf":
             return self._protobuf_codec(annotation)
-        return {"json": json_codec, "text": text_codec, "bytes": bytes_codec}[settings.format](annotation)
+        return (
+            json_codec(annotation) if settings.format == "json" else _raw_codec(settings.format, annotation)
+        )
 
     def _key_codec(self, settings: SharedSettings) -> Codec | None:
         if settings.key_format == "avro":
@@ -58,9 +58,10 @@ class Formats:
         if settings.key_schema and self._config.key_format != "avro":
             raise setting_error(self._config, "key_schema", "is only for Avro. Set key_format: avro.")
         if settings.key_format in ("int", "long"):
-            return integer_codec(settings.key_format)
-        build = {"json": json_codec, "text": text_codec}.get(settings.key_format)
-        return build(Any) if build else None
+            return _integer_codec(settings.key_format)
+        if settings.key_format == "text":
+            return _raw_codec("text", Any)
+        return json_codec(Any) if settings.key_format == "json" else None
 
     def _avro_codec(self, schema_file: str | None, annotation: Any, part: str) -> Codec:
         from redrive.adapters.formats.avro.codec import local_codec, registry_codec
@@ -111,3 +112,32 @@ class Formats:
                 text = f"{str(error).rstrip('.')}. Use the settings of Confluent's Python client."
                 raise setting_error(self._config, "schema_registry", text) from None
         return self._cache
+
+
+def _raw_codec(format: str, annotation: Any) -> Codec:
+    """Return the codec for `text` or `bytes`. Raises TypeError unless `annotation` accepts what it gives."""
+    given = str if format == "text" else bytes
+    if annotation not in (Any, object, given, given | None):
+        raise TypeError(f"this format gives {given.__name__}")
+    decode = decoder(format, bytes.decode if format == "text" else bytes)
+    return Codec(
+        decode, decode, lambda value, _: value.encode() if isinstance(value, str) else to_json(value)
+    )
+
+
+def _integer_codec(format: str) -> Codec:
+    """Return a codec for what Java's `IntegerSerializer` (`int`) or `LongSerializer` (`long`) writes."""
+    size = {"int": 4, "long": 8}[format]
+
+    def parse(data: bytes) -> int:
+        if len(data) != size:
+            raise ValueError(f"it has {len(data)} bytes, not {size}")
+        return int.from_bytes(data, signed=True)
+
+    def write(value: Any, _topic: str) -> bytes:
+        if type(value) is not int or value >> (8 * size - 1) not in (0, -1):
+            raise ValueError(f"the key is not a whole number of {size} bytes")
+        return value.to_bytes(size, signed=True)
+
+    decode = decoder(format, parse)
+    return Codec(decode, decode, write)

@@ -1,11 +1,13 @@
-"""Defines the interface of a payload format, and the handling of tombstones and errors that all share."""
+"""Defines the interface of a payload format, and how all formats treat keys, tombstones and errors."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
+
+from msgspec import structs
 
 from redrive.adapters.formats.annotations import describe_error
 from redrive.adapters.formats.framing import framing_hint
@@ -13,7 +15,7 @@ from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 
 Decoder = Callable[[Record], Any]
-PAYLOAD_ERROR = "Cannot read the payload"
+_PAYLOAD_ERROR = "Cannot read the payload"
 
 REGISTRY_WAIT = ContextVar[float | None]("registry_wait", default=None)
 """The seconds that decoding waits for a schema. With `None`, it waits until the request ends."""
@@ -78,51 +80,57 @@ class Codec:
         return self.write_key(key, topic) if self.write_key else key.encode(errors="surrogateescape")
 
 
-def decoder(
-    format: str, parse: Callable[[bytes], Any], recover: Callable[[bytes, Exception], Any] | None = None
-) -> Decoder:
-    """Build a decoder from a function that parses a payload.
+def with_key(payload: Codec, key: Codec) -> Codec:
+    """Return a codec that also decodes keys. A key that cannot be read fails as a bad payload does."""
 
-    If `parse` fails, `recover` is given the payload and the error, and may parse it in another way. The
-    decoder returns None for a tombstone, and raises DeserializationError if the payload cannot be parsed.
-    """
+    def plain_key(record: Record) -> Any:
+        try:
+            return key.plain(_key_as_value(record))
+        except DeserializationError as error:
+            raise DeserializationError(str(error).replace(_PAYLOAD_ERROR, "Cannot read the key", 1)) from None
 
     def decode(record: Record) -> Any:
-        if record.value is None:
-            return None
-        try:
-            try:
-                return parse(record.value)
-            except Exception as error:
-                if recover is None:
-                    raise
-                return recover(record.value, error)
-        except Exception as error:
-            # The original exception is not chained, because its text may quote the payload.
-            raise _deserialization_error(format, error, record) from None
+        plain_key(record)
+        return payload.decode(record)
 
-    return decode
+    def ready(record: Record) -> bool:
+        # Both are asked, so that both schemas are fetched at once.
+        is_key_ready = key.ready is None or key.ready(_key_as_value(record))
+        return (payload.ready is None or payload.ready(record)) and is_key_ready
+
+    return replace(
+        payload,
+        decode=decode,
+        plain_key=plain_key,
+        write_key=key.write,
+        ready=ready if payload.ready or key.ready else None,
+    )
+
+
+def _key_as_value(record: Record) -> Record:
+    return structs.replace(record, value=record.key)
+
+
+def decoder(format: str, parse: Callable[[bytes], Any]) -> Decoder:
+    """Like `record_decoder`, for a function that needs only the payload."""
+    return record_decoder(format, lambda record: parse(record.value or b""))
 
 
 def record_decoder(format: str, parse: Decoder) -> Decoder:
-    """Build a decoder like `decoder` does, for a format that needs the record's headers too.
-
-    A TransientError passes through unchanged, because it means that the registry is unavailable.
-    """
+    """Build a decoder that returns None for a tombstone, and raises DeserializationError if `parse` fails."""
 
     def decode(record: Record) -> Any:
         if record.value is None:
             return None
         try:
             return parse(record)
-        except TransientError:
-            raise
         except Exception as error:
-            raise _deserialization_error(format, error, record) from None
+            if format == "avro" and isinstance(error, TransientError):
+                raise  # The registry is unavailable.
+            hint = framing_hint(record) if format in ("json", "avro", "protobuf") else ""
+            # The original exception is not chained, because its text may quote the payload.
+            raise DeserializationError(
+                f"{_PAYLOAD_ERROR} as {format}: {describe_error(error)}{hint}"
+            ) from None
 
     return decode
-
-
-def _deserialization_error(format: str, error: Exception, record: Record) -> DeserializationError:
-    hint = framing_hint(record) if format in ("json", "avro", "protobuf") else ""
-    return DeserializationError(f"{PAYLOAD_ERROR} as {format}: {describe_error(error)}{hint}")

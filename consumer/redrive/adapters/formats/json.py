@@ -17,12 +17,11 @@ from redrive.adapters.formats.annotations import (
     needs_pydantic,
     require_structure,
 )
-from redrive.adapters.formats.codec import Codec, Decoder, decoder
+from redrive.adapters.formats.codec import Codec, Decoder, record_decoder
 from redrive.adapters.formats.framing import split_id
-from redrive.adapters.formats.marked_values import HugeNumber, RoundedFloat, exact_number
-from redrive.adapters.formats.typed_fields import Expected, prepare, types_in
+from redrive.adapters.formats.typed_fields import Expected, float_or_decimal, prepare, types_in
 from redrive.core.model.record import Record
-from redrive.core.util.exact_json import dump_exact, parse_exact
+from redrive.core.util.exact_json import Number, dump_exact, float_or_number, parse_exact
 
 # These turn every digit into 0, and whatever may come before a number into a colon. Searching the result for
 # long numbers is several times quicker than a regular expression. The second also counts a point as a digit.
@@ -34,7 +33,7 @@ def json_codec(annotation: Any) -> Codec:
     """Return a codec that decodes JSON to `annotation`. Raises TypeError for an unsupported type."""
     return Codec(
         _typed_decoder(annotation),
-        _decoder(msgspec.json.Decoder(float_hook=exact_number).decode, parse_json),
+        _decoder(msgspec.json.Decoder(float_hook=float_or_number).decode, parse_json),
         lambda value, _: _encode(value, msgspec.Raw),
         json_text=lambda record: _without_prefix(record.value or b""),
         rewrite=_rewrite,
@@ -43,7 +42,7 @@ def json_codec(annotation: Any) -> Codec:
 
 def parse_json(data: bytes | str) -> Any:
     """Parse JSON to plain values, which `to_json` writes back with all their digits."""
-    return json.loads(data, parse_float=exact_number, parse_constant=exact_number)
+    return json.loads(data, parse_float=float_or_number, parse_constant=Number)
 
 
 def to_json(value: Any) -> bytes:
@@ -64,7 +63,8 @@ def _encode(value: Any, write_constant: Callable[[str], Any]) -> bytes:
 
 def _with_constants(value: Any, write_constant: Callable[[str], Any]) -> Any:
     if isinstance(value, float):
-        return value if math.isfinite(value) else write_constant(json.dumps(value))
+        has_digits = value.has_digits if isinstance(value, Number) else math.isfinite(value)
+        return value if has_digits else write_constant(json.dumps(value))
     if isinstance(value, dict):
         return {key: _with_constants(each, write_constant) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -76,9 +76,8 @@ def _with_constants(value: Any, write_constant: Callable[[str], Any]) -> Any:
 
 
 def _dump(value: Any) -> Any:
-    if isinstance(value, RoundedFloat | HugeNumber):
-        text = str(value)
-        return msgspec.Raw(text) if text[-1].isdigit() else float(text)
+    if isinstance(value, Number) and value.has_digits:
+        return msgspec.Raw(value.text)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if not isinstance(value, pydantic.BaseModel):
@@ -108,6 +107,13 @@ def _without_prefix(data: bytes) -> bytes:
 def _decoder(quick: Callable[[bytes], Any], careful: Callable[[bytes], Any] | None) -> Decoder:
     """Build a decoder. `careful` is slower, but also reads NaN, numbers of any size, and UTF-16."""
 
+    def parse(record: Record) -> Any:
+        data = record.value or b""
+        try:
+            return quick(data)
+        except Exception as error:
+            return recover(data, error)
+
     def recover(data: bytes, error: Exception) -> Any:
         text = _without_prefix(data).removeprefix(codecs.BOM_UTF8)
         if len(text) < len(data):
@@ -122,7 +128,7 @@ def _decoder(quick: Callable[[bytes], Any], careful: Callable[[bytes], Any] | No
         except (json.JSONDecodeError, UnicodeError):
             raise error from None
 
-    return decoder("json", quick, recover)
+    return record_decoder("json", parse)
 
 
 def _typed_decoder(annotation: Any) -> Decoder:
@@ -151,12 +157,7 @@ def _typed_decoder(annotation: Any) -> Decoder:
         return parse(data)
 
     def parse_slowly(data: bytes) -> Any:
-        return convert(json.loads(prepared(data), parse_float=_float_or_decimal), annotation)
+        return convert(json.loads(prepared(data), parse_float=float_or_decimal), annotation)
 
     # Pydantic reads NaN itself, so a second try would only run the model's validators again.
     return _decoder(parse_exactly if is_at_risk else parse, None if uses_pydantic else parse_slowly)
-
-
-def _float_or_decimal(text: str) -> float | Decimal:
-    number = exact_number(text)
-    return float(number) if isinstance(number, float) else number

@@ -17,18 +17,29 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_typ
 import msgspec
 import pydantic
 
-from redrive.adapters.formats.marked_values import (
-    HugeNumber,
-    OutOfRange,
-    RoundedFloat,
-    UnionRecord,
-    exact_number,
-    likeness,
-)
-from redrive.core.util.exact_json import Number
+from redrive.core.util.exact_json import Number, float_or_number
 
 Build = Callable[[Any, Any], Any]
 """Takes a class of a union and a record, and returns a value that validation can take only for that class."""
+
+
+class UnionRecord(dict[str, Any]):
+    """An Avro record from a union of several. It knows its own name, and the names of the others."""
+
+    name = ""
+    other_names: tuple[str, ...] = ()
+
+
+def likeness(class_name: str, record_name: str) -> int:
+    """Return the length of an Avro record's short name if the class is named after it, and otherwise 0."""
+    own, name = class_name.lower(), record_name.rpartition(".")[2].lower()
+    return len(name) if own.startswith(name) or own.endswith(name) else 0
+
+
+class OutOfRange(int):
+    """The stored number of an Avro date or time that Python's type cannot hold."""
+
+    __slots__ = ()
 
 
 def types_in(annotation: Any) -> set[type]:
@@ -101,22 +112,30 @@ def _prepare_scalar(value: Any, choices: list[Any], path: str) -> Any:
         if int not in choices and any(each in choices for each in (date, datetime, time)):
             raise ValueError(f"{path} is beyond the range of Python's type. Annotate it with `| int` too")
         return int(value)
-    is_narrowed = float in choices and not any(type(value) is each or each is Decimal for each in choices)
+    is_narrowed = float in choices and type(value) not in choices and Decimal not in choices
     if is_narrowed and isinstance(value, int | Decimal) and not _fits_float(value):
         raise ValueError(f"{path} cannot be held by a float. Annotate it as int or Decimal")
     return value
 
 
-def _prepare_json_number(text: Number, choices: list[Any], path: str) -> str:
+def _prepare_json_number(number: Number, choices: list[Any], path: str) -> Number | str:
     """Return the number as it is, or else in a form that does not pass through a float."""
-    number = int(text) if text.lstrip("-").isdigit() else exact_number(text)
-    if isinstance(number, RoundedFloat | HugeNumber) and text[-1].isdigit():
+    text = number.text
+    if text.lstrip("-").isdigit():
+        _prepare_scalar(int(text), choices, path)
+    elif number.has_digits and isinstance(float_or_number(text), Number):
         if Decimal in choices:
-            return str(text)
+            return text
         if int in choices and float not in choices and re.fullmatch(r"-?\d+\.0+", text):
             return Number(text.partition(".")[0])
-    _prepare_scalar(number, choices, path)
-    return text
+        _prepare_scalar(float_or_decimal(text), choices, path)
+    return number
+
+
+def float_or_decimal(text: str) -> float | Decimal:
+    """Convert a JSON number to the nearest float, or to a Decimal if it is beyond a float's range."""
+    number = float(text)
+    return Decimal(text) if math.isinf(number) or (not number and Decimal(text)) else number
 
 
 def _fits_float(value: int | Decimal) -> bool:

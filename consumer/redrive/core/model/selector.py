@@ -1,7 +1,6 @@
 """Selects a part of a message, such as `header.type`, and matches it against glob patterns."""
 
 import json
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record, last_header
+from redrive.core.util.exact_json import Number
 
 Decode = Callable[[Record], Any]
 
@@ -128,10 +128,9 @@ def as_text(value: Any) -> str | None:
 
 
 def _with_all_digits(value: Any) -> Any:
-    """A subclass of float prints digits that `json.dumps` would leave out."""
+    """A `Number` prints digits that `json.dumps` would leave out."""
     if isinstance(value, dict):
         return {key: _with_all_digits(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_with_all_digits, value))
-    is_rounded = isinstance(value, float) and type(value) is not float and math.isfinite(value)
-    return str(value) if is_rounded else value
+    return value.text if isinstance(value, Number) and value.has_digits else value

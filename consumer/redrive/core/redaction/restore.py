@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from redrive.core.redaction.parts import MASK
+from redrive.core.util.exact_json import Number
 
 
 class AmbiguousEdit(ValueError):
@@ -99,4 +100,5 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         for index, each in enumerate(value):
             yield from _leaves(each, f"{path}[{index}]")
     else:
-        yield path, value
+        # Long ids that differ may be equal as floats.
+        yield path, value.text if isinstance(value, Number) else value

@@ -1,14 +1,34 @@
 """Reads and writes JSON without changing a number or dropping a repeated key."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 
-class Number(str):
-    """A number, NaN or Infinity, as its producer wrote it."""
+class Number(float):
+    """A JSON number, NaN or Infinity. It computes as the nearest float, but prints as it was written."""
 
-    __slots__ = ()
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+    @property
+    def has_digits(self) -> bool:
+        """False for NaN and the infinities, which standard JSON lacks."""
+        return self.text[-1].isdigit()
+
+
+def float_or_number(text: str) -> float:
+    """Convert a JSON number to a plain float if that keeps all its digits, and otherwise to a `Number`."""
+    number = float(text)
+    is_exact = repr(number) == text or (math.isfinite(number) and Decimal(repr(number)) == Decimal(text))
+    return number if is_exact else Number(text)
 
 
 class _RepeatedKey(str):
@@ -41,8 +61,9 @@ def dump_line(value: Any, default: Callable[[Any], Any]) -> str:
         return "{" + ", ".join(members) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join([dump_line(each, default) for each in value]) + "]"
-    is_number = isinstance(value, Number) and value[-1].isdigit()
-    return str(value) if is_number else json.dumps(value, default=default)
+    if isinstance(value, Number):
+        return value.text if value.has_digits else json.dumps(value.text)
+    return json.dumps(value, default=default)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

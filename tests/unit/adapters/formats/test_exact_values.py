@@ -1,5 +1,6 @@
 """No value is changed in silence on its way to a handler, a selector or a producer."""
 
+import copy
 import json
 import math
 from dataclasses import dataclass, make_dataclass
@@ -150,6 +151,17 @@ def test_json_is_written_back_with_all_its_digits_and_nan_does_not_become_null()
 def test_ids_that_differ_only_beyond_a_floats_digits_are_not_duplicates():
     payloads = [b'{"id": 12345678901234567.8%d}' % digit for digit in (8, 9, 9)]
     assert len(received(object, *payloads, idempotency={"key": "value.id"})) == 2
+
+
+@pytest.mark.parametrize("shape", [b"%de400", b"[%de400]", b"%de-400"])
+def test_ids_beyond_a_floats_range_are_told_apart(shape):
+    payloads = [b'{"id": %s}' % (shape % digit) for digit in (1, 2, 2)]
+    assert len(received(object, *payloads, idempotency={"key": "value.id"})) == 2
+
+
+def test_a_copy_of_a_value_keeps_its_digits():
+    text = b"[12345678901234567.89,1e400,1e-400]"
+    assert to_json(copy.deepcopy(parse_json(text))) == text
 
 
 def test_an_avro_nan_survives_its_json_form():

@@ -13,7 +13,7 @@ from uuid import UUID
 
 import msgspec
 
-from redrive.adapters.formats.marked_values import OutOfRange
+from redrive.adapters.formats.typed_fields import OutOfRange
 
 _UNITS = {"millis": timedelta(milliseconds=1), "micros": timedelta(microseconds=1)}
 _EPOCH = datetime(1970, 1, 1)

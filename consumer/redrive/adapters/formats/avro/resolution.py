@@ -7,7 +7,7 @@ from typing import Any
 from redrive.adapters.formats.avro.types import FLOATS, NAMED, Field, Type
 from redrive.adapters.formats.avro.wire import NO_SUCH_INDEX, box_name
 from redrive.adapters.formats.avro.writer import Branch, raw_default
-from redrive.adapters.formats.marked_values import UnionRecord
+from redrive.adapters.formats.typed_fields import UnionRecord
 
 Resolve = Callable[[Any], Any]
 

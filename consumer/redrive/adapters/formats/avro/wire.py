@@ -118,8 +118,13 @@ class _Reading:
 _READING = ContextVar[_Reading]("avro_reading")
 _Check = Callable[[_Reading], object]
 
+
+def _run_check(_null: None, schema: Any, _reader: Any) -> None:
+    schema["check"](_READING.get())
+
+
 # These logical types are Redrive's own, so an application's use of fastavro is not affected.
-fastavro.read.LOGICAL_READERS["null-redrive-check"] = lambda _, schema, __: schema["check"](_READING.get())
+fastavro.read.LOGICAL_READERS["null-redrive-check"] = _run_check
 fastavro.read.LOGICAL_READERS["record-redrive-item"] = lambda record, _, __: record["value"]
 
 

@@ -14,7 +14,8 @@ import pydantic
 
 from redrive.adapters.formats.avro.types import FLOATS, Field, Type
 from redrive.adapters.formats.avro.wire import boxed
-from redrive.adapters.formats.marked_values import HugeNumber, RoundedFloat, UnionRecord, likeness
+from redrive.adapters.formats.typed_fields import UnionRecord, likeness
+from redrive.core.util.exact_json import Number
 
 _PYTHON_TYPES: dict[str, type] = {
     "null": type(None),
@@ -91,7 +92,7 @@ def _with_names(plain: Any, source: Any) -> Any:
 
 
 def _dump(value: Any) -> Any:
-    if isinstance(value, RoundedFloat | HugeNumber):
+    if isinstance(value, Number):
         return Decimal(str(value))
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
