@@ -46,10 +46,10 @@ class HistoryItem:
 
 def read_commands(context: OpsContext) -> list[tuple[str, HistoryItem]]:
     """Return the commands that the ledgers still hold, oldest first, each after its id, if it has one."""
-    directives: dict[str, Directive] = {}  # A directive is in every ledger, and may have been written again.
-    entries = context.ledger_reader().read(
-        on_directive=lambda directive, _: directives.update({directive.id: directive})
-    )
+    values = [value for value, _ in context.ledger_reader().read()]
+    # A directive is in every ledger, and may have been written again.
+    directives = {each.id: each for each in values if isinstance(each, Directive)}
+    entries = [each for each in values if isinstance(each, Entry)]
     items = [(command[0].command, _command_item(command)) for command in _by_command(entries)]
     items += [
         (id, HistoryItem(to_datetime(each.at), each.by, each.action.value, each.description, None, each.note))
@@ -67,7 +67,7 @@ def entries_by_partition(context: OpsContext) -> defaultdict[tuple[str, int], li
     """Return the ledger entries that apply to each partition of the DLQs, oldest first."""
     topics, found = context.cluster.topics(context.dlqs), defaultdict[tuple[str, int], list[Entry]](list)
     matcher = EntryMatcher(context.cluster, context.names.group)
-    applying, _ = matcher.match(list(context.ledger_reader().read()), topics)
+    applying, _ = matcher.match(list(context.ledger_reader().read_kind(Entry)), topics)
     for entry in applying:
         found[entry.topic, entry.partition].append(entry)
     return found

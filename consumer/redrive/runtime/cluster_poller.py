@@ -16,7 +16,6 @@ from redrive.adapters.memory import release_memory
 from redrive.adapters.periodic import Periodic
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Plan, ledger_of
-from redrive.core.model.record import Record
 from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import Action, Entry, NewerEntry
 
@@ -91,11 +90,12 @@ class ClusterPoller:
     def _read(self, ledger: str) -> bool:
         """Returns False if the read has failed, and a later one may find more."""
         try:
-            for entry in self._ledgers[ledger].read(partial(self._keeper.forget, ledger), self._found):
-                if (entry.action.is_command or entry.action is Action.ADOPT) and self._is_new(entry):
-                    self._commands_and_adoptions.append(entry)
-                    if entry.action.is_command:
-                        self._commanded(entry)
+            for value, record in self._ledgers[ledger].read(partial(self._keeper.forget, ledger)):
+                if isinstance(value, Directive):
+                    self._keeper.found(value, record)
+                    self._obey(value)
+                elif isinstance(value, Entry):
+                    self._found(value)
         except RedriveError as error:
             self._warn_of_unread_commands(error)
             return isinstance(error, NewerEntry | Denied)
@@ -123,9 +123,11 @@ class ClusterPoller:
                 effect="A pause or a rate limit may end when Kafka deletes its record from the ledger topic",
             )
 
-    def _found(self, directive: Directive, record: Record) -> None:
-        self._keeper.found(directive, record)
-        self._obey(directive)
+    def _found(self, entry: Entry) -> None:
+        if (entry.action.is_command or entry.action is Action.ADOPT) and self._is_new(entry):
+            self._commands_and_adoptions.append(entry)
+            if entry.action.is_command:
+                self._commanded(entry)
 
     def _update_topic_ids(self) -> bool:
         """Returns False if it has failed, and a later try may find commands that apply."""

@@ -18,7 +18,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import Plan, ledger_of
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.stored.replay_counts import ReplayCounts, Result
+from redrive.core.stored.ledger import ReplayCounts, Result
 
 _REPORT_EVERY = 0.5
 _MAX_ERRORS = 5

@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from redrive import RedriveError, Service, TransientError
+from redrive.core.stored.ledger import Entry
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.live_counts import LiveCounts
 from tests.integration.monitoring.scraping import MonitoredReplica
@@ -63,7 +64,7 @@ def test_our_own_newer_entry_is_refused_each_time_but_hides_no_later_entry(kafka
     (written,) = kafka.read(ledger)
     kafka.send({"redrive": 2, "group": kafka.group}, written.value, topic=ledger)
     reader, entries = OpsContext(kafka.config(), None, None).ledger_reader(), []
-    for read in (lambda: entries.extend(reader.read()),) * 2 + (letters.stats,):
+    for read in (lambda: entries.extend(reader.read_kind(Entry)),) * 2 + (letters.stats,):
         with pytest.raises(RedriveError, match=f"{ledger}:0:1: .* Upgrade Redrive"):
             read()
     assert len(entries) == 2

@@ -3,9 +3,9 @@ from contextlib import closing
 from confluent_kafka import Consumer, TopicPartition
 
 from redrive import DeadLetters
+from redrive.adapters.kafka.consume.tail import Tail
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.ops.reading import follower as follower_module
-from redrive.ops.reading.follower import LadderFollower
+from redrive.ops.reading.retry_index import LadderFollower
 from tests.support.letters import letter, prepare
 
 
@@ -13,14 +13,14 @@ def test_a_wait_reads_each_record_once_and_follows_the_checkpoint(kafka, monkeyp
     prepare(kafka)
     kafka.send_all([letter(kafka, 0, key=b"a")], kafka.fast)
     kafka.send_all([letter(kafka, n, key=key) for n, key in enumerate([b"a", b"b", b"c"], 1)], kafka.dlq)
-    read, scan = [], follower_module.scan
+    read, read_tail = [], Tail.read
 
-    def counted_scan(*arguments):
-        for record in scan(*arguments):
-            read.append(record.offset)
+    def counted_read(*arguments):
+        for record in read_tail(*arguments):
+            read.extend([record.offset] * (record.topic == kafka.fast))
             yield record
 
-    monkeypatch.setattr(follower_module, "scan", counted_scan)
+    monkeypatch.setattr(Tail, "read", counted_read)
     with DeadLetters(kafka.config()) as letters:
         context = letters._context
         follower = LadderFollower(context, 0)
@@ -36,8 +36,7 @@ def test_a_wait_reads_each_record_once_and_follows_the_checkpoint(kafka, monkeyp
 
         with closing(Consumer(settings | {"group.id": context.names.stage_group(1)})) as stage:
             assert follower.remaining(lambda: None) == 3
-            # The older record at offset 0 blocks the replayed one of its key.
-            assert remaining_after(0, end=3, open=(0,), keyed=True) == 2
+            assert remaining_after(0, end=3, open=(0, 1)) == 2
             assert remaining_after(0, end=4, open=(0, 3)) == 1
             assert remaining_after(4) == 0
     assert read == [1, 2, 3]

@@ -20,7 +20,7 @@ from redrive.core.stored.export import decode_line, encode_line
 from redrive.core.stored.foreign_headers import read_foreign
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.header_writer import write_block
-from redrive.core.stored.ledger import decode_entry
+from redrive.core.stored.ledger import Entry, decode_ledger
 from redrive.core.util.units import parse_duration, parse_rate, parse_size
 from tests.support.programs import ROOT
 
@@ -73,12 +73,12 @@ def _inherit(metadata):
 
 
 def ledger(data):
-    entry, refusal = _outcome(decode_entry, data, RedriveError)
+    entry, refusal = _outcome(decode_ledger, data, RedriveError)
     assert refusal is None or "Upgrade Redrive" in refusal
     if entry:
         assert entry.redrive == 1
-        assert all(min(each) >= 0 for each in entry.offsets)
-        assert decode_entry(entry.encode()) == entry
+        assert not isinstance(entry, Entry) or all(min(each) >= 0 for each in entry.offsets)
+        assert decode_ledger(entry.encode()) == entry
 
 
 def export_file(data):

@@ -5,22 +5,23 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import TypeVar
 
 from msgspec import UNSET
 
-from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef, Topic
 from redrive.adapters.kafka.author import author, command_id
-from redrive.adapters.kafka.consume.scan import scan
+from redrive.adapters.kafka.consume.tail import Position, Tail
 from redrive.adapters.kafka.consume.witnesses import take_witnesses
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import log
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
-from redrive.core.stored.control import Directive, decode_directive
-from redrive.core.stored.ledger import Action, Entry, NewerEntry, decode_entry
-from redrive.core.stored.replay_counts import ReplayCounts, decode_replay_counts
+from redrive.core.stored.ledger import Action, Entry, LedgerValue, NewerEntry, decode_ledger
 from redrive.core.stored.witness import Witness
 from redrive.core.util.ranges import Ranges
+
+V = TypeVar("V", bound=LedgerValue)
 
 _MAX_RANGES = 10_000  # This keeps an entry well under Kafka's record size limit.
 
@@ -32,55 +33,44 @@ class LedgerReader:
         self._cluster = cluster
         self._group = group
         self._ledgers = list(ledgers)
-        self._topic_ids: dict[str, str] = {}
-        self._read: dict[PartitionRef, OffsetRange] = {}
+        self._positions: dict[PartitionRef, Position] = {}
         self._refusal: str | None = None
 
-    def read(
-        self,
-        on_restart: Callable[[], None] | None = None,
-        on_directive: Callable[[Directive, Record], None] | None = None,
-        on_report: Callable[[ReplayCounts], None] | None = None,
-    ) -> Iterator[Entry]:
-        """Yield the group's entries written since the last complete read. Missing ledgers are skipped.
+    def read_kind(self, kind: type[V], on_restart: Callable[[], None] | None = None) -> Iterator[V]:
+        """Like `read`, but yield only the values of one type."""
+        return (value for value, _ in self.read(on_restart) if isinstance(value, kind))
 
-        Entries that were read before can vanish, because they expire or their ledger is deleted. If that has
-        happened and `on_restart` is given, it is called, and all remaining entries are yielded again.
+    def read(self, on_restart: Callable[[], None] | None = None) -> Iterator[tuple[LedgerValue, Record]]:
+        """Yield the group's values written since the last complete read, each with its record.
 
-        Operators' directives are not yielded. `on_directive` is given each of them, with its record.
-        Likewise, `on_report` is given the replicas' reports on replays.
+        Missing ledgers are skipped. Values that were read before can vanish, because they expire or their
+        ledger is deleted. If that has happened and `on_restart` is given, it is called, and all remaining
+        values are yielded again.
 
-        Raises NewerEntry, after the last entry, if one of the group's entries has a newer version.
+        Raises NewerEntry, after the last value, if one of the group's entries has a newer version.
         """
-        topics = self._cluster.topics(self._ledgers)
-        topic_ids = {name: topic.id for name, topic in topics.items()}
-        held = self._cluster.offset_ranges(
-            (ref for topic in topics.values() for ref in topic.refs), committed=True
-        )
-        deleted = {name for name, known in self._topic_ids.items() if topic_ids.get(name) != known}
-        read = {ref: offsets for ref, offsets in self._read.items() if ref[0] not in deleted}
-        expired = any(held[ref].first > offsets.first for ref, offsets in read.items() if ref in held)
-        refusal = self._refusal
-        if on_restart and (deleted or expired):
-            on_restart()
-            read, refusal = {}, None
-        unread = {
-            ref: OffsetRange(max(first, read[ref].end if ref in read else 0), end)
-            for ref, (first, end) in held.items()
+        cluster, before, refusal = self._cluster, self._positions, self._refusal
+        topics, tail = cluster.topics(self._ledgers), Tail(self._group)
+        tail.positions = before
+        obsolete = tail.follow(cluster, topics)
+        deleted = {
+            ref[0] for ref in obsolete if ref[0] not in topics or topics[ref[0]].id != before[ref].topic_id
         }
-        with closing(scan(self._cluster.clients, self._group, unread)) as records:
+        if on_restart and (
+            obsolete or any(tail.positions[ref].first > old.first for ref, old in before.items())
+        ):
+            on_restart()
+            tail, refusal = Tail(self._group), None
+            tail.follow(cluster, topics)
+        with closing(tail), closing(tail.read(cluster)) as records:
             for record in records:
                 try:
-                    entry = decode_entry(record.value, self._group, record.key)
+                    value = decode_ledger(record.value, self._group, record.key)
                 except NewerEntry as error:
-                    entry, refusal = None, f"{record.location}: {error}"
-                if entry:
-                    yield entry
-                elif on_directive and (directive := decode_directive(record.value, self._group)):
-                    on_directive(directive, record)
-                elif on_report and (report := decode_replay_counts(record.value, self._group)):
-                    on_report(report)
-        self._topic_ids, self._read, self._refusal = topic_ids, held, refusal
+                    value, refusal = None, f"{record.location}: {error}"
+                if value:
+                    yield value, record
+        self._positions, self._refusal = tail.positions, refusal
         for name in sorted(deleted):
             text = f"The ledger {name} was deleted, so replayed and discarded dead letters are pending again"
             log(logging.WARNING, text, topic=name)
@@ -93,9 +83,9 @@ class LedgerReader:
         This saves the next `read` from creating a consumer, unless someone else has written too. Returns
         whether every earlier entry of that ledger has been read.
         """
-        if (read := self._read.get(ref)) and read.end == offset:
-            self._read[ref] = OffsetRange(read.first, offset + 1)
-            return (ref[0], 1) not in self._read  # Another partition may have unread entries.
+        if (position := self._positions.get(ref)) and position.next == offset:
+            position.next += 1
+            return (ref[0], 1) not in self._positions  # Another partition may have unread entries.
         return False
 
 

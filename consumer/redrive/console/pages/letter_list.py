@@ -29,7 +29,7 @@ def letter_list(site: Site, request: web.Request, progress: ProgressCallback) ->
     content = forms.filters({name: text for name, text in fields.items() if name in ("error", "where")})
     try:
         is_search = "error" in fields or "where" in fields
-        matches = index.search(site.searches.get("", content), progress) if is_search else None
+        matches = index.search(site.searches.get(context, "", content), progress) if is_search else None
     except SearchIncomplete as error:
         return site.render(request, "letters", 503, **shown | {"problem": str(error)})
     page = page_of(

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 
-from redrive.core.buffer.checkpoint_reader import CheckpointReader
 from redrive.core.buffer.handler_offsets import HandlerOffsets
 from redrive.core.model.record import Record
-from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, CheckpointReader
 
 # This bounds the time that one checkpoint takes. It is enough for a full buffer of the default size.
 _MAX_OPEN = 100_000
@@ -111,7 +110,9 @@ class OffsetTracker:
         self._position = offset + 1
         self._unfinished[offset] = record
         self._bytes += record.size
-        if offset < self._inherited.end and self._inherited_reader.is_finished(record):
+        if offset < self._inherited.end and self._inherited_reader.is_finished(
+            offset, record.due, record.key
+        ):
             self.finish(record)
             return False
         return True

@@ -101,6 +101,40 @@ class Checkpoint:
         return msgspec.json.encode(stored).decode()
 
 
+class CheckpointReader:
+    """Tells which records a checkpoint shows as finished. A mistake here loses records.
+
+    A level's checkpoint is never keyed, and can be asked about any record. Ask a keyed one about every
+    record from its `offset` on, in order. If an open record is left out, no later one counts as finished.
+    """
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._open_keys: set[bytes] = set()
+        self._open_seen = 0
+
+    def is_finished(self, offset: int, due: int, key: bytes | None = None) -> bool:
+        """Whether this record is finished. `due` is `HeaderBlock.due`, or 0 on a source topic."""
+        checkpoint = self._checkpoint
+        if not checkpoint.offset <= offset < checkpoint.end:
+            return offset < checkpoint.offset
+        if due > checkpoint.due_by and not checkpoint.keyed:
+            return False
+        open_before = bisect.bisect_left(checkpoint.open, offset)
+        is_open = open_before < len(checkpoint.open) and checkpoint.open[open_before] == offset
+        if not checkpoint.keyed:
+            return not is_open
+        if open_before > self._open_seen:
+            # Compaction has removed an open record, which stood for the later records of its key. That key
+            # is unknown now, so any later record may be unfinished.
+            return False
+        if is_open:
+            self._open_seen = open_before + 1
+            if key is not None:
+                self._open_keys.add(key)
+        return not is_open and due <= checkpoint.due_by and key not in self._open_keys
+
+
 class _Stored(msgspec.Struct, omit_defaults=True):
     """The JSON form of a checkpoint. `redrive` is the format's version."""
 

@@ -94,15 +94,6 @@ class Directive(Struct, frozen=True, kw_only=True):
         return f"{what} {scope}{author}{until}"
 
 
-def decode_directive(data: bytes | None, group: str) -> Directive | None:
-    """Decode a ledger record, or return `None` if it is not a valid directive for this group."""
-    try:
-        directive = msgspec.json.decode(data or b"", type=Directive)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return None
-    return directive if directive.group == group else None
-
-
 class Directives:
     """The directives that have been read. They may be added in any order, and more than once."""
 

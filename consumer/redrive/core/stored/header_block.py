@@ -1,6 +1,5 @@
 """Reads the header block: an envelope stored as text headers after the producer's own."""
 
-import re
 from contextlib import suppress
 from functools import lru_cache
 from operator import indexOf, itemgetter
@@ -27,85 +26,120 @@ MAX_DUE_DELAY_MS = 366 * 86_400_000
 OVERFLOW = "redrive-overflow"
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_overflow = msgspec.msgpack.Decoder(list[Header]).decode
-# An origin offset and timestamp, two failure times and the history of one repeated error, as Redrive writes
-# them. Reading such values and writing them again changes no byte.
-_AS_WRITTEN = re.compile(
-    rb"(?:(?:0|[1-9]\d{0,17}) ){2}(?:[1-9]\d{12} ){2}"
-    rb'\[(?:\{"at":[1-9]\d{12}\}(?:,\{"at":[1-9]\d{12}\}){0,18})?\]'
-)
+# `pack` stores the values of these headers in this order, without their names.
+_NAMES = [
+    f"redrive-{name}"
+    for name in """
+        version group handler origin-topic origin-partition origin-offset origin-timestamp attempts replays
+        first-failed last-failed category error-type error-message history due replayed-at deferred-since
+        release replay-id reason stacktrace overflow
+    """.split()  # noqa: SIM905
+]
+_unpack = msgspec.msgpack.Decoder(list[bytes | None]).decode
 
 
-class Attempts(msgspec.Struct, frozen=True, gc=False):
-    """How far a waiting message has come. `deferred` is true if its last call deferred it."""
+class Labels(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """The values of a block that many records have in common. `attempts` counts the failed ones."""
 
+    group: str
     handler: str
-    failed: int
+    attempts: int
     category: Category
+    error_type: str
+    reason: Reason | None = None
     deferred: bool = False
-
-
-class _Fields(msgspec.Struct, array_like=True, gc=False):
-    """The values of the block's headers as they are stored. `origin_topic` is `redrive-origin-topic`."""
-
-    version: bytes | None
-    group: bytes | None
-    handler: bytes | None
-    origin_topic: bytes | None
-    origin_partition: bytes | None
-    origin_offset: bytes | None
-    origin_timestamp: bytes | None
-    attempts: bytes | None
-    replays: bytes | None
-    first_failed: bytes | None
-    last_failed: bytes | None
-    category: bytes | None
-    error_type: bytes | None
-    error_message: bytes | None
-    history: bytes | None
-    due: bytes | None
-    replayed_at: bytes | None
-    deferred_since: bytes | None
-    release: bytes | None
-    replay_id: bytes | None
-    reason: bytes | None
-    stacktrace: bytes | None
-    overflow: bytes | None
-
-
-_HEADER_NAMES = [f"redrive-{name.replace('_', '-')}" for name in _Fields.__struct_fields__]
-_unpack = msgspec.msgpack.Decoder(_Fields).decode
+    """Whether the last call deferred the message, and the block says since when."""
 
 
 class HeaderBlock:
-    """Reads the header block of a record on a retry topic or a DLQ.
+    """Reads the header block of a record on a retry topic or a DLQ. It decodes only what is asked for.
 
     Reading never raises: a missing or damaged header gives a default. Call `damage` to find out whether the
-    record can still be retried.
+    record can still be retried. Times are in epoch milliseconds.
+
+    Attributes:
+        producer_headers: The headers before the block, which starts at the last `redrive-version`.
+        raw: The block's values by header name, as they are stored. It is empty if there is no block.
     """
 
-    __slots__ = ("_fields", "_record", "due", "group", "present", "producer_headers")
+    __slots__ = ("_record", "producer_headers", "raw")
 
     def __init__(self, record: Record) -> None:
         self._record = record
+        self.producer_headers = headers = record.headers
+        self.raw: dict[str, bytes | None]
         if record.block:
-            self.producer_headers, fields = record.headers, _unpack(record.block)
+            self.raw = dict(zip(_NAMES, _unpack(record.block), strict=False))
+            return
+        # The search for the block's start is needed only if the producer has set headers too.
+        if headers and headers[0][0] == "redrive-version" and len(raw := dict(headers)) == len(headers):
+            start = 0
         else:
-            self.producer_headers, fields = _split(record.headers)
-        self._fields = fields
-        self.present = fields.version is not None
-        self.group = _to_text(fields.group)
-        due = _to_number(fields.due) or 0
-        self.due = due if due <= record.timestamp + MAX_DUE_DELAY_MS else 0
-        """The due time in epoch milliseconds, or 0 if it is missing or damaged.
+            start = _block_start(headers)
+            raw = dict(headers[start:])
+        self.producer_headers, self.raw = headers[:start], raw
+        if OVERFLOW in raw:
+            raw[OVERFLOW] = overflow = raw[OVERFLOW] or b""  # Without a value it is unreadable, not missing.
+            with suppress(ValueError, msgspec.DecodeError):
+                self.producer_headers, raw[OVERFLOW] = [*headers[:start], *_unpack_overflow(overflow)], None
 
-        Checkpoints are correct only if every reader finds the same time here. It must therefore never
-        depend on the config, the clock, the version or any other header.
-        """
+    @property
+    def present(self) -> bool:
+        """Whether the record has a block."""
+        return bool(self.raw)
 
     @property
     def version(self) -> str:
         """The block's format version, or an empty string if there is no block."""
-        return _to_text(self._fields.version)
+        return _to_text(self.raw.get("redrive-version"))
+
+    @property
+    def group(self) -> str:
+        """The group of the service that wrote the block."""
+        return _to_text(self.raw.get("redrive-group"))
+
+    @property
+    def labels(self) -> Labels:
+        """Records with the same labels mostly get the same object."""
+        get = self.raw.get
+        return _labels(
+            get("redrive-group"),
+            get("redrive-handler"),
+            get("redrive-attempts"),
+            get("redrive-category"),
+            error_type := get("redrive-error-type"),
+            get("redrive-reason"),
+            error_type == _DEFERRAL and bool(_to_number(get("redrive-deferred-since"))),
+        )
+
+    @property
+    def error_message(self) -> str:
+        """The text of the last error."""
+        return (self.raw.get("redrive-error-message") or b"")[:MESSAGE_LIMIT].decode("utf-8", "ignore")
+
+    @property
+    def due(self) -> int:
+        """The due time, or 0 if it is missing or damaged.
+
+        Checkpoints are correct only if every reader finds the same time here. It must therefore never
+        depend on the config, the clock, the version or any other header.
+        """
+        due = _to_number(self.raw.get("redrive-due")) or 0
+        return due if due <= self._record.timestamp + MAX_DUE_DELAY_MS else 0
+
+    @property
+    def failed_at(self) -> int:
+        """The time of the last failure, within the years 1970 to 9999."""
+        at = _to_number(self.raw.get("redrive-last-failed")) or self._record.timestamp
+        return at if 0 <= at < LAST_MILLISECOND else to_milliseconds(to_datetime(at))
+
+    @property
+    def waiting_since(self) -> int:
+        """When the deferrals began if the message is deferred, or else when it first failed. 0 is unknown."""
+        get = self.raw.get
+        since = get("redrive-error-type") == _DEFERRAL and _to_number(get("redrive-deferred-since"))
+        since = since or _to_number(get("redrive-first-failed")) or 0
+        return since if since < LAST_MILLISECOND else LAST_MILLISECOND
 
     def stripped(self) -> Record:
         """Return a copy of the record that has only the producer's headers."""
@@ -118,110 +152,69 @@ class HeaderBlock:
         """
         record = self._record
         record.size -= HEADER_OVERHEAD * (len(record.headers) - len(self.producer_headers))
-        record.headers, record.block = self.producer_headers, _pack(self._fields)
+        values = list(map(self.raw.get, _NAMES)) if self.raw else []
+        record.headers, record.block = self.producer_headers, _pack(values)
 
     def damage(self) -> str | None:
         """Return the name of the first header that a retry needs but is missing or unreadable, if any."""
-        fields = self._fields
-        if _to_number(fields.version) is None:
+        if _to_number(self.raw.get("redrive-version")) is None:
             return "redrive-version"
-        if not self.group:
-            return "redrive-group"
-        if not fields.handler:
-            return "redrive-handler"
-        if self._origin() is None:
-            return "redrive-origin-*"
-        if _to_number(fields.attempts) is None:
-            return "redrive-attempts"
-        if not self.due:
-            return "redrive-due"
-        return None if fields.overflow is None else OVERFLOW  # It is left here only if it is unreadable.
+        return self._damage(self._origin())
 
     def retry_envelope(self) -> Envelope | None:
         """Return the envelope if the block has this release's version and no `damage`, or else `None`."""
-        fields, origin = self._fields, self._origin()
-        is_whole = self.group and fields.handler and self.due and fields.overflow is None
-        if origin and is_whole and fields.version == _VERSION and _to_number(fields.attempts) is not None:
-            return self._envelope(origin)
-        return None
+        origin = self._origin()
+        is_whole = self.raw.get("redrive-version") == _VERSION and not self._damage(origin)
+        return self._envelope(origin) if origin and is_whole else None
 
     def envelope(self) -> Envelope:
         """Return the envelope, with defaults for the headers that cannot be read."""
         return self._envelope(self._origin() or self._record.location)
 
-    def waiting(self) -> tuple[Attempts, int]:
-        """Return what decides the message's further way. This is much quicker than `envelope`.
-
-        The time is when its deferrals began if it is deferred, and otherwise when it first failed. It is in
-        epoch milliseconds, or 0 if it is missing.
-        """
-        fields = self._fields
-        since = fields.error_type == _DEFERRAL and _to_number(fields.deferred_since)
-        attempts = _attempts(fields.handler, fields.attempts, fields.category, bool(since))
-        since = since or _to_number(fields.first_failed) or 0
-        return attempts, since if since < LAST_MILLISECOND else LAST_MILLISECOND
-
-    def failed_at(self) -> int:
-        """Return the time of the last failure in epoch milliseconds, within the years 1970 to 9999."""
-        at = _to_number(self._fields.last_failed) or self._record.timestamp
-        return at if 0 <= at < LAST_MILLISECOND else to_milliseconds(to_datetime(at))
-
-    def last_failure(self) -> tuple[str, Category, Reason | None, str, str]:
-        """Return the handler, category, reason, error type and message, much more quickly than `envelope`."""
-        fields = self._fields
-        labels = _labels(fields.handler, fields.category, fields.reason, fields.error_type)
-        return *labels, _to_text(fields.error_message, MESSAGE_LIMIT)
-
-    def replay_parts(self) -> tuple[tuple[bytes | None, ...], dict[str, bytes]] | None:
-        """Return the values that a replay keeps: those that many records share, and this record's own.
-
-        The error message is in neither. Returns `None` if one of the record's own may change when it is
-        written again.
-        """
-        fields = self._fields
-        own = {
-            "redrive-origin-offset": fields.origin_offset or b"",
-            "redrive-origin-timestamp": fields.origin_timestamp or b"",
-            "redrive-first-failed": fields.first_failed or b"",
-            "redrive-last-failed": fields.last_failed or b"",
-            "redrive-history": fields.history or b"",
-        }
-        if not _AS_WRITTEN.fullmatch(b" ".join(own.values())):
-            return None
-        source = fields.group, fields.handler, fields.origin_topic, fields.origin_partition
-        return (*source, fields.replays, fields.category, fields.error_type, fields.release), own
+    def _damage(self, origin: Origin | None) -> str | None:
+        get = self.raw.get
+        if not self.group:
+            return "redrive-group"
+        if not get("redrive-handler"):
+            return "redrive-handler"
+        if origin is None:
+            return "redrive-origin-*"
+        if _to_number(get("redrive-attempts")) is None:
+            return "redrive-attempts"
+        if not self.due:
+            return "redrive-due"
+        return None if get(OVERFLOW) is None else OVERFLOW  # It is left here only if it is unreadable.
 
     def _envelope(self, origin: Origin) -> Envelope:
-        fields, failed_at = self._fields, self.failed_at()
-        attempts = _attempts(fields.handler, fields.attempts, fields.category, False)
-        error_type = _to_text(fields.error_type, TYPE_LIMIT)
-        message = _to_text(fields.error_message, MESSAGE_LIMIT)
-        last = Failure(to_datetime(failed_at), attempts.category, error_type, message)
-        # Most of the later headers are usually missing, and testing for that is quicker than a call.
+        get, labels, failed_at = self.raw.get, self.labels, self.failed_at
+        last = Failure(to_datetime(failed_at), labels.category, labels.error_type, self.error_message)
         return Envelope(
-            self.group,
-            attempts.handler,
+            labels.group,
+            labels.handler,
             origin,
-            attempts.failed,
-            0 if fields.replays == b"0" else _to_number(fields.replays) or 0,
-            _to_number(fields.first_failed) or failed_at,
-            decode_history(fields.history, last) if self.present else (),
+            labels.attempts,
+            _to_number(get("redrive-replays")) or 0,
+            _to_number(get("redrive-first-failed")) or failed_at,
+            decode_history(get("redrive-history"), last) if self.raw else (),
             self.due or None,
-            _to_number(fields.replayed_at) if fields.replayed_at else None,
-            _REASONS.get(fields.reason),
-            _to_text(fields.stacktrace, STACKTRACE_LIMIT) if fields.stacktrace else "",
-            _to_number(fields.deferred_since) if fields.deferred_since else None,
-            _to_text(fields.release) if fields.release else "",
-            _to_text(fields.replay_id) if fields.replay_id else "",
+            _to_number(get("redrive-replayed-at")),
+            labels.reason,
+            _to_text(get("redrive-stacktrace"), STACKTRACE_LIMIT),
+            _to_number(get("redrive-deferred-since")),
+            _to_text(get("redrive-release")),
+            _to_text(get("redrive-replay-id")),
         )
 
     def _origin(self) -> Origin | None:
-        fields = self._fields
-        topic = _to_text(fields.origin_topic)
-        partition, offset = _to_number(fields.origin_partition), _to_number(fields.origin_offset)
+        get = self.raw.get
+        topic = _to_text(get("redrive-origin-topic"))
+        partition, offset = (
+            _to_number(get("redrive-origin-partition")),
+            _to_number(get("redrive-origin-offset")),
+        )
         if not topic or partition is None or offset is None:
             return None
-        timestamp = _to_number(fields.origin_timestamp)
+        timestamp = _to_number(get("redrive-origin-timestamp"))
         # Kafka uses -1 for a missing timestamp.
         return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)
 
@@ -235,45 +228,31 @@ def _to_number(digits: bytes | None) -> int | None:
 
 
 @lru_cache(maxsize=64)
-def _attempts(
-    handler: bytes | None, failed: bytes | None, category: bytes | None, deferred: bool
-) -> Attempts:
-    return Attempts(
-        _to_text(handler), _to_number(failed) or 0, _CATEGORIES.get(category, Category.TRANSIENT), deferred
+def _labels(
+    group: bytes | None,
+    handler: bytes | None,
+    attempts: bytes | None,
+    category: bytes | None,
+    error_type: bytes | None,
+    reason: bytes | None,
+    deferred: bool,
+) -> Labels:
+    return Labels(
+        _to_text(group),
+        _to_text(handler),
+        _to_number(attempts) or 0,
+        _CATEGORIES.get(category, Category.TRANSIENT),
+        _to_text(error_type, TYPE_LIMIT),
+        _REASONS.get(reason),
+        deferred,
     )
 
 
-@lru_cache(maxsize=64)
-def _labels(
-    handler: bytes | None, category: bytes | None, reason: bytes | None, error_type: bytes | None
-) -> tuple[str, Category, Reason | None, str]:
-    known = _CATEGORIES.get(category, Category.TRANSIENT)
-    return _to_text(handler), known, _REASONS.get(reason), _to_text(error_type, TYPE_LIMIT)
-
-
-def split_headers(headers: RawHeaders) -> tuple[RawHeaders, dict[str, bytes | None]]:
-    """Separate the producer's headers from the block, which starts at the last `redrive-version`."""
-    # The search is needed only if the producer has set headers too.
-    if headers and headers[0][0] == "redrive-version" and len(by_name := dict(headers)) == len(headers):
-        return headers[:0], by_name
+def _block_start(headers: RawHeaders) -> int:
     try:
-        start = len(headers) - 1 - indexOf(map(_NAME, reversed(headers)), "redrive-version")
+        return len(headers) - 1 - indexOf(map(_NAME, reversed(headers)), "redrive-version")
     except ValueError:
-        start = len(headers)
-    return headers[:start], dict(headers[start:])
-
-
-def _split(headers: RawHeaders) -> tuple[RawHeaders, _Fields]:
-    own, by_name = split_headers(headers)
-    fields = _Fields(*map(by_name.get, _HEADER_NAMES))
-    # A header without a value must differ from one that is missing.
-    if by_name and fields.version is None:
-        fields.version = b""
-    if OVERFLOW in by_name:
-        fields.overflow = fields.overflow or b""
-        with suppress(ValueError, msgspec.DecodeError):
-            own, fields.overflow = [*own, *_unpack_overflow(fields.overflow)], None
-    return own, fields
+        return len(headers)
 
 
 _CATEGORIES: dict[bytes | None, Category] = {category.encode(): category for category in Category}

@@ -1,14 +1,15 @@
-"""Encodes ledger entries, which record what operators did, and derives dead letters' statuses from them."""
+"""Encodes the ledger's records, and derives dead letters' statuses from them."""
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.errors import RedriveError
+from redrive.core.stored.control import ControlAction, Directive
 from redrive.core.util.ranges import Ranges, includes
 
 _Offset = Annotated[int, Meta(ge=0)]
@@ -92,15 +93,59 @@ def adopted_below(
     return max((end for each in adoptions for _, end in each.offsets), default=None)
 
 
+class Result(StrEnum):
+    """What happened to a replayed message. The first five are the results of its first attempt."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    DUPLICATE = "duplicate"
+    SUPERSEDED = "superseded"
+    DEFERRED = "deferred"
+    DROPPED = "dropped"
+    """A DLQ rule dropped it, after any attempt."""
+    FALLBACK = "fallback"
+    """A fallback handled it, after any attempt."""
+
+
+class ReplayCounts(Struct, frozen=True, kw_only=True):
+    """The results of one replay on one replica, since its previous report."""
+
+    redrive: Literal[1] = 1
+    action: Literal["replay-report"]
+    group: str
+    replay: str
+    """The `redrive-replay-id` of the records."""
+    counts: dict[str, int]
+    """The number of messages for each `Result`."""
+    errors: dict[str, int]
+    """The number of failed first attempts for each of the most frequent causes."""
+
+    def encode(self) -> bytes:
+        """The report as the value of a ledger record."""
+        return msgspec.json.encode(self)
+
+
+LedgerValue = Entry | Directive | ReplayCounts
+"""What a ledger record can hold. Its `action` is the tag that tells them apart."""
+
+# msgspec's own tags cannot be used: a type has only one, and it would be written before the version.
+_TYPES: dict[str, type[LedgerValue]] = {
+    **dict.fromkeys(Action, Entry),
+    **dict.fromkeys(ControlAction, Directive),
+    "replay-report": ReplayCounts,
+}
+
+
 class NewerEntry(RedriveError):
     """A ledger has an entry of a version that this release cannot read."""
 
 
-class _Versioned(Struct):
-    """The fields that are read before the rest, because they decide whether the rest matters."""
+class _Head(Struct):
+    """The fields that are read before the rest, because they decide whether and how the rest is read."""
 
-    redrive: int
+    redrive: int = 0
     group: Any = None
+    action: Any = None
 
     def may_belong_to(self, group: str, key: bytes | None) -> bool:
         """Return whether the entry is this group's, or does not say whose it is."""
@@ -110,8 +155,10 @@ class _Versioned(Struct):
         return key == group.encode() if key else self.group is None
 
 
-def decode_entry(data: bytes | None, group: str | None = None, key: bytes | None = None) -> Entry | None:
-    """Decode a ledger record, or return `None` if it is not a valid entry.
+def decode_ledger(
+    data: bytes | None, group: str | None = None, key: bytes | None = None
+) -> LedgerValue | None:
+    """Decode a ledger record, or return `None` if it is damaged or has an unknown action.
 
     If `group` is given, another group's entry gives `None` too, whatever its version. `key` is the record's
     key. Skipping an entry is safe, because at worst a dead letter becomes pending again.
@@ -120,15 +167,17 @@ def decode_entry(data: bytes | None, group: str | None = None, key: bytes | None
         NewerEntry: The entry has a newer version than this release reads.
     """
     try:
-        head = msgspec.json.decode(data or b"", type=_Versioned)
+        head = msgspec.json.decode(data or b"", type=_Head)
         if group is not None and not head.may_belong_to(group, key):
             return None
-        entry = msgspec.json.decode(data or b"", type=Entry) if head.redrive == 1 else None
+        if head.redrive > 1:
+            raise NewerEntry(f"The ledger has an entry of version {head.redrive}. Upgrade Redrive.")
+        kind = _TYPES.get(str(head.action))
+        if kind is None or (kind is Entry and head.redrive != 1):  # The other types check their own version.
+            return None
+        return msgspec.json.decode(data or b"", type=kind)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
-    if head.redrive > 1:
-        raise NewerEntry(f"The ledger has an entry of version {head.redrive}. Upgrade Redrive.")
-    return entry
 
 
 _STATUSES = [Status.PENDING, Status.REPLAYED, Status.DISCARDED]

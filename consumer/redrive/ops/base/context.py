@@ -28,10 +28,11 @@ from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.redaction.parts import Redaction
 from redrive.core.redaction.quotes import mask_envelope, mask_for
+from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace, decode_status
 from redrive.ops.base.display import key_text
 from redrive.ops.base.masking import masked_letter, masked_record
-from redrive.ops.reading.retry_index import RetryIndex
+from redrive.ops.base.topic_index import TopicIndex
 
 T = TypeVar("T")
 L = TypeVar("L", bound=FailedRecord)
@@ -67,10 +68,8 @@ class OpsContext:
         declared = handlers_of(config)
         self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
         """Maps each handler name and alias to the handler's current name."""
-        self.retry_indexes = {
-            level: RetryIndex(self.names, level) for level in range(1, len(self.names.stages))
-        }
-        """The index of each level's waiting retries. It is empty until it is first read."""
+        self.retry_indexes: dict[int, TopicIndex[Labels]] = {}
+        """The index of the waiting retries, for each level that has been read."""
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}

@@ -40,7 +40,7 @@ def plan_adoption(context: OpsContext, name: str) -> Adoption:
         raise config_error("", "TOPIC", f"{text} {suggestion(name, known)}")
     if not (topic := context.cluster.topics([name]).get(name)):
         raise RedriveError(f"{name} does not exist at {context.cluster.clients.address}. Restore it first.")
-    entries = [each for each in context.ledger_reader().read() if each.topic == name]
+    entries = [each for each in context.ledger_reader().read_kind(Entry) if each.topic == name]
     if name in levels:
         return Adoption(topic, _positions(context, topic, levels[name], entries))
     return Adoption(topic, _marks(context, topic, entries))

@@ -9,12 +9,12 @@ from typing import Any
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
-from redrive.core.buffer.checkpoint_reader import CheckpointReader
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin, Record
 from redrive.core.model.selector import Match, Selector
+from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
 from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_events
@@ -139,13 +139,11 @@ class Search:
         with closing(scan(context.cluster.clients, group, offset_ranges)) as records:
             for record in context.track_progress(f"Searching {names.stages[level]}", records, total):
                 ref = record.topic, record.partition
-                record.due = 0 if level == MAIN else HeaderBlock(record).due
-                if record.offset < starts[ref].checkpoint.offset:
+                due = 0 if level == MAIN else HeaderBlock(record).due
+                if readers[ref].is_finished(record.offset, due, record.key):
                     yield record, "finished"
-                elif record.offset >= starts[ref].checkpoint.end:
-                    yield record, "unread"
                 else:
-                    yield record, "finished" if readers[ref].is_finished(record) else "unfinished"
+                    yield record, "unfinished" if record.offset < starts[ref].checkpoint.end else "unread"
 
     def _recent(
         self, offset_ranges: Mapping[PartitionRef, OffsetRange], margin: int

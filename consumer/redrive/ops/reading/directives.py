@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
-from redrive.core.stored.control import Directives
+from redrive.core.stored.control import Directive, Directives
 from redrive.core.stored.ledger import NewerEntry
 from redrive.ops.base.context import OpsContext
 
@@ -19,6 +19,6 @@ class DirectiveReader:
         """Return all directives so far."""
         # An entry from a newer release says nothing about these directives, and must not prevent a pause.
         with suppress(NewerEntry):
-            for _ in self._ledger().read(on_directive=lambda directive, _: self._directives.add(directive)):
-                pass
+            for directive in self._ledger().read_kind(Directive):
+                self._directives.add(directive)
         return self._directives

@@ -8,6 +8,7 @@ from datetime import datetime
 from operator import attrgetter
 
 from redrive.adapters.kafka.consume.scan import fetch_records
+from redrive.core.classify.fingerprint import Cause
 from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.util.units import to_datetime
 from redrive.ops.base.context import OpsContext, ProgressCallback
@@ -104,7 +105,7 @@ class DlqIndex:
             CauseStats(
                 id,
                 self.patterns[id],
-                live_counts.samples[id],
+                live_counts.samples[Cause(id, self.patterns[id])],
                 to_datetime(at[-1]),
                 to_datetime(at[0]),
                 len(at),

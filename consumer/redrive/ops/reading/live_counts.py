@@ -1,24 +1,24 @@
 """Keeps counts of the dead letters up to date by reading only the DLQ's new records."""
 
-import bisect
-from array import array
-from dataclasses import dataclass, field
+from collections import defaultdict
+from functools import partial
 from itertools import repeat
 from operator import attrgetter
 
 from msgspec import Struct
 
-from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
-from redrive.adapters.kafka.consume.records import without_payload
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.kafka.consume.records import to_record, without_payload
+from redrive.adapters.kafka.consume.tail import Tail
+from redrive.core.classify.fingerprint import Cause
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.record import Record
 from redrive.core.redaction.quotes import UNKNOWN_TEXT
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext
+from redrive.ops.base.topic_index import TopicIndex
 from redrive.ops.reading.snapshot import DlqSnapshot
-from redrive.ops.selection.filters import Kind
-from redrive.ops.selection.stats import MAX_CAUSES, OTHER_CAUSE
+from redrive.ops.selection.stats import Kind
 
 
 class Row(Struct, gc=False):
@@ -38,18 +38,6 @@ class Row(Struct, gc=False):
         return -self.failed_at, *self.ref, -self.offset, ""
 
 
-@dataclass
-class _PartitionRows:
-    """The summaries of one partition's dead letters, in parallel arrays that take 20 bytes per letter."""
-
-    topic_id: str
-    read_from: int
-    read_to: int
-    offsets: "array[int]" = field(default_factory=lambda: array("q"))
-    times: "array[int]" = field(default_factory=lambda: array("q"))
-    kinds: "array[int]" = field(default_factory=lambda: array("i"))
-
-
 class LiveCounts:
     """Holds a compact summary of each dead letter, for the status command, the metrics and the console.
 
@@ -58,12 +46,14 @@ class LiveCounts:
     """
 
     def __init__(self, context: OpsContext, *, only_pending: bool = True) -> None:
-        self.samples: dict[str, str] = {}
-        """One example error message for each cause id."""
+        self.samples: dict[Cause, str] = {}
+        """One example error message for each cause."""
         self.snapshot: DlqSnapshot | None = None
         self._context = context
         self._only_pending = only_pending
-        self._partitions: dict[PartitionRef, _PartitionRows] = {}
+        # Another system's dead letters keep their times in other headers.
+        self._only_times = only_pending and not context.has_explicit_dlq
+        self._index = self._empty_index()
         self._kind_indexes: dict[Kind, int] = {}
         self._hidden: Record | None = None
 
@@ -73,18 +63,13 @@ class LiveCounts:
             DlqSnapshot(self._context) if self.snapshot is None else self.snapshot.updated()
         )
         is_revised = self._forget_hidden_errors(snapshot)
-        self._partitions = {ref: self._current_rows(snapshot, ref) for ref in snapshot.offset_ranges}
-        unread = {
-            ref: OffsetRange(self._partitions[ref].read_to, offset_range.end)
-            for ref, offset_range in snapshot.offset_ranges.items()
-        }
-        # Another system's dead letters keep their times in other headers.
-        if self._only_pending and not self._context.has_explicit_dlq:
-            self._read_times(snapshot, unread)
-        else:
-            self._read_letters(snapshot, unread)
-        for ref, offset_range in snapshot.offset_ranges.items():
-            self._partitions[ref].read_to = offset_range.end
+        # A range's start moves back if the ledger has lost marks.
+        ranges = (
+            snapshot.pending_ranges(snapshot.offset_ranges) if self._only_pending else snapshot.offset_ranges
+        )
+        summarise = self._time_of if self._only_times else partial(self._kind_and_time_of, snapshot)
+        on_progress = partial(self._context.progress, "Reading dead letters")
+        self._index.update(self._context.cluster, snapshot.topics, ranges, summarise, on_progress)
         return snapshot.changed or is_revised
 
     @property
@@ -95,10 +80,14 @@ class LiveCounts:
     def rows(self) -> list[Row]:
         """Return the summary of each dead letter in the order of `Row.position`, as of the last update."""
         marks = self.snapshot.marks if self.snapshot else {}
+        by_partition = defaultdict[PartitionRef, list[Row]](list)
+        for ref, kind, (offsets, times) in self._index.groups():
+            by_partition[ref] += map(
+                Row, repeat(ref), offsets, times, repeat(kind), map(marks[ref].status, offsets)
+            )
         rows: list[Row] = []
-        for ref, stored in sorted(self._partitions.items()):
-            offsets, statuses = stored.offsets[::-1], map(marks[ref].status, reversed(stored.offsets))
-            rows += map(Row, repeat(ref), offsets, stored.times[::-1], stored.kinds[::-1], statuses)
+        for ref in sorted(by_partition):
+            rows += sorted(by_partition.pop(ref), key=attrgetter("offset"), reverse=True)
         # The sort is stable, so rows of the same time keep the order in which they were added.
         rows.sort(key=attrgetter("failed_at"), reverse=True)
         return rows
@@ -109,42 +98,36 @@ class LiveCounts:
         `topic` limits the count to one DLQ.
         """
         count, oldest = 0, None
-        for ref, stored in self._partitions.items():
+        for ref, _, (offsets, failed_at) in self._index.groups():
             if self.snapshot is None or topic not in (None, ref[0]):
                 continue
             status = self.snapshot.marks[ref].status
             times = [
                 time
-                for offset, time in zip(stored.offsets, stored.times, strict=True)
+                for offset, time in zip(offsets, failed_at, strict=True)
                 if status(offset) is Status.PENDING
             ]
             if times:
                 count, oldest = count + len(times), min(oldest or times[0], min(times))
         return count, oldest
 
-    def _read_times(self, snapshot: DlqSnapshot, unread: dict[PartitionRef, OffsetRange]) -> None:
-        group = self._context.names.group
-        for record in snapshot.records(unread, without_payload):
-            stored, block = self._partitions[record.topic, record.partition], HeaderBlock(record)
-            if block.group == group:
-                stored.times.append(block.failed_at())
-                stored.offsets.append(record.offset)
-            stored.read_to = record.offset + 1
+    def _empty_index(self) -> TopicIndex[int]:
+        needs_payloads = self._context.redaction and not self._only_times
+        return TopicIndex(
+            Tail(self._context.names.group, to_record if needs_payloads else without_payload), 1
+        )
 
-    def _read_letters(self, snapshot: DlqSnapshot, unread: dict[PartitionRef, OffsetRange]) -> None:
-        for record in snapshot.records(unread):
-            stored = self._partitions[record.topic, record.partition]
-            if letter := snapshot.letter(record):
-                if letter.error_message == UNKNOWN_TEXT:
-                    self._hidden = record
-                kind = Kind.of(letter)
-                if kind.cause.id not in self.samples and len(self.samples) >= MAX_CAUSES:
-                    kind = kind._replace(cause=OTHER_CAUSE)
-                self.samples.setdefault(kind.cause.id, letter.error_message)
-                stored.kinds.append(self._kind_indexes.setdefault(kind, len(self._kind_indexes)))
-                stored.times.append(to_milliseconds(letter.failed_at))
-                stored.offsets.append(record.offset)
-            stored.read_to = record.offset + 1
+    def _time_of(self, record: Record) -> tuple[int, list[int]] | None:
+        block = HeaderBlock(record)
+        return (0, [block.failed_at]) if block.group == self._context.names.group else None
+
+    def _kind_and_time_of(self, snapshot: DlqSnapshot, record: Record) -> tuple[int, list[int]] | None:
+        if (row := snapshot.row(record)) is None:
+            return None
+        if row.message == UNKNOWN_TEXT:
+            self._hidden = record
+        kind = row.kind.limited(self.samples, row.message)
+        return self._kind_indexes.setdefault(kind, len(self._kind_indexes)), [row.failed_at]
 
     def _forget_hidden_errors(self, snapshot: DlqSnapshot) -> bool:
         """Start over once errors can be read that `redact` hid while the registry was unavailable."""
@@ -153,19 +136,5 @@ class LiveCounts:
         letter = snapshot.letter(record) if (record.topic, record.partition) in snapshot.marks else None
         if letter and letter.error_message == UNKNOWN_TEXT:
             return False
-        self._hidden, self._partitions = None, {}
+        self._hidden, self._index = None, self._empty_index()
         return True
-
-    def _current_rows(self, snapshot: DlqSnapshot, ref: PartitionRef) -> _PartitionRows:
-        """Return a partition's rows without those that are obsolete. A recreated topic starts empty."""
-        topic_id = snapshot.topics[ref[0]].id
-        start = snapshot.marks[ref].first_pending if self._only_pending else snapshot.offset_ranges[ref].first
-        stored = self._partitions.get(ref)
-        # The start moves back if the ledger has lost marks. The records before the old start were never read.
-        if stored is None or stored.topic_id != topic_id or start < stored.read_from:
-            return _PartitionRows(topic_id, start, start)
-        if start == stored.read_from:
-            return stored
-        dropped = bisect.bisect_left(stored.offsets, start)
-        kept = stored.offsets[dropped:], stored.times[dropped:], stored.kinds[dropped:]
-        return _PartitionRows(topic_id, start, max(stored.read_to, start), *kept)

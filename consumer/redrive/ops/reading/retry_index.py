@@ -1,161 +1,136 @@
-"""Keeps a summary of each waiting retry up to date by reading only the levels' new records."""
+"""Finds the unfinished retries of a level from an index, which reads only the level's new records."""
 
 import bisect
-import threading
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from itertools import compress
+from operator import not_
+from typing import Generic, TypeVar
 
-from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
+from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.records import without_payload
-from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import Start, find_starts
-from redrive.core.model.plan import Names
-from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.header_block import Attempts
-from redrive.core.stored.retry_summary import RetrySummaries
+from redrive.adapters.kafka.consume.tail import Tail
+from redrive.core.model.record import Record
+from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
+from redrive.core.stored.header_block import HeaderBlock, Labels
+from redrive.core.util.units import LAST_MILLISECOND
+from redrive.ops.base.context import OpsContext
+from redrive.ops.base.topic_index import Column, OnProgress, TopicIndex
 
-_REPORT_EVERY = 2000
-_Report = Callable[[int, int], None]
-
-
-def _column() -> "array[int]":
-    return array("q")
-
-
-@dataclass(slots=True)
-class RetryColumns:
-    """The summaries of some retries of one partition, in parallel arrays that take 32 bytes per retry.
-
-    They are in offset order. Times are in epoch milliseconds, and `since` is that of `HeaderBlock.waiting`.
-    """
-
-    offsets: "array[int]" = field(default_factory=_column)
-    due: "array[int]" = field(default_factory=_column)
-    failed_at: "array[int]" = field(default_factory=_column)
-    since: "array[int]" = field(default_factory=_column)
-
-    def __iter__(self) -> Iterator["array[int]"]:
-        return iter((self.offsets, self.due, self.failed_at, self.since))
-
-    def drop_below(self, offset: int) -> None:
-        count = bisect.bisect_left(self.offsets, offset)
-        for column in self:
-            del column[:count]
-
-    def unfinished(self, checkpoint: Checkpoint) -> "RetryColumns":
-        """Return a copy without the retries that the checkpoint shows as finished. No level's is keyed."""
-        covered = bisect.bisect_left(self.offsets, checkpoint.end)
-        due_by, still_open = checkpoint.due_by, set(checkpoint.open)
-        pairs = zip(self.offsets[:covered], self.due, strict=False)
-        keep = [due > due_by or offset in still_open for offset, due in pairs]
-        return RetryColumns(*(array("q", compress(column, keep)) + column[covered:] for column in self))
+K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class WaitingRetries:
-    """The unfinished retries of one level at one moment.
+class Unfinished(Generic[K]):
+    """The unfinished records of one level at one moment.
 
     Attributes:
         topics: The level's topics.
         starts: Where the level's group would resume each partition.
         offset_ranges: The offsets that were looked at.
-        groups: The retries, by partition and by how far they have come. No group is empty.
+        groups: The records, as `TopicIndex.groups` gives them. The second column has the due times.
     """
 
     topics: dict[str, Topic]
     starts: dict[PartitionRef, Start]
     offset_ranges: dict[PartitionRef, OffsetRange]
-    groups: list[tuple[PartitionRef, Attempts, RetryColumns]]
+    groups: list[tuple[PartitionRef, K, list[Column]]]
 
 
-@dataclass(slots=True)
-class _Partition:
-    """Finished retries are kept until the committed offset passes them, as a later commit may reopen them."""
+def read_waiting(
+    context: OpsContext, level: int, on_progress: OnProgress = lambda *_: None
+) -> Unfinished[Labels]:
+    """Return the retries that wait on a level. Several threads may call this at once.
 
-    topic_id: str
-    read_from: int
-    read_to: int
-    columns: dict[Attempts, RetryColumns] = field(default_factory=dict)
+    The columns are the offsets, and each block's `due`, `failed_at` and `waiting_since`.
+    """
+    group = context.names.group
+
+    def summarise(record: Record) -> tuple[Labels, list[int]] | None:
+        block = HeaderBlock(record)
+        if (labels := block.labels).group != group:
+            return None
+        return labels, [_due(block), block.failed_at, block.waiting_since]
+
+    new = TopicIndex[Labels](Tail(context.names.stage_group(level), without_payload), 3)
+    return _unfinished(
+        context, level, context.retry_indexes.setdefault(level, new), summarise, on_progress, {}
+    )
 
 
-class RetryIndex:
-    """Holds the summaries of one level's retries. Several threads may share it."""
+class LadderFollower:
+    """Follows the records whose `redrive-replayed-at` header is `replayed_at`.
 
-    def __init__(self, names: Names, level: int) -> None:
-        self._names, self._level = names, level
-        self._partitions: dict[PartitionRef, _Partition] = {}
-        self._progress = 0, 0
-        self._lock = threading.Lock()
+    Create it before the replay sends anything, because it skips what the levels already hold.
+    """
 
-    def read(self, cluster: Cluster, report: _Report = lambda *_: None) -> WaitingRetries:
-        """Read the commits and the new records, and return what waits.
-
-        `report` receives the count done and the total, also while another thread is doing the reading. If it
-        raises, what has been read so far is kept.
-        """
-        while not self._lock.acquire(timeout=0.1):
-            report(*self._progress)
-        try:
-            return self._read(cluster, report)
-        finally:
-            self._progress = 0, 0
-            self._lock.release()
-
-    def _read(self, cluster: Cluster, report: _Report) -> WaitingRetries:
-        group, topics = self._names.stage_group(self._level), cluster.topics(self._names.topics(self._level))
-        starts = find_starts(cluster, group, (ref for topic in topics.values() for ref in topic.refs))
-        self._partitions = {ref: self._current(ref, topics[ref[0]], start) for ref, start in starts.items()}
-        unread = {
-            ref: OffsetRange(self._partitions[ref].read_to, start.offset_range.end)
-            for ref, start in starts.items()
+    def __init__(self, context: OpsContext, replayed_at: int) -> None:
+        self.replayed_at = replayed_at
+        self._context = context
+        levels = range(1, len(context.names.stages))
+        self._indexes = {
+            level: TopicIndex[None](Tail(context.names.group, without_payload), 1) for level in levels
         }
-        self._add(cluster, group, unread, report)
+        topics = context.cluster.topics(name for level in levels for name in context.names.topics(level))
+        held = context.cluster.offset_ranges(ref for topic in topics.values() for ref in topic.refs)
+        # The key has the topic's id, because a recreated topic uses its offsets again.
+        self._skip_to = {(topics[ref[0]].id, ref): end for ref, (_, end) in held.items()}
+
+    def remaining(self, heartbeat: Callable[[], None]) -> int:
+        """Return how many records are unfinished. `heartbeat` is called often while Kafka is read.
+
+        Levels are read in ascending order, so a record that moves up may be counted twice, but is not missed.
+        """
+        count = 0
+        for level, index in self._indexes.items():
+            heartbeat()
+            found = _unfinished(
+                self._context, level, index, self._summarise, lambda *_: heartbeat(), self._skip_to
+            )
+            count += sum(len(columns[0]) for _, _, columns in found.groups)
+        return count
+
+    def _summarise(self, record: Record) -> tuple[None, list[int]] | None:
+        block = HeaderBlock(record)
+        is_own = block.group == self._context.names.group and block.envelope().replayed_at == self.replayed_at
+        return (None, [_due(block)]) if is_own else None
+
+
+def _unfinished(
+    context: OpsContext,
+    level: int,
+    index: TopicIndex[K],
+    summarise: Callable[[Record], tuple[K, list[int]] | None],
+    on_progress: OnProgress,
+    skip_to: Mapping[tuple[str, PartitionRef], int],
+) -> Unfinished[K]:
+    """The index keeps finished records above the committed offset, because a commit may reopen them."""
+    cluster, names = context.cluster, context.names
+    with index.locked(on_progress):
+        topics = cluster.topics(names.topics(level))
+        refs = [ref for topic in topics.values() for ref in topic.refs]
+        starts, ranges = find_starts(cluster, names.stage_group(level), refs), {}
+        for ref, start in starts.items():
+            first = max(start.checkpoint.offset, skip_to.get((topics[ref[0]].id, ref), 0))
+            ranges[ref] = OffsetRange(first, start.offset_range.end)
+        index.update(cluster, topics, ranges, summarise, on_progress)
         groups = [
-            (ref, attempts, waiting)
-            for ref, partition in self._partitions.items()
-            for attempts, columns in partition.columns.items()
-            if (waiting := columns.unfinished(starts[ref].checkpoint)).offsets
+            (ref, kind, kept)
+            for ref, kind, columns in index.groups()
+            if (kept := _without_finished(columns, starts[ref].checkpoint))[0]
         ]
-        read = {ref: OffsetRange(each.read_from, each.read_to) for ref, each in self._partitions.items()}
-        return WaitingRetries(topics, starts, read, groups)
+    return Unfinished(topics, starts, ranges, groups)
 
-    def _current(self, ref: PartitionRef, topic: Topic, start: Start) -> _Partition:
-        """Return a partition's summaries from its committed offset on."""
-        stored, first = self._partitions.get(ref), start.checkpoint.offset
-        # It starts empty if the topic was recreated, the group's offset was moved back, or the log was cut.
-        if (
-            stored is None
-            or stored.topic_id != topic.id
-            or first < stored.read_from
-            or start.offset_range.end < stored.read_to
-        ):
-            return _Partition(topic.id, first, first)
-        for columns in stored.columns.values():
-            columns.drop_below(first)
-        kept = {attempts: columns for attempts, columns in stored.columns.items() if columns.offsets}
-        return _Partition(topic.id, first, max(stored.read_to, first), kept)
 
-    def _add(
-        self, cluster: Cluster, group: str, unread: dict[PartitionRef, OffsetRange], report: _Report
-    ) -> None:
-        total, own_group = sum(end - first for first, end in unread.values()), self._names.group
-        summaries = RetrySummaries()
-        with closing(scan(cluster.clients, group, unread, without_payload)) as records:
-            for done, record in enumerate(records):
-                if not done % _REPORT_EVERY:
-                    self._progress = done, total
-                    report(done, total)
-                partition = self._partitions[record.topic, record.partition]
-                its_group, attempts, due, failed_at, since = summaries.of(record)
-                if its_group == own_group:
-                    if (columns := partition.columns.get(attempts)) is None:
-                        columns = partition.columns[attempts] = RetryColumns()
-                    columns.offsets.append(record.offset)
-                    columns.due.append(due)
-                    columns.failed_at.append(failed_at)
-                    columns.since.append(since)
-                # It never skips to the range's end, because the scan stops early at an open transaction.
-                partition.read_to = record.offset + 1
+def _without_finished(columns: list[Column], checkpoint: Checkpoint) -> list[Column]:
+    offsets, due = columns[:2]
+    covered = bisect.bisect_left(offsets, checkpoint.end)
+    keep = list(map(not_, map(CheckpointReader(checkpoint).is_finished, offsets[:covered], due)))
+    return [array("q", compress(column, keep)) + column[covered:] for column in columns]
+
+
+def _due(block: HeaderBlock) -> int:
+    """A producer can write any timestamp, so a due time may be too large for the index."""
+    return min(block.due, LAST_MILLISECOND)

@@ -19,6 +19,7 @@ from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.list_entries import ListEntry, list_entries
 from redrive.ops.reading.retries import Retry, retries_in_place, retry_of
+from redrive.ops.reading.retry_index import read_waiting
 from redrive.ops.reading.search_cache import SearchCache
 from redrive.ops.selection.filters import Filters, Selection
 
@@ -70,24 +71,22 @@ def list_retries(
                 by_partition[row.topic, row.partition].append(row)
             continue
         stage = context.names.stages[level]
-        waiting = context.retry_indexes[level].read(
-            context.cluster, partial(context.progress, f"Reading {stage}")
-        )
+        waiting = read_waiting(context, level, partial(context.progress, f"Reading {stage}"))
         matches = None
         if content:
-            search, to_retry = searches.get(stage, content), partial(_own_retry, context, level)
+            search, to_retry = searches.get(context, stage, content), partial(_own_retry, context, level)
             matches = search.run(context, waiting.topics, waiting.offset_ranges, to_retry)
-        for ref, attempts, columns in waiting.groups:
-            found.handlers.add(attempts.handler)
-            if not selection.matches_labels(handler=attempts.handler, category=attempts.category):
+        for ref, labels, (offsets, due_times, failed_at, _) in waiting.groups:
+            found.handlers.add(labels.handler)
+            if not selection.matches_labels(handler=labels.handler, category=labels.category):
                 continue
-            (topic, partition), handler = ref, attempts.handler
+            (topic, partition), handler = ref, labels.handler
             rows: Iterable[RetryRow] = [
                 RetryRow(due, topic, partition, offset, handler, level)
-                for due, offset in zip(columns.due, columns.offsets, strict=True)
+                for due, offset in zip(due_times, offsets, strict=True)
             ]
             if selection.has_times:
-                rows = compress(rows, [selection.since <= at < selection.until for at in columns.failed_at])
+                rows = compress(rows, [selection.since <= at < selection.until for at in failed_at])
             by_partition[ref] += rows if matches is None else [r for r in rows if r.offset in matches[ref]]
     # Stable sorts by one number each give the order of `position`, several times quicker than a sort by it.
     for ref in sorted(by_partition):

@@ -1,11 +1,11 @@
 """Reads the dead letters that are in the DLQ at one moment."""
 
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import repeat
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
@@ -20,17 +20,43 @@ from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.stored.foreign_headers import read_foreign
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.stored.ledger import Action, Marks
+from redrive.core.stored.ledger import Action, Entry, Marks
 from redrive.core.util.ranges import Ranges
+from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.old_marks import OldMarks, adoption_cure
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import Stats, Summary, Tally
+from redrive.ops.selection.stats import Kind, Stats
 
 # In seconds. Reading the ledger takes about this long, so its answer would be no fresher.
 _FRESH_FOR = 0.002
 # In seconds. If a mark's write takes longer, the broker may have stored it long before its answer was seen.
 _SLOW_WRITE = 0.05
+
+
+class LetterRow(Struct, gc=False):
+    """What filters and counts need of a dead letter. It is much quicker to build than a `FailedRecord`.
+
+    `failed_at` is in epoch milliseconds. `letter` is set only if the header block alone was not enough.
+    """
+
+    record: Record
+    block: HeaderBlock
+    kind: Kind
+    message: str
+    failed_at: int
+    status: Status
+    letter: FailedRecord | None = None
+
+    def matches(self, selection: Selection) -> bool:
+        """Return whether the dead letter passes all filters except `limit`."""
+        if self.letter:
+            return selection.matches(self.letter)
+        return (
+            self.status in selection.statuses
+            and (not selection.has_times or selection.since <= self.failed_at < selection.until)
+            and (not selection.has_labels or selection.matches_kind(self.kind))
+        )
 
 
 class DlqSnapshot:
@@ -42,6 +68,8 @@ class DlqSnapshot:
 
     def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
         self._context = context
+        self._group = context.names.group
+        self._is_masked = bool(context.redaction)  # Masking searches error texts for values of the payload.
         self.topics = context.cluster.topics(context.dlqs)
         if not self.topics:
             cure = "Check the topic's name; the service creates its DLQ when it first runs."
@@ -110,7 +138,7 @@ class DlqSnapshot:
             self._old_marks.forget()
 
         # A command under way keeps the marks that it has seen, even if the ledger loses them.
-        entries = self._ledger.read(None if later else forget_marks)
+        entries = self._ledger.read_kind(Entry, None if later else forget_marks)
         for entry in self._old_marks.applying(entries, self.offset_ranges):
             ref = entry.topic, entry.partition
             self._apply(entry.action, ref, self._existing(ref, entry.offsets), later=later)
@@ -162,55 +190,48 @@ class DlqSnapshot:
 
     def stats(self, selection: Selection) -> Stats:
         """Count the dead letters that match the selection."""
-        tally, marks = Tally(), self.marks
+        stats = Stats()
+        for row in self.rows(selection, payloads=False) if selection.limit != 0 else ():
+            if row.matches(selection):
+                stats._count(row.kind, row.message, row.failed_at, row.status)
+                if stats.selected == selection.limit:
+                    break
+        return stats
 
-        def status_of(record: Record) -> Status:
-            return marks[record.topic, record.partition].status(record.offset)
-
-        def select(record: Record) -> Summary | None:
-            summary = self._summary(record, needs_letter=False)
-            return summary if summary and selection.matches_summary(summary) else None
-
-        if self._needs_letters(selection) or selection.has_times or selection.limit is not None:
-            matching = filter(selection.matches_summary, self.summaries(selection, payloads=False))
-            for summary in islice(matching, selection.limit and min(selection.limit, sys.maxsize)):
-                tally.add(summary)
-        else:
-            records = self.records(self.candidate_ranges(selection), without_payload)
-            tally.add_records(records, status_of, selection.statuses, select)
-        return tally.stats()
-
-    def summaries(self, selection: Selection, *, payloads: bool) -> Iterator[Summary]:
-        """Yield a summary of each of the `candidates`. Without `payloads`, its record may have none."""
-        needs_letters = self._needs_letters(selection)
+    def rows(self, selection: Selection, *, payloads: bool) -> Iterator[LetterRow]:
+        """Yield a row for each of the `candidates`. Without `payloads`, its record may have none."""
+        needs_letters = selection.needs_letters or self._is_masked
         convert = without_size if payloads or needs_letters else without_payload
-        for record in self.records(self.candidate_ranges(selection), convert):
-            if summary := self._summary(record, needs_letter=needs_letters):
-                yield summary
+        records = self.records(self.candidate_ranges(selection), convert)
+        return filter(None, map(self.row, records, repeat(needs_letters)))
 
-    def _needs_letters(self, selection: Selection) -> bool:
-        # Masking searches the error texts for values of the payload.
-        return selection.needs_letters or bool(self._context.redaction)
-
-    def _summary(self, record: Record, *, needs_letter: bool) -> Summary | None:
+    def row(self, record: Record, needs_letter: bool = False) -> LetterRow | None:
+        """Like `letter`, but quicker. If `redact` is set, the record must have its payload."""
         block = HeaderBlock(record)
-        if needs_letter or not block.present or block.group != self._context.names.group:
-            letter = self.letter(record, block)
-            return Summary.of(letter, block) if letter else None
-        handler, category, reason, error_type, message = block.last_failure()
-        kind = cause_of(error_type, message), handler, category, reason or Reason.UNROUTABLE
+        labels = block.labels
+        if needs_letter or self._is_masked or labels.group != self._group or not block.raw:
+            if (letter := self.letter(record, block)) is None:
+                return None
+            at = to_milliseconds(letter.failed_at)
+            return LetterRow(record, block, Kind.of(letter), letter.error_message, at, letter.status, letter)
+        message, reason = block.error_message, labels.reason or Reason.UNROUTABLE
+        kind = Kind(cause_of(labels.error_type, message), labels.handler, labels.category, reason)
         status = self.marks[record.topic, record.partition].status(record.offset)
-        return Summary(record, block, kind, message, block.failed_at(), status)
+        return LetterRow(record, block, kind, message, block.failed_at, status)
 
     def candidate_ranges(self, selection: Selection) -> dict[PartitionRef, OffsetRange]:
         """Return the offset ranges that can hold a match."""
         offset_ranges = selection.narrow(self.offset_ranges)
-        if selection.statuses == {Status.PENDING}:
-            offset_ranges = {
-                ref: OffsetRange(max(offset_range.first, self.marks[ref].first_pending), offset_range.end)
-                for ref, offset_range in offset_ranges.items()
-            }
-        return offset_ranges
+        return self.pending_ranges(offset_ranges) if selection.statuses == {Status.PENDING} else offset_ranges
+
+    def pending_ranges(
+        self, offset_ranges: Mapping[PartitionRef, OffsetRange]
+    ) -> dict[PartitionRef, OffsetRange]:
+        """Return the ranges without the offsets below each partition's first pending one."""
+        return {
+            ref: OffsetRange(max(first, self.marks[ref].first_pending), end)
+            for ref, (first, end) in offset_ranges.items()
+        }
 
     def records(
         self, offset_ranges: Mapping[PartitionRef, OffsetRange], convert: Convert = to_record

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from redrive.core.stored.control import ControlAction
-from redrive.core.stored.replay_counts import Result
+from redrive.core.stored.ledger import Result
 from redrive.core.util.units import format_duration
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import CanaryStep, Outcome

@@ -8,11 +8,10 @@ from contextlib import suppress
 from redrive.adapters.kafka.admin.cluster import OffsetRange
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.core.model.plan import ledger_of
-from redrive.core.stored.ledger import NewerEntry
-from redrive.core.stored.replay_counts import ReplayCounts, Result
+from redrive.core.stored.ledger import NewerEntry, ReplayCounts, Result
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Outcome
-from redrive.ops.reading.follower import LadderFollower
+from redrive.ops.reading.retry_index import LadderFollower
 from redrive.ops.reading.snapshot import DlqSnapshot
 
 POLL_EVERY = 0.3
@@ -41,13 +40,10 @@ class ReplayTotals:
     def read(self) -> None:
         """Add the reports that have been written since the last call."""
         with suppress(NewerEntry):
-            for _ in self._ledger.read(on_report=self._add):
-                pass
-
-    def _add(self, report: ReplayCounts) -> None:
-        if report.replay == self._id:
-            self.counts.update(report.counts)
-            self.errors.update(report.errors)
+            for report in self._ledger.read_kind(ReplayCounts):
+                if report.replay == self._id:
+                    self.counts.update(report.counts)
+                    self.errors.update(report.errors)
 
 
 def wait_for_results(

@@ -12,8 +12,8 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.repeats import Repeats
 from redrive.ops.changes.spool import Spool, SpooledRecord, open_spool
-from redrive.ops.reading.follower import LadderFollower
-from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.reading.retry_index import LadderFollower
+from redrive.ops.reading.snapshot import DlqSnapshot, LetterRow
 from redrive.ops.replay.canary import STEP_SIZES, Canary
 from redrive.ops.replay.options import ReplayOptions
 from redrive.ops.replay.replay_records import ReplayRecordBuilder
@@ -22,7 +22,7 @@ from redrive.ops.replay.results import ReplayTotals, wait_for_results
 from redrive.ops.replay.superseded import find_superseded
 from redrive.ops.replay.templates import ReplayTemplates
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import Summary, Tally
+from redrive.ops.selection.stats import Stats
 
 
 class Replay:
@@ -92,12 +92,11 @@ class Replay:
                 "q", (each for each in replayer.selected[ref] if each not in offsets)
             )
             replayer.first_skipped[ref] = min(*offsets, replayer.first_skipped.get(ref, max(offsets)))
-        tally, self._repeats = Tally(), Repeats(self._context, Action.REPLAY)
-        for summary in self._snapshot.summaries(self._selection, payloads=False):
-            if replayer.is_selected(summary.record):
-                tally.add(summary)
-                self._repeats.add(summary.record, summary.status)
-        outcome.preview = tally.stats()
+        outcome.preview, self._repeats = Stats(), Repeats(self._context, Action.REPLAY)
+        for row in self._snapshot.rows(self._selection, payloads=False):
+            if replayer.is_selected(row.record):
+                outcome.preview._count(row.kind, row.message, row.failed_at, row.status)
+                self._repeats.add(row.record, row.status)
 
     def _send(self, spool: Spool, replayer: Replayer, note: str) -> None:
         context, options, outcome = self._context, self._options, self._outcome
@@ -118,38 +117,37 @@ class Replay:
     def _select_and_spool(self, spool: Spool, replayer: Replayer) -> None:
         """Spool a record for each dead letter to replay, and fill in the preview in `outcome`."""
         selection, outcome = self._selection, self._outcome
-        tally, count, held_back = Tally(), 0, Counter[str]()
-        for summary in self._snapshot.summaries(selection, payloads=True):
-            record, at_limit = summary.record, count == selection.limit
+        held_back = Counter[str]()
+        for row in self._snapshot.rows(selection, payloads=True):
+            record, at_limit = row.record, outcome.selected == selection.limit
             ref = record.topic, record.partition
-            if not at_limit and selection.matches_summary(summary):
-                built = self._build(summary)
+            if not at_limit and row.matches(selection):
+                built = self._build(row)
                 if not isinstance(built, str):
-                    count += 1
-                    tally.add(summary)
-                    self._repeats.add(record, summary.status)
+                    outcome.preview._count(row.kind, row.message, row.failed_at, row.status)
+                    self._repeats.add(record, row.status)
                     replayer.selected[ref].append(record.offset)
-                    spool.add(ref, *built, summary.kind[0].id)
+                    spool.add(ref, *built, row.kind.cause.id)
                     continue
                 held_back[built] += 1
-            if summary.status is Status.PENDING:
+            if row.status is Status.PENDING:
                 replayer.first_skipped.setdefault(ref, record.offset)
             if at_limit:
                 break
         else:
             replayer.read_whole_dlq = selection.ids is None
-        outcome.preview, outcome.held_back = tally.stats(), held_back.total()
+        outcome.held_back = held_back.total()
         outcome.notes += [f"{count:,} held back: {reason}." for reason, count in held_back.items()]
 
-    def _build(self, summary: Summary) -> tuple[Origin, SpooledRecord] | str:
+    def _build(self, row: LetterRow) -> tuple[Origin, SpooledRecord] | str:
         """Return a dead letter's origin and the record that replays it, or why it is held back."""
-        if self._uses_templates and (copied := self._templates.build(summary)):
+        if self._uses_templates and (copied := self._templates.build(row)):
             return copied
-        letter = summary.letter or self._snapshot.letter(summary.record, summary.block)
+        letter = row.letter or self._snapshot.letter(row.record, row.block)
         assert letter is not None
         if reason := self._builder.hold_back_reason(letter):
             return reason
         origin, built = letter.envelope.origin, self._builder.build(letter)
         if self._uses_templates:
-            self._templates.remember(summary, origin, built)
+            self._templates.remember(row, origin, built)
         return origin, built

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import islice
-from typing import Any, NamedTuple, TypedDict, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 from redrive.adapters.handlers.loading import is_ctrl_c, load
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.config.section import config_error, suggestion
 from redrive.config.values import match
-from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord, Status
 from redrive.core.model.errors import Category, DeserializationError, RedriveError
 from redrive.core.model.failure import summary
@@ -24,7 +23,7 @@ from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import discard_unrun
 from redrive.core.util.units import AmbiguousUnit, parse_duration, to_milliseconds
 from redrive.ops.base.context import OpsContext
-from redrive.ops.selection.stats import Summary
+from redrive.ops.selection.stats import Kind
 
 L = TypeVar("L", bound=FailedRecord)
 TimeFilter = str | datetime | timedelta
@@ -74,22 +73,6 @@ class Filters(TypedDict, total=False):
     status: str | Iterable[str] | None
 
 
-class Kind(NamedTuple):
-    """The labels that many dead letters share. An index stores each distinct combination only once."""
-
-    cause: Cause
-    handler: str
-    category: str
-    reason: str
-
-    @classmethod
-    def of(cls, letter: FailedRecord) -> "Kind":
-        """Return the kind of a dead letter."""
-        return cls(
-            cause_of(letter.error_type, letter.error_message), letter.handler, letter.category, letter.reason
-        )
-
-
 class Selection:
     """A validated set of filters that can be applied to dead letters or retries.
 
@@ -109,12 +92,13 @@ class Selection:
         statuses = _as_set(default_status if filters.get("status") is None else filters.get("status"))
         self.statuses = set(Status) if "all" in statuses else _enum_members(Status, "status", statuses)
         self._labels = dict(_labels(filters))
+        self.has_labels = bool(self._labels)
         times = {name: parse_time(name, filters.get(name)) for name in ("since", "until", "older_than")}
         self.since = times.pop("since") or 0
         self.until = min((each for each in times.values() if each is not None), default=math.inf)
         self._predicates = list(_content_predicates(context, filters))
         self.needs_letters = bool(self._predicates) or self.ids is not None
-        """Whether a filter needs more than `matches_summary` is given."""
+        """Whether a filter needs more than a dead letter's status, time and kind."""
         self.has_times = bool(self.since) or self.until < math.inf
         if self.has_times:
             self._predicates.insert(
@@ -125,21 +109,14 @@ class Selection:
 
     def matches_kind(self, kind: Kind) -> bool:
         """Return whether a kind passes the cause, handler, category and reason filters."""
-        return self.matches_labels(**kind._asdict() | {"cause": kind.cause.id})
+        for name, allowed in self._labels.items():
+            if (kind.cause.id if name == "cause" else getattr(kind, name)) not in allowed:
+                return False
+        return True
 
     def matches_labels(self, **labels: str) -> bool:
         """Return whether these fields of a kind pass their filters. The other filters are not applied."""
         return all(labels[name] in allowed for name, allowed in self._labels.items() if name in labels)
-
-    def matches_summary(self, summary: Summary) -> bool:
-        """Return what `matches` would for the summary's dead letter."""
-        if summary.letter:
-            return self.matches(summary.letter)
-        return (
-            summary.status in self.statuses
-            and self.since <= summary.failed_at < self.until
-            and (not self._labels or self.matches_kind(Kind(*summary.kind)))
-        )
 
     def matches(self, letter: FailedRecord) -> bool:
         """Return whether a dead letter passes all filters except `limit`."""
@@ -183,7 +160,7 @@ def parse_id(text: str) -> tuple[str, int, int]:
 def _labels(filters: Filters) -> Iterator[tuple[str, set[str]]]:
     """Yield the name and the allowed values of each given filter that is a field of `Kind`."""
     known: dict[str, type[StrEnum]] = {"category": Category, "reason": Reason}
-    for name in Kind._fields:
+    for name in Kind.__struct_fields__:
         if (given := cast(Any, filters.get(name))) is not None:
             yield name, _enum_members(known[name], name, _as_set(given)) if name in known else _as_set(given)
 

@@ -15,10 +15,11 @@ from redrive.config.plan import plan_of
 from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.plan import MAIN
 from redrive.core.model.snapshot import OVERDUE_AFTER
-from redrive.core.stored.header_block import Attempts
+from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
 from redrive.core.util.units import format_duration, to_datetime
 from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.retry_index import read_waiting
 
 _Reports = dict[PartitionRef, tuple[PartitionStatus, list[RetryInPlace]]]
 
@@ -75,7 +76,7 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     """Return the status of one stage, without `rate_in`."""
     cluster, names = context.cluster, context.names
     group = names.stage_group(level)
-    waiting = None if level == MAIN else context.retry_indexes[level].read(cluster)
+    waiting = None if level == MAIN else read_waiting(context, level)
     starts = waiting.starts if waiting else find_starts(cluster, group, _refs(context, level))
     lags = {ref: start.offset_range.end - start.checkpoint.offset for ref, start in starts.items()}
     written, members = sum(start.offset_range.end for start in starts.values()), cluster.members(group)
@@ -92,17 +93,17 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
         for ref, (_, retries) in reports.items():
             for each in retries:
                 if each.error_type != DEFERRAL:  # The report does not say when deferring began.
-                    attempts = Attempts(each.handler, each.attempts, each.category)
-                    forecast.add([each.due * 1000], [0], attempts, ref in held)
+                    labels = Labels(names.group, each.handler, each.attempts, each.category, each.error_type)
+                    forecast.add([each.due * 1000], [0], labels, ref in held)
     else:
         status.waiting = status.overdue = 0
         now, overdue_before = forecast.now * 1000, (forecast.now - OVERDUE_AFTER) * 1000
-        for ref, attempts, columns in waiting.groups:
-            overdue = 0 if ref in held else sum([due < overdue_before for due in columns.due])
+        for ref, labels, (_, due_times, _, since) in waiting.groups:
+            overdue = 0 if ref in held else sum([due < overdue_before for due in due_times])
             status.overdue += overdue
-            status.waiting += len(columns.due) - overdue
-            status.held += sum([due <= now for due in columns.due]) if ref in held else 0
-            forecast.add(columns.due, columns.since, attempts, ref in held)
+            status.waiting += len(due_times) - overdue
+            status.held += sum([due <= now for due in due_times]) if ref in held else 0
+            forecast.add(due_times, since, labels, ref in held)
         status.next_due = _as_time(forecast.first_due)
     status.last_due, status.first_dead_letter = _as_time(forecast.last_due), _as_time(forecast.first_given_up)
     return status
@@ -121,18 +122,18 @@ class _Forecast:
             lambda handler, *rest: self._ladders.get(handler, self._default).time_left(*rest)
         )
 
-    def add(self, due: Sequence[int], since: Sequence[int], attempts: Attempts, is_held: bool) -> None:
-        """Add retries that have come equally far. The times are as in `RetryColumns`."""
+    def add(self, due: Sequence[int], since: Sequence[int], labels: Labels, is_held: bool) -> None:
+        """Add retries that have come equally far. The times are as in `read_waiting`."""
         first_due = min(due) / 1000
         self.first_due, self.last_due = min(self.first_due, first_due), max(self.last_due, max(due) / 1000)
         if is_held:
             return
-        ladder, end = self._ladders.get(attempts.handler, self._default), math.inf
-        if attempts.deferred:
+        ladder, end = self._ladders.get(labels.handler, self._default), math.inf
+        if labels.deferred:
             limit: float | None = ladder.max_deferral
         else:
-            limit = ladder.window if attempts.failed else None
-            left = self._time_left(attempts.handler, attempts.category, attempts.failed)
+            limit = ladder.window if labels.attempts else None
+            left = self._time_left(labels.handler, labels.category, labels.attempts)
             end = max(first_due, self.now) + left
         if limit is not None:
             # A retry that is past its time limit is given up only when it next runs.

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from redrive import RedriveError
 from redrive.core.model.record import Record
 from redrive.core.stored.export import decode_line, encode_line
-from redrive.core.stored.ledger import Action, Entry, Marks, decode_entry
+from redrive.core.stored.ledger import Action, Entry, Marks, decode_ledger
 from redrive.core.util.ranges import includes, to_ranges
 from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
 from tests.support.programs import ROOT
@@ -29,7 +29,7 @@ def entry(action, offsets, **changes):
 
 @given(st.sets(st.integers(0, 200)), st.integers(0, 50))
 def test_marks_and_ranges_hold_exactly_their_offsets(offsets, first):
-    marks, ranges = Marks(first), decode_entry(entry(Action.REPLAY, to_ranges(offsets)).encode()).offsets
+    marks, ranges = Marks(first), decode_ledger(entry(Action.REPLAY, to_ranges(offsets)).encode()).offsets
     marks.mark(Action.REPLAY, ranges)
     assert {offset for offset in range(250) if includes(ranges, offset)} == offsets
     assert {n for n in range(250) if marks.status(n) == "replayed"} == {n for n in offsets if n >= first}
@@ -38,23 +38,23 @@ def test_marks_and_ranges_hold_exactly_their_offsets(offsets, first):
 
 @given(maybe_bytes)
 def test_what_is_no_entry_marks_nothing(data):
-    assert decode_entry(data) is None
+    assert decode_ledger(data) is None
 
 
 def test_a_newer_entry_is_refused_rather_than_missed():
     with pytest.raises(RedriveError, match="Upgrade"):
-        decode_entry(b'{"redrive": 2}')
+        decode_ledger(b'{"redrive": 2}')
 
 
 @pytest.mark.parametrize(("key", "group"), [(None, "other"), (b"g", "other"), (None, [1]), (b"other", None)])
 def test_another_groups_entry_is_passed_over_whatever_its_version(key, group):
-    assert decode_entry(json.dumps({"redrive": 2, "group": group}).encode(), "g", key) is None
+    assert decode_ledger(json.dumps({"redrive": 2, "group": group}).encode(), "g", key) is None
 
 
 @pytest.mark.parametrize(("key", "group"), [(None, "g"), (b"g", [1]), (b"g", None), (None, None)])
 def test_a_newer_entry_that_may_be_ours_is_refused(key, group):
     with pytest.raises(RedriveError, match="Upgrade"):
-        decode_entry(json.dumps({"redrive": 2, "group": group}).encode(), "g", key)
+        decode_ledger(json.dumps({"redrive": 2, "group": group}).encode(), "g", key)
 
 
 @given(maybe_bytes, maybe_bytes, st.lists(st.tuples(st.text(), maybe_bytes)))
@@ -71,7 +71,7 @@ def test_any_other_line_is_a_value_error(text):
 
 def test_the_stored_formats_are_pinned():
     stored_entry = (ROOT / "tests/golden/ledger.json").read_bytes().strip()
-    assert decode_entry(stored_entry) == GOLDEN_ENTRY
+    assert decode_ledger(stored_entry) == GOLDEN_ENTRY
     assert GOLDEN_ENTRY.encode() == stored_entry
     line = (ROOT / "tests/golden/export.jsonl").read_text().strip()
     assert (decode_line(line).key, decode_line(line).headers) == (GOLDEN_RECORD.key, GOLDEN_RECORD.headers)

@@ -4,8 +4,8 @@ import pytest
 
 from redrive import Category
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
-from redrive.core.stored.control import decode_directive
-from redrive.core.stored.ledger import decode_entry
+from redrive.core.stored.control import Directive
+from redrive.core.stored.ledger import decode_ledger
 from redrive.core.stored.partition_status import (
     STATUS_LIMIT,
     PartitionStatus,
@@ -45,7 +45,8 @@ def test_a_missing_or_damaged_report_is_empty(metadata):
 
 def test_the_pinned_orders_and_report_are_read():
     *orders, metadata = (ROOT / "tests/golden/steering.jsonl").read_bytes().splitlines()
-    assert [decode_directive(line, "billing").encode() for line in orders] == orders
-    assert {decode_directive(line, "other") or decode_entry(line) for line in orders} == {None}
+    assert [decode_ledger(line, "billing").encode() for line in orders] == orders
+    assert {decode_ledger(line, "other") for line in orders} == {None}
+    assert {type(decode_ledger(line)) for line in orders} == {Directive}
     report, retries = decode_status(metadata.decode())
     assert (report, retries) == (PartitionStatus("abcd1234", 7, 2.5, True, 2, {"a": "breaker"}), RETRIES[:2])

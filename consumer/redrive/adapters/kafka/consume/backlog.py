@@ -7,12 +7,12 @@ from itertools import islice
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import fetch_records, scan
-from redrive.adapters.kafka.consume.starts import find_starts
+from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.errors import Denied
-from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
 from redrive.core.model.record import Record
+from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
 
 # The scan is limited because a topic that the group has never read may be another group's, and very long.
@@ -33,13 +33,12 @@ def unfinished(
     `skip_to` are not read.
     """
     found = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
-    progress = {ref: OffsetTracker(start.checkpoint, keyed=False) for ref, start in found.items()}
     offset_ranges = {
         ref: OffsetRange(max(start.checkpoint.offset, (skip_to or {}).get(ref, 0)), start.offset_range.end)
         for ref, start in found.items()
     }
     with closing(scan(cluster.clients, group, offset_ranges)) as records:
-        yield from _not_covered(records, progress)
+        yield from _not_covered(records, found)
 
 
 def unfinished_among(
@@ -53,21 +52,17 @@ def unfinished_among(
         if (start := starts.get((topic, number)))
         and start.checkpoint.offset <= offset < start.offset_range.end
     ]
-    # The checkpoint of a level is never keyed, so it does not matter that other records are skipped.
-    progress = {ref: OffsetTracker(start.checkpoint, keyed=False) for ref, start in starts.items()}
     with closing(fetch_records(cluster.clients, group, wanted)) as records:
-        yield from _not_covered(records, progress)
+        yield from _not_covered(records, starts)
 
 
 def _not_covered(
-    records: Iterable[Record], progress: Mapping[PartitionRef, OffsetTracker]
+    records: Iterable[Record], starts: Mapping[PartitionRef, Start]
 ) -> Iterator[tuple[Record, HeaderBlock]]:
+    readers = {ref: CheckpointReader(start.checkpoint) for ref, start in starts.items()}
     for record in records:
-        block, partition_progress = HeaderBlock(record), progress[record.topic, record.partition]
-        record.due = block.due
-        if partition_progress.read(record):
-            # This only keeps `OffsetTracker` from holding the record in memory.
-            partition_progress.finish(record)
+        block = HeaderBlock(record)
+        if not readers[record.topic, record.partition].is_finished(record.offset, block.due, record.key):
             yield record, block
 
 

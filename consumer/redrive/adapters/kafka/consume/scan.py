@@ -1,8 +1,9 @@
 """Reads ranges of offsets without joining a group or committing."""
 
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -20,6 +21,8 @@ _MAX_GAP = 300  # Reading this many records costs about as much as a seek, so sm
 _FETCH_BYTES = 128 << 10
 # The client's limit on prefetched bytes counts only values. This limit covers large keys and headers too.
 _PREFETCHED_RECORDS = 500
+_FOR_RANGES = {"isolation_level": "read_committed", "fetch_wait_max_ms": 10}
+_FOR_SINGLE_RECORDS = {"max_partition_fetch_bytes": 65_536, "fetch_wait_max_ms": 1}
 
 Convert = Callable[[Any, str, int], Record]
 """Converts a message, given its topic and partition."""
@@ -34,28 +37,71 @@ def without_size(message: Any, topic: str, partition: int) -> Record:
     return record
 
 
+@dataclass(slots=True)
+class Cursor:
+    """The next offset to read in a partition, and the offset at which to stop."""
+
+    next: int
+    end: int
+
+
+class RangeReader:
+    """Reads with one consumer, which it creates when there is first something to read.
+
+    The consumer never joins `group`, and uses that name only because the ACLs allow it.
+    """
+
+    def __init__(self, group: str, convert: Convert, settings: Mapping[str, Any] = _FOR_RANGES) -> None:
+        self._group = group
+        self._convert = convert
+        self._settings = settings
+        self._consumer: Consumer | None = None
+        self._assigned: set[PartitionRef] = set()
+
+    def read(self, clients: Clients, cursors: Mapping[PartitionRef, Cursor]) -> Generator[Record, None, None]:
+        """Yield the records up to each cursor's end, in offset order within each partition.
+
+        A cursor passes a record only when the caller asks for the next one. It passes aborted transactions,
+        and stops before an open one. Raises RedriveError if a read fails or Kafka stops answering.
+        """
+        left = {ref: cursor for ref, cursor in cursors.items() if cursor.next < cursor.end}
+        if not left:
+            return
+        if (consumer := self._consumer) is None:
+            consumer = self._consumer = _consumer(clients, self._group, **self._settings)
+        try:
+            with explained(f"read {', '.join({topic for topic, _ in left})}"):
+                self._move_to(consumer, left)
+                yield from _read(consumer, left, self._convert)
+        except BaseException:
+            self.close()  # Some partitions are not paused, and would go on fetching.
+            raise
+
+    def close(self) -> None:
+        """Close the consumer, if there is one."""
+        consumer, self._consumer, self._assigned = self._consumer, None, set()
+        if consumer is not None:
+            consumer.close()
+
+    def _move_to(self, consumer: Consumer, cursors: Mapping[PartitionRef, Cursor]) -> None:
+        if new := cursors.keys() - self._assigned:
+            consumer.incremental_assign([TopicPartition(*ref, cursors[ref].next) for ref in new])
+            self._assigned |= new
+        for ref in cursors.keys() - new:
+            # After a resume, the client takes up to a second to fetch again. A seek makes it fetch at once.
+            consumer.resume([TopicPartition(*ref)])
+            consumer.seek(TopicPartition(*ref, cursors[ref].next))
+
+
 def scan(
     clients: Clients,
     group: str,
     offset_ranges: Mapping[PartitionRef, OffsetRange],
     convert: Convert = to_record,
 ) -> Generator[Record, None, None]:
-    """Yield the records in `offset_ranges`, in offset order within each partition.
-
-    Records of aborted or open transactions are skipped. The consumer never joins `group`, and uses that name
-    only because the ACLs allow it. Raises RedriveError if a read fails or Kafka stops answering.
-    """
-    ends = {
-        ref: offset_range.end
-        for ref, offset_range in offset_ranges.items()
-        if offset_range.first < offset_range.end
-    }
-    if not ends:
-        return
-    consumer = _consumer(clients, group, isolation_level="read_committed", fetch_wait_max_ms=10)
-    with closing(consumer), explained(f"read {', '.join({topic for topic, _ in ends})}"):
-        consumer.assign([TopicPartition(*ref, offset_ranges[ref].first) for ref in ends])
-        yield from _read(consumer, ends, convert)
+    """Yield the records in `offset_ranges`, as `RangeReader.read` does."""
+    with closing(RangeReader(group, convert)) as reader:
+        yield from reader.read(clients, {ref: Cursor(*each) for ref, each in offset_ranges.items()})
 
 
 def fetch_records(
@@ -63,21 +109,11 @@ def fetch_records(
 ) -> Generator[Record, None, None]:
     """Yield individual records by topic, partition and offset. Deleted records are omitted."""
     wanted, ranges_left = set(refs), _group_into_ranges(refs)
-    if not ranges_left:
-        return
-    consumer = _consumer(clients, group, max_partition_fetch_bytes=65_536, fetch_wait_max_ms=1)
-    with closing(consumer), explained("read dead letters"):
-        consumer.assign([TopicPartition(*ref, ranges[0].first) for ref, ranges in ranges_left.items()])
-        while ranges_left:
-            for record in _read(consumer, {ref: ranges.pop(0).end for ref, ranges in ranges_left.items()}):
+    with closing(RangeReader(group, to_record, _FOR_SINGLE_RECORDS)) as reader:
+        while cursors := {ref: Cursor(*ranges.pop(0)) for ref, ranges in ranges_left.items() if ranges}:
+            for record in reader.read(clients, cursors):
                 if (record.topic, record.partition, record.offset) in wanted:
                     yield record
-            ranges_left = {ref: ranges for ref, ranges in ranges_left.items() if ranges}
-            for partition, ranges in ranges_left.items():
-                # After a resume or a new assignment, the client takes up to a second to fetch again. A seek
-                # makes it fetch at once.
-                consumer.resume([TopicPartition(*partition)])
-                consumer.seek(TopicPartition(*partition, ranges[0].first))
 
 
 def _consumer(clients: Clients, group: str, **fixed: Any) -> Consumer:
@@ -98,12 +134,10 @@ def _group_into_ranges(refs: list[tuple[str, int, int]]) -> dict[PartitionRef, l
     return by_partition
 
 
-def _read(
-    consumer: Consumer, ends: dict[PartitionRef, int], convert: Convert = to_record
-) -> Generator[Record, None, None]:
-    """Yield records until each partition reaches its offset in `ends`, and pause it there."""
+def _read(consumer: Consumer, left: dict[PartitionRef, Cursor], convert: Convert) -> Iterator[Record]:
+    """Yield records until each cursor reaches its end, and pause its partition there."""
     silent_since = None
-    while ends:
+    while left:
         # Messages are taken one at a time. The client refills its queue while a list of them is being built,
         # so a list could hold far more bytes than the prefetch limit.
         message: Any = consumer.poll(0.2)
@@ -111,19 +145,21 @@ def _read(
             silent_since = silent_since or time.monotonic()
             if time.monotonic() - silent_since > 3 * TIMEOUT:
                 raise RedriveError(
-                    f"Kafka has stopped answering while {next(iter(ends))[0]} was read. Try again."
+                    f"Kafka has stopped answering while {next(iter(left))[0]} was read. Try again."
                 )
             continue
         silent_since, error = None, message.error()
         topic, partition = ref = message.topic() or "", message.partition()
         if error and error.code() != KafkaError._PARTITION_EOF:
             raise explain(error, f"read {topic}")
-        if end := ends.get(ref):
-            offset = end if error else message.offset()
-            if offset < end:
+        if cursor := left.get(ref):
+            offset, end = message.offset(), cursor.end
+            if not error and cursor.next <= offset < end:
                 yield convert(message, topic, partition)
+                cursor.next = offset = offset + 1
             # If a range ends with a transaction marker, no record has its last offset. The end-of-partition
-            # event ends such a range.
-            if offset + 1 >= end:
-                del ends[ref]
+            # event ends such a range. It also comes at the first open transaction, and has its offset.
+            if error or offset >= end:
+                cursor.next = max(cursor.next, min(offset, end))
+                del left[ref]
                 consumer.pause([TopicPartition(topic, partition)])

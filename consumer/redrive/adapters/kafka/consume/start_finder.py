@@ -84,7 +84,9 @@ class StartFinder:
 
     def _read_adoptions(self) -> list[Entry]:
         with suppress(NewerEntry):  # It comes after the last entry, and the cluster poller reports it.
-            self._adoptions.extend(each for each in self._ledger.read() if each.action is Action.ADOPT)
+            self._adoptions.extend(
+                each for each in self._ledger.read_kind(Entry) if each.action is Action.ADOPT
+            )
         return self._adoptions
 
     def _without_waiting(self, found: dict[PartitionRef, Start]) -> dict[PartitionRef, Start]:

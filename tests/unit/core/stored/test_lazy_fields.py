@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.stored.retry_summary import RetrySummaries
-from redrive.core.util.units import LAST_MILLISECOND
+from redrive.core.util.units import LAST_MILLISECOND, to_milliseconds
 from tests.support.engine_driver import START, retry_headers
 
 NOW = int(START * 1000)
@@ -23,11 +22,27 @@ values = (
 @given(st.lists(st.dictionaries(names, values, max_size=3)), st.sampled_from([NOW, -1, 2**62]))
 @example([{}, {"redrive-last-failed": b"0" * 13}, {"redrive-due": b"9" * 13}], NOW)
 @example([{}, {"redrive-error-type": DEFERRAL.encode(), "redrive-deferred-since": b"%d" % NOW}, {}], NOW)
-def test_a_summary_has_the_header_blocks_values_whatever_was_read_before(changes, timestamp):
-    summaries = RetrySummaries()
+def test_each_field_agrees_with_the_envelope_whatever_was_read_before(changes, timestamp):
     for change in changes:
         headers = [(name, value) for name, value in (USUAL | change).items() if value is not MISSING]
         record = Record("t", 0, 0, timestamp, None, None, headers)
         block = HeaderBlock(record)
-        (attempts, since), due = block.waiting(), min(block.due, LAST_MILLISECOND)
-        assert summaries.of(record) == (block.group, attempts, due, block.failed_at(), since)
+        envelope, labels = block.envelope(), block.labels
+        assert (block.group, labels.handler, block.due) == (
+            envelope.group,
+            envelope.handler,
+            envelope.due or 0,
+        )
+        if block.present:
+            last = envelope.failures[-1]
+            assert (block.failed_at, labels.error_type) == (to_milliseconds(last.at), last.error_type)
+            assert labels.deferred == (last.error_type == DEFERRAL and bool(envelope.deferred_since))
+        since = envelope.deferred_since if labels.deferred else envelope.first_failed
+        assert block.waiting_since in (0, min(since, LAST_MILLISECOND))
+        block.pack()
+        packed = HeaderBlock(record)
+        assert (packed.envelope(), packed.damage(), packed.present) == (
+            envelope,
+            block.damage(),
+            block.present,
+        )
