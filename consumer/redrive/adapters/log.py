@@ -15,15 +15,7 @@ from redrive.core.util.text import printable, redacted
 logger = logging.getLogger("redrive")
 
 current_call: ContextVar[Call] = ContextVar("redrive.current_call")
-"""The async handler call that is running. It is set only for the length of the call."""
-
-
-class _ThreadState(threading.local):
-    call: Call | None = None
-
-
-this_thread = _ThreadState()
-"""Has the `def` call that the thread is making. A context variable would cost several times as much."""
+"""The handler's call that is running. Tasks that the handler starts inherit it."""
 
 _WINDOW_SECONDS = 10.0
 _LINES_PER_KIND = 5

@@ -8,7 +8,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from redrive.adapters.log import Line, current_call, logger, this_thread
+from redrive.adapters.log import Line, current_call, logger
 from redrive.core.util.exceptions import or_else, text_of
 from redrive.core.util.stack_trace import format_trace
 from redrive.core.util.text import printable, redacted
@@ -118,7 +118,7 @@ def _trace(record: logging.LogRecord) -> str:
 
 def _masked(text: str) -> str:
     """Hide what `redact` names, in a line that is logged during a handler's call."""
-    call = current_call.get(this_thread.call)
+    call = current_call.get(None)
     return text if call is None else call.mask()(text)
 
 
@@ -139,7 +139,7 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 
 
 def _call_fields() -> dict[str, Any]:
-    if (call := current_call.get(this_thread.call)) is None:
+    if (call := current_call.get(None)) is None:
         return {}
     first, size = call.deliveries[0], len(call.deliveries)
     fields = {"origin": str(first.origin), "attempt": first.envelope.attempts + 1 if first.envelope else 1}

@@ -1,9 +1,10 @@
-"""Starts the service's threads, and notices when one fails or is stuck."""
+"""Starts the service's threads, notices when one fails or is stuck, and lets tasks wait for them."""
 
+import asyncio
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 Spawn = Callable[[str, Callable[[], None]], threading.Thread]
 
@@ -11,6 +12,13 @@ Spawn = Callable[[str, Callable[[], None]], threading.Thread]
 class _Thread(threading.Thread):
     time_left = math.inf
     """The seconds until the thread's next heartbeat is due. It is negative while the thread is stuck."""
+
+
+def spawn_daemon(name: str, target: Callable[[], None]) -> threading.Thread:
+    """Start a thread that nothing supervises."""
+    thread = _Thread(target=target, name=f"redrive-{name}", daemon=True)
+    thread.start()
+    return thread
 
 
 class Threads:
@@ -22,6 +30,8 @@ class Threads:
 
     def spawn(self, name: str, target: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
+            thread = threading.current_thread()
+            assert isinstance(thread, _Thread)
             self._running.add(thread)
             try:
                 target()
@@ -30,9 +40,7 @@ class Threads:
             finally:
                 self._running.discard(thread)
 
-        thread = _Thread(target=guarded, name=f"redrive-{name}", daemon=True)
-        thread.start()
-        return thread
+        return spawn_daemon(name, guarded)
 
     def count_time(self, seconds: float) -> None:
         """Count `seconds` against each thread's next heartbeat.
@@ -62,3 +70,35 @@ def no_heartbeat() -> Iterator[None]:
         yield
     finally:
         heartbeat(time_left)
+
+
+class Latch:
+    """An event that is set once, and that threads and tasks can wait for. A cancelled wait leaves nothing."""
+
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self._waiters: set[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = set()
+
+    @property
+    def is_set(self) -> bool:
+        return self._event.is_set()
+
+    def set(self) -> None:
+        self._event.set()
+        for loop, waiter in self._waiters.copy():
+            with suppress(RuntimeError):  # The waiter's loop is closed.
+                loop.call_soon_threadsafe(waiter.set)
+
+    def block(self) -> None:
+        """Block the calling thread until the latch is set."""
+        self._event.wait()
+
+    async def wait(self) -> None:
+        """Suspend the calling task until the latch is set."""
+        entry = asyncio.get_running_loop(), asyncio.Event()
+        self._waiters.add(entry)
+        try:
+            if not self.is_set:
+                await entry[1].wait()
+        finally:
+            self._waiters.discard(entry)

@@ -12,7 +12,6 @@ from redrive.adapters.handlers.event_loop import EventLoop
 from redrive.adapters.handlers.handler import Context, Handler
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.lifespan import open_lifespan
-from redrive.adapters.threads import Threads
 from redrive.config.plan import plan_of
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import RedriveError
@@ -125,11 +124,7 @@ def _open_trials(context: OpsContext) -> Iterator[Trials]:
         for close in trials.shared.closers:
             stack.callback(lambda close=close: events.wait_for(close()))  # type: ignore[misc]
         if (lifespan := load(config, "lifespan", config.lifespan)) is not None:
-            # Django's ORM refuses to work on an event loop's thread.
-            spawn = Threads(failures.append).spawn if "django" in config.integrations else None
-            trials.shared.state = stack.enter_context(
-                open_lifespan(lifespan, events.loop, failures.append, spawn)
-            )
+            trials.shared.state = stack.enter_context(open_lifespan(lifespan, events, failures.append))
         yield trials
     if failures:
         raise RedriveError(f"The lifespan failed: {summary(failures[0])}") from failures[0]

@@ -89,7 +89,7 @@ class Loop:
             idle=self._step_from_worker,
             fail=shutdown.request,
             spawn=threads.spawn,
-            loop=events.loop,
+            events=events,
         )
         self.readers = {
             level: Reader(level, plan.names, cluster, self, throttle, waits=plan.waits_on_new_topic_id)

@@ -4,28 +4,29 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-from redrive.adapters.handlers.application_loop import ApplicationLoop
-from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop
+from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop, running_loop
 from redrive.adapters.handlers.loading import refuse_green_threads
-from redrive.adapters.latch import Latch
 from redrive.adapters.log import log
-from redrive.adapters.threads import Spawn
+from redrive.adapters.threads import Latch, Spawn, Threads, spawn_daemon
 from redrive.config.model import Config, levels_of, setting_error
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
+from redrive.core.util.exceptions import text_of
 from redrive.runtime.garbage import PacedCollector
 from redrive.runtime.loop import Loop
 from redrive.runtime.process_exit import enforce_deadline
 from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.signals import Signals
 from redrive.runtime.startup import Startup
-from redrive.runtime.supervisor import Supervisor, supervised
+from redrive.runtime.supervisor import Supervisor
+from redrive.runtime.telemetry.monitor import Monitor
+from redrive.runtime.telemetry.server import serving
 
 _RunnerFactory = Callable[[Spawn], AsyncRunner]
 
@@ -135,7 +136,7 @@ class Service:
         return startup.monitor.own_metrics() if startup else b""
 
     def __enter__(self) -> Self:
-        if asyncio._get_running_loop() is not None:
+        if running_loop() is not None:
             log(logging.WARNING, _PLAIN_WITH)
         outcome = self._start_in_background(EventLoop, Context())
         try:
@@ -158,7 +159,7 @@ class Service:
                 "This Service is still running. Await service.wait() before you enter it again, "
                 "or create another Service."
             )
-        events = ApplicationLoop(asyncio.get_running_loop())
+        events = AsyncRunner(asyncio.get_running_loop())
         outcome = self._start_in_background(lambda _: events, copy_context())
         try:
             await outcome.started.wait()
@@ -206,8 +207,7 @@ class Service:
     def _start_in_background(self, event_loop: _RunnerFactory, context: Context) -> _Outcome:
         self._stopped = False
         outcome = self._begin()
-        serve = partial(context.run, self._serve, outcome, event_loop)
-        threading.Thread(target=serve, name="redrive-supervisor", daemon=True).start()
+        spawn_daemon("supervisor", partial(context.run, self._serve, outcome, event_loop))
         return outcome
 
     def _serve(self, outcome: _Outcome, event_loop: _RunnerFactory) -> None:
@@ -216,7 +216,9 @@ class Service:
                 supervisor.run(started=outcome.started.set)
         except BaseException as error:
             if outcome.started.is_set:
-                _log_failure(error)
+                # Another thread logs this, because the failure may be that logging is stuck.
+                write = partial(log, logging.ERROR, "The service has failed", cause=text_of(error))
+                spawn_daemon("log", write).join(0.25)
             outcome.failure = error
         outcome.ended.set()
         outcome.started.set()
@@ -233,28 +235,24 @@ class Service:
 
     @contextmanager
     def _supervised(self, event_loop: _RunnerFactory, *, count: bool) -> Iterator[Supervisor]:
-        config, plan, levels, shutdown = self._config, self._plan, self._levels, self._shutdown
-        try:
-            with supervised(
-                config, plan, levels, shutdown, event_loop, state=self._state, count=count
-            ) as supervisor:
-                self._startup = supervisor.startup
-                yield supervisor
-        finally:
-            self._startup = None
+        """Start the probes and the event loop, which outlive the rest of a run, and yield its supervisor."""
+        config, plan, shutdown = self._config, self._plan, self._shutdown
+        threads = Threads(shutdown.request)
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_startup", None)
+            stack.callback(shutdown.request)
+            monitor = Monitor(config, plan, shutdown, threads, count=count)
+            if config.listen is not None:
+                # The probes come first, so that a slow start does not look like a dead process.
+                stack.enter_context(serving(config.listen, monitor, threads.spawn))
+            events = event_loop(threads.spawn)
+            stack.callback(lambda: events.close(max(shutdown.time_left, 0.1)))
+            self._startup = Startup(
+                config, plan, self._levels, shutdown, threads, events, monitor, self._state
+            )
+            yield Supervisor(self._startup)
 
 
 def run_as_process(service: Service) -> None:
     """Run `service` for the command line. The process is ended if a stop misses its deadline."""
     service._run(owns_process=True)
-
-
-def _log_failure(error: BaseException) -> None:
-    """Log from another thread, because the failure may be that logging is stuck."""
-    thread = threading.Thread(
-        target=lambda: log(logging.ERROR, "The service has failed", cause=str(error)),
-        name="redrive-log",
-        daemon=True,
-    )
-    thread.start()
-    thread.join(0.25)

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from redrive.adapters.handlers.application_loop import ApplicationLoop
 from redrive.adapters.handlers.binding import BoundHandlers, bind
 from redrive.adapters.handlers.dead_letter_hook import HookRunner
 from redrive.adapters.handlers.event_loop import AsyncRunner
@@ -99,8 +98,7 @@ class Startup:
         stack.callback(self._enter, "closing connections")
         if code.lifespan is not None:
             self._enter("entering the lifespan")
-            spawn = self.threads.spawn if self._sync_lifespan_needs_thread() else None
-            lifespan = open_lifespan(code.lifespan, self.events.loop, self.shutdown.request, spawn)
+            lifespan = open_lifespan(code.lifespan, self.events, self.shutdown.request)
             code.context.state = stack.enter_context(lifespan)
             stack.callback(self._enter, "leaving the lifespan")
         if self.shutdown.is_requested:
@@ -132,10 +130,6 @@ class Startup:
         log(logging.INFO, "Started", group=config.group, topics=",".join(config.topics), stages=stages)
         started()
         loop.run()
-
-    def _sync_lifespan_needs_thread(self) -> bool:
-        """An application's loop must not be blocked, and Django's ORM refuses to work on any loop."""
-        return isinstance(self.events, ApplicationLoop) or "django" in self.config.integrations
 
     def _enter(self, phase: str) -> None:
         self.shutdown.phase = phase

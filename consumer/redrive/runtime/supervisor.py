@@ -2,51 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any
 
-from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop
-from redrive.adapters.threads import Spawn, Threads
-from redrive.config.model import Config
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import Plan
-from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.startup import Startup
-from redrive.runtime.telemetry.monitor import Monitor
-from redrive.runtime.telemetry.server import serving
 
 _TICK = 0.1
 # A stuck thread fails `/livez` at once. It has this many more seconds to recover before the service stops.
 _RECOVERY_TIME = 30.0
-
-
-@contextmanager
-def supervised(
-    config: Config,
-    plan: Plan,
-    levels: list[int],
-    shutdown: Shutdown,
-    event_loop: Callable[[Spawn], AsyncRunner] = EventLoop,
-    *,
-    state: Any = None,
-    count: bool = False,
-) -> Iterator["Supervisor"]:
-    """Start the probes and the event loop, which outlive the rest of a run, and yield its supervisor.
-
-    `state` becomes `message.state`, and `count` is passed to the `Monitor`.
-    """
-    threads = Threads(shutdown.request)
-    with ExitStack() as stack:
-        stack.callback(shutdown.request)
-        monitor = Monitor(config, plan, shutdown, threads, count=count)
-        if config.listen is not None:
-            # The probes come first, so that a slow start does not look like a dead process.
-            stack.enter_context(serving(config.listen, monitor, threads.spawn))
-        events = event_loop(threads.spawn)
-        stack.callback(lambda: events.close(max(shutdown.time_left, 0.1)))
-        yield Supervisor(Startup(config, plan, levels, shutdown, threads, events, monitor, state))
 
 
 class Supervisor:

@@ -1,15 +1,13 @@
 """Runs an `async def` handler's calls on the service's event loop."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import partial
-from sys import getrefcount
 from time import perf_counter
 from typing import Any
-from weakref import getweakrefcount
 
+from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop, running_loop
 from redrive.adapters.handlers.forks import exit_if_forked, forked
 from redrive.adapters.handlers.handler import Handler
 from redrive.core.model.errors import Category
@@ -19,8 +17,6 @@ from redrive.runtime.thread_pool import QUICK_CALL, Report
 
 # How long a cancelled call may take to end before the service gives up on it.
 _CLEAN_UP = 30.0
-# A task whose calls never wait goes on to new ones for this long, and then lets the event loop run.
-_MAX_TURN = 0.002
 
 _HANDED_OVER = Fault(
     Category.TRANSIENT, "CancelledError", "The call outlasted the handover of its partition."
@@ -28,9 +24,9 @@ _HANDED_OVER = Fault(
 
 
 class TaskPool:
-    """Makes calls in asyncio tasks, and cancels those that time out. It has `ThreadPool`'s methods.
+    """Makes each call in a task of its own, and cancels those that time out.
 
-    `fail` is given any error in the pool itself, which asyncio would only log.
+    It has `ThreadPool`'s methods. `fail` is given any error in the pool itself, which asyncio would only log.
     """
 
     def __init__(
@@ -39,21 +35,21 @@ class TaskPool:
         report: Report,
         idle: Callable[[], None],
         fail: Callable[[BaseException], None],
-        loop: asyncio.AbstractEventLoop,
+        events: AsyncRunner,
     ) -> None:
         self._handler = handler
         self._report = report
         self._idle = idle
         self._fail = fail
-        self._loop = loop
+        self._events = events
+        # A step reads files, logs and runs hooks, so it must not run on an application's loop.
+        self._may_step_engine = isinstance(events, EventLoop)
         self._unreported: set[Call] = set()
         self._started: dict[Call, tuple[float, asyncio.Task[None]]] = {}
         # Each cancelled call has the result that is reported once it has ended.
         self._cancelled: dict[Call, Faults] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._check_posted: float | None = None
         self._closed = False
-        self._refilling: deque[Call] | None = None  # the queue of a task that is stepping the engine
 
     def hanging(self, _tolerated: int) -> str | None:
         """Advice for the user, if a cancelled call has not ended, or the loop is too blocked to start one.
@@ -76,7 +72,7 @@ class TaskPool:
     def submit(self, calls: list[Call], running: int) -> None:
         """Start the calls on the event loop."""
         self._unreported.update(calls)
-        if self._on_own_loop():
+        if running_loop() is self._events.loop:
             self._start(calls)
         else:
             self._post(self._start, calls)
@@ -91,19 +87,11 @@ class TaskPool:
         """Start no more calls. The `AsyncRunner` cancels the remaining tasks when it closes."""
         self._closed = True
 
-    def _on_own_loop(self) -> bool:
-        """Whether the caller runs on a loop that belongs to the service. Only there may it step the engine.
-
-        A step reads files, logs and runs hooks, so it must not run on an application's loop. The pool holds
-        such a loop through a proxy, which is never the running loop.
-        """
-        return asyncio._get_running_loop() is self._loop
-
     def _started_before(self, limit: float) -> list[Call]:
         return [call for call, (started, _) in self._started.copy().items() if started < limit]
 
     def _post(self, action: Callable[..., None], *arguments: Any) -> None:
-        self._loop.call_soon_threadsafe(self._guarded, action, *arguments)
+        self._events.loop.call_soon_threadsafe(self._guarded, action, *arguments)
 
     def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -112,72 +100,36 @@ class TaskPool:
             self._fail(error)
 
     def _start(self, calls: list[Call]) -> None:
-        """Start one task for all the calls. Creating a task costs more than a call that never waits."""
-        if (queue := self._refilling) is None:
-            self._spawn(queue := deque(calls))
-        else:
-            queue += calls
-        if len(calls) > 1:
-            self._loop.call_soon(self._guarded, self._spread, queue)
-
-    def _spread(self, queue: deque[Call]) -> None:
-        """Give each remaining call its own task. This runs once the first task has had to wait."""
-        while queue:
-            self._spawn(deque([queue.popleft()]))
-
-    def _spawn(self, queue: deque[Call]) -> None:
-        if not self._closed:
-            # A handler can cancel a task before its first step. The calls then get new tasks.
-            restart = partial(self._guarded, self._restart, queue)
-            task = self._loop.create_task(self._work(queue, restart), context=Context())
+        if self._closed or self._events.is_closed:
+            return
+        for call in calls:
+            # A handler can cancel a task before its first step. The call then gets a new task.
+            restart = partial(self._restart, call)
+            task = self._events.loop.create_task(self._work(call, restart), context=Context())
             task.add_done_callback(restart)
-            self._tasks.add(task)
+            self._events.tasks.add(task)
 
-    def _restart(self, queue: deque[Call], task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        self._spread(queue)
+    def _restart(self, call: Call, task: asyncio.Task[None]) -> None:
+        self._events.tasks.discard(task)
+        if call in self._unreported:  # An eager task may have made the call before it got this callback.
+            self._guarded(self._start, [call])
 
-    async def _work(self, queue: deque[Call], restart: Callable[[Any], None]) -> None:
+    async def _work(self, call: Call, restart: Callable[[Any], None]) -> None:
         task: Any = asyncio.current_task()
-        run, started, cancelled = self._handler.run_async, self._started, self._cancelled
-        task.remove_done_callback(restart)
-        references, seconds = getrefcount(task) + getweakrefcount(task), 0.0
-        turn_ends = perf_counter() + _MAX_TURN
+        task.remove_done_callback(restart)  # Running it would add a quarter to an empty call's cost.
         try:
-            while queue:
-                call, began = queue.popleft(), perf_counter()
-                started[call] = began, task
-                faults = None if call in cancelled else await run(call)
-                if forked:
-                    exit_if_forked(failed=bool(faults))
-                del started[call]
-                self._unreported.remove(call)
-                self._report(call, cancelled.pop(call, faults), seconds := perf_counter() - began)
-                if not queue and seconds < QUICK_CALL and began < turn_ends:
-                    self._refill(queue)
-                # The next call gets a new task if this one has left anything on the task, or has kept a
-                # reference with which it could cancel the task later.
-                if queue and (
-                    copy_context()
-                    or task.cancelling()
-                    or task._callbacks
-                    or getrefcount(task) + getweakrefcount(task) != references
-                ):
-                    self._spread(queue)
+            self._started[call] = (began := perf_counter()), task
+            faults = None if call in self._cancelled else await self._handler.run_async(call)
+            if forked:
+                exit_if_forked(failed=bool(faults))
+            del self._started[call]
+            self._unreported.remove(call)
+            self._report(call, self._cancelled.pop(call, faults), seconds := perf_counter() - began)
+            if not self._unreported and seconds < QUICK_CALL and self._may_step_engine:
+                Context().run(self._idle)  # The engine's hooks must not see this call's context variables.
         except BaseException as error:
             self._fail(error)
-        self._tasks.discard(task)
-        if seconds < QUICK_CALL and not self._tasks and self._on_own_loop():
-            self._idle()
-
-    def _refill(self, queue: deque[Call]) -> None:
-        """Step the engine, and put its new calls into the running task's queue."""
-        if len(self._tasks) == 1 and not self._closed and self._on_own_loop():
-            self._refilling = queue
-            try:
-                self._idle()
-            finally:
-                self._refilling = None
+        self._events.tasks.discard(task)
 
     def _cancel_overdue(self) -> None:
         self._check_posted = None

@@ -82,27 +82,17 @@ class ThreadPool:
             self._queue.put(None)
 
     def _work(self) -> None:
-        # Each call starts with no context variables. Caches in `threading.local` stay with the thread.
-        while (context := Context()).run(self._work_in, context):
-            pass
-
-    def _work_in(self, context: Context) -> bool:
-        """Make calls until one leaves a variable in the context. Returns False if the thread must end."""
         get, empty, run, started = self._queue.get, self._queue.empty, self._handler.run, self._started
         while (call := get()) is not None:
             started[call] = began = perf_counter()
-            faults = run(call)
+            # Each call starts with no context variables. Caches in `threading.local` stay with the thread.
+            faults = Context().run(run, call)
             if forked:
                 exit_if_forked(failed=bool(faults))
             if started.pop(call, None) is None:
                 self._overdue.discard(call)
                 self._report_late(call, faults)
-                return False  # Another thread has replaced this one.
+                return  # Another thread has replaced this one.
             self._report(call, faults, seconds := perf_counter() - began)
-            if context:
-                return True
             if seconds < QUICK_CALL and empty():
                 self._idle()
-                if context:  # A hook that the engine has called may have set a variable too.
-                    return True
-        return False

@@ -1,8 +1,8 @@
 """Holds a pool of workers for each handler, and fails the service when their calls hang."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 
+from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.handlers.handler import Handler
 from redrive.adapters.threads import Spawn
 from redrive.core.model.errors import RedriveError
@@ -25,11 +25,11 @@ class Workers:
         idle: Callable[[], None],
         fail: Callable[[BaseException], None],
         spawn: Spawn,
-        loop: asyncio.AbstractEventLoop,
+        events: AsyncRunner,
     ) -> None:
         self._fail = fail
         self._pools = {
-            name: TaskPool(handler, report, idle, fail, loop)
+            name: TaskPool(handler, report, idle, fail, events)
             if handler.is_async
             else ThreadPool(handler, report, report_late, idle, spawn)
             for name, handler in handlers.items()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, Protocol, TypeVar
 
-from redrive.adapters.handlers.event_loop import EventLoop
+from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop
 
 T = TypeVar("T")
 
@@ -122,10 +122,7 @@ class AwaitingRunner:
             task.result()
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
-        async def awaited() -> T:
-            return await awaitable
-
-        return asyncio.run_coroutine_threadsafe(awaited(), self._loop).result()
+        return AsyncRunner(self._loop).wait_for(awaitable)
 
     async def close(self) -> list[str]:
         """Close the HTTP handlers' connections. Returns the methods that the test has not awaited."""
@@ -176,4 +173,4 @@ def _stop(events: EventLoop, closers: Closers) -> None:
         events.stop()
 
     # Do not wait for the result. The garbage collector may call this on any thread, even the loop's own.
-    asyncio.run_coroutine_threadsafe(stop(), events.loop)
+    events.submit(stop())

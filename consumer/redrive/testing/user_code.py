@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import inspect
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -10,6 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from redrive.adapters.handlers.binding import BoundHandlers
+from redrive.adapters.handlers.dead_letter_hook import DeadLetterHook
 from redrive.adapters.handlers.handler import Handler
 from redrive.adapters.log import log
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord
@@ -38,7 +38,6 @@ class UserCode:
         self.runner = runner
         self._results = results
         self._bound = bound
-        self._hook = bound.on_dead_letter
         self._interrupted = False
 
     async def call(self, call: Call) -> Faults:
@@ -61,25 +60,8 @@ class UserCode:
 
     async def dead_lettered(self, record: Record, error: BaseException | None) -> None:
         """Run the `on_dead_letter` hook to its end for a record of the DLQ. What it raises is only logged."""
-        if (hook := self._hook) is None:
-            return
-        letter = self.dead_letter(record)
-
-        def start() -> object:
-            try:
-                return hook(letter, error)
-            except BaseException as raised:
-                self._hook_failed(letter, raised)
-                return None
-
-        async def finish(awaitable: Any) -> None:
-            try:
-                await awaitable
-            except BaseException as raised:
-                self._hook_failed(letter, raised)
-
-        if or_else(False, inspect.isawaitable, result := await self.runner.call(start)):
-            await self.runner.run_task(finish(result))
+        for hook in self._bound.dead_letter_hooks:
+            await self.runner.call(partial(self._call_hook, hook, self.dead_letter(record), error))
         self._raise_if_interrupted()
 
     def dead_letter(self, record: Record) -> DeadLetter:
@@ -99,7 +81,7 @@ class UserCode:
                 self._results.failures.append(FailedAttempt(message, call.handler, fault))
         # A service without a hook clears each error, in case the same object is raised again. The harness
         # does so too, or its dead letters would have other stack traces. `FailedAttempt` restores the error.
-        if self._hook is None:
+        if not self._bound.dead_letter_hooks:
             for fault in faults:
                 if fault and fault.error is not None:
                     forget_call(fault.error)
@@ -133,11 +115,13 @@ class UserCode:
             self._interrupted |= any(fault and type(fault.error) is KeyboardInterrupt for fault in faults)
         return faults
 
-    def _hook_failed(self, letter: DeadLetter, error: BaseException) -> None:
-        if type(error) is KeyboardInterrupt:
+    def _call_hook(self, hook: DeadLetterHook, letter: DeadLetter, error: BaseException | None) -> None:
+        try:
+            hook.function(letter, error)
+        except KeyboardInterrupt:
             self._interrupted = True
-        else:
-            log(logging.ERROR, "A dead letter hook has failed", dead_letter=letter.id, cause=summary(error))
+        except BaseException as raised:
+            log(logging.ERROR, "A dead letter hook has failed", dead_letter=letter.id, cause=summary(raised))
 
     def _raise_if_interrupted(self) -> None:
         """Ctrl-C can land in code that runs on the test's thread. It must end the test, and not the call."""

@@ -11,6 +11,7 @@ import aiohttp
 import pytest
 
 from redrive import RedriveError, Service
+from redrive.adapters.handlers.event_loop import running_loop
 
 
 async def ignore(_message):
@@ -18,7 +19,7 @@ async def ignore(_message):
 
 
 def place():
-    return threading.current_thread(), asyncio._get_running_loop()
+    return threading.current_thread(), running_loop()
 
 
 def recording(places):
@@ -37,16 +38,11 @@ def assert_on_one_thread_without_a_loop(places):
     assert not thread.is_alive()
 
 
-def test_under_with_a_sync_lifespan_shares_the_thread_of_async_handlers(kafka):
+def test_under_with_a_sync_lifespan_has_one_thread_of_its_own(kafka):
     places = []
-
-    async def handle(_message):
-        places.append(place())
-
-    kafka.send(1)
-    with Service(kafka.config(handle, lifespan=recording(places))):
-        kafka.wait_for_commit()
-    assert places == [places[1]] * 3
+    with Service(kafka.config(ignore, lifespan=recording(places))):
+        assert len(places) == 1
+    assert_on_one_thread_without_a_loop(places)
 
 
 @pytest.mark.parametrize("decorate", [contextmanager, lambda generator: generator])
@@ -86,8 +82,8 @@ async def session():
 
 @pytest.mark.parametrize(
     "lifespan",
-    [aiohttp.ClientSession, partial(session), lambda: session(), lambda: aiohttp.ClientSession()],
-    ids=["class", "partial", "returns a manager", "needs a running loop"],
+    [aiohttp.ClientSession, partial(session), lambda: session()],
+    ids=["class", "partial", "returns a manager"],
 )
 async def test_every_form_of_async_lifespan_runs_on_the_callers_loop(kafka, lifespan):
     states = asyncio.Queue()
@@ -119,6 +115,7 @@ async def exits_on_async_entry():
         (exits_on_async_entry, "no database"),
         (lambda: 1 / 0, "ZeroDivisionError"),
         (lambda: 1, "context manager protocol"),
+        (lambda: aiohttp.ClientSession(), "no running event loop.*write it as an async generator"),
     ],
 )
 async def test_a_lifespan_that_fails_on_entry_fails_the_start(kafka, lifespan, text):

@@ -106,6 +106,23 @@ def test_a_forked_child_that_awaits_does_not_run_the_parents_other_calls(kafka, 
     assert sorted((tmp_path / "calls.txt").read_text()) == ["1", "2", "3"]
 
 
+def test_a_forked_child_that_awaits_does_not_resume_a_call_that_was_ready(kafka, run_app, tmp_path):
+    source = """
+        all_called = asyncio.Barrier(3)
+        async def handle(message):
+            await all_called.wait()
+            with open(HERE / "calls.txt", "a") as calls:
+                calls.write(str(message.value))
+            if pid := os.fork():
+                os.waitpid(pid, 0)
+            await asyncio.sleep(0)
+    """
+    kafka.send(1, 2, 3)
+    run_app(source)
+    kafka.wait_for_commit()
+    assert sorted((tmp_path / "calls.txt").read_text()) == ["1", "2", "3"]
+
+
 @pytest.mark.parametrize("ending", ["None", "sys.exit(0)"])
 def test_a_modules_own_signal_handler_runs_and_the_service_drains(kafka, run_app, tmp_path, ending):
     source = f"""

@@ -131,7 +131,7 @@ def test_a_loop_that_is_blocked_between_calls_ends_the_service(kafka, release, m
     "target",
     [
         "runtime.telemetry.server._Server.service_actions",
-        "runtime.task_pool.TaskPool._spawn",
+        "runtime.task_pool.TaskPool._start",
         "adapters.handlers.handler.Handler.run_async",
         "adapters.store.batcher.StoreBatcher._probe_until_up",
     ],

@@ -47,19 +47,6 @@ class BoundHandlers:
     dead_letter_hooks: list[DeadLetterHook] = field(default_factory=list)
 
     @property
-    def on_dead_letter(self) -> Callable[[DeadLetter, BaseException | None], object] | None:
-        """A function that calls every dead letter hook and waits for it, or `None` if there is no hook.
-
-        It raises what a hook raises. A service uses a `HookRunner` instead, which does not wait.
-        """
-
-        def call_all(letter: DeadLetter, error: BaseException | None) -> None:
-            for hook in self.dead_letter_hooks:
-                hook.function(letter, error)
-
-        return call_all if self.dead_letter_hooks else None
-
-    @property
     def hooks(self) -> Hooks:
         """The codecs and `save_if`, in the form that the engine takes."""
         return Hooks(self.codecs, self.save_if)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from contextvars import Token
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import CoroutineType
 from typing import Any
@@ -11,14 +11,9 @@ from msgspec.structs import replace
 
 from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.handlers.outputs import add_output
-from redrive.adapters.log import current_call, this_thread
+from redrive.adapters.log import current_call
 from redrive.core.classify.classifier import Classifier
-from redrive.core.model.errors import (
-    CategorizedError,
-    Category,
-    DeserializationError,
-    PoisonError,
-)
+from redrive.core.model.errors import CategorizedError, Category, DeserializationError, PoisonError
 from redrive.core.model.failure import Fault, class_name
 from redrive.core.model.message import Message, OutputHeaders
 from redrive.core.model.record import Record
@@ -54,6 +49,27 @@ class Context:
         """Add a record to the outputs of the message's call. `Message.publish` describes the arguments."""
         add_output(message, topic, value, key, headers)
 
+    def awaited(
+        self, result: Any, around: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+    ) -> Any:
+        """Return the result of a `def` function. An awaitable is first awaited on the loop, in `around`."""
+        if result is None or not or_else(False, inspect.isawaitable, result):
+            return result
+
+        # The error must not pass through a task or a future. SystemExit would stop the event loop, and a
+        # future takes an error that is false for a success.
+        async def outcome() -> tuple[Any, BaseException | None]:
+            try:
+                async with around():
+                    return await run_returned_coroutine(await result), None
+            except BaseException as error:
+                return None, error
+
+        value, error = self.wait_for(outcome())
+        if error is not None:
+            raise error
+        return value
+
 
 @dataclass(frozen=True)
 class Handler:
@@ -73,49 +89,29 @@ class Handler:
 
     def run(self, call: Call) -> Faults:
         """Make a call of a `def` function on this thread."""
-        delivery, message, this_thread.call = call.deliveries[0], None, call
+        delivery, message, token = call.deliveries[0], None, current_call.set(call)
         call.is_running, call.mask_for = True, self.classifier.mask_for
         try:
-            record, context = delivery.record, self.context
-            value = self.decode(record)
-            message = Message(
-                value,
-                context.state,
-                record,
-                delivery.envelope,
-                delivery.identity,
-                call,
-                context,
-                self.decode_key,
-            )
+            message = self.message(call, delivery, self.decode(delivery.record))
             result = self.function(message)
-            if result is not None and discard_unrun(self._wait_for(result)):
+            if result is not None and discard_unrun(self.context.awaited(result)):
                 raise PoisonError(_NOT_RUN)
         except BaseException as error:
             return (
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
             )
         finally:
-            call.is_running, this_thread.call = False, None
+            call.is_running = False
+            current_call.reset(token)
         return None
 
     async def run_async(self, call: Call) -> Faults:
-        """Make a call of an `async def` function in this task."""
-        delivery, message, token = call.deliveries[0], None, current_call.set(call)
+        """Make a call of an `async def` function in this task, which must make no other call."""
+        delivery, message = call.deliveries[0], None
+        current_call.set(call)
         call.is_running, call.mask_for = True, self.classifier.mask_for
         try:
-            record, context = delivery.record, self.context
-            value = self.decode(record)
-            message = Message(
-                value,
-                context.state,
-                record,
-                delivery.envelope,
-                delivery.identity,
-                call,
-                context,
-                self.decode_key,
-            )
+            message = self.message(call, delivery, self.decode(delivery.record))
             result = await self.function(message)
             if result is not None and discard_unrun(await run_returned_coroutine(result)):
                 raise PoisonError(_NOT_RUN)
@@ -125,22 +121,12 @@ class Handler:
             )
         finally:
             call.is_running = False
-            _end_async_call(token)
         return None
 
     def timed_out(self, call: Call) -> Faults:
         """The result of a call that has outlasted its timeout."""
         text = f"The call took longer than its timeout of {format_duration(self.timeout)}."
         return [Fault(Category.TRANSIENT, "TimeoutError", text)] * len(call.deliveries)
-
-    def _wait_for(self, result: Any) -> Any:
-        """Await `result` if it is awaitable. A `def` wrapper around an async function returns one."""
-        if not or_else(False, inspect.isawaitable, result):
-            return result
-        value, error = self.context.wait_for(outcome_of(result, this_thread.call))
-        if error is not None:
-            raise error
-        return value
 
     def _undecoded(self, call: Call, error: BaseException, delivery: Delivery) -> Fault:
         if not issubclass(type(error), CategorizedError):
@@ -183,19 +169,20 @@ class BatchHandler(Handler):
     """A function that takes a list of the messages that could be decoded, and may return their errors."""
 
     def run(self, call: Call) -> Faults:
-        this_thread.call = call
+        token = current_call.set(call)
         call.is_running, call.mask_for = True, self.classifier.mask_for
         messages, undecoded = self._decoded(call)
         try:
-            result = self._wait_for(self.function(messages.copy())) if messages else None
+            result = self.context.awaited(self.function(messages.copy())) if messages else None
             return _merged(self._returned(call, result, messages), undecoded)
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
-            call.is_running, this_thread.call = False, None
+            call.is_running = False
+            current_call.reset(token)
 
     async def run_async(self, call: Call) -> Faults:
-        token = current_call.set(call)
+        current_call.set(call)
         call.is_running, call.mask_for = True, self.classifier.mask_for
         messages, undecoded = self._decoded(call)
         try:
@@ -205,7 +192,6 @@ class BatchHandler(Handler):
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
             call.is_running = False
-            _end_async_call(token)
 
     def _decoded(self, call: Call) -> tuple[list[Message[Any]], dict[int, Fault]]:
         messages, undecoded, decode = [], {}, self.decode
@@ -236,27 +222,6 @@ async def run_returned_coroutine(result: Any) -> Any:
     while type(result) is CoroutineType and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
         result = await result
     return result
-
-
-async def outcome_of(awaitable: Awaitable[Any], call: Call | None) -> tuple[Any, BaseException | None]:
-    """Return the result or the error of an awaitable that a `def` call has returned.
-
-    The error must not pass through a task or a future. SystemExit would stop the event loop, and a future
-    takes an error that is false for a success.
-    """
-    if call is not None:
-        current_call.set(call)  # This runs in a task of its own, so the variable ends with it.
-    try:
-        return await run_returned_coroutine(await awaitable), None
-    except BaseException as error:
-        return None, error
-
-
-def _end_async_call(token: Token[Call]) -> None:
-    try:
-        current_call.reset(token)
-    except ValueError:
-        return  # The garbage collector is closing an abandoned call, outside the call's own context.
 
 
 def _entries(result: Any) -> list[Any] | None:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from redrive.adapters.handlers.signature import is_async
-from redrive.adapters.handlers.working_directory import add_to_import_path
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.failure import summary
@@ -84,7 +83,7 @@ def refuse_green_threads(config: Config, key: str) -> None:
         )
 
 
-def user_code_error(key: str, error: BaseException) -> RedriveError:
+def user_code_error(key: str, error: BaseException, advice: str = "") -> RedriveError:
     """Build the error to report when the user's code for the setting `key` has raised `error`.
 
     The message holds the stack trace, starting at the first frame of the user's code.
@@ -92,7 +91,8 @@ def user_code_error(key: str, error: BaseException) -> RedriveError:
     trace = traceback_of(error)
     while trace and str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0] in _FRAMEWORK_PACKAGES:
         trace = trace.tb_next
-    return RedriveError(redacted(f"The {key} has failed.\n{''.join(format_trace(error, trace)).rstrip()}"))
+    text = "".join([f"The {key} has failed.\n", *format_trace(error, trace), advice])
+    return RedriveError(redacted(text.rstrip()))
 
 
 def is_ctrl_c(error: BaseException) -> bool:
@@ -106,8 +106,12 @@ def is_ctrl_c(error: BaseException) -> bool:
 
 def _run_import(config: Config, key: str, problem: str, action: Callable[[], Any]) -> Any:
     """Run `action`, which imports the user's modules. A failure is a ConfigError that states `problem`."""
-    directory, was_patched = Path.cwd(), _green_thread_library()
-    add_to_import_path(directory)
+    directory, was_patched = str(Path.cwd()), _green_thread_library()
+    # The directory comes first only during this import, and last afterwards. So a file such as `html.py` does
+    # not hide the installed module from the imports that Redrive makes later.
+    if directory not in sys.path:
+        sys.path.append(directory)
+    sys.path.insert(0, directory)
     try:
         return action()
     except BaseException as error:
@@ -116,6 +120,8 @@ def _run_import(config: Config, key: str, problem: str, action: Callable[[], Any
         cure = _import_failure_hint(error) or f"Check the name: modules are imported from {directory}."
         raise setting_error(config, key, f"{problem} ({summary(error)}). {cure}") from error
     finally:
+        if sys.path.count(directory) > 1:  # The user's module may have replaced the path.
+            sys.path.remove(directory)
         # Patching can break the import that is under way. This error then replaces that misleading one.
         if not was_patched:
             refuse_green_threads(config, key)

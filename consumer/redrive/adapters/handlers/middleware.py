@@ -1,25 +1,17 @@
 """Loads middleware, and wraps a handler's function in it."""
 
 import dataclasses
-import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Protocol
 
-from redrive.adapters.handlers.handler import (
-    BatchHandler,
-    Context,
-    Handler,
-    outcome_of,
-    run_returned_coroutine,
-)
+from redrive.adapters.handlers.handler import BatchHandler, Context, Handler, run_returned_coroutine
 from redrive.adapters.handlers.loading import load
 from redrive.adapters.handlers.signature import accepts, is_async, is_async_manager
-from redrive.adapters.log import this_thread
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import PoisonError
-from redrive.core.util.exceptions import discard_unrun, name_of, or_else
+from redrive.core.util.exceptions import discard_unrun, name_of
 
 Function = Callable[[Any], Any]
 
@@ -72,21 +64,8 @@ def with_middleware(handler: Handler, middleware: Mapping[str, Function], scope:
 
 def blocking(function: Callable[..., Any], context: Context, scope: CallScope | None) -> Callable[..., Any]:
     """Wrap `function`, so that an awaitable that it returns has run on the event loop before it returns."""
-
-    async def run(awaitable: Awaitable[Any]) -> Any:
-        async with nullcontext() if scope is None else scope.around_async():
-            return await run_returned_coroutine(await awaitable)
-
-    def call(*arguments: Any) -> Any:
-        result = function(*arguments)
-        if result is None or not or_else(False, inspect.isawaitable, result):
-            return result
-        value, error = context.wait_for(outcome_of(run(result), this_thread.call))
-        if error is not None:
-            raise error
-        return value
-
-    return call
+    around = nullcontext if scope is None else scope.around_async
+    return lambda *arguments: context.awaited(function(*arguments), around)
 
 
 def _manager_factory(middleware: Function, *, batched: bool) -> Function:

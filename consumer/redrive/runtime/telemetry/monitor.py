@@ -1,6 +1,5 @@
 """Answers the probes and collects the metrics of a running service."""
 
-import asyncio
 import threading
 import time
 from collections import Counter
@@ -13,6 +12,7 @@ from prometheus_client import REGISTRY, Metric, generate_latest
 
 from redrive.adapters.formats import Formats
 from redrive.adapters.handlers.dead_letter_hook import HookRunner
+from redrive.adapters.handlers.event_loop import running_loop
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
@@ -123,7 +123,7 @@ class Monitor:
         self._wanted = True
         if (readings := self._readings) is None:
             return b""
-        on_loop = asyncio._get_running_loop() is not None
+        on_loop = running_loop() is not None
         return generate_latest(_Families(readings.newest(_LOOP_TIMEOUT if on_loop else _SCRAPE_TIMEOUT)))
 
 

@@ -107,7 +107,7 @@ class DefHandler(EachKindOfHandler, TransactionTestCase):
             integrations="django",
             on_dead_letter=lambda letter, _: Order.objects.create(number=letter.id),
         )
-        hook = bind(config, Context(time.time, asyncio.run)).on_dead_letter
+        hook = bind(config, Context(time.time, asyncio.run)).dead_letter_hooks[0].function
         connection.ensure_connection()
         connection.connection.close()
         with self.assertRaises(DatabaseError):  # noqa: PT027
