@@ -16,7 +16,7 @@ from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
 from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.dispatch.publisher import Publisher
-from redrive.core.dispatch.shared_rate import SharedRate
+from redrive.core.dispatch.rate_limits import SharedRate
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.envelope import Envelope
@@ -174,7 +174,7 @@ def ignore_a_pause(patch):
 
 
 def never_hold(patch):
-    patch(AdaptiveBreaker, "is_holding", False)
+    patch(AdaptiveBreaker, "is_holding", lambda *_: False)
 
 
 def spend_an_attempt_on_a_deferral(patch):

@@ -1,144 +1,54 @@
-"""A circuit breaker. pybreaker keeps the count and the state, and this class decides which calls start.
+"""The interface through which admission uses a handler's circuit breakers, whatever their kind."""
 
-Calls do not go through pybreaker, which would run them one at a time and time its reset by the wall clock.
-"""
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-import math
-import sys
-from contextlib import suppress
-
-import pybreaker
-
-from redrive.core.model.errors import Category, TransientError
-from redrive.core.model.failure import Fault
-from redrive.core.model.observer import Observer
-from redrive.core.model.plan import BreakerPlan, Policy
 from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.work import Faults
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
+from redrive.core.stored.partition_status import PartitionStatus
 
 
-class Breaker:
-    """Opens after a run of transient failures. While it is open, one call at a time probes the handler."""
-
-    def __init__(self, plan: BreakerPlan) -> None:
-        self._state: str = pybreaker.STATE_CLOSED
-        self._probe_at = math.inf
-        # The epoch rises with each change of state. The result of a call from an earlier epoch is ignored.
-        self._epoch = 0
-        self._reset_timeout = plan.reset_timeout
-        self._threshold = plan.threshold
-        self._storage = pybreaker.CircuitMemoryStorage(pybreaker.STATE_CLOSED)
-        self._circuit = pybreaker.CircuitBreaker(
-            fail_max=plan.threshold, throw_new_error_on_trip=False, state_storage=self._storage
-        )
+class Breaker(Protocol):
+    """Holds one handler's records while its calls fail, and probes to find out when they work again."""
 
     @property
-    def state(self) -> str:
-        """`closed`, `open` or `half-open`."""
-        return self._state
+    def chooses_probes(self) -> bool:
+        """Whether `take_probe` may have a call to give."""
+        return False
 
-    @property
-    def probe_at(self) -> float:
-        """When the next probe may start. It is infinite unless the breaker is open."""
-        return self._probe_at
+    def limit(self, level: int, now: float) -> int:
+        """How many of a level's calls may start in their turn."""
 
-    def limit(self, now: float) -> int:
-        """How many calls may start."""
-        return sys.maxsize if self._state == pybreaker.STATE_CLOSED else int(now >= self._probe_at)
+    def is_holding(self, level: int) -> bool:
+        """Whether only probes run on this level."""
 
-    def admit(self) -> int:
-        """A call starts. Returns the epoch to pass to `record` or `cancel`."""
-        if self._state == pybreaker.STATE_OPEN:
-            self._circuit.half_open()
-            self._changed(probe_at=math.inf)
-        return self._epoch
+    def probe_at(self, level: int) -> float:
+        """When the next probe may start on this level."""
 
-    def record(self, epoch: int, faults: Faults, now: float) -> None:
-        """Count a call's result. It counts as failed only if all its messages failed as transient.
+    def take_probe(
+        self, queues: list[ReadyQueue], may_start: Callable[[ReadyQueue], bool], now: float
+    ) -> CallState | None:
+        """Remove a probe from one of the queues, out of its turn, if one is due."""
+        return None
 
-        Messages that were deferred, or could not be decoded, are left out.
-        """
-        storage = self._storage
-        if epoch != self._epoch or (not faults and not storage.counter):
-            return
-        if faults and len(faults) == 1 and _is_transient(faults[0]) and storage.counter + 1 < self._threshold:
-            # The state stays as it is, and pybreaker would count this only by catching an exception.
-            storage.increment_counter()
-            return
-        counted = (fault for fault in faults or [None] if not fault or fault.deferral is None)
-        outcomes = {fault and fault.category for fault in counted} - {Category.DESERIALIZATION}
-        if not outcomes:
-            self.cancel(epoch, now)
-            return
-        with suppress(TransientError):
-            self._circuit.call(_fail if outcomes == {Category.TRANSIENT} else _succeed)
-        if self._circuit.current_state != self._state:
-            is_open = self._circuit.current_state == pybreaker.STATE_OPEN
-            self._changed(probe_at=now + self._reset_timeout if is_open else math.inf)
+    def started(self, calls: list[CallState]) -> None:
+        """These calls of one level have started."""
 
-    def cancel(self, epoch: int, now: float) -> None:
-        """A call never reached the handler. If it was the probe, the next call may probe at once."""
-        if epoch == self._epoch and self._state == pybreaker.STATE_HALF_OPEN:
-            self._circuit.open()
-            self._changed(probe_at=now)
+    def ended(self, call: CallState, faults: Faults, now: float) -> None:
+        """Count a call's result."""
 
-    def probe_now(self) -> None:
-        """Allow a probe now, because the handler succeeded on another stage or an operator asked."""
-        if self._state == pybreaker.STATE_OPEN:
-            self._probe_at = 0
+    def cancel(self, call: CallState, now: float) -> None:
+        """A call never reached the handler. If it was the probe, another may start at once."""
 
-    def _changed(self, probe_at: float) -> None:
-        self._state = self._circuit.current_state
-        self._probe_at = probe_at
-        self._epoch += 1
-
-
-class LevelBreakers:
-    """The breakers of one handler's levels."""
-
-    def __init__(self, policy: Policy, observer: Observer) -> None:
-        self._policy = policy
-        self._observer = observer
-        self.by_level = {level: Breaker(plan) for level, plan in policy.breakers.items()}
-        """The breakers that an operator has not bypassed. Only this class may change the dict."""
-        self.open: set[Breaker] = set()
-        """Those of them that are open or half-open. Only this class may change the set."""
-
-    def record(self, level: int, epoch: int, faults: Faults, now: float) -> None:
-        """Count a call's result on its level. A success lets the other levels probe at once."""
-        if breaker := self.by_level.get(level):
-            before = breaker.state
-            breaker.record(epoch, faults, now)
-            if breaker.state != before:
-                (self.open.discard if breaker.state == "closed" else self.open.add)(breaker)
-                self._observer.breaker_changed(self._policy.name, level, breaker.state)
-        if self.open and not (faults and all(faults)):
-            for other in self.open - {breaker}:
-                other.probe_now()
+    def probe_now(self, level: int) -> None:
+        """Allow a probe now, because an operator has asked for this level's retries to run."""
 
     def bypass(self, levels: set[int]) -> None:
-        """Remove the breakers of these levels. When a bypass ends, its breaker starts closed."""
-        for level, plan in self._policy.breakers.items():
-            if level not in levels:
-                self.by_level.setdefault(level, Breaker(plan))
-            elif (breaker := self.by_level.pop(level, None)) in self.open:
-                self.open -= {breaker}
-                self._observer.breaker_changed(self._policy.name, level, "closed")
+        """Hold nothing on these levels. When a bypass ends, the count of failures starts again."""
+
+    def main_committed(self, statuses: Sequence[PartitionStatus]) -> None:
+        """These are the statuses in the commits of `main`, which runs in other processes."""
 
     def snapshot(self) -> list[BreakerSnapshot]:
-        """The state of each breaker. One that is bypassed counts as closed."""
-        states = dict.fromkeys(self._policy.breakers, "closed")
-        states |= {level: breaker.state for level, breaker in self.by_level.items()}
-        return [BreakerSnapshot(self._policy.name, level, state) for level, state in states.items()]
-
-
-def _is_transient(fault: Fault | None) -> bool:
-    return fault is not None and fault.category is Category.TRANSIENT and fault.deferral is None
-
-
-def _fail() -> None:
-    raise TransientError
-
-
-def _succeed() -> None:
-    pass
+        """The state of each breaker."""

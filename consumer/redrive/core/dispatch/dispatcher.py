@@ -9,7 +9,6 @@ from random import Random
 from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.controls import Controls
-from redrive.core.dispatch.main_holds import MainHolds
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
@@ -25,7 +24,12 @@ from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
 from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.stored.control import Directive
+from redrive.core.stored.partition_status import decode_status
 from redrive.core.util.timers import Timers
+
+# Each failed probe changes a commit. If none has changed for this long, `main` has no records to probe with,
+# or has crashed. The levels must then probe for themselves.
+_PROBING_WITHIN = 60.0
 
 
 class Dispatcher:
@@ -66,7 +70,8 @@ class Dispatcher:
         self._handlers = [self._admissions[each.name] for each in plan.policies]
         self._shared_rates = [each.limits.shared for each in self._handlers if each.limits.shared]
         self._controls = Controls(self._handlers, plan.names.stages, observer)
-        self._main_holds = MainHolds()
+        self._main_metadata: Sequence[str | None] = ()
+        self._main_changed_at = -math.inf
         self._ids = count()
         self._running: dict[Call, CallState] = {}
         self._cancellations: list[Call] = []
@@ -169,9 +174,12 @@ class Dispatcher:
 
     def main_committed(self, metadata: Sequence[str | None]) -> None:
         """Follow the holds that other processes report in their commits on `main`."""
-        held = self._main_holds.update(metadata, self._clock())
+        now = self._clock()
+        if metadata != self._main_metadata:
+            self._main_metadata, self._main_changed_at = metadata, now
+        is_probing = now <= self._main_changed_at + _PROBING_WITHIN
         for admission in self._handlers:
-            admission.follow_main(admission.policy.name in held)
+            admission.breaker.main_committed([decode_status(each)[0] for each in metadata if is_probing])
 
     def obey(self, directive: Directive) -> None:
         """Obey an operator's directive from the next step on."""
@@ -185,7 +193,7 @@ class Dispatcher:
     def probe_now(self, level: int) -> None:
         """Let every open breaker of a level probe at once."""
         for admission in self._admissions.values():
-            admission.probe_now(level)
+            admission.breaker.probe_now(level)
 
     def forget_revoked(self) -> None:
         """Drop the queued jobs of revoked partitions. Fallbacks keep theirs, and the handover waits."""
@@ -206,7 +214,7 @@ class Dispatcher:
 
     def breakers(self) -> tuple[BreakerSnapshot, ...]:
         """The state of every handler's breakers."""
-        return tuple(breaker for each in self._handlers for breaker in each.breakers())
+        return tuple(breaker for each in self._handlers for breaker in each.breaker.snapshot())
 
     def holds(self, now: float) -> tuple[Hold, ...]:
         """Every handler's holds."""

@@ -61,7 +61,7 @@ def test_stages_that_run_apart_hold_while_main_probes():
 def test_an_operator_lets_a_bad_run_through_that_is_longer_than_the_buffer():
     result = incidents.longer_than_the_buffer(buffer=200)
     assert (result["held with a full buffer"], result["healthy handled before"]) == (True, 0)
-    assert result["seconds after the order"] < 5
+    assert result["seconds after the directive"] < 5
     assert result["dead letters"] == 600
 
 
@@ -94,11 +94,11 @@ def test_a_probe_is_the_newest_record_that_is_the_first_of_its_key():
 
 def test_probes_never_make_a_checkpoint_that_must_be_cut(monkeypatch):
     monkeypatch.setattr("redrive.core.dispatch.probes._SKIPS_PER_SLOWDOWN", sys.maxsize)
-    monkeypatch.setattr("redrive.core.buffer.progress._ROOMY_LENGTH", 250)
+    monkeypatch.setattr("redrive.core.buffer.offset_tracker._ROOMY_LENGTH", 250)
     service = VirtualService(lambda _: DOWN, ADAPTIVE)
     service.send(4000)
     service.run(400)
-    checkpoint = service.engines[0]._stages[0].get(PartitionId(0, "t", 0)).progress.checkpoint()
+    checkpoint = service.engines[0]._stages[0].get(PartitionId(0, "t", 0)).tracker.checkpoint()
     assert len(checkpoint.encode(sys.maxsize)) <= 260 < METADATA_LIMIT
     finished = set(range(checkpoint.end)) - set(checkpoint.open)
     assert finished == set(service.failed_calls)

@@ -19,9 +19,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.adapters.kafka.admin.client_pool import ClientPool
 from redrive.adapters.kafka.admin.members import GroupDescriber, Member
-from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.clients import ClientPool, Clients
 from redrive.adapters.kafka.errors import (
     COORDINATOR_NOT_READY,
     TIMEOUT,

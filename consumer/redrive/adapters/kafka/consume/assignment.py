@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from queue import Empty, Queue
-from typing import Any
+from typing import Any, Protocol
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -14,14 +14,32 @@ from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.start_finder import StartFinder
 from redrive.adapters.kafka.consume.starts import NewId
-from redrive.adapters.kafka.listener import Listener
 from redrive.adapters.log import log
 from redrive.adapters.threads import no_heartbeat
 from redrive.core.buffer.partition_effects import Commit, PartitionEffect, Reload, StopFetching
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Names
-from redrive.core.model.record import PartitionId
+from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
+
+
+class Listener(Protocol):
+    """Receives a reader's events, in order, on the reader's thread."""
+
+    def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
+        """The stage owns a partition, and reads it from the checkpoint of its previous owner."""
+
+    def fetched(self, fetch: Fetch) -> None:
+        """Records have been read."""
+
+    def revoked(self, ids: list[PartitionId], within: float) -> None:
+        """These partitions must get their final commits within this many seconds."""
+
+    def gap(self, id: PartitionId, offsets: int) -> None:
+        """Kafka has deleted this many offsets before they were finished."""
+
+    def restarted(self, id: PartitionId) -> None:
+        """The topic has a new id, so the partition is read from its beginning."""
 
 
 @dataclass

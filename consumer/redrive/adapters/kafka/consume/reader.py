@@ -9,13 +9,12 @@ from typing import Any
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
-from redrive.adapters.kafka.consume.assignment import Assignment, Cursor
+from redrive.adapters.kafka.consume.assignment import Assignment, Cursor, Listener
 from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.group_protocol import ProtocolCheck, inconsistent_protocol_cure
 from redrive.adapters.kafka.consume.records import take_records
 from redrive.adapters.kafka.consume.start_finder import StartFinder
 from redrive.adapters.kafka.errors import Denied, explain
-from redrive.adapters.kafka.listener import Listener
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.threads import heartbeat
 from redrive.core.buffer.partition_effects import PartitionEffect
