@@ -57,6 +57,7 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
         letters.discard(limit=100)
         for filters in [{}, {"status": "all"}, {"category": "poison"}, {"until": "2100-01-01", "limit": 900}]:
             assert letters.stats(**filters) == Stats._of(map(unwrap, letters.list(**filters)))
+        monkeypatch.setattr("redrive.ops.reading.snapshot._MAX_SIGNATURES", 20)
         monkeypatch.setattr(stats_module, "MAX_CAUSES", 10)
         assert letters.stats().by_error == Stats._of(map(unwrap, letters.list())).by_error
 

@@ -5,9 +5,10 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
+from redrive.core.util.text import DIGITS_TO_ZERO
+
 # Matches a word that contains a digit, or a hexadecimal string that is long enough to be a hash.
 _VARIABLE = re.compile(r"\b(?=[\w.:-]{0,80}?\d)\w+(?:[.:-]\w+)*|\b[0-9a-f]{16,}\b")
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class Cause(NamedTuple):
@@ -21,8 +22,13 @@ def cause_of(error_type: str, message: str) -> Cause:
     """Return an error's cause, which is its type and first line with ids and numbers replaced by `*`."""
     line = message.partition("\n")[0][:300]
     # All digits match alike, so lines that differ only in their digits can share an entry of the cache.
-    zeroed = line.encode("utf-8", "surrogatepass").translate(_DIGITS_TO_ZERO)
+    zeroed = line.encode("utf-8", "surrogatepass").translate(DIGITS_TO_ZERO)
     return _cause_of_zeroed(error_type, zeroed) or _cause(error_type, _VARIABLE.sub("*", line))
+
+
+def ignores_digits(message: str) -> bool:
+    """Return whether the cause stays the same if the message's digits are replaced by others."""
+    return not re.search("[0-9]", cause_of("", message).pattern)
 
 
 @lru_cache(maxsize=4096)

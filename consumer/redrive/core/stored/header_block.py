@@ -13,6 +13,7 @@ from redrive.core.model.failure import DEFERRAL, MESSAGE_LIMIT, STACKTRACE_LIMIT
 from redrive.core.model.ladder import Reason
 from redrive.core.model.record import HEADER_OVERHEAD, Header, Origin, RawHeaders, Record
 from redrive.core.stored.history import decode_history
+from redrive.core.util.text import DIGITS_TO_ZERO
 from redrive.core.util.units import LAST_MILLISECOND, to_datetime, to_milliseconds
 
 VERSION = "1"
@@ -36,6 +37,8 @@ _NAMES = [
     """.split()  # noqa: SIM905
 ]
 _unpack = msgspec.msgpack.Decoder(list[bytes | None]).decode
+
+Signature = tuple[bytes | None, ...]
 
 
 class Labels(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
@@ -110,6 +113,19 @@ class HeaderBlock:
             error_type := get("redrive-error-type"),
             get("redrive-reason"),
             error_type == _DEFERRAL and bool(_to_number(get("redrive-deferred-since"))),
+        )
+
+    @property
+    def signature(self) -> Signature:
+        """A quick key for blocks with the same group, handler, reason and last error, but for its digits."""
+        get = self.raw.get
+        return (
+            get("redrive-group"),
+            get("redrive-handler"),
+            get("redrive-category"),
+            get("redrive-reason"),
+            get("redrive-error-type"),
+            (get("redrive-error-message") or b"").translate(DIGITS_TO_ZERO),
         )
 
     @property

@@ -13,6 +13,8 @@ _URL_PASSWORD = re.compile(r"(://[^/:@\s]{0,200}:)[^/\s]{1,500}@")
 Mask = Callable[[str], str]
 """A function that hides secret values in a text."""
 
+DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+
 
 def unmasked(text: str) -> str:
     """The `Mask` that hides nothing."""

@@ -12,14 +12,14 @@ from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.records import to_record, without_payload
 from redrive.adapters.kafka.consume.scan import Convert, scan, without_size
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
-from redrive.core.classify.fingerprint import cause_of
+from redrive.core.classify.fingerprint import cause_of, ignores_digits
 from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.ladder import Reason
 from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.stored.foreign_headers import read_foreign
-from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.header_block import HeaderBlock, Signature
 from redrive.core.stored.ledger import Action, Entry, Marks
 from redrive.core.util.ranges import Ranges
 from redrive.core.util.units import to_milliseconds
@@ -32,6 +32,8 @@ from redrive.ops.selection.stats import Kind, Stats
 _FRESH_FOR = 0.002
 # In seconds. If a mark's write takes longer, the broker may have stored it long before its answer was seen.
 _SLOW_WRITE = 0.05
+_MAX_SIGNATURES = 1000
+_MAX_SIGNATURE_BYTES = 2000
 
 
 class LetterRow(Struct, gc=False):
@@ -190,12 +192,27 @@ class DlqSnapshot:
 
     def stats(self, selection: Selection) -> Stats:
         """Count the dead letters that match the selection."""
-        stats = Stats()
-        for row in self.rows(selection, payloads=False) if selection.limit != 0 else ():
-            if row.matches(selection):
-                stats._count(row.kind, row.message, row.failed_at, row.status)
-                if stats.selected == selection.limit:
-                    break
+        stats, marks, limit = Stats(), self.marks, selection.limit
+        needs_letters = selection.needs_letters or self._is_masked
+        # The kinds of earlier matches. A later record with the same signature needs no row of its own.
+        kinds: dict[Signature, Kind] = {}
+        reuses_kinds = not (needs_letters or selection.has_times)
+        convert = without_size if needs_letters else without_payload
+        for record in self.records(self.candidate_ranges(selection), convert) if limit != 0 else ():
+            block = HeaderBlock(record)
+            if kind := kinds.get(signature := block.signature):
+                if (
+                    status := marks[record.topic, record.partition].status(record.offset)
+                ) in selection.statuses:
+                    stats._count(kind, "", block.failed_at, status)
+            elif (row := self.row(record, needs_letters)) and row.matches(selection):
+                kind = stats._count(row.kind, row.message, row.failed_at, row.status)
+                if reuses_kinds and not row.letter and _is_worth_keeping(signature, row.message):
+                    if len(kinds) >= _MAX_SIGNATURES:
+                        kinds.clear()
+                    kinds[signature] = kind
+            if stats.selected == limit:
+                break
         return stats
 
     def rows(self, selection: Selection, *, payloads: bool) -> Iterator[LetterRow]:
@@ -257,3 +274,8 @@ class DlqSnapshot:
         stripped = replace(record, headers=headers)
         envelope = context.masked_envelope(stripped, envelope)
         return FailedRecord(stripped, envelope, context.codec(envelope.handler), status, stored=record)
+
+
+def _is_worth_keeping(signature: Signature, message: str) -> bool:
+    """Whether the signature is small, and decides the kind, as it does if the cause has no digit."""
+    return sum(map(len, filter(None, signature))) <= _MAX_SIGNATURE_BYTES and ignores_digits(message)

@@ -17,7 +17,7 @@ _OTHER_CAUSE = Cause("other", "(other errors)")
 _PENDING = Status.PENDING  # Looking up a member of an enum is slow.
 
 
-class Kind(Struct, frozen=True, gc=False):
+class Kind(Struct, frozen=True, gc=False, cache_hash=True):
     """The labels that many dead letters share. Counts and indexes store each combination only once."""
 
     cause: Cause
@@ -77,6 +77,7 @@ class Stats:
 
     selected: int = 0
     pending: int = 0
+    # Each kind is counted apart, so that a dead letter updates one count and not one for each label.
     _subtotals: dict[Kind, _Subtotal] = field(default_factory=dict, repr=False)
     _samples: dict[Cause, str] = field(default_factory=dict, repr=False)
 
@@ -137,8 +138,8 @@ class Stats:
     def _add(self, letter: FailedRecord) -> None:
         self._count(Kind.of(letter), letter.error_message, to_milliseconds(letter.failed_at), letter.status)
 
-    def _count(self, kind: Kind, message: str, failed_at: int, status: Status) -> None:
-        """Each kind is counted apart, so that a dead letter updates one count and not one for each label."""
+    def _count(self, kind: Kind, message: str, failed_at: int, status: Status) -> Kind:
+        """Count a dead letter, and return the kind under which it was counted."""
         if (subtotal := self._subtotals.get(kind)) is None:
             kind = kind.limited(self._samples, message)
             subtotal = self._subtotals.setdefault(kind, _Subtotal(failed_at, failed_at))
@@ -150,3 +151,4 @@ class Stats:
         self.selected += 1
         if status is _PENDING:
             self.pending += 1
+        return kind
