@@ -1,7 +1,12 @@
-"""Plants bugs in the engine, to show that the simulation and its checkers would find them."""
+"""Plants bugs in the engine, to show that the simulation and its checkers would find them.
+
+Each test names a seed that catches its bug. If a change to the engine or the simulation makes that seed miss,
+the test searches the others, and a warning names the seed to write in its place.
+"""
 
 import dataclasses
 import heapq
+import warnings
 from contextlib import suppress
 
 import pytest
@@ -29,6 +34,13 @@ from tests.system.simulation.replica import Replica
 from tests.system.simulation.run import violations_of
 from tests.system.simulation.scenario import SHARED_RATE, Scenario
 from tests.system.simulation.simulation import Simulation
+
+
+def assert_caught(catches, named_seed, seeds=600):
+    found = next((seed for seed in [named_seed, *range(seeds)] if catches(seed)), None)
+    assert found is not None, f"None of {seeds} seeds catches the bug."
+    if found != named_seed:
+        warnings.warn(f"Seed {named_seed} misses this bug. Name seed {found} instead.", stacklevel=2)
 
 
 def commit_before_the_forward_is_acknowledged(patch):
@@ -128,33 +140,33 @@ def lend_without_limit(patch):
 
 
 @pytest.mark.parametrize(
-    ("bug", "checker"),
+    ("bug", "checker", "seed"),
     [
-        (commit_before_the_forward_is_acknowledged, "lost"),
-        (treat_a_claim_as_done, "lost"),
-        (release_a_key_early, "out_of_order"),
-        (run_a_retry_early, "early"),
-        (keep_a_later_timer, "late"),
-        (forget_what_each_handler_has_finished, "repeats"),
-        (claim_all_below_a_handlers_highest_offset, "lost"),
-        (finish_before_the_output_is_acknowledged, "lost"),
-        (mark_a_late_success_that_published, "lost"),
-        (lend_without_limit, "unbounded"),
+        (commit_before_the_forward_is_acknowledged, "lost", 0),
+        (treat_a_claim_as_done, "lost", 4),
+        (release_a_key_early, "out_of_order", 6),
+        (run_a_retry_early, "early", 0),
+        (keep_a_later_timer, "late", 1),
+        (forget_what_each_handler_has_finished, "repeats", 3),
+        (claim_all_below_a_handlers_highest_offset, "lost", 8),
+        (finish_before_the_output_is_acknowledged, "lost", 0),
+        (mark_a_late_success_that_published, "lost", 22),
+        (lend_without_limit, "unbounded", 18),
     ],
 )
-def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker):
+def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker, seed):
     bug(monkeypatch.setattr)
-    assert any(checker in violations_of(Simulation(seed)) for seed in range(600))
+    assert_caught(lambda seed: checker in violations_of(Simulation(seed)), seed)
 
 
 @pytest.mark.parametrize(
-    ("bug", "checker"),
-    [(raise_an_inherited_due_by, "lost"), (start_before_the_inherited_checkpoint_is_read, "repeats")],
+    ("bug", "checker", "seed"),
+    [(raise_an_inherited_due_by, "lost", 29), (start_before_the_inherited_checkpoint_is_read, "repeats", 30)],
 )
-def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker):
+def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker, seed):
     bug(monkeypatch.setattr)
-    runs = (Simulation(seed, Scenario.draw_changing_buffers) for seed in range(600))
-    assert any(checker in violations_of(each) for each in runs)
+    draw = Scenario.draw_changing_buffers
+    assert_caught(lambda seed: checker in violations_of(Simulation(seed, draw)), seed)
 
 
 def test_deliberate_starvation_is_caught(monkeypatch):
@@ -165,7 +177,7 @@ def test_deliberate_starvation_is_caught(monkeypatch):
         return list(starved(simulation.history))
 
     stop_reading_main_when_any_partition_has_a_backlog(monkeypatch.setattr)
-    assert any(map(stalls, range(600)))
+    assert_caught(stalls, 59)
 
 
 def ignore_a_pause(patch):
@@ -189,17 +201,17 @@ def forget_a_keys_success(patch):
 
 
 @pytest.mark.parametrize(
-    ("bug", "checker"),
+    ("bug", "checker", "seed"),
     [
-        (ignore_a_pause, "not_held"),
-        (never_hold, "not_held"),
-        (spend_an_attempt_on_a_deferral, "deferred_wrongly"),
-        (forget_a_keys_success, "stale"),
+        (ignore_a_pause, "not_held", 2),
+        (never_hold, "not_held", 0),
+        (spend_an_attempt_on_a_deferral, "deferred_wrongly", 1),
+        (forget_a_keys_success, "stale", 28),
     ],
 )
-def test_a_deliberate_bug_of_incidents_is_caught(monkeypatch, bug, checker):
+def test_a_deliberate_bug_of_incidents_is_caught(monkeypatch, bug, checker, seed):
     bug(monkeypatch.setattr)
-    assert any(checker in violations_of(Simulation(seed, Scenario.draw_incident)) for seed in range(600))
+    assert_caught(lambda seed: checker in violations_of(Simulation(seed, Scenario.draw_incident)), seed)
 
 
 def test_a_shared_limit_that_is_deliberately_ignored_is_caught(monkeypatch):
@@ -210,4 +222,4 @@ def test_a_shared_limit_that_is_deliberately_ignored_is_caught(monkeypatch):
         return scenario
 
     monkeypatch.setattr(SharedRate, "allowance", lambda *_: 1000)
-    assert any("not_held" in violations_of(Simulation(seed, draw)) for seed in range(20))
+    assert_caught(lambda seed: "not_held" in violations_of(Simulation(seed, draw)), 0, seeds=20)
