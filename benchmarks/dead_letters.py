@@ -21,7 +21,7 @@ from redrive.core.model.record import Origin
 from redrive.core.stored.header_writer import write_block
 from redrive.core.util.units import to_datetime
 from tests.support.kafka import Kafka
-from tests.system.compatibility.release import released_code
+from tests.system.compatibility.release import FIRST, released_code
 
 PARTITIONS = 4
 PAYLOAD_BYTES = 1024
@@ -120,7 +120,7 @@ def measure(address: str, letters: int) -> dict[str, Cost]:
 
 
 def measure_release(address: str, letters: int) -> dict[str, Cost]:
-    with filled(address, letters) as kafka, released_code():
+    with filled(address, letters) as kafka, released_code(FIRST):
         return {"released stats": run(kafka, "stats")[0], "released replay": replay(kafka, letters)}
 
 

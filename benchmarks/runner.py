@@ -12,7 +12,7 @@ from random import Random
 from benchmarks.peers import PEERS
 from benchmarks.peers.cassandra import Cassandra
 from tests.support.kafka import Kafka
-from tests.system.compatibility.release import released_code
+from tests.system.compatibility.release import FIRST, released_code
 
 RELEASED = "Redrive, first release"
 KEYS = 5000
@@ -90,7 +90,7 @@ class Runner:
             command = [sys.executable, "-m", "benchmarks.workloads", json.dumps(spec)]
         if system == "bare retry loop":
             self.kafka.create(f"{spec['group']}-retry", 4)
-        with released_code() if system == RELEASED else nullcontext():
+        with released_code(FIRST) if system == RELEASED else nullcontext():
             process = subprocess.Popen(command, stdout=subprocess.PIPE)
         process.group = spec["group"]
         return process

@@ -1,8 +1,8 @@
 """Runs a rollout and a rollback under load: python -m tests.system.compatibility
 
-Three replicas of the released commit are replaced one by one with the working tree's code, and then put back.
+For each release, three replicas are replaced one by one with the working tree's code, and then put back.
 Every stop is clean, so a repeated call fails the run too. The load has no fan-out and does not fill the
-buffers, because the released code repeats calls at such handovers.
+buffers, because the first release repeats calls at such handovers.
 """
 
 import shutil
@@ -22,16 +22,16 @@ from tests.support.waiting import wait_until
 from tests.system.chaos.deployment import Deployment
 from tests.system.chaos.load import Load
 from tests.system.chaos.rounds import check, counts
-from tests.system.compatibility.release import COMMIT, released_code
+from tests.system.compatibility.release import RELEASES, released_code
 
 RECORDS_A_SECOND = 300
 # Each mix of versions runs for this many records before the next replica is replaced.
 RECORDS_A_STEP = 2000
 
 
-def soak():
+def soak(commit):
     began, directory = time.monotonic(), Path(tempfile.mkdtemp(prefix="redrive-compatibility-"))
-    print(f"A rollout from {COMMIT[:7]} and a rollback; a failure leaves its logs in {directory}", flush=True)
+    print(f"A rollout from {commit[:7]} and a rollback; a failure leaves its logs in {directory}", flush=True)
     with (
         Broker(directory / "kafka") as broker,
         RedisServer(directory) as redis,
@@ -39,7 +39,7 @@ def soak():
     ):
         deployment = Deployment([broker], redis, replicas, broker.address, redis.url)
         load = Load(deployment.kafka, Random(1))
-        versions = _roll_out_and_back(deployment, load)
+        versions = _roll_out_and_back(deployment, load, commit)
         result = check(deployment, load, clean=True)
     crossings = _retries_by_versions(result.history, versions)
     print(f"{time.monotonic() - began:.0f} s  {result.figures()}\nretries: {counts(crossings)}")
@@ -50,19 +50,19 @@ def soak():
     shutil.rmtree(directory)
 
 
-def _roll_out_and_back(deployment, load):
+def _roll_out_and_back(deployment, load, commit):
     """Returns the version that each replica ran, by its process id."""
 
     def run_one_step():
         wanted = load.sent + RECORDS_A_STEP
         wait_until(lambda: load.sent >= wanted)
 
-    with released_code():
+    with released_code(commit):
         deployment.start_all()
     versions = {replica.pid: "old" for replica in deployment.slots.values()}
     with load.running(RECORDS_A_SECOND * 3600, seconds=3600):
         run_one_step()
-        for version, code in [("new", nullcontext), ("old", released_code)]:
+        for version, code in [("new", nullcontext), ("old", lambda: released_code(commit))]:
             for slot in range(3):
                 with code():
                     deployment.restart(slot)
@@ -83,4 +83,5 @@ def _retries_by_versions(history, versions):
 
 
 if __name__ == "__main__":
-    soak()
+    for release in RELEASES:
+        soak(release)

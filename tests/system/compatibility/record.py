@@ -1,7 +1,7 @@
 """Records the fixtures by running the released code: python -m tests.system.compatibility.record
 
-It never overwrites fixtures. For a later release, change `COMMIT` and `FIXTURES`, and keep the old folder
-under test. A message's id says what state the message is left in.
+It runs the latest release, and never overwrites fixtures. For a later release, change `LATEST`, and keep the
+earlier ones in `RELEASES`. A message's id says what state the message is left in.
 """
 
 import shutil
@@ -16,8 +16,8 @@ from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_until
 from tests.system.compatibility import snapshot
-from tests.system.compatibility.release import released_code
-from tests.system.compatibility.services import FIXTURES, RecordedService
+from tests.system.compatibility.release import LATEST, released_code
+from tests.system.compatibility.services import RecordedService, fixtures_of
 
 ODD_HEADERS = [("twice", b"\xff"), ("null", None), ("twice", b"")]
 
@@ -95,10 +95,20 @@ def payments(_, recording, __):
     recording.stop()
 
 
+def invoices(service, recording, _):
+    recording.send("deferred", calls=1, defer=50)
+    recording.send("done", calls=1)
+    service.command("limit", "50/s")
+    service.command("pause", "--note", "ERP upgrade")
+    recording.send("held")
+    recording.stop()
+
+
 def record():
-    if FIXTURES.exists():
-        sys.exit(f"{FIXTURES} exists, and what a release has written must stay under test.")
-    with tempfile.TemporaryDirectory() as name, released_code():
+    fixtures = fixtures_of(LATEST)
+    if fixtures.exists():
+        sys.exit(f"{fixtures} exists, and what a release has written must stay under test.")
+    with tempfile.TemporaryDirectory() as name, released_code(LATEST):
         directory = Path(name)
         (output := directory / "fixtures").mkdir()
         with (
@@ -106,13 +116,13 @@ def record():
             RedisServer(directory) as redis,
             Replicas(directory) as replicas,
         ):
-            for scenario in [orders, emails, payments]:
+            for scenario in [orders, emails, payments, invoices]:
                 service = RecordedService(scenario.__name__, broker.address, redis, directory)
                 scenario(service, Recording(service, replicas), output)
                 snapshot.save(service, redis, output / f"{service.name}.jsonl")
         for path in output.iterdir():  # Stack traces name the checkout, which differs between machines.
             path.write_text(path.read_text().replace(str(ROOT), "/srv/redrive"))
-        shutil.copytree(output, FIXTURES)
+        shutil.copytree(output, fixtures)
 
 
 if __name__ == "__main__":

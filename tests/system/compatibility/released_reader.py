@@ -1,4 +1,4 @@
-"""Checks that the released code reads, or safely passes over, what today's code adds to the stored formats.
+"""Checks that each release reads, or safely passes over, what today's code adds to the stored formats.
 
 Run it with: python -m tests.system.compatibility.released_reader
 """
@@ -16,27 +16,44 @@ from redrive.core.stored.ledger import Action, Entry
 from redrive.core.stored.partition_status import encode_metadata
 from redrive.core.stored.witness import Witness
 from tests.support.programs import ROOT
-from tests.system.compatibility.release import released_code
+from tests.system.compatibility.release import FIRST, LATEST, RELEASES, released_code
 
 RECORDS = 3000
 WITNESS = Witness(RECORDS - 1, 0, "0" * 16)
-READER = """
-import json, sys
+# Each release's own names for what READER uses. The first release passes over what it does not know.
+IMPORTS = {
+    FIRST: """
 from redrive.core.block import Block
 from redrive.core.checkpoint import inherit
 from redrive.core.ledger import decode_entry
 from redrive.core.progress import Progress
 from redrive.core.record import Record
+topic_id = {"log": ""}
+decode = decode_entry
+""",
+    LATEST: """
+from redrive.core.buffer.progress import Progress
+from redrive.core.model.record import Record
+from redrive.core.stored.checkpoint import inherit
+from redrive.core.stored.control import decode_order
+from redrive.core.stored.header_block import HeaderBlock as Block
+from redrive.core.stored.ledger import decode_entry
+topic_id = {"topic_id": ""}
+decode = lambda data: decode_entry(data) or decode_order(data, "billing")
+""",
+}
+READER = """
+import json, sys
 
 given = json.load(sys.stdin)
 finished = []
 for offset, metadata, keys in given["commits"]:
-    progress = Progress(inherit(offset, metadata, log="", first=0, end=len(keys)), keyed=True)
+    progress = Progress(inherit(offset, metadata, **topic_id, first=0, end=len(keys)), keyed=True)
     unread = [Record("t", 0, n, 0, keys[n].encode(), b"") for n in range(offset, len(keys))]
     finished.append([*range(offset), *(each.offset for each in unread if not progress.read(each))])
 headers = [(name, value.encode()) for name, value in given["deferral"]]
 block = Block(Record("t-retry-fast", 0, 0, 1_800_000_000_000, None, None, headers))
-entries = [decode_entry(line.encode()) for line in given["orders"]]
+entries = [(found := decode(line.encode())) and found.action for line in given["directives"]]
 marked = decode_entry(given["mark"].encode()).offsets
 print(json.dumps([finished, block.damage(), block.envelope().attempts, entries, marked]))
 """
@@ -68,20 +85,25 @@ def entry(action, **fields):
     return Entry(action=action, group="g", by="ops", at=0, **place, **fields).encode().decode()
 
 
-def check():
+def check(release):
     commits, finished = zip(*map(commit_during_an_outage, [None, 700]), strict=True)
-    orders = (ROOT / "tests/golden/steering.jsonl").read_text().splitlines()[:-1]
-    orders.append(entry(Action.ADOPT, old_id="old"))
+    directives = (ROOT / "tests/golden/steering.jsonl").read_text().splitlines()[:-1]
+    directives.append(entry(Action.ADOPT, old_id="old"))
     mark = entry(Action.REPLAY, witness=WITNESS.encode())
-    given = json.dumps({"commits": commits, "deferral": deferral_headers(), "orders": orders, "mark": mark})
-    with released_code():
-        output = subprocess.check_output([sys.executable, "-c", READER], input=given, text=True)
-    assert json.loads(output) == [list(finished), None, 0, [None] * len(orders), [[0, 5]]]
+    given = json.dumps(
+        {"commits": commits, "deferral": deferral_headers(), "directives": directives, "mark": mark}
+    )
+    command = [sys.executable, "-c", IMPORTS[release] + READER]
+    with released_code(release):
+        output = subprocess.check_output(command, input=given, text=True)
+    actions = [None if release == FIRST else json.loads(line)["action"] for line in directives]
+    assert json.loads(output) == [list(finished), None, 0, actions, [[0, 5]]]
     print(
-        "The released code reads checkpoints with probes, reports and witnesses, marks with witnesses, and "
-        "deferrals. It passes over orders and adoptions."
+        f"{release[:7]} reads checkpoints with probes, reports and witnesses, marks with witnesses, and "
+        f"deferrals. It {'passes over' if release == FIRST else 'reads'} directives and adoptions."
     )
 
 
 if __name__ == "__main__":
-    check()
+    for each in RELEASES:
+        check(each)

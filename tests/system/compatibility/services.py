@@ -1,19 +1,22 @@
-"""The three services whose data the fixtures hold. The recording and the tests use the same settings."""
+"""The services whose data the fixtures hold. The recording and the tests use the same settings."""
 
 import json
 
 from tests.support.kafka import Kafka, redrive
 from tests.support.programs import ROOT
 
-FIXTURES = ROOT / "tests/golden/release-7ff6e7e"
 LEVELS = ["retry-fast", "retry-medium"]
+
+
+def fixtures_of(commit):
+    return ROOT / f"tests/golden/release-{commit[:7]}"
 
 
 class RecordedService:
     """A service on the topic `name`.
 
     `orders` has no Redis, so only its checkpoints can prevent a repeat. `emails` has Redis. `payments` has
-    Redis and strict order.
+    Redis and strict order. `invoices` is paused, which the first release could not do.
     """
 
     def __init__(self, name, address, redis, directory):

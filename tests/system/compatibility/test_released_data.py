@@ -4,17 +4,24 @@ import json
 
 import pytest
 
+from tests.support.waiting import wait_until
 from tests.system.compatibility import snapshot
-from tests.system.compatibility.services import FIXTURES, RecordedService
+from tests.system.compatibility.release import LATEST, RELEASES
+from tests.system.compatibility.services import RecordedService, fixtures_of
+
+
+@pytest.fixture(params=RELEASES, ids=lambda commit: commit[:7])
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def load(own_broker, redis, tmp_path):
+def load(release, own_broker, redis, tmp_path):
     """A function that loads a service's fixture. The names in it are fixed, so it needs its own broker."""
 
     def loaded(name):
         service = RecordedService(name, own_broker.address, redis, tmp_path)
-        snapshot.load(service, redis, FIXTURES / f"{name}.jsonl")
+        snapshot.load(service, redis, fixtures_of(release) / f"{name}.jsonl")
         return service
 
     return loaded
@@ -38,7 +45,7 @@ def json_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def test_retries_checkpoints_and_the_ledger_are_read_and_finished(load, replicas, tmp_path):
+def test_retries_checkpoints_and_the_ledger_are_read_and_finished(release, load, replicas, tmp_path):
     orders = load("orders")
     released_letters = [
         ("discarded", "discarded", "not-retryable", 1),
@@ -62,7 +69,7 @@ def test_retries_checkpoints_and_the_ledger_are_read_and_finished(load, replicas
 
     # A later release may add fields to an export, but it keeps the released ones.
     orders.command("dlq", "export", tmp_path / "export.jsonl")
-    exports = json_lines(FIXTURES / "export.jsonl"), json_lines(tmp_path / "export.jsonl")
+    exports = json_lines(fixtures_of(release) / "export.jsonl"), json_lines(tmp_path / "export.jsonl")
     assert all(old.items() <= new.items() for old, new in zip(*exports, strict=True))
 
     calls = finish(orders, replicas)
@@ -87,7 +94,7 @@ def test_retries_checkpoints_and_the_ledger_are_read_and_finished(load, replicas
     assert (int(letter["origin-offset"]), letter["error-message"]) == (source.offset, "busy")
 
     # The replay takes the released `rejected` dead letter, and its copy from the released export.
-    orders.command("dlq", "import", FIXTURES / "export.jsonl", "--yes")
+    orders.command("dlq", "import", fixtures_of(release) / "export.jsonl", "--yes")
     orders.command("dlq", "replay", "--reason", "not-retryable", "--yes")
     assert finish(orders, replicas) == [("rejected", 1)] * 2
     assert sorted(each["key"] for each in orders.rows("dlq", "list")) == [
@@ -100,3 +107,18 @@ def test_retries_checkpoints_and_the_ledger_are_read_and_finished(load, replicas
 def test_done_marks_and_strict_order_notes_are_obeyed(load, replicas):
     assert finish(load("emails"), replicas) == [("unmarked", 1)]
     assert finish(load("payments"), replicas) == [("blocked", 3), ("behind-blocked", 1)]
+
+
+@pytest.mark.parametrize("release", [LATEST], ids=[LATEST[:7]])
+def test_a_pause_and_a_limit_stay_in_force_and_a_deferral_has_used_no_attempt(load, replicas):
+    invoices = load("invoices")
+    replica = replicas.start(invoices.settings)
+    wait_until(lambda: invoices.rows("status")[0]["held"] == 1)
+    shown = invoices.command("status")
+    assert "ERP upgrade" in shown
+    assert "Limit of 50/s" in shown
+    replica.stop()
+    assert replicas.events("call") == []
+
+    invoices.command("resume")
+    assert sorted(finish(invoices, replicas)) == [("deferred", 1), ("held", 1)]
