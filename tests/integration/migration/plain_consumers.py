@@ -37,11 +37,14 @@ def with_aiokafka(kafka, handle, stop, **settings):
 
 def with_kafka_python(kafka, handle, stop, **settings):
     consumer = kafka_python.KafkaConsumer(**_settings(kafka), **settings)
-    # If this client joins before it has the topic's metadata, it assigns itself no partitions.
-    consumer.partitions_for_topic(kafka.topic)
+    # This client notes a topic's partitions only if it has subscribed when their metadata arrives. If it
+    # notes them after it has joined, it joins again. A poll that times out during that second join leaves it
+    # unfinished for good: the client sends no heartbeats, and refuses its own commits.
     consumer.subscribe([kafka.topic])
+    consumer.partitions_for_topic(kafka.topic)
     while not stop.is_set():
-        for records in consumer.poll(timeout_ms=50).values():
+        # A join that ends between two polls is started again, so a poll must be long enough to hold one.
+        for records in consumer.poll(timeout_ms=1000).values():
             for record in records:
                 handle(record.value)
     consumer.close()
