@@ -21,6 +21,7 @@ from redrive import Config
 from redrive.adapters.kafka.admin.members import GroupDescriber
 from tests.support.waiting import wait_until
 
+LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
 QUICK_LADDER = [{"delay": "50ms"}] * 4
 # A short session expires by itself on a busy host. Only a test that waits for an expiry sets one.
 LONG_SESSION = {"heartbeat.interval.ms": 300, "session.timeout.ms": 45_000}
@@ -228,12 +229,20 @@ class Kafka:
 
     def lag(self, topic=None, group=None):
         topic = topic or self.topic
-        return self.count(topic) - sum(each.offset for each in self.commits(group, topic))
+        # The commits are read first. Otherwise a retry that is written in between would not count as lag.
+        committed = sum(each.offset for each in self.commits(group, topic))
+        return self.count(topic) - committed
 
     def wait_for_commit(self, topic=None, group=None):
         wait_until(
             lambda: self.lag(topic, group) == 0, explain=lambda: f"The lag is {self.lag(topic, group)}"
         )
+
+    def wait_until_finished(self):
+        """Waits until every stage has committed all of its records, after which no further call can come."""
+        self.wait_for_commit()
+        for level in LEVELS:
+            self.wait_for_commit(f"{self.topic}-{level}", f"{self.group}-{level}")
 
     def members(self, group=None):
         """Returns the sorted numbers of partitions that the members own, or None while that is unknown.

@@ -14,7 +14,6 @@ from redrive.core.stored.control import ControlAction, Directive
 from tests.support.handlers import Recorder
 from tests.support.letters import letter, prepare
 from tests.support.registry import Registry
-from tests.support.waiting import wait_until
 
 MARKUP = "\"'><img src=x class=injected>"
 CARD = "4111111111111111"
@@ -217,7 +216,8 @@ def test_a_service_can_be_paused_limited_and_resumed(kafka, console, page):
         expect_text_that_fits_a_phone(page)
         page.get_by_role("button", name="Resume", exact=True).dblclick()
         expect(main).to_contain_text("Confirmed by 1 replica.", timeout=30_000)
-        wait_until(lambda: handler.calls)
+        kafka.wait_until_finished()
+    assert handler.values == [1]
 
     page.goto(f"{url}/controls")
     press(page, "Remove the limit")

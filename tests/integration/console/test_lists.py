@@ -128,6 +128,7 @@ def test_waiting_retries_can_be_searched_opened_and_acted_on(kafka, console, pag
         press(page, "Dead-letter ticked")
         press(page, "Yes, dead-letter")
         assert [each.key for each in kafka.read(kafka.dlq, 1)] == [b"k1"]
+    assert sorted(value["id"] for value in handler.values) == [3, 5]
     # The first record still waits, so only the commit's metadata says that the others are finished.
     page.goto(f"{url}/retries")
     found(page, 3)
@@ -157,4 +158,5 @@ def test_a_retry_in_place_can_be_opened_and_run_now(kafka, console, page):
         page.get_by_role("link", name="Open the waiting retry").click()
         press(page, "Run now")
         press(page, "Yes, run now")
-        wait_until(lambda: len(handler.calls) == 2)
+        kafka.wait_until_finished()
+    assert [call.attempt for call in handler.calls] == [1, 2]

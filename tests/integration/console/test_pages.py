@@ -72,7 +72,8 @@ def test_waiting_retries_can_be_run_now(kafka, console, page):
         page.goto(console(config))
         press(page, "Run now")
         press(page, "Yes, run now")
-        wait_until(lambda: len(handler.calls) == 4)
+        kafka.wait_until_finished()
+    assert sorted((call.value, call.attempt) for call in handler.calls) == [(1, 1), (1, 2), (2, 1), (2, 2)]
 
 
 def test_markup_in_every_field_shows_as_text(kafka, console, page):

@@ -21,7 +21,7 @@ def test_a_handler_that_is_down_for_a_while_catches_up_and_the_others_are_called
         kafka.wait_for_commit()
         assert ledger.ids == audit.ids == ids
         search = serve(port=port)
-        wait_until(lambda: len(search.requests) >= len(ids))
+        kafka.wait_until_finished()
     assert ledger.ids == audit.ids == search.ids == ids
     assert all(int(request.headers["Redrive-Attempt"]) > 1 for request in search.requests)
     assert kafka.count(kafka.dlq) == 0

@@ -37,10 +37,13 @@ def test_a_pause_reaches_both_replicas_and_outlasts_their_restart(kafka, replica
     assert replicas.ids("call") == []
     cli("resume")
     replicas.wait_for(10)
-    assert {event.attempt for event in replicas.events("call")} == {1}
+    kafka.wait_until_finished()
+    assert sorted((call.id, call.attempt) for call in replicas.events("call")) == [(n, 1) for n in range(10)]
 
 
-def test_a_limit_is_for_each_process_and_the_command_prints_the_total(replicas, two_replicas, send, cli):
+def test_a_limit_is_for_each_process_and_the_command_prints_the_total(
+    kafka, replicas, two_replicas, send, cli
+):
     two_replicas()
     assert "the total is 10/s" in cli("limit", "5/s").stdout
     send(range(2000))
@@ -49,6 +52,8 @@ def test_a_limit_is_for_each_process_and_the_command_prints_the_total(replicas, 
     assert len(times) <= 10 * (max(times) - min(times)) + 10
     cli("limit", "off")
     replicas.wait_for(2000)
+    kafka.wait_until_finished()
+    assert sorted(replicas.ids("call")) == list(range(2000))
 
 
 def test_a_member_that_does_not_confirm_is_named(kafka, two_replicas, monkeypatch):
@@ -84,7 +89,8 @@ def test_a_starting_replica_makes_no_call_while_its_ledger_cannot_be_read(kafka,
         wait_until(lambda: len(failures) >= 3)
         assert (handler.calls, kafka.members()) in (([], []), ([], None))
         monkeypatch.undo()
-        wait_until(lambda: handler.calls)
+        kafka.wait_until_finished()
+    assert handler.values == [1]
 
 
 def test_a_pause_outlasts_the_ledgers_retention_and_its_deletion(kafka):
@@ -105,4 +111,5 @@ def test_a_pause_outlasts_the_ledgers_retention_and_its_deletion(kafka):
         wait_until(lambda: original.value in [record.value for record in kafka.read(ledger)])
         assert handler.calls == []
         Control(config).resume()
-        wait_until(lambda: handler.calls)
+        kafka.wait_until_finished()
+    assert handler.values == [1]

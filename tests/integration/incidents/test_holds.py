@@ -23,6 +23,7 @@ def test_an_outage_is_held_loudly_and_ends_with_no_dead_letter(
     wait_until(lambda: kafka.members() == [2])
     outage.unlink()
     replicas.wait_for(1000)
+    kafka.wait_until_finished()
     assert kafka.count(kafka.dlq) == 0
     assert max(Counter((each.id, each.attempt) for each in replicas.events("call")).values()) == 1
 
@@ -60,6 +61,8 @@ def test_deferred_messages_outlast_a_handover_and_spend_no_attempts(
     first.stop()
     ready.touch()
     replicas.wait_for(10)
+    kafka.wait_until_finished()
+    assert sorted(replicas.ids()) == list(range(10))
     assert {event.attempt for event in replicas.events("call")} == {1}
     assert {record["attempts"] for record in kafka.read(kafka.fast)} == {"0"}
     assert kafka.count(kafka.dlq) == 0

@@ -67,5 +67,6 @@ def test_a_service_closes_its_clients_when_it_stops(kafka, open_clients):
     kafka.send(1)
     calls = []
     with Service(kafka.config(calls.append)):
-        wait_until(lambda: calls)
+        kafka.wait_until_finished()
+    assert len(calls) == 1
     wait_until(lambda: not open_clients())

@@ -70,7 +70,7 @@ def test_an_async_call_is_cancelled_at_its_timeout(kafka):
     kafka.create()
     kafka.send(1)
     with Service(kafka.config(handle, timeout="300ms")):
-        wait_until(lambda: len(events) == 2)
+        kafka.wait_until_finished()
     assert events == ["cancelled", "TimeoutError"]
 
 

@@ -37,19 +37,20 @@ def test_events_from_kafkas_console_producer_are_routed_by_error_category(kafka)
 
 
 def test_jittered_retries_all_run_by_due_time_and_none_early(kafka):
-    ran = {}
+    ran = []
 
     def handle(message):
         if message.attempt == 1:
             raise ConnectionError
-        ran[message.value] = time.time()
+        ran.append((message.value, time.time()))
 
     kafka.create(partitions=2)
     kafka.send(*range(2000))
     with Service(kafka.config(handle, retry_levels=[{"delay": "3s", "jitter_percent": "50%"}])):
-        wait_until(lambda: len(ran) == 2000)
+        kafka.wait_until_finished()
+    assert sorted(number for number, _ in ran) == list(range(2000))
     due = {json.loads(each.value): int(each["due"]) / 1000 for each in kafka.read(kafka.fast)}
-    assert all(ran[number] >= due[number] for number in range(2000))
+    assert all(at >= due[number] for number, at in ran)
     assert max(due.values()) - min(due.values()) > 2.5
 
 

@@ -66,7 +66,7 @@ def test_a_paused_partition_resumes_after_a_replica_joins_and_leaves(kafka, prot
         with Service(config):
             wait_until(lambda: kafka.members(f"{kafka.group}-retry-fast") == [1, 1])
         kafka.send(6)
-        wait_until(lambda: len(ran) >= 7)
+        kafka.wait_until_finished()
     due = {int(each.value): int(each["due"]) / 1000 for each in kafka.read(kafka.fast)}
     assert sorted(number for number, _ in ran) == list(range(7))
     assert all(at >= due[number] for number, at in ran)
@@ -78,6 +78,7 @@ def test_neither_a_long_wait_nor_a_long_call_evicts_a_consumer(kafka, replicas):
     limits = {"max.poll.interval.ms": 4000, "session.timeout.ms": 4000}
     replica = replicas.start(kafka.settings(kafka=limits, retry_levels=[{"delay": "10s"}]))
     replicas.wait_for(2)
+    kafka.wait_until_finished()
     assert Counter(replicas.ids("call")) == {"slow": 1, "waits": 2}
     assert replica.log.read_text().count("Partitions") == 2
 
@@ -136,6 +137,7 @@ def test_sigterm_lets_the_running_call_finish_and_uses_no_attempt(kafka, replica
     assert (replicas.ids(), kafka.lag()) == ([0], 99)
     replicas.start(kafka.settings())
     replicas.wait_for(100)
+    kafka.wait_until_finished()
     assert [(call.id, call.attempt) for call in replicas.events("call")] == [(n, 1) for n in range(100)]
 
 

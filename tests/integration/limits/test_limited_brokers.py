@@ -36,7 +36,7 @@ def test_the_final_commit_falls_back_to_the_bare_offset(kafka, monkeypatch):
     kafka.send(*range(10))
     with Service(kafka.config(handler)):
         wait_until(lambda: len(handler.calls) == 10)
-    assert kafka.lag() == 0
+    assert (sorted(handler.values), kafka.lag()) == (list(range(10)), 0)
 
 
 def test_the_service_exits_and_names_a_group_protocol_that_the_broker_lacks(kafka, replicas):

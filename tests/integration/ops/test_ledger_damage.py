@@ -58,6 +58,8 @@ def test_other_groups_entries_are_passed_over_by_commands_and_by_the_service(kaf
         kafka.read(kafka.fast, 1)
         cli("retries", "run-now", "--yes")
         wait_until(lambda: len(handler.calls) == 2)
+        kafka.read(kafka.fast, 2)
+    assert [call.attempt for call in handler.calls] == [1, 2]
 
 
 def test_our_own_newer_entry_is_refused_each_time_but_hides_no_later_entry(kafka, letters, ledger):

@@ -116,6 +116,8 @@ def test_a_topic_that_differs_at_the_witness_restarts_with_an_error_and_a_metric
     with Service(kafka.config(handler)) as service:
         wait_until(lambda: len(handler.calls) == kafka.count(kafka.topic))
         wait_until(lambda: metric(service, "redrive_new_topic_id_restarts_total", kafka.topic) == 1)
+        kafka.wait_until_finished()
+    assert sorted(call.offset for call in handler.calls) == list(range(kafka.count(kafka.topic)))
     assert errors(caplog) == ["The topic has a new id, so the partition is read from its beginning"]
 
 

@@ -114,6 +114,7 @@ def test_a_search_that_hangs_delays_neither_commands_nor_a_stop(kafka, cli, monk
             wait_until(searching.is_set)
             kafka.read(kafka.fast, 1)
             cli("retries", "run-now", "--yes")
-            wait_until(lambda: len(handler.calls) == 2)
+            kafka.wait_until_finished()
     finally:
         released.set()
+    assert [call.attempt for call in handler.calls] == [1, 2]

@@ -87,6 +87,7 @@ def test_a_new_owner_waits_until_a_crashed_owners_claim_expires(kafka, replicas,
     (tmp_path / "go").touch()
     replicas.start(settings())
     replicas.wait_for(1)
+    kafka.wait_until_finished()
     first, second = replicas.events("call")
     assert (second.attempt, second.time - first.time > 4) == (1, True)
 
@@ -141,6 +142,8 @@ def test_rolling_restarts_and_a_few_kills_do_not_dead_letter_a_healthy_record(
     (tmp_path / "go").touch()
     replicas.start(config)
     replicas.wait_for(1)
+    kafka.wait_until_finished()
+    assert (len(replicas.ids("call")), replicas.ids()) == (6, [1])
     assert kafka.count(kafka.dlq) == 0
 
 

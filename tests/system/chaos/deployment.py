@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 from confluent_kafka import KafkaException
 
 from tests.support.broker import Broker
-from tests.support.kafka import Kafka
+from tests.support.kafka import LEVELS, Kafka
 from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 from tests.support.waiting import free_port, wait_until
@@ -25,7 +25,6 @@ LONG_SESSION = 60
 PARTITIONS = 6
 # A partition that has filled its share of the buffer is fetched again once it uses less than this fraction.
 FULL = 0.8
-LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
 STARTUP_ERROR = re.compile("Cannot (reach|list|describe|read) ")
 # Every request costs CPU time in three brokers and a proxy, and the replicas need that time.
 FEWER_REQUESTS = {"producer": {"linger.ms": 100}, "heartbeat.interval.ms": 500}
