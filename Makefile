@@ -1,23 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= 6
+OFFLINE := tests/unit tests/system/simulation/test_simulation.py tests/system/simulation/test_planted_bugs.py
 
-.PHONY: demo quick test lint docs soak bench clean
+.PHONY: demo quick test test-chaos test-offline test-servers lint docs soak bench clean
 
 demo: .venv/installed
 	@$(BIN)/redrive demo
 
 # The linters, and the tests that need no server.
 quick: lint
-	$(BIN)/pytest -n 2 --dist worksteal tests/unit tests/system/simulation/test_simulation.py
+	$(BIN)/pytest -q -n 2 --dist worksteal $(OFFLINE)
 
-# Most tests wait for Kafka, so more workers than cores still pay. Three brokers need the machine to themselves.
-test: lint docs
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/system/chaos
-	$(BIN)/pytest tests/system/chaos
+# The chaos test's three brokers need the CPU at once when they ask for it. So that test runs only beside
+# work that has no deadlines, at a lower priority.
+test: .venv/installed-dev .venv/installed-docs
+	$(MAKE) -j 2 test-chaos test-offline
+	$(MAKE) test-servers
+
+test-chaos: .venv/installed-dev
+	$(BIN)/pytest -q tests/system/chaos
+
+test-offline:
+	nice $(MAKE) quick docs
+
+# These tests spend most of their time waiting, so more workers than cores still pay. They share one broker.
+test-servers: .venv/installed-dev
+	$(BIN)/python -m tests.support.broker $(BIN)/pytest -n $(WORKERS) --dist worksteal --durations 10 \
+		$(addprefix --ignore=,$(OFFLINE) tests/system/chaos)
 
 soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'
 	$(BIN)/python -m tests.system.simulation 0 20000
+	$(BIN)/pytest -m soak
 	$(BIN)/python -m tests.system.fuzz
 	$(BIN)/python -m tests.system.compatibility.released_reader
 	$(BIN)/python -m tests.system.compatibility

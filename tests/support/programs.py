@@ -18,6 +18,7 @@ PACKAGES = {
     "redis-server": ("redis-server", "redis-server"),
     "openssl": ("openssl", "openssl"),
     "chromium": ("chromium", "chromium"),
+    "chromium-headless-shell": ("chromium-headless-shell", "chromium"),
     "git": ("git", "git"),
     "go": (None, "go"),
     "helm": (None, "kubernetes-helm"),

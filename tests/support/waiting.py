@@ -15,10 +15,12 @@ _port_counter = itertools.count(os.getpid() * 97)
 
 def wait_until(condition, timeout=60, explain=lambda: ""):
     """Polls `condition` until it returns a true value, and returns that value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Still waiting after {timeout} s. {explain()}"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"Still waiting after {timeout} s. {explain()}"
+        # A poll takes CPU time from the work that it waits for, so a long wait polls less often.
+        time.sleep(min(0.02 + waited / 10, 0.15))
     return value
 
 

@@ -1,6 +1,7 @@
 """Starts the Chromium browser that the console's tests drive."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -13,6 +14,14 @@ expect.set_options(timeout=60_000)
 def browser():
     with sync_playwright() as playwright:
         # Playwright's own flags already turn off the browser's background traffic.
-        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-quic"])
+        chromium = playwright.chromium.launch(executable_path=_executable(), args=["--disable-quic"])
         yield chromium
         chromium.close()
+
+
+@cache
+def _executable():
+    # Debian's headless shell takes half the CPU time of the whole browser, but not every system has it.
+    with suppress(RuntimeError):
+        return program("chromium-headless-shell")
+    return program("chromium")

@@ -19,23 +19,24 @@ PROTOCOLS = {
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_restart_and_rebalances_during_20000_jittered_retries_repeat_nothing(kafka, replicas, protocol):
+@pytest.mark.parametrize("count", [3000, pytest.param(20_000, marks=pytest.mark.soak)])
+def test_a_restart_and_rebalances_during_jittered_retries_repeat_nothing(kafka, replicas, protocol, count):
     kafka.create(partitions=4)
-    kafka.send_all({"key": str(n % 500), "value": {"id": n, "fail": 1}} for n in range(20_000))
+    kafka.send_all({"key": str(n % 500), "value": {"id": n, "fail": 1}} for n in range(count))
     settings = kafka.settings(
         kafka=PROTOCOLS[protocol], retry_levels=[{"delay": "12s", "jitter_percent": "90%"}]
     )
     first = replicas.start(settings)
-    replicas.wait_for(2000)
+    replicas.wait_for(count // 10)
     second = replicas.start(settings)
     wait_until(lambda: kafka.members(f"{kafka.group}-retry-fast") == [2, 2])
-    replicas.wait_for(10_000)
+    replicas.wait_for(count // 2)
     first.stop()
     second.stop()
     replicas.start(settings)
-    replicas.wait_for(20_000)
+    replicas.wait_for(count)
     kafka.wait_for_commit(kafka.fast, f"{kafka.group}-retry-fast")
-    assert Counter(replicas.ids("call")) == dict.fromkeys(range(20_000), 2)
+    assert Counter(replicas.ids("call")) == dict.fromkeys(range(count), 2)
 
 
 def test_a_new_owner_processes_an_overdue_backlog_much_larger_than_its_buffer(kafka, replicas):

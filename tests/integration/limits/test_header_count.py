@@ -27,7 +27,7 @@ def test_headers_at_the_clients_limit_survive_a_retry_the_dlq_and_a_replay(kafka
             f"{kafka.topic}:0:0",
         )
         letters.replay(wait=True)
-        wait_until(lambda: len(handler.calls) == 3)
+        kafka.wait_until_finished()
     assert [list(call._record.headers) == headers for call in handler.calls] == [True] * 3
 
 

@@ -48,7 +48,7 @@ def test_every_partition_gets_its_turn_when_records_exceed_a_fetch_and_a_share(k
             wait_until(lambda: len(handled) == 594)
         finally:
             release.set()
-        wait_until(lambda: len(handled) == 600)
+        kafka.wait_for_commit()
     kafka.delete(kafka.topic)
     assert Counter(handled) == dict.fromkeys(range(200), 3)
 
@@ -104,5 +104,5 @@ def test_the_users_own_fetch_sizes_are_accepted(kafka, name, value):
     kafka.create()
     kafka.send("x" * 500_000)
     with Service(kafka.config(handler, kafka={name: value})):
-        wait_until(lambda: handler.calls)
+        kafka.wait_for_commit()
     assert handler.values == ["x" * 500_000]

@@ -5,7 +5,7 @@ from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(150))
 def test_the_guarantees_hold_under_faults_and_the_work_finishes(seed):
     assert figures(seed)["calls"] > 0
 
