@@ -23,55 +23,30 @@ _MAX_KINDS = 50
 
 
 def log(level: int, text: str, **fields: Any) -> None:
-    """Log `text` to the `redrive` logger, with `fields` as structured data."""
+    """Log `text` to the `redrive` logger.
+
+    The record's message has the fields after the text, so that any formatter shows them. Its attributes
+    `event` and `fields` have the two apart.
+    """
     if logger.disabled:
         # `dictConfig` and `fileConfig` disable every existing logger that they do not name.
         logger.disabled = logging.getLogger("redrive.librdkafka").disabled = False
     if not logger.isEnabledFor(level):
         return
-    line = Line(text)
-    line.fields = {name: value for name, value in fields.items() if value not in (None, "")}
+    pairs = [f"  {name}={value}" for name, value in present(fields).items()]
+    start, details = redacted(printable(text)), redacted(printable("".join(pairs)))
     try:
-        logger.log(level, line, extra={"fields": fields})
+        # The details are an argument, because tools such as Sentry group records by their template.
+        logger.log(level, start.replace("%", "%%") + "%s", details, extra={"event": text, "fields": fields})
     except (Exception, SystemExit):
         # The user's filters and log handlers run inside this call, and must not stop the service.
         with suppress(Exception):
-            print(line.in_full(), file=sys.stderr)
+            print(start + details, file=sys.stderr)
 
 
-class Line(str):
-    """The `msg` of one of Redrive's log records: its text, together with its fields.
-
-    A formatter that knows nothing of the fields must still show them. But programs that embed Redrive compare
-    `record.getMessage()` with the bare text. So that message equals the text, and is printed in full.
-    """
-
-    fields: dict[str, Any]
-
-    def in_full(self) -> str:
-        """Return the text followed by the fields, on one line."""
-        pairs = [f"{name}={value}" for name, value in self.fields.items()]
-        return redacted(printable("  ".join([self, *pairs])))
-
-    def __str__(self) -> str:
-        message = _Message(str.__str__(self))
-        message.line = self
-        return message
-
-
-class _Message(str):
-    """What `record.getMessage()` returns for a `Line`."""
-
-    line: Line
-
-    def __str__(self) -> str:
-        return self.line.in_full()
-
-    def __format__(self, spec: str) -> str:
-        return format(str(self), spec)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)  # A process that receives the record may not have Redrive.
+def present(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that have a value."""
+    return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
 class Throttle:

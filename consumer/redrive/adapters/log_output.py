@@ -8,7 +8,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from redrive.adapters.log import Line, current_call, logger
+from redrive.adapters.log import current_call, logger, present
 from redrive.core.util.exceptions import or_else, text_of
 from redrive.core.util.stack_trace import format_trace
 from redrive.core.util.text import printable, redacted
@@ -29,14 +29,12 @@ def start_logging(level: str, *, readable: bool) -> None:
     _basic_config(level=level, handlers=[handler], force=True)
     # With a level of its own, the logger is not silenced when the user's code raises the root's level.
     logger.setLevel(level)
-    logger.filters = [functools.partial(_prepare, handler)]
+    logger.filters = [functools.partial(_write_if_unhandled, handler)]
     logging.basicConfig = functools.wraps(_basic_config)(functools.partial(_users_basic_config, handler))
 
 
-def _prepare(handler: logging.Handler, record: logging.LogRecord) -> bool:
-    """Make one of Redrive's records complete for any formatter, and write it if no handler is left."""
-    if isinstance(record.msg, Line):
-        record._line, record.msg = record.msg, record.msg.in_full()
+def _write_if_unhandled(handler: logging.Handler, record: logging.LogRecord) -> bool:
+    """Write one of Redrive's records to `handler`, if the user's code has left no handler for it."""
     if logger.hasHandlers():
         return True
     handler.handle(record)
@@ -104,9 +102,13 @@ def _to_json(value: object) -> str:
     return json.dumps(value, default=lambda each: text_of(each, _UNREADABLE), allow_nan=False)
 
 
+def _is_own(record: logging.LogRecord) -> bool:
+    return record.name == logger.name and hasattr(record, "event") and hasattr(record, "fields")
+
+
 def _message(record: logging.LogRecord) -> str:
-    if isinstance(line := getattr(record, "_line", None), Line):
-        return str.__str__(line)
+    if _is_own(record):
+        return str(vars(record)["event"])
     message = or_else(None, record.getMessage)
     return _masked(text_of(record.msg if message is None else message, _UNREADABLE))
 
@@ -124,8 +126,8 @@ def _masked(text: str) -> str:
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
     """Return the fields of one of Redrive's lines, or the current call and the `extra` of any other line."""
-    if isinstance(line := getattr(record, "_line", None), Line):
-        return line.fields
+    if _is_own(record):
+        return present(vars(record)["fields"])
     extra = {name: value for name, value in vars(record).items() if name not in _RECORD_ATTRIBUTES}
     if type(extra.get("fields")) is dict:
         extra |= extra.pop("fields")

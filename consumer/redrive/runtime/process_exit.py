@@ -1,20 +1,19 @@
 """Ends the process of the command line. A service that is embedded in another program never uses this.
 
-A normal exit would wait for Kafka clients whose broker is down. So the process ends with `os._exit`, after
-the steps of Python's own exit that the user's code relies on.
+The process ends by Python's own exit, which waits for threads and executors, runs the `atexit` functions, and
+then frees the modules. Any of these steps may hang, so a deadline stands over them.
 """
 
 import atexit
 import faulthandler
-import gc
-import io
 import os
 import select
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from redrive.runtime.shutdown import Shutdown
@@ -22,8 +21,45 @@ if TYPE_CHECKING:
 # These are seconds after the service's own deadline.
 _EXIT_AFTER = 0.9
 _ABORT_AFTER = 1.4
+# How long a command that runs no service waits for the threads and `atexit` functions of the user's modules.
+_COMMAND_EXIT_TIME = 5.0
 
 _shutdown: "Shutdown | None" = None
+_exit_code: int | None = None
+_frees_modules = False
+_kept_modules: list[object] = []
+
+
+def run_and_exit(command: Callable[[], object]) -> NoReturn:
+    """Run a command, and end the process with its exit code."""
+    global _exit_code
+    atexit.register(_finish)  # The function that is registered first runs last.
+    try:
+        command()
+        _exit_code = 0
+    except SystemExit as done:
+        _exit_code = done.code if isinstance(done.code, int) else int(done.code is not None)
+        if isinstance(done.code, str):
+            print(done.code, file=sys.stderr)
+    except BaseException as error:
+        _exit_code = 1
+        sys.excepthook(type(error), error, error.__traceback__)
+    if _shutdown:
+        _shutdown.request()
+    else:
+        timer = threading.Timer(_COMMAND_EXIT_TIME, _finish, [True])
+        timer.daemon = True
+        timer.start()
+    sys.exit(_exit_code)
+
+
+def free_modules_at_exit() -> None:
+    """Let Python free the modules at exit, which flushes the files that a handler has left open.
+
+    Other commands skip that step, because it can wait for a Kafka client whose broker is down.
+    """
+    global _frees_modules
+    _frees_modules = True
 
 
 def enforce_deadline(shutdown: "Shutdown") -> None:
@@ -34,7 +70,8 @@ def enforce_deadline(shutdown: "Shutdown") -> None:
 
     def on_request() -> None:
         if os.getpid() == pid:
-            # This timer runs in C, so it works even if a thread never releases the interpreter lock.
+            # This timer runs in C, so it works even if a thread never releases the interpreter lock, and
+            # while Python frees the modules.
             file = 2 if _stderr_is_writable() else os.open(os.devnull, os.O_WRONLY)
             faulthandler.dump_traceback_later(shutdown.time_left + _ABORT_AFTER, exit=True, file=file)
             requested.set()
@@ -43,6 +80,8 @@ def enforce_deadline(shutdown: "Shutdown") -> None:
         requested.wait()
         time.sleep(max(shutdown.time_left + _EXIT_AFTER, 0))
         try:
+            if _exit_code is not None:
+                shutdown.phase = _exit_phase()
             # `sys.stderr` and logging have locks, which a stuck thread may hold.
             if _stderr_is_writable():
                 os.write(2, f"{shutdown.missed_deadline()}\n".encode(errors="replace")[-select.PIPE_BUF :])
@@ -53,69 +92,22 @@ def enforce_deadline(shutdown: "Shutdown") -> None:
     shutdown.on_request(on_request)
 
 
-def exit_process(code: int) -> NoReturn:
-    """Wait for a service's non-daemon threads, run the `atexit` functions, flush open files, and exit."""
-    try:
-        if _shutdown:
-            _shutdown.request()
-            # Any later step may hang, so save what has been written so far.
-            _flush_files(close=False)
-            _shutdown.phase = "waiting for threads"
-            waiter = threading.Thread(target=_join_threads, name="redrive-exit", daemon=True)
-            waiter.start()
-            waiter.join(max(_shutdown.time_left - 1, 0.1))
-            _shutdown.phase = "running atexit functions"
-        atexit._run_exitfuncs()
-        if _shutdown:
-            _shutdown.phase = "flushing files and output"
-        _flush_files(close=True)
-        if _shutdown:
-            waiter.join(0.2)  # An atexit function may have told the threads to end.
-            if waiter.is_alive():
-                code = code or 1
-                names = ", ".join(thread.name for thread in _non_daemon_threads()) or "of an executor"
-                _shutdown.phase = f"waiting for the threads {names}"
-                print(_shutdown.missed_deadline(), file=sys.stderr)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
-    finally:
-        os._exit(code)
+def _finish(is_late: bool = False) -> None:
+    # If a stuck thread holds a stream, this waits until the deadline. Python's own flush would abort instead.
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    if is_late or not _frees_modules:
+        os._exit(1 if _exit_code is None else _exit_code)
+    # Python clears the globals only of modules that are still referenced. Those of any other module would
+    # stay, with their files unflushed, for as long as a daemon thread refers to one of its functions.
+    _kept_modules.extend(sys.modules.values())
 
 
-def _join_threads() -> None:
-    # Executors register here to finish their work, and to end their threads and processes.
-    for function in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
-        function()
-    while threads := _non_daemon_threads():
-        threads[0].join()
-
-
-def _non_daemon_threads() -> list[threading.Thread]:
-    return [each for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()]
-
-
-def _flush_files(*, close: bool) -> None:
-    """Flush the files that are still open, from the outermost layer in. Python does this as it frees them.
-
-    With `close`, layers such as gzip are closed, because only that completes their format.
-    """
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
-    standard = {
-        id(each) for stream in (sys.__stdout__, sys.__stderr__) if stream for each in (stream, stream.buffer)
-    }
-    files: list[Any] = [each for each in objects if type(each) in kinds and id(each) not in standard]
-    for file in sorted(files, key=_layer):
-        with suppress(Exception):
-            if file.writable():
-                file.close() if close and _layer(file) == 1 else file.flush()
-
-
-def _layer(file: object) -> int:
-    if isinstance(file, io.TextIOBase):
-        return 0
-    return 2 if type(file).__module__ == "_io" else 1
+def _exit_phase() -> str:
+    main = threading.main_thread()
+    names = ", ".join(each.name for each in threading.enumerate() if not each.daemon and each is not main)
+    return f"waiting for the threads {names}" if names else "running atexit functions or flushing output"
 
 
 def _stderr_is_writable() -> bool:

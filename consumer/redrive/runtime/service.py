@@ -20,7 +20,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.util.exceptions import text_of
 from redrive.runtime.garbage import PacedCollector
 from redrive.runtime.loop import Loop
-from redrive.runtime.process_exit import enforce_deadline
+from redrive.runtime.process_exit import enforce_deadline, free_modules_at_exit
 from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.signals import Signals
 from redrive.runtime.startup import Startup
@@ -255,4 +255,5 @@ class Service:
 
 def run_as_process(service: Service) -> None:
     """Run `service` for the command line. The process is ended if a stop misses its deadline."""
+    free_modules_at_exit()
     service._run(owns_process=True)

@@ -94,4 +94,4 @@ def test_an_open_breaker_lets_one_probe_through_each_period(kafka, caplog):
     with Service(kafka.config(handler, concurrency=1, breaker=breaker, retry_levels=[{"delay": "10m"}])):
         kafka.wait_for_commit()
     assert (handler.values, kafka.count(kafka.fast)) == (list(range(100)), 5)
-    assert caplog.messages.count("Breaker open") == 3
+    assert sum(message.startswith("Breaker open  ") for message in caplog.messages) == 3

@@ -68,7 +68,7 @@ def metric(service, name, topic):
 
 
 def errors(caplog):
-    return [line.message for line in caplog.records if line.levelname == "ERROR"]
+    return [line.event for line in caplog.records if line.levelname == "ERROR"]
 
 
 @pytest.mark.parametrize("setting", ["restart", "wait"])

@@ -60,7 +60,7 @@ def test_redrives_lines_keep_their_details_however_logging_is_reconfigured(setup
 
 def test_an_embedding_programs_formatter_shows_the_details(caplog):
     log(logging.ERROR, "100% failed", origin="t:0:1", cause="redis://me:hush@host\n")
-    assert caplog.messages == ["100% failed"]
+    assert [record.event for record in caplog.records] == ["100% failed"]
     assert "100% failed  origin=t:0:1  cause=redis://me:***@host\\n" in caplog.text
 
 

@@ -36,7 +36,7 @@ def test_what_the_hook_raises_is_logged_and_fails_no_record(raised, is_async, ca
     harness.send(1, key="k")
     harness.send(2, key="k")
     assert [(letter.message.value, letter.attempts) for letter in harness.dead_letters] == [(1, 1), (2, 1)]
-    assert [record.getMessage() for record in caplog.records] == ["A dead letter hook has failed"] * 2
+    assert [record.event for record in caplog.records] == ["A dead letter hook has failed"] * 2
 
 
 def test_ctrl_c_in_the_hook_ends_the_test():

@@ -123,7 +123,7 @@ class _TopicMonitor(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         """Record the breaker's state if this log record reports one."""
-        if (text := record.getMessage().lower()) in ("breaker open", "breaker closed"):
+        if (text := getattr(record, "event", "").lower()) in ("breaker open", "breaker closed"):
             topic = f"{_TOPIC}-{getattr(record, 'fields', {})['stage']}"
             if self._breakers.get(topic) != text and not console().is_terminal:
                 print(f"       {topic}: {text}\n", end="")

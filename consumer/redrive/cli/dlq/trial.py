@@ -13,6 +13,7 @@ from redrive.cli.filters import DeadLetterFilterOptions, ask
 from redrive.cli.options import AsJson, command
 from redrive.cli.output import print_json, progress
 from redrive.core.util.text import format_count, printable
+from redrive.runtime.process_exit import free_modules_at_exit
 
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Outcome
@@ -41,6 +42,7 @@ def try_(
     from redrive.ops.trial import run_trials
 
     start_logging("INFO", readable=True)
+    free_modules_at_exit()
 
     def confirm(outcome: "Outcome") -> bool:
         progress.end()

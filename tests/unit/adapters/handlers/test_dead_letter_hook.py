@@ -45,7 +45,7 @@ def acknowledge(runner, count, **fields):
 
 
 def lines(caplog):
-    return [(str.__str__(record.msg), record.fields) for record in caplog.records]
+    return [(record.event, record.fields) for record in caplog.records]
 
 
 @pytest.fixture

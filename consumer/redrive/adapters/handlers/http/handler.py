@@ -15,7 +15,6 @@ import aiohttp
 from redrive.adapters import formats
 from redrive.adapters.handlers.http.headers import producer_headers, redrive_headers
 from redrive.adapters.handlers.http.replies import ReplyRules
-from redrive.adapters.handlers.http.secrets import secrets_of
 from redrive.config.handlers import Target
 from redrive.core.model.errors import TransientError
 from redrive.core.model.message import Message
@@ -60,7 +59,7 @@ class HttpHandler:
         self._url = parts._replace(netloc=host).geturl()
         # Errors show only the scheme and the host, because a webhook's path holds its secret.
         self._server = f"{parts.scheme}://{host}"
-        self._rules = ReplyRules(self._server, target.statuses, secrets_of(parts, self._configured))
+        self._rules = ReplyRules(self._server, target.statuses, parts, self._configured)
         self._is_converted = format == "avro"
         self._json_text = codec.json_text
         self._mask_of = mask_of

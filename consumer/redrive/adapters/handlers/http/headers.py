@@ -3,11 +3,10 @@
 import hashlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from redrive.adapters.handlers.http.cloudevents import attribute_headers, event_content_type
 from redrive.core.model.message import Message
 from redrive.core.util.text import quote_header
 
@@ -28,9 +27,40 @@ def producer_headers(
     last = {name.lower(): value for name, value in message.headers}
     given = {name: value for name, value in last.items() if value is not None}
     headers = {name: _forwarded_value(given[name]) for name in map(str.lower, forwarded) if name in given}
-    if not is_converted and (content_type := event_content_type(given)):
+    if not is_converted and (content_type := _event_content_type(given)):
         headers["content-type"] = _forwarded_value(content_type.strip())
-    return headers | attribute_headers(given)
+    return headers | _attribute_headers(given)
+
+
+def _event_content_type(headers: Mapping[str, bytes]) -> bytes | None:
+    """Return the content type that a CloudEvent states, or None if it states none or the record is no event.
+
+    `headers` are the record's, with their names in lower case.
+    """
+    if _is_structured(headers):
+        return headers["content-type"]
+    if "ce_specversion" in headers:
+        # Some producers write datacontenttype like any other attribute.
+        return headers.get("content-type") or headers.get("ce_datacontenttype")
+    return None
+
+
+def _attribute_headers(headers: Mapping[str, bytes]) -> dict[str, str]:
+    """Return the HTTP headers of a CloudEvent in binary mode. Any other record has none."""
+    # A structured event may repeat its attributes as headers. They are left out, because some SDKs take any
+    # request with a ce- header for binary mode.
+    if "ce_specversion" not in headers or _is_structured(headers):
+        return {}
+    # Encoding leaves a valid attribute name as it is, and keeps an invalid one from breaking the request.
+    return {
+        f"ce-{quote(name.removeprefix('ce_'), safe='')}": quote_header(value)
+        for name, value in headers.items()
+        if name.startswith("ce_") and name != "ce_datacontenttype"
+    }
+
+
+def _is_structured(headers: Mapping[str, bytes]) -> bool:
+    return headers.get("content-type", b"").lower().startswith(b"application/cloudevents")
 
 
 def _forwarded_value(data: bytes) -> str:

@@ -1,8 +1,11 @@
 """Decides whether a reply is a success, and builds the error for one that is not."""
 
+import html
+import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
+from urllib.parse import SplitResult, quote, unquote
 
 import aiohttp
 
@@ -17,13 +20,15 @@ _MAX_EXCERPT_BYTES = 300
 class ReplyRules:
     """Applies a handler's `statuses`, and the default for each status that they do not name."""
 
-    def __init__(self, server: str, statuses: Mapping[str, str], secrets: Sequence[str]) -> None:
+    def __init__(
+        self, server: str, statuses: Mapping[str, str], url: SplitResult, headers: Mapping[str, str]
+    ) -> None:
         self._server = server
         self._categories = {
             int(status): None if result == "success" else Category(result)
             for status, result in statuses.items()
         }
-        self._secrets = secrets
+        self._secrets = _secrets_of(url, headers)
 
     def category(self, status: int) -> Category | None:
         """Return the category of a status, or None if the status is a success."""
@@ -55,6 +60,24 @@ class ReplyRules:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return clipped(printable(" ".join(text.split())), _MAX_EXCERPT_BYTES)
+
+
+def _secrets_of(url: SplitResult, headers: Mapping[str, str]) -> list[str]:
+    """Return the strings to hide when an error message quotes a reply, longest first.
+
+    Each secret is listed in every encoding in which a server is likely to echo it.
+    """
+    whole = [url.query, url.password or ""]
+    parts = [url.username or "", *headers.values()]
+    parts += [word for value in headers.values() for word in value.split()[1:]]
+    parts += [pair.split("=", 1)[-1] for pair in url.query.split("&")]
+    spellings = set()
+    # A short value, such as the 2 in ?v=2, is not a secret, and hiding it would garble the reply.
+    for secret in [*filter(None, whole), *(part for part in parts if len(part) > 3)]:
+        for text in (secret, unquote(secret)):
+            as_json = json.dumps(text)[1:-1]
+            spellings |= {text, quote(text, safe=""), html.escape(text), as_json, as_json.replace("/", "\\/")}
+    return sorted(spellings, key=len, reverse=True)
 
 
 def _status_name(status: int) -> str:
