@@ -1,4 +1,4 @@
-"""`stats` and `replay` take short cuts for the usual header block. These must never change a result."""
+"""`stats` takes short cuts for the usual header block. These must never change a result."""
 
 import random
 from collections import Counter
@@ -9,7 +9,6 @@ from redrive.core.classify import fingerprint
 from redrive.core.model.dead_letter import unwrap
 from redrive.ops.base.context import OpsContext
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
-from redrive.ops.replay.templates import ReplayTemplates
 from redrive.ops.selection import stats as stats_module
 from redrive.ops.selection.stats import Stats
 from tests.support.letters import letter, prepare
@@ -57,17 +56,13 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
         letters.discard(limit=100)
         for filters in [{}, {"status": "all"}, {"category": "poison"}, {"until": "2100-01-01", "limit": 900}]:
             assert letters.stats(**filters) == Stats._of(map(unwrap, letters.list(**filters)))
-        monkeypatch.setattr("redrive.ops.reading.snapshot._MAX_SIGNATURES", 20)
+        monkeypatch.setattr(stats_module, "_MAX_SIGNATURES", 20)
         monkeypatch.setattr(stats_module, "MAX_CAUSES", 10)
         assert letters.stats().by_error == Stats._of(map(unwrap, letters.list())).by_error
 
-        pending, copies, build = list(map(unwrap, letters.list())), [], ReplayTemplates.build
-        monkeypatch.setattr(
-            ReplayTemplates, "build", lambda *given: copies.append(build(*given)) or copies[-1]
-        )
+        pending = list(map(unwrap, letters.list()))
         outcome = letters.replay(to_handler="default")
 
-    assert len(list(filter(None, copies))) > 1000
     written = kafka.read(kafka.fast, outcome.done)
     now = (int(written[0]["replayed-at"]) + 0.5) / 1000
     context = OpsContext(kafka.config(), kafka.dlq, None)
@@ -79,8 +74,6 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
         return Counter((each.key, each.value, tuple(each.headers)) for each in records)
 
     assert contents(written) == contents(map(builder.build, allowed))
-    origins = {each.record.offset: each.envelope.origin for each in allowed}
-    assert all(origin == origins[record.offset] for origin, record in filter(None, copies))
 
 
 def test_the_cache_of_causes_changes_no_cause():

@@ -19,15 +19,6 @@ class SpooledRecord(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None
     value: bytes | None
     headers: RawHeaders
-    block: dict[str, bytes | None] | None = None
-    """Headers that follow `headers`. The client takes a dict more quickly than a list."""
-
-    @property
-    def all_headers(self) -> RawHeaders | dict[str, bytes | None]:
-        """The headers to write. The producer's own may repeat a name, so they never go into a dict."""
-        if self.block is None:
-            return self.headers
-        return [*self.headers, *self.block.items()] if self.headers else self.block
 
 
 Position = tuple[str, int, int]

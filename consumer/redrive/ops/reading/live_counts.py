@@ -15,10 +15,11 @@ from redrive.core.model.dead_letter import Status
 from redrive.core.model.record import Record
 from redrive.core.redaction.quotes import UNKNOWN_TEXT
 from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext
 from redrive.ops.base.topic_index import TopicIndex
 from redrive.ops.reading.snapshot import DlqSnapshot
-from redrive.ops.selection.stats import Kind
+from redrive.ops.selection.stats import BlockKinds, Kind
 
 
 class Row(Struct, gc=False):
@@ -55,6 +56,7 @@ class LiveCounts:
         self._only_times = only_pending and not context.has_explicit_dlq
         self._index = self._empty_index()
         self._kind_indexes: dict[Kind, int] = {}
+        self._block_kinds = BlockKinds(context.names.group)
         self._hidden: Record | None = None
 
     def update(self) -> bool:
@@ -122,12 +124,21 @@ class LiveCounts:
         return (0, [block.failed_at]) if block.group == self._context.names.group else None
 
     def _kind_and_time_of(self, snapshot: DlqSnapshot, record: Record) -> tuple[int, list[int]] | None:
-        if (row := snapshot.row(record)) is None:
+        block = HeaderBlock(record)
+        if not self._context.redaction and (kind := self._block_kinds.of(block)):
+            message, failed_at = block.error_message, block.failed_at
+        elif letter := snapshot.letter(record):
+            kind, message, failed_at = (
+                Kind.of(letter),
+                letter.error_message,
+                to_milliseconds(letter.failed_at),
+            )
+        else:
             return None
-        if row.message == UNKNOWN_TEXT:
+        if message == UNKNOWN_TEXT:
             self._hidden = record
-        kind = row.kind.limited(self.samples, row.message)
-        return self._kind_indexes.setdefault(kind, len(self._kind_indexes)), [row.failed_at]
+        kind = kind.limited(self.samples, message)
+        return self._kind_indexes.setdefault(kind, len(self._kind_indexes)), [failed_at]
 
     def _forget_hidden_errors(self, snapshot: DlqSnapshot) -> bool:
         """Start over once errors can be read that `redact` hid while the registry was unavailable."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
 
-from redrive.adapters.kafka.consume.backlog import unfinished, unfinished_among
+from redrive.adapters.kafka.consume.backlog import unfinished
 from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.adapters.log import log
 from redrive.core.model.dead_letter import FailedRecord
@@ -51,13 +51,10 @@ def waiting_retries(context: OpsContext, levels: Iterable[int], ids: _Ids | None
                 )
             yield from retries
             continue
-        cluster, group = context.cluster, names.stage_group(level)
-        if ids is None:
-            found = unfinished(cluster, group, cluster.topics(names.topics(level)).values())
-        else:
-            found = unfinished_among(cluster, group, [id for id in ids if id[0] in names.topics(level)])
-        with closing(found):
-            for _, block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
+        topics = context.cluster.topics(names.topics(level)).values()
+        named = [each for each in topics if ids is None or any(id[0] == each.name for id in ids)]
+        with closing(unfinished(context.cluster, names.stage_group(level), named, ids=ids)) as found:
+            for block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
                 if retry := retry_of(context, level, block):
                     yield retry
 

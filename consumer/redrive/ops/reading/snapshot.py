@@ -3,62 +3,30 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from itertools import repeat
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.records import to_record, without_payload
-from redrive.adapters.kafka.consume.scan import Convert, scan, without_size
+from redrive.adapters.kafka.consume.scan import Convert, scan
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
-from redrive.core.classify.fingerprint import cause_of, ignores_digits
 from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.ladder import Reason
 from redrive.core.model.plan import ledger_of
 from redrive.core.model.record import Record
 from redrive.core.stored.foreign_headers import read_foreign
-from redrive.core.stored.header_block import HeaderBlock, Signature
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action, Entry, Marks
 from redrive.core.util.ranges import Ranges
-from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.old_marks import OldMarks, adoption_cure
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import Kind, Stats
+from redrive.ops.selection.stats import BlockKinds, Stats
 
 # In seconds. Reading the ledger takes about this long, so its answer would be no fresher.
 _FRESH_FOR = 0.002
 # In seconds. If a mark's write takes longer, the broker may have stored it long before its answer was seen.
 _SLOW_WRITE = 0.05
-_MAX_SIGNATURES = 1000
-_MAX_SIGNATURE_BYTES = 2000
-
-
-class LetterRow(Struct, gc=False):
-    """What filters and counts need of a dead letter. It is much quicker to build than a `FailedRecord`.
-
-    `failed_at` is in epoch milliseconds. `letter` is set only if the header block alone was not enough.
-    """
-
-    record: Record
-    block: HeaderBlock
-    kind: Kind
-    message: str
-    failed_at: int
-    status: Status
-    letter: FailedRecord | None = None
-
-    def matches(self, selection: Selection) -> bool:
-        """Return whether the dead letter passes all filters except `limit`."""
-        if self.letter:
-            return selection.matches(self.letter)
-        return (
-            self.status in selection.statuses
-            and (not selection.has_times or selection.since <= self.failed_at < selection.until)
-            and (not selection.has_labels or selection.matches_kind(self.kind))
-        )
 
 
 class DlqSnapshot:
@@ -70,8 +38,6 @@ class DlqSnapshot:
 
     def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
         self._context = context
-        self._group = context.names.group
-        self._is_masked = bool(context.redaction)  # Masking searches error texts for values of the payload.
         self.topics = context.cluster.topics(context.dlqs)
         if not self.topics:
             cure = "Check the topic's name; the service creates its DLQ when it first runs."
@@ -191,50 +157,23 @@ class DlqSnapshot:
         return filter(None, map(self.letter, self.records(self.candidate_ranges(selection))))
 
     def stats(self, selection: Selection) -> Stats:
-        """Count the dead letters that match the selection."""
-        stats, marks, limit = Stats(), self.marks, selection.limit
-        needs_letters = selection.needs_letters or self._is_masked
-        # The kinds of earlier matches. A later record with the same signature needs no row of its own.
-        kinds: dict[Signature, Kind] = {}
-        reuses_kinds = not (needs_letters or selection.has_times)
-        convert = without_size if needs_letters else without_payload
-        for record in self.records(self.candidate_ranges(selection), convert) if limit != 0 else ():
+        """Count the dead letters that match the selection. If it can, it reads only their header blocks."""
+        context, marks, limit = self._context, self.marks, selection.limit
+        # Masking searches the error texts for values of the payload.
+        if selection.needs_letters or context.redaction or limit == 0:
+            return Stats._of(self.selected(selection))
+        stats, kinds = Stats(), BlockKinds(context.names.group)
+        for record in self.records(self.candidate_ranges(selection), without_payload):
             block = HeaderBlock(record)
-            if kind := kinds.get(signature := block.signature):
-                if (
-                    status := marks[record.topic, record.partition].status(record.offset)
-                ) in selection.statuses:
-                    stats._count(kind, "", block.failed_at, status)
-            elif (row := self.row(record, needs_letters)) and row.matches(selection):
-                kind = stats._count(row.kind, row.message, row.failed_at, row.status)
-                if reuses_kinds and not row.letter and _is_worth_keeping(signature, row.message):
-                    if len(kinds) >= _MAX_SIGNATURES:
-                        kinds.clear()
-                    kinds[signature] = kind
+            if kind := kinds.of(block):
+                status, at = marks[record.topic, record.partition].status(record.offset), block.failed_at
+                if selection.matches_values(kind, at, status):
+                    stats._count(kind, at, status, block)
+            elif (letter := self.letter(record)) and selection.matches(letter):
+                stats._add(letter)
             if stats.selected == limit:
                 break
         return stats
-
-    def rows(self, selection: Selection, *, payloads: bool) -> Iterator[LetterRow]:
-        """Yield a row for each of the `candidates`. Without `payloads`, its record may have none."""
-        needs_letters = selection.needs_letters or self._is_masked
-        convert = without_size if payloads or needs_letters else without_payload
-        records = self.records(self.candidate_ranges(selection), convert)
-        return filter(None, map(self.row, records, repeat(needs_letters)))
-
-    def row(self, record: Record, needs_letter: bool = False) -> LetterRow | None:
-        """Like `letter`, but quicker. If `redact` is set, the record must have its payload."""
-        block = HeaderBlock(record)
-        labels = block.labels
-        if needs_letter or self._is_masked or labels.group != self._group or not block.raw:
-            if (letter := self.letter(record, block)) is None:
-                return None
-            at = to_milliseconds(letter.failed_at)
-            return LetterRow(record, block, Kind.of(letter), letter.error_message, at, letter.status, letter)
-        message, reason = block.error_message, labels.reason or Reason.UNROUTABLE
-        kind = Kind(cause_of(labels.error_type, message), labels.handler, labels.category, reason)
-        status = self.marks[record.topic, record.partition].status(record.offset)
-        return LetterRow(record, block, kind, message, block.failed_at, status)
 
     def candidate_ranges(self, selection: Selection) -> dict[PartitionRef, OffsetRange]:
         """Return the offset ranges that can hold a match."""
@@ -258,12 +197,12 @@ class DlqSnapshot:
         with closing(scan(context.cluster.clients, context.names.group, offset_ranges, convert)) as records:
             yield from context.track_progress("Reading dead letters", records, total)
 
-    def letter(self, record: Record, block: HeaderBlock | None = None) -> FailedRecord | None:
+    def letter(self, record: Record) -> FailedRecord | None:
         """Convert a record to a dead letter, or return `None` if it does not belong to this group.
 
         In an explicitly named DLQ, a record without a header block is read as another system's dead letter.
         """
-        context, block = self._context, block or HeaderBlock(record)
+        context, block = self._context, HeaderBlock(record)
         if block.present and block.group == context.names.group:
             envelope, headers = block.envelope(), block.producer_headers
         elif context.has_explicit_dlq and not block.present:
@@ -274,8 +213,3 @@ class DlqSnapshot:
         stripped = replace(record, headers=headers)
         envelope = context.masked_envelope(stripped, envelope)
         return FailedRecord(stripped, envelope, context.codec(envelope.handler), status, stored=record)
-
-
-def _is_worth_keeping(signature: Signature, message: str) -> bool:
-    """Whether the signature is small, and decides the kind, as it does if the cause has no digit."""
-    return sum(map(len, filter(None, signature))) <= _MAX_SIGNATURE_BYTES and ignores_digits(message)

@@ -148,7 +148,7 @@ class Replayer:
                 if self._limiter:
                     _throttle(self._limiter)
                 on_written = partial(acknowledge, each.offset)
-                self._sender.send(each.topic, each.key, each.value, each.all_headers, on_written)
+                self._sender.send(each.topic, each.key, each.value, each.headers, on_written)
         finally:
             # Mark every acknowledged record, even after Ctrl-C or a rejected write. Otherwise the next replay
             # would send it again.

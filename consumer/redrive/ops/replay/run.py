@@ -6,23 +6,21 @@ from collections import Counter
 from redrive.adapters.kafka.errors import Denied
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.plan import Ordering
-from redrive.core.model.record import Origin
 from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.repeats import Repeats
-from redrive.ops.changes.spool import Spool, SpooledRecord, open_spool
+from redrive.ops.changes.spool import Spool, open_spool
 from redrive.ops.reading.retry_index import LadderFollower
-from redrive.ops.reading.snapshot import DlqSnapshot, LetterRow
+from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.canary import STEP_SIZES, Canary
 from redrive.ops.replay.options import ReplayOptions
 from redrive.ops.replay.replay_records import ReplayRecordBuilder
 from redrive.ops.replay.replayer import Replayer
 from redrive.ops.replay.results import ReplayTotals, wait_for_results
 from redrive.ops.replay.superseded import find_superseded
-from redrive.ops.replay.templates import ReplayTemplates
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import Stats
+from redrive.ops.selection.stats import Kind, Stats
 
 
 class Replay:
@@ -40,8 +38,6 @@ class Replay:
         self._snapshot.require_marks()
         self._repeats = Repeats(context, Action.REPLAY)
         self._reports = ReplayTotals(context, builder.replay_id)
-        self._templates = ReplayTemplates()
-        self._uses_templates = not (builder.transforms or builder.to.topic or context.redaction)
 
     def run(self, consent: Consent) -> Outcome:
         """Replay the selected dead letters if consent is given."""
@@ -93,10 +89,10 @@ class Replay:
             )
             replayer.first_skipped[ref] = min(*offsets, replayer.first_skipped.get(ref, max(offsets)))
         outcome.preview, self._repeats = Stats(), Repeats(self._context, Action.REPLAY)
-        for row in self._snapshot.rows(self._selection, payloads=False):
-            if replayer.is_selected(row.record):
-                outcome.preview._count(row.kind, row.message, row.failed_at, row.status)
-                self._repeats.add(row.record, row.status)
+        for letter in self._snapshot.candidates(self._selection):
+            if replayer.is_selected(letter.record):
+                outcome.preview._add(letter)
+                self._repeats.add(letter.record, letter.status)
 
     def _send(self, spool: Spool, replayer: Replayer, note: str) -> None:
         context, options, outcome = self._context, self._options, self._outcome
@@ -118,19 +114,20 @@ class Replay:
         """Spool a record for each dead letter to replay, and fill in the preview in `outcome`."""
         selection, outcome = self._selection, self._outcome
         held_back = Counter[str]()
-        for row in self._snapshot.rows(selection, payloads=True):
-            record, at_limit = row.record, outcome.selected == selection.limit
+        for letter in self._snapshot.candidates(selection):
+            record, at_limit = letter.record, outcome.selected == selection.limit
             ref = record.topic, record.partition
-            if not at_limit and row.matches(selection):
-                built = self._build(row)
-                if not isinstance(built, str):
-                    outcome.preview._count(row.kind, row.message, row.failed_at, row.status)
-                    self._repeats.add(record, row.status)
+            if not at_limit and selection.matches(letter):
+                if (reason := self._builder.hold_back_reason(letter)) is None:
+                    spool.add(
+                        ref, letter.envelope.origin, self._builder.build(letter), Kind.of(letter).cause.id
+                    )
+                    outcome.preview._add(letter)
+                    self._repeats.add(record, letter.status)
                     replayer.selected[ref].append(record.offset)
-                    spool.add(ref, *built, row.kind.cause.id)
                     continue
-                held_back[built] += 1
-            if row.status is Status.PENDING:
+                held_back[reason] += 1
+            if letter.status is Status.PENDING:
                 replayer.first_skipped.setdefault(ref, record.offset)
             if at_limit:
                 break
@@ -138,16 +135,3 @@ class Replay:
             replayer.read_whole_dlq = selection.ids is None
         outcome.held_back = held_back.total()
         outcome.notes += [f"{count:,} held back: {reason}." for reason, count in held_back.items()]
-
-    def _build(self, row: LetterRow) -> tuple[Origin, SpooledRecord] | str:
-        """Return a dead letter's origin and the record that replays it, or why it is held back."""
-        if self._uses_templates and (copied := self._templates.build(row)):
-            return copied
-        letter = row.letter or self._snapshot.letter(row.record, row.block)
-        assert letter is not None
-        if reason := self._builder.hold_back_reason(letter):
-            return reason
-        origin, built = letter.envelope.origin, self._builder.build(letter)
-        if self._uses_templates:
-            self._templates.remember(row, origin, built)
-        return origin, built

@@ -92,7 +92,6 @@ class Selection:
         statuses = _as_set(default_status if filters.get("status") is None else filters.get("status"))
         self.statuses = set(Status) if "all" in statuses else _enum_members(Status, "status", statuses)
         self._labels = dict(_labels(filters))
-        self.has_labels = bool(self._labels)
         times = {name: parse_time(name, filters.get(name)) for name in ("since", "until", "older_than")}
         self.since = times.pop("since") or 0
         self.until = min((each for each in times.values() if each is not None), default=math.inf)
@@ -100,12 +99,6 @@ class Selection:
         self.needs_letters = bool(self._predicates) or self.ids is not None
         """Whether a filter needs more than a dead letter's status, time and kind."""
         self.has_times = bool(self.since) or self.until < math.inf
-        if self.has_times:
-            self._predicates.insert(
-                0, lambda letter: self.since <= to_milliseconds(letter.failed_at) < self.until
-            )
-        if self._labels:
-            self._predicates.insert(0, lambda letter: self.matches_kind(Kind.of(letter)))
 
     def matches_kind(self, kind: Kind) -> bool:
         """Return whether a kind passes the cause, handler, category and reason filters."""
@@ -118,12 +111,24 @@ class Selection:
         """Return whether these fields of a kind pass their filters. The other filters are not applied."""
         return all(labels[name] in allowed for name, allowed in self._labels.items() if name in labels)
 
+    def matches_values(self, kind: Kind, failed_at: int, status: Status) -> bool:
+        """Return whether these values of a dead letter pass their filters."""
+        return (
+            status in self.statuses
+            and (not self.has_times or self.since <= failed_at < self.until)
+            and (not self._labels or self.matches_kind(kind))
+        )
+
     def matches(self, letter: FailedRecord) -> bool:
         """Return whether a dead letter passes all filters except `limit`."""
         record = letter.record
-        if self.ids is not None and (record.topic, record.partition, record.offset) not in self.ids:
-            return False
-        return letter.status in self.statuses and all(predicate(letter) for predicate in self._predicates)
+        return (
+            (self.ids is None or (record.topic, record.partition, record.offset) in self.ids)
+            and letter.status in self.statuses
+            and (not self.has_times or self.since <= to_milliseconds(letter.failed_at) < self.until)
+            and (not self._labels or self.matches_kind(Kind.of(letter)))
+            and all(predicate(letter) for predicate in self._predicates)
+        )
 
     def apply(self, letters: Iterable[L]) -> Iterator[L]:
         """Yield the matching dead letters, up to `limit`."""

@@ -8,11 +8,15 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redrive.core.classify.fingerprint import Cause, cause_of
+from redrive.core.classify.fingerprint import Cause, cause_of, ignores_digits
 from redrive.core.model.dead_letter import FailedRecord, Status
+from redrive.core.model.ladder import Reason
+from redrive.core.stored.header_block import HeaderBlock, Signature
 from redrive.core.util.units import to_datetime, to_milliseconds
 
 MAX_CAUSES = 1000
+_MAX_SIGNATURES = 1000
+_MAX_SIGNATURE_BYTES = 2000
 _OTHER_CAUSE = Cause("other", "(other errors)")
 _PENDING = Status.PENDING  # Looking up a member of an enum is slow.
 
@@ -36,6 +40,29 @@ class Kind(Struct, frozen=True, gc=False, cache_hash=True):
         is_extra = self.cause not in samples and len(samples) >= MAX_CAUSES
         kind = replace(self, cause=_OTHER_CAUSE) if is_extra else self
         samples.setdefault(kind.cause, message)
+        return kind
+
+
+class BlockKinds:
+    """Finds the kinds of one group's dead letters from their header blocks, and remembers the usual ones."""
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+        self._known: dict[Signature, Kind] = {}
+
+    def of(self, block: HeaderBlock) -> Kind | None:
+        """Return what `Kind.of` would if nothing is masked, or `None` if the block is not the group's."""
+        if kind := self._known.get(signature := block.signature):
+            return kind
+        labels, message = block.labels, block.error_message
+        if labels.group != self._group:
+            return None
+        reason = labels.reason or Reason.UNROUTABLE
+        kind = Kind(cause_of(labels.error_type, message), labels.handler, labels.category, reason)
+        if sum(map(len, filter(None, signature))) <= _MAX_SIGNATURE_BYTES and ignores_digits(message):
+            if len(self._known) >= _MAX_SIGNATURES:
+                self._known.clear()
+            self._known[signature] = kind
         return kind
 
 
@@ -136,12 +163,11 @@ class Stats:
         return counts
 
     def _add(self, letter: FailedRecord) -> None:
-        self._count(Kind.of(letter), letter.error_message, to_milliseconds(letter.failed_at), letter.status)
+        self._count(Kind.of(letter), to_milliseconds(letter.failed_at), letter.status, letter)
 
-    def _count(self, kind: Kind, message: str, failed_at: int, status: Status) -> Kind:
-        """Count a dead letter, and return the kind under which it was counted."""
+    def _count(self, kind: Kind, failed_at: int, status: Status, source: FailedRecord | HeaderBlock) -> None:
         if (subtotal := self._subtotals.get(kind)) is None:
-            kind = kind.limited(self._samples, message)
+            kind = kind.limited(self._samples, source.error_message)
             subtotal = self._subtotals.setdefault(kind, _Subtotal(failed_at, failed_at))
         subtotal.count += 1
         if failed_at > subtotal.newest:
@@ -151,4 +177,3 @@ class Stats:
         self.selected += 1
         if status is _PENDING:
             self.pending += 1
-        return kind

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.record import Record
-from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
+from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, CheckpointReader, inherit
 from tests.support.programs import ROOT
 
 
@@ -161,3 +161,10 @@ def test_the_stored_format_is_pinned():
     checkpoint = Checkpoint(1000, 5000, 1_800_000_000_000, (1000, 1001, 4200), True, "MkU3OEVBNTcwNTJENDM2Qg")
     assert inherit(1000, golden, topic_id=checkpoint.topic_id, first=0, end=5000) == checkpoint
     assert checkpoint.encode() == golden
+
+
+@given(st.permutations(range(8)))
+def test_a_levels_checkpoint_answers_for_any_record_in_any_order(offsets):
+    reader = CheckpointReader(Checkpoint(2, end=7, due_by=100, open=(2, 4)))
+    finished = {each for each in offsets if reader.is_finished(each, due=101 if each in (0, 5) else 100)}
+    assert finished == {0, 1, 3, 6}

@@ -7,11 +7,10 @@ from itertools import islice
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import fetch_records, scan
-from redrive.adapters.kafka.consume.starts import Start, find_starts
+from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.adapters.kafka.errors import Denied
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Names, ledger_of
-from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
 
@@ -25,45 +24,33 @@ REMOVED_LEVEL_CURE = "Put the level back until it is empty; max_retries keeps ne
 
 
 def unfinished(
-    cluster: Cluster, group: str, topics: Iterable[Topic], skip_to: Mapping[PartitionRef, int] | None = None
-) -> Generator[tuple[Record, HeaderBlock], None, None]:
-    """Yield each record in the retry `topics` that the last commit does not cover, with its header block.
+    cluster: Cluster,
+    group: str,
+    topics: Iterable[Topic],
+    skip_to: Mapping[PartitionRef, int] | None = None,
+    ids: Collection[tuple[str, int, int]] | None = None,
+) -> Generator[HeaderBlock, None, None]:
+    """Yield the header block of each record in the retry `topics` that the last commit does not cover.
 
     `group` is the consumer group of the stage that reads these topics. Records below the offsets in
-    `skip_to` are not read.
+    `skip_to` are not read. With `ids`, only the records at these topics, partitions and offsets are.
     """
-    found = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
-    offset_ranges = {
+    starts = find_starts(cluster, group, (ref for topic in topics for ref in topic.refs))
+    ranges = {
         ref: OffsetRange(max(start.checkpoint.offset, (skip_to or {}).get(ref, 0)), start.offset_range.end)
-        for ref, start in found.items()
+        for ref, start in starts.items()
     }
-    with closing(scan(cluster.clients, group, offset_ranges)) as records:
-        yield from _not_covered(records, found)
-
-
-def unfinished_among(
-    cluster: Cluster, group: str, ids: Collection[tuple[str, int, int]]
-) -> Generator[tuple[Record, HeaderBlock], None, None]:
-    """Yield what `unfinished` would, but read only the records with these topics, partitions and offsets."""
-    starts = find_starts(cluster, group, {(topic, number) for topic, number, _ in ids}) if ids else {}
-    wanted = [
-        (topic, number, offset)
-        for topic, number, offset in ids
-        if (start := starts.get((topic, number)))
-        and start.checkpoint.offset <= offset < start.offset_range.end
-    ]
-    with closing(fetch_records(cluster.clients, group, wanted)) as records:
-        yield from _not_covered(records, starts)
-
-
-def _not_covered(
-    records: Iterable[Record], starts: Mapping[PartitionRef, Start]
-) -> Iterator[tuple[Record, HeaderBlock]]:
+    if ids is None:
+        records = scan(cluster.clients, group, ranges)
+    else:
+        wanted = [id for id in ids if id[2] in range(*ranges.get(id[:2], (0, 0)))]
+        records = fetch_records(cluster.clients, group, wanted)
     readers = {ref: CheckpointReader(start.checkpoint) for ref, start in starts.items()}
-    for record in records:
-        block = HeaderBlock(record)
-        if not readers[record.topic, record.partition].is_finished(record.offset, block.due, record.key):
-            yield record, block
+    with closing(records):
+        for record in records:
+            block = HeaderBlock(record)
+            if not readers[record.topic, record.partition].is_finished(record.offset, block.due, record.key):
+                yield block
 
 
 def check_removed_levels(cluster: Cluster, names: Names) -> None:
@@ -140,7 +127,7 @@ def _count_retries(
     since = 0 if committed else (time.time() - _OFFSET_RETENTION) * 1000
     count = 0
     with closing(unfinished(cluster, stage_group, topics, skip_to)) as found:
-        for _, block in islice(found, _MAX_SCANNED):
+        for block in islice(found, _MAX_SCANNED):
             if not block.due and not count:
                 return None  # The record has no due time, so this is not a retry topic.
             if block.due and block.group == group and block.due > since:

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.clients import Clients
-from redrive.adapters.kafka.consume.records import to_record, without_payload
+from redrive.adapters.kafka.consume.records import to_record
 from redrive.adapters.kafka.errors import TIMEOUT, explain, explained
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.record import Record
@@ -26,15 +26,6 @@ _FOR_SINGLE_RECORDS = {"max_partition_fetch_bytes": 65_536, "fetch_wait_max_ms":
 
 Convert = Callable[[Any, str, int], Record]
 """Converts a message, given its topic and partition."""
-
-
-def without_size(message: Any, topic: str, partition: int) -> Record:
-    """Convert a message that enters no buffer. Adding up the sizes of its headers would take much longer."""
-    record = without_payload(message, topic, partition)
-    if not record.headers:
-        return to_record(message, topic, partition)  # It tells unreadable headers from missing ones.
-    record.key, record.value = message.key(), message.value()
-    return record
 
 
 @dataclass(slots=True)
