@@ -233,7 +233,7 @@ def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-C = TypeVar("C", AdminClient, Consumer)
+Pooled = TypeVar("Pooled", AdminClient, Consumer)
 
 
 class ClientPool:
@@ -243,14 +243,14 @@ class ClientPool:
         self._idle: dict[str, Any] = {}
 
     @contextmanager
-    def borrow(self, name: str, make: Callable[[], C]) -> Iterator[C]:
+    def borrow(self, name: str, make: Callable[[], Pooled]) -> Iterator[Pooled]:
         """Yield the idle client called `name`, or a new one from `make`, and return it to the pool after.
 
         If the block raises, the client is not reused, because it could wait for ever on a stale coordinator.
         It is closed at once. Otherwise the exception would keep it and its threads alive until the next
         garbage collection.
         """
-        client: C = self._idle.pop(name, None)
+        client: Pooled = self._idle.pop(name, None)
         if client is None:
             client = make()
         with ExitStack() as closer:
