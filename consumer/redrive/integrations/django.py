@@ -3,17 +3,21 @@
 # Django has no type annotations.
 # mypy: disable-error-code="import-untyped"
 
+import inspect
 import os
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import django
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.cache import close_caches
 from django.db import connections
+
+if "executor" not in inspect.signature(ThreadSensitiveContext).parameters:
+    raise ImportError("asgiref is too old")
 
 
 def has_settings() -> bool:
@@ -34,7 +38,7 @@ class Connections:
     """
 
     def __init__(self) -> None:
-        self._idle: list[_OrmThread] = []
+        self._idle: list[ThreadPoolExecutor] = []
 
     @contextmanager
     def around_sync(self, _message: object = None) -> Iterator[None]:
@@ -52,47 +56,37 @@ class Connections:
         Each running call has such a thread to itself, as each ASGI request has. The thread is then reused, so
         that `CONN_MAX_AGE` works.
         """
-        thread = self._idle.pop() if self._idle else _OrmThread()
-        token, is_reusable = SyncToAsync.thread_sensitive_context.set(thread.context), False
+        thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1, thread_name_prefix="django")
+        is_reusable = False
         try:
-            in_transaction = await sync_to_async(_before_call)()
-            # A cancelled call skips the clean-up. Its query may still be running, and must not be waited for.
-            try:
-                yield
-            except Exception:
+            async with ThreadSensitiveContext(executor=thread):
+                in_transaction = await sync_to_async(_before_call)()
+                # A cancelled call skips the clean-up, because its query may still be running.
+                try:
+                    yield
+                except Exception:
+                    await sync_to_async(_after_call)(in_transaction)
+                    is_reusable = True
+                    raise
                 await sync_to_async(_after_call)(in_transaction)
                 is_reusable = True
-                raise
-            await sync_to_async(_after_call)(in_transaction)
-            is_reusable = True
         finally:
             if is_reusable:
                 self._idle.append(thread)
             else:
-                thread.close()
-            SyncToAsync.thread_sensitive_context.reset(token)
+                _end(thread)
 
     async def close(self) -> None:
         """End the threads of async calls, and close their connections."""
         while self._idle:
-            self._idle.pop().close()
+            _end(self._idle.pop())
 
 
-class _OrmThread:
-    """The one thread on which `sync_to_async` runs functions while `context` is current."""
-
-    def __init__(self) -> None:
-        self.context = ThreadSensitiveContext()
-        self._executor = ThreadPoolExecutor(max_workers=1, thread_name_prefix="django")
-        SyncToAsync.context_to_thread_executor[self.context] = self._executor
-
-    def close(self) -> None:
-        """Have the thread close its connections and end, once its current work is done."""
-        # A task that outlives its call may still use the context. asgiref then gives it a new thread.
-        del SyncToAsync.context_to_thread_executor[self.context]
-        with suppress(RuntimeError):  # The interpreter is exiting, and has ended the thread.
-            self._executor.submit(connections.close_all)
-        self._executor.shutdown(wait=False)
+def _end(thread: ThreadPoolExecutor) -> None:
+    """Have the thread close its connections and end, once its current work is done."""
+    with suppress(RuntimeError):  # The interpreter is exiting, and has ended the thread.
+        thread.submit(connections.close_all)
+    thread.shutdown(wait=False)
 
 
 def _before_call() -> set[str]:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -70,3 +71,24 @@ def test_code_that_cannot_work_is_refused_at_start(project, tmp_path, code, expe
     (tmp_path / "gevent/monkey.py").write_text("patch_all = is_module_patched = lambda *_: True")
     result = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert (result.returncode, expected in result.stderr) == (2, True), result.stderr
+
+
+def test_a_command_ends_although_the_users_module_has_started_a_thread_that_does_not(project, tmp_path):
+    code = """
+        import threading
+        threading.Thread(target=threading.Event().wait).start()
+        def handle(message): ...
+    """
+    command = [*project(code, OFFLINE), "check", "--offline"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_django_integration_refuses_an_asgiref_that_takes_no_executor(project, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import asgiref.sync\nasgiref.sync.ThreadSensitiveContext.__init__ = lambda self: None"
+    )
+    command = [*project("", OFFLINE | {"integrations": ["django"]}), "check", "--offline"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (result.returncode, '"asgiref>=3.14"' in result.stderr) == (2, True), result.stderr

@@ -22,7 +22,7 @@ from redrive.core.util.text import redacted
 _FRAMEWORK_PACKAGES = {"redrive", "asyncio", "concurrent", "contextlib"}
 # Redrive calls the functions of these settings on a thread, and uses their result at once.
 _HOOKS = {"errors.classify", "dlq.save_if", "kafka.oauth_cb", "transform", "filter"}
-_INTEGRATION_PACKAGES = {"django": "django>=4.2", "sentry": "sentry-sdk>=2"}
+_INTEGRATION_PACKAGES = {"django": '"django>=4.2" "asgiref>=3.14"', "sentry": '"sentry-sdk>=2"'}
 
 
 def load(config: Config, key: str, target: object) -> Any:
@@ -52,7 +52,7 @@ def load_integration(config: Config, name: str) -> Any:
     try:
         return importlib.import_module(f"redrive.integrations.{name}")
     except ImportError as error:
-        cure = f'Run pip install "{_INTEGRATION_PACKAGES[name]}", or remove {name} from the list.'
+        cure = f"Run pip install {_INTEGRATION_PACKAGES[name]}, or remove {name} from the list."
         raise setting_error(
             config, "integrations", f"{name} cannot be loaded ({summary(error)}). {cure}"
         ) from error
