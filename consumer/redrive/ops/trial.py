@@ -24,7 +24,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Filters, Selection
-from redrive.ops.selection.stats import Stats
+from redrive.ops.selection.stats import stats_of
 
 _WARNING = (
     "Redrive writes nothing to Kafka or Redis, but the handler's own effects are real: "
@@ -135,7 +135,7 @@ def run_trials(
 ) -> Iterator[Trial]:
     """Ask for consent, and then yield the result of each selected dead letter as soon as it has run."""
     selection, snapshot = Selection(context, filters), DlqSnapshot(context)
-    preview = Outcome(Stats._of(snapshot.selected(selection)))
+    preview = Outcome(stats_of(snapshot.selected(selection)))
     if preview.selected:
         preview.notes.append(_WARNING)
     if Consent(confirm=confirm).given(preview):

@@ -10,7 +10,7 @@ from redrive.core.model.dead_letter import unwrap
 from redrive.ops.base.context import OpsContext
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.selection import stats as stats_module
-from redrive.ops.selection.stats import Stats
+from redrive.ops.selection.stats import stats_of
 from tests.support.letters import letter, prepare
 
 DAMAGE = [None, b"", b"0", b"007", b"-1", b"1 2", b"\xff1", b"9" * 19, b"0" * 13, b"9" * 13, b"x" * 3000]
@@ -55,10 +55,10 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
     with DeadLetters(kafka.config(), dlq_topic=kafka.dlq) as letters:
         letters.discard(limit=100)
         for filters in [{}, {"status": "all"}, {"category": "poison"}, {"until": "2100-01-01", "limit": 900}]:
-            assert letters.stats(**filters) == Stats._of(map(unwrap, letters.list(**filters)))
+            assert letters.stats(**filters) == stats_of(map(unwrap, letters.list(**filters)))
         monkeypatch.setattr(stats_module, "_MAX_SIGNATURES", 20)
         monkeypatch.setattr(stats_module, "MAX_CAUSES", 10)
-        assert letters.stats().by_error == Stats._of(map(unwrap, letters.list())).by_error
+        assert letters.stats().by_error == stats_of(map(unwrap, letters.list())).by_error
 
         pending = list(map(unwrap, letters.list()))
         outcome = letters.replay(to_handler="default")
@@ -68,7 +68,7 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
     context = OpsContext(kafka.config(), kafka.dlq, None)
     builder = ReplayRecordBuilder(context, Destination(handler="default"), now, max_replays=3)
     allowed = [each for each in pending if not builder.hold_back_reason(each)]
-    assert (outcome.preview, outcome.held_back) == (Stats._of(allowed), len(pending) - len(allowed))
+    assert (outcome.preview, outcome.held_back) == (stats_of(allowed), len(pending) - len(allowed))
 
     def contents(records):
         return Counter((each.key, each.value, tuple(each.headers)) for each in records)

@@ -11,6 +11,7 @@ from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.repeats import Repeats
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import count_letter
 
 
 def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
@@ -21,7 +22,7 @@ def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outc
     snapshot, outcome, repeats = DlqSnapshot(context), Outcome(), Repeats(context, Action.DISCARD)
     offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
     for letter in snapshot.selected(selection):
-        outcome.preview._add(letter)
+        count_letter(outcome.preview, letter)
         repeats.add(letter.record, letter.status)
         offsets[letter.record.topic, letter.record.partition].append(letter.record.offset)
     outcome.notes += repeats.warnings()

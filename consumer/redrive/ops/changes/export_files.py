@@ -23,6 +23,7 @@ from redrive.core.util.ranges import to_ranges
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome
 from redrive.ops.changes.spool import SpooledRecord, open_spool
+from redrive.ops.selection.stats import count_letter
 
 
 def write_export(path: Path, letters: Iterable[FailedRecord]) -> int:
@@ -98,7 +99,7 @@ def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Out
             record, origin = letter.stored, letter.envelope.origin
             source = names.source(origin.topic, record.topic)
             topic = context.dlqs[0] if context.has_explicit_dlq else names.dlq(source)
-            outcome.preview._add(letter)
+            count_letter(outcome.preview, letter)
             spool.add((topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers))
         spool.require_topics(context.cluster)
         if consent.given(outcome):

@@ -10,6 +10,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import count_letter
 
 
 def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
@@ -43,7 +44,7 @@ def _find_delete_offsets(
             if ref in blockers:
                 outcome.held_back += 1
             else:
-                outcome.preview._add(letter)
+                count_letter(outcome.preview, letter)
                 delete_offsets[ref] = record.offset + 1
         elif letter is None:
             blockers.setdefault(ref, f"{record.location}, which is another group's")

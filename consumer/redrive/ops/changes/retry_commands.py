@@ -10,6 +10,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome
 from redrive.ops.reading.retries import waiting_retries
 from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import count_letter
 
 
 def send_command(
@@ -22,7 +23,7 @@ def send_command(
     outcome, offsets = Outcome(), defaultdict[tuple[str, int, str], "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
-        outcome.preview._add(retry)
+        count_letter(outcome.preview, retry)
         record = retry.record
         # Several handlers may retry one record of a source topic. A level's record is for one handler.
         handler = retry.handler if record.topic in context.names.sources else ""

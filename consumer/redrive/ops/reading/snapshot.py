@@ -21,7 +21,7 @@ from redrive.core.util.ranges import Ranges
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.old_marks import OldMarks, adoption_cure
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import BlockKinds, Stats
+from redrive.ops.selection.stats import BlockKinds, Stats, count_kind, count_letter, stats_of
 
 # In seconds. Reading the ledger takes about this long, so its answer would be no fresher.
 _FRESH_FOR = 0.002
@@ -161,16 +161,16 @@ class DlqSnapshot:
         context, marks, limit = self._context, self.marks, selection.limit
         # Masking searches the error texts for values of the payload.
         if selection.needs_letters or context.redaction or limit == 0:
-            return Stats._of(self.selected(selection))
+            return stats_of(self.selected(selection))
         stats, kinds = Stats(), BlockKinds(context.names.group)
         for record in self.records(self.candidate_ranges(selection), without_payload):
             block = HeaderBlock(record)
             if kind := kinds.of(block):
                 status, at = marks[record.topic, record.partition].status(record.offset), block.failed_at
                 if selection.matches_values(kind, at, status):
-                    stats._count(kind, at, status, block)
+                    count_kind(stats, kind, at, status, block)
             elif (letter := self.letter(record)) and selection.matches(letter):
-                stats._add(letter)
+                count_letter(stats, letter)
             if stats.selected == limit:
                 break
         return stats

@@ -20,7 +20,7 @@ from redrive.ops.replay.replayer import Replayer
 from redrive.ops.replay.results import ReplayTotals, wait_for_results
 from redrive.ops.replay.superseded import find_superseded
 from redrive.ops.selection.filters import Selection
-from redrive.ops.selection.stats import Kind, Stats
+from redrive.ops.selection.stats import Kind, Stats, count_letter
 
 
 class Replay:
@@ -91,7 +91,7 @@ class Replay:
         outcome.preview, self._repeats = Stats(), Repeats(self._context, Action.REPLAY)
         for letter in self._snapshot.candidates(self._selection):
             if replayer.is_selected(letter.record):
-                outcome.preview._add(letter)
+                count_letter(outcome.preview, letter)
                 self._repeats.add(letter.record, letter.status)
 
     def _send(self, spool: Spool, replayer: Replayer, note: str) -> None:
@@ -122,7 +122,7 @@ class Replay:
                     spool.add(
                         ref, letter.envelope.origin, self._builder.build(letter), Kind.of(letter).cause.id
                     )
-                    outcome.preview._add(letter)
+                    count_letter(outcome.preview, letter)
                     self._repeats.add(record, letter.status)
                     replayer.selected[ref].append(record.offset)
                     continue

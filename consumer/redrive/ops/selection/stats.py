@@ -108,13 +108,6 @@ class Stats:
     _subtotals: dict[Kind, _Subtotal] = field(default_factory=dict, repr=False)
     _samples: dict[Cause, str] = field(default_factory=dict, repr=False)
 
-    @classmethod
-    def _of(cls, letters: Iterable[FailedRecord]) -> "Stats":
-        stats = cls()
-        for letter in letters:
-            stats._add(letter)
-        return stats
-
     @property
     def by_handler(self) -> Counter[str]:
         """The number of selected dead letters for each handler name."""
@@ -162,18 +155,32 @@ class Stats:
             counts[str(getattr(kind, label))] += each.count
         return counts
 
-    def _add(self, letter: FailedRecord) -> None:
-        self._count(Kind.of(letter), to_milliseconds(letter.failed_at), letter.status, letter)
 
-    def _count(self, kind: Kind, failed_at: int, status: Status, source: FailedRecord | HeaderBlock) -> None:
-        if (subtotal := self._subtotals.get(kind)) is None:
-            kind = kind.limited(self._samples, source.error_message)
-            subtotal = self._subtotals.setdefault(kind, _Subtotal(failed_at, failed_at))
-        subtotal.count += 1
-        if failed_at > subtotal.newest:
-            subtotal.newest = failed_at
-        elif failed_at < subtotal.oldest:
-            subtotal.oldest = failed_at
-        self.selected += 1
-        if status is _PENDING:
-            self.pending += 1
+def stats_of(letters: Iterable[FailedRecord]) -> Stats:
+    """Return the counts of these dead letters."""
+    stats = Stats()
+    for letter in letters:
+        count_letter(stats, letter)
+    return stats
+
+
+def count_letter(stats: Stats, letter: FailedRecord) -> None:
+    """Add a dead letter to the counts."""
+    count_kind(stats, Kind.of(letter), to_milliseconds(letter.failed_at), letter.status, letter)
+
+
+def count_kind(
+    stats: Stats, kind: Kind, failed_at: int, status: Status, source: FailedRecord | HeaderBlock
+) -> None:
+    """Add a dead letter whose kind is known. `source` is read only for the sample of a new kind."""
+    if (subtotal := stats._subtotals.get(kind)) is None:
+        kind = kind.limited(stats._samples, source.error_message)
+        subtotal = stats._subtotals.setdefault(kind, _Subtotal(failed_at, failed_at))
+    subtotal.count += 1
+    if failed_at > subtotal.newest:
+        subtotal.newest = failed_at
+    elif failed_at < subtotal.oldest:
+        subtotal.oldest = failed_at
+    stats.selected += 1
+    if status is _PENDING:
+        stats.pending += 1

@@ -33,7 +33,7 @@ class Sender:
         topic: str,
         key: bytes | None,
         value: bytes | None,
-        headers: RawHeaders | dict[str, bytes | None] = (),
+        headers: RawHeaders = (),
         acknowledged: Acknowledged | None = None,
     ) -> None:
         """Queue a record. The callback `acknowledged` runs during a flush, once the broker has the record.
@@ -41,7 +41,7 @@ class Sender:
         This flushes when too many records or bytes are in flight, so it can block and raise as `flush` does.
         """
         on_delivery = partial(self._on_delivery, topic, acknowledged)
-        given: Any = headers if isinstance(headers, dict) else list(headers)
+        given: Any = list(headers)
         try:
             try:
                 self._producer.produce(topic, value, key, headers=given, on_delivery=on_delivery)
