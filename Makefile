@@ -25,9 +25,10 @@ test-offline:
 	nice $(MAKE) quick docs
 
 # These tests spend most of their time waiting, so more workers than cores still pay. They share one broker.
+# tests/system comes first, because it holds the longest tests.
 test-servers: .venv/installed-dev
 	$(BIN)/python -m tests.support.broker $(BIN)/pytest -n $(WORKERS) --dist worksteal --durations 10 \
-		$(addprefix --ignore=,$(OFFLINE) tests/system/chaos)
+		$(addprefix --ignore=,$(OFFLINE) tests/system/chaos) tests/system tests/integration
 
 soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'

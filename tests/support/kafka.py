@@ -22,7 +22,10 @@ from redrive.adapters.kafka.admin.members import GroupDescriber
 from tests.support.waiting import wait_until
 
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
-QUICK_LADDER = [{"delay": "50ms"}] * 4
+# Each level costs a topic and a consumer group. These two give each category of error as many attempts as
+# the default four do.
+TWO_LEVELS = [{"delay": "50ms"}, {"delay": "50ms", "max_attempts": 7}]
+FOUR_LEVELS = [{"delay": "50ms"}] * 4
 # A short session expires by itself on a busy host. Only a test that waits for an expiry sets one.
 LONG_SESSION = {"heartbeat.interval.ms": 300, "session.timeout.ms": 45_000}
 _NO_COORDINATOR = {
@@ -84,7 +87,7 @@ class Kafka:
             "group": self.group,
             "topics": [self.topic],
             "kafka": kafka,
-            "retry_levels": QUICK_LADDER,
+            "retry_levels": TWO_LEVELS,
             **changes,
         }
 

@@ -8,6 +8,7 @@ from redrive import Service, TransientError
 from redrive.config.values import Address
 from redrive.console.server import serving
 from tests.support.handlers import Recorder, always
+from tests.support.kafka import FOUR_LEVELS
 from tests.support.letters import letter, prepare
 
 
@@ -102,7 +103,8 @@ def test_a_replay_that_redis_skips_is_not_called_a_success(kafka, redis, console
 def test_the_first_page_shows_an_open_breaker_and_the_forecast(kafka, console, page):
     kafka.create()
     kafka.send(*range(100))
-    with Service(config := kafka.config(always(TransientError("down")), breaker={})):
+    config = kafka.config(always(TransientError("down")), retry_levels=FOUR_LEVELS, breaker={})
+    with Service(config):
         page.goto(console(config))
         expect(page.locator("#banners")).to_contain_text("A breaker is open")
         expect(page.locator("main p", has_text="breaker")).to_contain_text("is held by its breaker")

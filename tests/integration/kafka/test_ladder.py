@@ -8,6 +8,7 @@ from redrive import BusinessError, RedriveError, Service
 from tests.support.broker import kafka_tool
 from tests.support.engine_driver import retry_headers
 from tests.support.handlers import Recorder, always, first_attempts_fail
+from tests.support.kafka import FOUR_LEVELS
 from tests.support.waiting import wait_until
 
 
@@ -19,7 +20,7 @@ def test_events_from_kafkas_console_producer_are_routed_by_error_category(kafka)
     kafka_tool(
         "ConsoleProducer", *flags, kafka.topic, stdin='"fine"\n"transient"\n"poison"\n"business"\n{oops\n'
     )
-    with Service(kafka.config(handler)):
+    with Service(kafka.config(handler, retry_levels=FOUR_LEVELS)):
         dead = kafka.read(kafka.dlq, 4)
     assert Counter(handler.values) == {"fine": 1, "transient": 11, "poison": 4, "business": 1}
     assert sorted((each["category"], each["reason"]) for each in dead) == [

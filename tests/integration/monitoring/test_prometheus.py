@@ -4,7 +4,7 @@ import time
 from tests.integration.monitoring.rules import alerts, dashboard, rule_file
 from tests.integration.monitoring.scraping import MonitoredReplica, prometheus
 from tests.support.engine_driver import retry_headers
-from tests.support.kafka import redrive
+from tests.support.kafka import FOUR_LEVELS, redrive
 from tests.support.waiting import wait_until
 
 # Of these messages, 5 succeed at once, 3 on level 1, 2 on level 2, 1 never, and 4 only when replayed.
@@ -50,7 +50,8 @@ def test_prometheus_scrapes_the_expected_values_and_every_alert_and_dashboard_qu
     # The registry is configured only so that its gauge exists. JSON payloads never cause a request to it.
     registry = {"url": redis.url.replace("redis:", "http:")}
     idempotency = {"redis_url": redis.url, "key": "value.id"}
-    service = MonitoredReplica(replicas, kafka.settings(idempotency=idempotency, schema_registry=registry))
+    settings = kafka.settings(retry_levels=FOUR_LEVELS, idempotency=idempotency, schema_registry=registry)
+    service = MonitoredReplica(replicas, settings)
     removed, due = f"{kafka.topic}-retry-old", dict(retry_headers(time.time()))
     kafka.create(removed)
     kafka.send(1, topic=removed, headers=due | {"redrive-group": kafka.group})

@@ -174,10 +174,12 @@ def test_a_record_that_hangs_an_async_handler_is_dead_lettered_as_crashed(
     """
     kafka.send("good", "bad", "good")
     idempotency = {"redis_url": redis.url, "lease": "1s"}
+    # A stop this short may end before the consumer has left its group, so the session must expire soon.
+    quick = {"timeout": "200ms", "shutdown_timeout": "100ms", "kafka": {"session.timeout.ms": 6000}}
 
     def supervise():
         if not replicas.started or replicas.started[-1].poll() is not None:
-            run_app(source, timeout="200ms", shutdown_timeout="100ms", idempotency=idempotency)
+            run_app(source, idempotency=idempotency, **quick)
         return kafka.count(kafka.dlq) and kafka.lag() == 0
 
     wait_until(supervise, 120)
