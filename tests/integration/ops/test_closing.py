@@ -123,6 +123,6 @@ def test_the_console_releases_its_clients_when_it_stops(config, open_clients, ka
             return response.read().decode()
 
     with serving(config, Address("127.0.0.1", 0)) as url:
-        assert "order 0 failed" in page(f"/letters/{kafka.dlq}:0:0")
+        wait_until(lambda: "order 0 failed" in page(f"/letters/{kafka.dlq}:0:0"))
         wait_until(lambda: "1 found" in page("/letters?error=order+1"))
     wait_until(lambda: open_clients() == 0)
