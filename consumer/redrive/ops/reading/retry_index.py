@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from operator import not_
 from typing import Generic, TypeVar
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
@@ -127,10 +126,11 @@ def _unfinished(
 def _without_finished(columns: list[Column], checkpoint: Checkpoint) -> list[Column]:
     offsets, due = columns[:2]
     covered = bisect.bisect_left(offsets, checkpoint.end)
-    keep = list(map(not_, map(CheckpointReader(checkpoint).is_finished, offsets[:covered], due)))
+    is_finished = CheckpointReader(checkpoint).is_finished
+    keep = [not is_finished(offset, at) for offset, at in zip(offsets[:covered], due, strict=False)]
     return [array("q", compress(column, keep)) + column[covered:] for column in columns]
 
 
 def _due(block: HeaderBlock) -> int:
     """A producer can write any timestamp, so a due time may be too large for the index."""
-    return min(block.due, LAST_MILLISECOND)
+    return due if (due := block.due) < LAST_MILLISECOND else LAST_MILLISECOND
