@@ -26,8 +26,9 @@ LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
 # the default four do.
 TWO_LEVELS = [{"delay": "50ms"}, {"delay": "50ms", "max_attempts": 7}]
 FOUR_LEVELS = [{"delay": "50ms"}] * 4
-# A short session expires by itself on a busy host. Only a test that waits for an expiry sets one.
-LONG_SESSION = {"heartbeat.interval.ms": 300, "session.timeout.ms": 45_000}
+# A short session expires by itself on a busy host. Only a test that waits for an expiry sets one. A longer
+# one would be costly, because a consumer that stops while it joins delays its group for a whole session.
+LONG_SESSION = {"heartbeat.interval.ms": 300, "session.timeout.ms": 20_000}
 _NO_COORDINATOR = {
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,

@@ -90,7 +90,7 @@ def test_a_replay_that_redis_skips_is_not_called_a_success(kafka, redis, console
     kafka.send({"id": 0})
     kafka.send_all([letter(kafka, 0)], kafka.dlq)
     with Service(config):
-        kafka.wait_for_commit(1)
+        kafka.wait_for_commit()
         page.goto(f"{console(config)}/letters/{kafka.dlq}:0:0")
         button(page, "Replay").click()
         button(page, "Yes, replay").click()
