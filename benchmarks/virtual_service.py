@@ -11,13 +11,13 @@ from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.handler import Context
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
+from redrive.core.blocking.looker import Looker
 from redrive.core.buffer.partition_effects import StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.partition_status import encode_metadata
-from redrive.testing.memory import MemoryTopics
+from redrive.testing.memory import MemoryKafka
 
 EPOCH = 1_800_000_000
 CALL_SECONDS = 0.01
@@ -27,21 +27,27 @@ POLL_SECONDS = 1.5
 class VirtualService:
     """A record's value is its number, and `outcome(number)` gives the fault of a call that starts now.
 
-    Every topic has one partition. If `apart`, each stage runs in a process of its own.
+    Every topic has one partition. If `apart`, each level runs in a process of its own.
     """
 
     def __init__(self, outcome, settings, *, apart=False):
         config = Config(group="g", topics="t", handler=print, **settings)
         plan, hooks = plan_of(config), bind(config, Context(None, None)).hooks
-        self.now, self.topics = 0.0, MemoryTopics()
+        self.now, self._kafka = 0.0, MemoryKafka()
+        self.topics, self._looker, self._waiting = (
+            self._kafka.topics,
+            Looker(plan, self._kafka),
+            plan.names.waiting,
+        )
+        self._has_changed = True
         self.sent_at, self.handled_at, self.failed_calls = [], {}, Counter()
         self._outcome, self._events, self._sequence = outcome, [], count()
-        self._next_poll, self._main_metadata = 0, None
+        self._next_poll = 0
         self._store = config.idempotency and MemoryStore(config.idempotency, self._clock)
         stages = range(len(plan.names.stages))
         self.engines = [
             Engine(plan, hooks, clock=self._clock, rng=Random(level), observer=Observer())
-            for level in (stages if apart else [0])
+            for level in (range(len(plan.names.suffixes) + 1) if apart else [0])
         ]
         self._positions = {PartitionId(level, plan.names.topic(level, "t"), 0): 0 for level in stages}
         for id in self._positions:
@@ -72,7 +78,12 @@ class VirtualService:
         while True:
             while self._fetch() | sum(map(self._step, self.engines)):
                 pass
-            wake = min(engine.next_step for engine in self.engines) - EPOCH + 1e-6
+            if self._next_look() <= self._clock():
+                self._has_changed = False
+                self.engines[0].begin_look()
+                self.engines[0].looked(self._looker.look())
+                continue
+            wake = min(self._next_look(), *(engine.next_step for engine in self.engines)) - EPOCH + 1e-6
             wake = min(wake, self._poll_main()) if len(self.engines) > 1 else wake
             time = min(wake, self._events[0][0] if self._events else math.inf)
             if time > end or time == math.inf:
@@ -90,7 +101,12 @@ class VirtualService:
         return EPOCH + self.now
 
     def _engine_of(self, id):
-        return self.engines[id.level % len(self.engines)]
+        return self.engines[id.level if len(self.engines) > 1 and id.level != self._waiting else 0]
+
+    def _next_look(self):
+        """A look that could find nothing new, or that nothing waits for, is left out to save time."""
+        engine = self.engines[0]
+        return engine.next_look if self._has_changed and engine.waits_for_look else math.inf
 
     def _poll_main(self):
         """Shows `main`'s commit to the other processes. Returns when to do so next."""
@@ -100,7 +116,7 @@ class VirtualService:
             main.commit()
             self._step(main)
             for engine in others:
-                engine.main_committed([self._main_metadata])
+                engine.main_committed([self._kafka.committed["t", 0][1]])
                 self._step(engine)
             return self.now
         return self._next_poll if len(self.handled_at) + self.dead_letters < len(self.sent_at) else math.inf
@@ -111,17 +127,19 @@ class VirtualService:
             fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
             self._positions[id] = fetch.end
             self._engine_of(id).fetched(fetch)
+            self._has_changed = True
         return bool(behind)
 
     def _step(self, engine):
         effects = engine.step()
+        self._has_changed |= bool(effects)
         for effect in effects.partitions:
             if isinstance(effect, StopFetching):
                 del self._positions[effect.partition]
             elif isinstance(effect, StartFetching):
                 self._positions[effect.partition] = effect.offset
             else:
-                self._main_metadata = encode_metadata(effect.checkpoint, effect.report, ())
+                self._kafka.commit(effect)
         if effects.requests:
             engine.answered(effects.requests, self._store.serve(effects.requests))
         for call in effects.calls:

@@ -7,6 +7,7 @@ from redrive.adapters.handlers.binding import bind
 from redrive.adapters.handlers.handler import Context
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.plan import plan_of
+from redrive.core.blocking.look import Look
 from redrive.core.engine import Engine
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.failure import Fault
@@ -37,6 +38,7 @@ class EngineDriver:
             **{
                 "group": "g",
                 "topics": ["t"],
+                "ordering": "key",
                 **({} if "handlers" in settings else {"handler": print}),
                 **settings,
             }
@@ -53,6 +55,7 @@ class EngineDriver:
             observer=Observer(),
             scratch=scratch,
         )
+        self.found = Look()
         self.logs, self.running, self.forwards, self.outputs, self.effects = {}, [], [], [], []
 
     def id(self, level=0, number=0):
@@ -62,6 +65,13 @@ class EngineDriver:
         id = self.id(level, number)
         self.logs.setdefault(id, MemoryLog(id.topic, number))
         self.engine.assigned(id, inherited or Checkpoint(0))
+        self.look(self.found)
+
+    def look(self, found):
+        """Make a look that finds this."""
+        self.found = found
+        self.engine.begin_look()
+        self.engine.looked(found)
 
     def feed(self, *keys, level=0, number=0, headers=(), value=b"{}"):
         id = self.id(level, number)

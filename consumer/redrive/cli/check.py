@@ -52,7 +52,7 @@ def check(
       redrive check --offline -c production.yaml
     """
     from redrive.config.advice import warnings
-    from redrive.config.model import levels_of
+    from redrive.config.model import levels_to_run
     from redrive.config.plan import plan_of
 
     if allow_unresolved and not offline:
@@ -65,7 +65,7 @@ def check(
         *_check_code(config, unresolved),
     ]
     plan = plan_of(config)
-    levels = levels_of(config, stage or ())
+    levels = levels_to_run(config, stage or ())
     for policy in plan.policies:
         _print_schedule(policy, plan, as_json)
     if not as_json and not all(policy.adaptive_breaker for policy in plan.policies):

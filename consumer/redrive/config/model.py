@@ -32,7 +32,7 @@ from redrive.config.values import (
     TopicName,
 )
 from redrive.core.model.errors import ConfigError
-from redrive.core.model.plan import Names, OnExhausted, Ordering, ledger_of
+from redrive.core.model.plan import MAIN, Names, OnExhausted, Ordering, ledger_of
 from redrive.core.redaction.parts import Redaction
 
 
@@ -54,6 +54,7 @@ class DlqSettings(Section):
     never_save: Matches = ()
     save_if: Code | None = None
     on_exhausted: OnExhausted = OnExhausted.DLQ
+    hold_key: bool = False
 
 
 class Config(SharedSettings):
@@ -73,7 +74,7 @@ class Config(SharedSettings):
     integrations: OneOrMany[Literal["django", "sentry"]] = Field(default_factory=list)
     kafka: Kafka = KafkaSettings({})
     schema_registry: dict[str, Any] | None = Field(default=None, repr=False)
-    ordering: Ordering = Ordering.KEY
+    ordering: Ordering = Ordering.STRICT
     on_new_topic_id: Literal["restart", "wait"] = "restart"
     buffer: BufferSettings = BufferSettings()
     shutdown_timeout: Duration = 25
@@ -146,6 +147,16 @@ class Config(SharedSettings):
                 )
         for name, declared in _declared_handlers(self).items():
             self._check_handler(declared, handlers[name], key_of(self, name))
+        return self
+
+    @model_validator(mode="after")
+    def _check_hold_key(self) -> Self:
+        if self.dlq.hold_key and self.ordering is not Ordering.STRICT:
+            text = f"needs ordering: strict, and it is {self.ordering}. Remove one of the two settings."
+            raise InvalidSetting("dlq.hold_key", text)
+        if self.dlq.hold_key and not self.retry_levels:
+            text = "needs a retry level, which replays go through. Keep one, and set max_retries: 0."
+            raise InvalidSetting("dlq.hold_key", text)
         return self
 
     @model_validator(mode="after")
@@ -253,6 +264,12 @@ def levels_of(config: Config, stages: Iterable[str]) -> list[int]:
         if stage not in known:
             raise config_error("", "stage", f'"{stage}" is not a stage. {suggestion(stage, known)}')
     return sorted({known.index(stage) for stage in chosen})
+
+
+def levels_to_run(config: Config, stages: Iterable[str]) -> list[int]:
+    """Return the levels that a process runs. One that runs `main` also runs the waiting stage."""
+    levels, waiting = levels_of(config, stages), names_of(config).waiting
+    return sorted({*levels, waiting}) if waiting and MAIN in levels else levels
 
 
 def handlers_of(config: Config) -> dict[str, HandlerSettings]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config, handlers_of, names_of
-from redrive.core.model.plan import Batch, DlqRules, Plan, Policy, fallback_name
+from redrive.core.model.plan import MAIN, Batch, DlqRules, Plan, Policy, fallback_name
 
 
 def plan_of(config: Config) -> Plan:
@@ -12,14 +12,15 @@ def plan_of(config: Config) -> Plan:
     # Commands that process no messages work without a handler. They still need a ladder, so they get a
     # placeholder handler with the service's settings.
     handlers = handlers_of(config) or {"default": HandlerSettings(call=print).merged_with(config)}
-    dlq = config.dlq
+    dlq, names = config.dlq, names_of(config)
     return Plan(
-        names_of(config),
-        policies=tuple(_policy(name, settings) for name, settings in handlers.items()),
+        names,
+        policies=tuple(_policy(name, settings, names.waiting) for name, settings in handlers.items()),
         ordering=config.ordering,
         buffer_records=config.buffer.records,
         buffer_bytes=config.buffer.bytes,
-        dlq=DlqRules(dlq.always_save, dlq.never_save, dlq.on_exhausted, dlq.rate_limit),
+        scratch_bytes=config.buffer.scratch,
+        dlq=DlqRules(dlq.always_save, dlq.never_save, dlq.on_exhausted, dlq.rate_limit, dlq.hold_key),
         lease=config.idempotency.lease if config.idempotency else None,
         identity=config.idempotency.key if config.idempotency else None,
         retention=dlq.retention,
@@ -28,7 +29,10 @@ def plan_of(config: Config) -> Plan:
     )
 
 
-def _policy(name: str, settings: HandlerSettings) -> Policy:
+def _policy(name: str, settings: HandlerSettings, waiting: int | None) -> Policy:
+    breakers = settings.breakers()
+    if waiting and MAIN in breakers:  # The waiting stage makes first attempts, as `main` does.
+        breakers[waiting] = breakers[MAIN]
     return Policy(
         name,
         settings.ladder(),
@@ -36,7 +40,7 @@ def _policy(name: str, settings: HandlerSettings) -> Policy:
         rate_limit=None if settings.rate_limit == "auto" else settings.rate_limit,
         finds_rate_limit=settings.rate_limit == "auto",
         shared_rate_limit=settings.shared_rate_limit,
-        breakers=settings.breakers(),
+        breakers=breakers,
         adaptive_breaker=settings.breaker.plan() if settings.breaker.adaptive else None,
         batch=Batch(settings.batch.size, settings.batch.wait) if settings.batch else None,
         when=settings.when,

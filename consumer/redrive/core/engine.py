@@ -10,9 +10,11 @@ from dataclasses import replace
 from itertools import count
 from random import Random
 
+from redrive.core.blocking.blocked_keys import Looks
+from redrive.core.blocking.look import Look
 from redrive.core.buffer.commands import Commands
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.partition_effects import PartitionEffect
+from redrive.core.buffer.partition_effects import PartitionEffect, Reload
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
@@ -25,12 +27,12 @@ from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
 from redrive.core.model.work import Call, Faults, Forward, Output, Refusal
-from redrive.core.queues.job import Job
+from redrive.core.queues.key_queues import Keys
 from redrive.core.queues.ready_queue import ReadyQueue
-from redrive.core.queues.wait_in_place import end_waits
 from redrive.core.reporter import Reporter
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake
+from redrive.core.routing.mover import Mover
 from redrive.core.routing.router import Router
 from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
@@ -56,8 +58,12 @@ class Engine:
         scratch: Scratch | None = None,
     ) -> None:
         levels = range(len(plan.names.stages))
+        shared: dict[Partition, Keys] | None = {} if sum(map(plan.shares_keys, plan.policies)) > 1 else None
         queues = {
-            each.name: [ReadyQueue(each, level, plan.ordering) for level in levels]
+            each.name: [
+                ReadyQueue(each, level, plan, shared if level == MAIN and plan.shares_keys(each) else None)
+                for level in levels
+            ]
             for each in plan.with_fallbacks
         }
         self._strict = plan.ordering is Ordering.STRICT
@@ -66,6 +72,8 @@ class Engine:
         self._timers = timers = Timers()
         self._forwarder = Forwarder(plan, timers)
         router = Router(plan, hooks, queues, self._forwarder, timers, observer, rng)
+        self._looks = Looks(plan)
+        self._mover = Mover(plan, queues, router, self._forwarder, observer, clock)
         self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
         self._scheduler = Scheduler(hooks, self._intake, timers, clock)
         self._publisher = Publisher(plan.buffer_bytes, timers, observer)
@@ -76,7 +84,8 @@ class Engine:
         self._partition_effects: list[PartitionEffect] = []
         slots = count(1)
         self._stages = [
-            Stage(level, plan, self._partition_effects.append, scratch, slots) for level in levels
+            Stage(level, plan, self._partition_effects.append, scratch, slots, self._looks)
+            for level in levels
         ]
 
     # Events
@@ -84,7 +93,7 @@ class Engine:
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         """A stage has been given a partition. `inherited` is what its previous owner committed."""
         commands = self._commands.for_partition(id.topic, inherited.topic_id, id.number)
-        self._stages[id.level].assign(id, inherited, commands)
+        self._stages[id.level].assign(id, inherited, commands, self._scheduler.wake)
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float, strict_deadline: float = 0.0) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest.
@@ -98,9 +107,40 @@ class Engine:
         partitions = [partition for id in ids if (partition := self._stages[id.level].get(id))]
         for partition in partitions:
             self._stages[partition.id.level].revoke(partition, cancel_at, deadline)
-            self._scheduler.forget(partition)
-        self._timers.cancel(set(partitions))
-        self._dispatcher.forget_revoked()
+        self._forget(partitions)
+
+    def may_have_lost_all(self) -> None:
+        """The process has stood still for so long that others may own its partitions.
+
+        Nothing more is written for them, because it could arrive after the work of their next owners. Each is
+        taken over again, if it turns out to be this process's after all.
+        """
+        partitions = self._partitions()
+        for partition in partitions:
+            partition.abandon()
+            self._partition_effects.append(Reload(partition.id))
+        self._forget(partitions)
+        self._forwarder.drop_unsent()
+        self._publisher.drop_unsent()
+
+    def begin_look(self) -> None:
+        """The driver begins a look after this call, and reports it with `looked`. See `next_look`."""
+        self._looks.begin()
+        for partition in self._partitions():
+            if partition.waiting is not None:
+                partition.waiting.look_began()
+
+    def looked(self, look: Look) -> None:
+        """The look has ended. A driver makes a look that has failed again, until it succeeds."""
+        self._looks.end(look, now := self._clock())
+        for partition in self._partitions():
+            if partition.blocked and not partition.is_revoked:
+                partition.blocked.looked()
+                if partition.waiting is None:
+                    self._mover.looked(partition)
+                else:
+                    partition.waiting.looked(expects_change=self._looks.expects_change(now))
+                self._scheduler.release_due(partition)
 
     def fetched(self, fetch: Fetch) -> None:
         """A consumer has read records. Those that do not fit are asked for again with `StartFetching`."""
@@ -108,15 +148,15 @@ class Engine:
             self._scheduler.release_due(partition)
 
     def commanded(self, entry: Entry) -> None:
-        """An operator has ordered waiting retries to run now, or to be dead-lettered."""
+        """An operator has asked for waiting retries to run now, or to be dead-lettered."""
         self._commands.add(entry)
         for level, stage in enumerate(self._stages):
             partition = stage.get(PartitionId(level, entry.topic, entry.partition))
-            if partition and not partition.is_revoked:
+            if partition and level != MAIN and not partition.is_revoked:
                 self._carry_out(entry, partition)
 
     def obey(self, directive: Directive) -> None:
-        """An operator has ordered a pause, a limit or a bypass of the breakers, or has lifted one."""
+        """An operator has set a pause, a limit or a bypass of the breakers, or has lifted one."""
         self._dispatcher.obey(directive)
 
     def main_committed(self, metadata: Sequence[str | None]) -> None:
@@ -185,6 +225,8 @@ class Engine:
         """Decide what to do now."""
         now = self._clock()
         self._timers.run(now)
+        if now >= self._mover.next_step:
+            self._mover.step(now)
         calls = self._dispatcher.start_calls(now)
         forwards = self._forwarder.take(now)
         cancel_calls = self._dispatcher.cancel_calls
@@ -202,8 +244,22 @@ class Engine:
         return min(
             self._timers.next_at,
             self._forwarder.next_step,
+            self._mover.next_step,
             self._dispatcher.next_step,
             *(stage.next_deadline for stage in self._stages),
+        )
+
+    @property
+    def next_look(self) -> float:
+        """When a driver that runs `main` or the waiting stage should call `begin_look`."""
+        return self._looks.next_at
+
+    @property
+    def waits_for_look(self) -> bool:
+        """Whether any record waits for a key that is blocked, or for a partition's first look."""
+        return self._mover.is_holding or any(
+            each.blocked and (not each.blocked.has_looked or (each.waiting and each.waiting.blocked_keys))
+            for each in self._partitions()
         )
 
     # State
@@ -228,21 +284,17 @@ class Engine:
     def _partitions(self) -> list[Partition]:
         return [partition for stage in self._stages for partition in stage.partitions]
 
-    def _carry_out(self, entry: Entry, partition: Partition) -> None:
-        def is_named(job: Job) -> bool:
-            envelope = job.envelope if job.partition is partition else None
-            return envelope is not None and entry.names(job.record.offset, envelope.handler)
+    def _forget(self, revoked: list[Partition]) -> None:
+        for partition in revoked:
+            self._scheduler.forget(partition)
+        self._timers.cancel(set(revoked))
+        self._mover.forget_revoked()
+        self._dispatcher.forget_revoked()
 
-        level = partition.id.level
-        if level == MAIN:
-            # This ends only the present wait. A retry in place keeps its offset, so a command to run now
-            # that stayed in force would spend all of its attempts at once.
-            end_waits(is_named, self._timers)
-        else:
-            partition.apply_commands()
+    def _carry_out(self, entry: Entry, partition: Partition) -> None:
+        partition.apply_commands()
         if entry.action is Action.DEAD_LETTER:
             self._intake.dead_letter_commanded(partition)
         else:
-            for each in range(len(self._stages)) if level == MAIN else [level]:
-                self._dispatcher.probe_now(each)
+            self._dispatcher.probe_now(partition.id.level)
         self._scheduler.release_due(partition)

@@ -50,7 +50,6 @@ class Reporter:
                 directive=directive,
                 rate=self._rate(each, now),
                 held=each in held,
-                in_place=each.retries_in_place,
                 holds={hold.handler: hold.cause.value for hold in holds if hold.level == each.id.level},
             )
             if report != _EMPTY:

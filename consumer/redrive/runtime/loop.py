@@ -29,6 +29,7 @@ from redrive.core.model.work import Call
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox
+from redrive.runtime.look_runner import LookRunner
 from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.workers import Workers
 
@@ -104,6 +105,13 @@ class Loop:
             inbox.wrap(engine.main_committed),
             throttle,
         )
+        self._looks = None
+        if plan.names.waiting in levels:  # A process that runs `main` runs the waiting stage too.
+            self._looks = LookRunner(cluster, plan, inbox.wrap(engine.looked), throttle)
+        # Under `group.protocol: consumer` the broker sets this time. Its default is the same.
+        self._session_timeout = (
+            int(cluster.clients.consumer_settings.get("session.timeout.ms", 45_000)) / 1000
+        )
         self._writer = Writer(
             cluster.clients,
             create_topics=cluster.embedded,  # The embedded broker has no other way to create them.
@@ -146,6 +154,8 @@ class Loop:
         """Never step the engine again, and leave the groups without a handover. Safe from any thread."""
         self._aborted = True
         self._poller.stop()
+        if self._looks:
+            self._looks.stop()
         for reader in self.readers.values():
             reader.abort()
 
@@ -173,6 +183,8 @@ class Loop:
         # The ledgers are read first. Otherwise a call could start during a pause, or for a retry that an
         # operator has ordered to the DLQ.
         ledgers_read = threading.Event()
+        if self._looks:
+            self._threads.spawn("looks", self._looks.run)
         self._threads.spawn("poller", partial(self._poller.run, self.inbox.wrap(ledgers_read.set)))
         while not (ledgers_read.is_set() or self._shutdown.is_requested):
             self._step_and_wait(until=ledgers_read)
@@ -194,7 +206,7 @@ class Loop:
             self._batcher.close(last)
         self.abort()
         self._workers.close()
-        self._writer.close()
+        self._writer.drop_unsent()
         self._throttle.summarise(now=True)
 
     def _step_and_wait(self, until: threading.Event | None = None) -> None:
@@ -208,7 +220,8 @@ class Loop:
             self._step_unless_aborted()
             wait = math.inf
             if not self._aborted:
-                wait = min(self._engine.next_step - time.time(), self._writer.poll_within)
+                next_step = min(self._engine.next_step, self._engine.next_look if self._looks else math.inf)
+                wait = min(next_step - time.time(), self._writer.poll_within)
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
             needs_ticks = self._shutdown.is_requested or self._engine.running_calls()
         if not (until and until.is_set()):
@@ -241,11 +254,17 @@ class Loop:
 
     def _step(self) -> None:
         engine = self._engine
+        if time.monotonic() > self._last_tick + self._session_timeout:
+            engine.may_have_lost_all()
+            self._writer.drop_unsent()
         self.inbox.serve()
         self._writer.poll()
         if time.monotonic() >= self._last_tick + _TICK:
             self._tick()
         effects = engine.step()
+        if self._looks and time.time() >= engine.next_look:
+            engine.begin_look()
+            self._looks.begin()
         self._has_started_calls = bool(effects.calls)
         if effects.calls:
             self._workers.submit(effects.calls, engine.running_calls)

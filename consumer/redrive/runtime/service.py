@@ -14,7 +14,7 @@ from redrive.adapters.handlers.event_loop import AsyncRunner, EventLoop, running
 from redrive.adapters.handlers.loading import refuse_green_threads
 from redrive.adapters.log import log
 from redrive.adapters.threads import Latch, Spawn, Threads, spawn_daemon
-from redrive.config.model import Config, levels_of, setting_error
+from redrive.config.model import Config, levels_to_run, setting_error
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.exceptions import text_of
@@ -84,7 +84,7 @@ class Service:
         self._state = state
         self._config = config
         self._plan = plan_of(config)
-        self._levels = levels_of(config, stages)
+        self._levels = levels_to_run(config, stages)
         self._startup: Startup | None = None
         self._shutdown = Shutdown(config.shutdown_timeout)
         self._stopped = False

@@ -26,12 +26,14 @@ class ThreadPool:
     def __init__(
         self,
         handler: Handler,
+        timeout: float,
         report: Report,
         report_late: Callable[[Call, Faults], None],
         idle: Callable[[], None],
         spawn: Spawn,
     ) -> None:
         self._handler = handler
+        self._timeout = timeout
         self._report = report
         self._report_late = report_late
         self._idle = idle
@@ -67,7 +69,7 @@ class ThreadPool:
         """Report the calls that have outlasted their timeout."""
         now = perf_counter()
         for call, started in self._started.copy().items():
-            if now - started < self._handler.timeout:
+            if now - started < self._timeout:
                 continue
             self._overdue.add(call)
             if self._started.pop(call, None) is None:

@@ -28,14 +28,15 @@ class Workers:
         events: AsyncRunner,
     ) -> None:
         self._fail = fail
+        # Under strict order, even one call that runs on after it was reported could finish out of order. So a
+        # thread gets a second timeout, in which its result still counts. After that the process must exit.
+        strict = plan.ordering is Ordering.STRICT
         self._pools = {
             name: TaskPool(handler, report, idle, fail, events)
             if handler.is_async
-            else ThreadPool(handler, report, report_late, idle, spawn)
+            else ThreadPool(handler, handler.timeout * (2 if strict else 1), report, report_late, idle, spawn)
             for name, handler in handlers.items()
         }
-        # Under strict order, even one call that runs on after its timeout could finish out of order.
-        strict = plan.ordering is Ordering.STRICT
         self._tolerated = {each.name: 0 if strict else each.concurrency for each in plan.with_fallbacks}
         self._hanging: set[str] = set()
 

@@ -6,14 +6,16 @@ from random import Random
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
-from redrive.core.buffer.partition_effects import StartFetching, StopFetching
+from redrive.core.blocking.looker import Looker
+from redrive.core.buffer.partition_effects import Commit, PartitionEffect, StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
+from redrive.core.model.plan import MAIN
 from redrive.core.model.record import PartitionId, RawHeaders
 from redrive.core.model.work import Output
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.control import Directive
-from redrive.testing.memory import MemoryTopics
+from redrive.testing.memory import MemoryKafka
 from redrive.testing.user_code import UserCode
 from redrive.testing.waiting import WaitingList
 
@@ -27,7 +29,10 @@ class Driver:
     def __init__(self, config: Config, hooks: Hooks, code: UserCode, now: float) -> None:
         plan = plan_of(config)
         self.now = now
-        self.topics = MemoryTopics()
+        self.kafka = MemoryKafka()
+        self.topics = self.kafka.topics
+        self._looker = Looker(plan, self.kafka)
+        self._has_changed = True
         self.waiting = WaitingList(plan.names)
         self._code = code
         self._sources = plan.names.sources
@@ -66,12 +71,24 @@ class Driver:
         await self._run_steps()
 
     async def _run_steps(self) -> None:
-        while self._fetch() | await self._step():
+        self._has_changed = True
+        while (self._fetch() | await self._step()) or await self._look():
             if self._fed_back > _MAX_FED_BACK:
                 raise RuntimeError(
                     f"Handlers have published over {_MAX_FED_BACK:,} records to their own source topics, "
                     "which looks like an endless loop. Give the loop an end, or publish to another topic."
                 )
+
+    async def _look(self) -> bool:
+        """A service commits and looks many times a second. Here that is done at once, when needed."""
+        if not (self._has_changed and self._engine.waits_for_look):
+            return False
+        self._engine.commit()
+        await self._step()
+        self._has_changed = False
+        self._engine.begin_look()
+        self._engine.looked(self._looker.look())
+        return True
 
     def _fetch(self) -> bool:
         behind = [id for id, position in self._positions.items() if position < self.topics[id.topic].end]
@@ -79,18 +96,18 @@ class Driver:
             fetch = self.topics[id.topic].fetch(id.level, self._positions[id], 1000)
             self._positions[id] = fetch.end
             self._engine.fetched(fetch)
+            self._has_changed = True
         return bool(behind)
 
     async def _step(self) -> bool:
         effects = self._engine.step()
+        self._has_changed |= bool(effects)
         for effect in effects.partitions:
-            if isinstance(effect, StopFetching):
-                del self._positions[effect.partition]
-            elif isinstance(effect, StartFetching):
-                self._positions[effect.partition] = effect.offset
-        # No partition is handed over here, so records that the engine has taken in are never read again.
+            self._apply(effect)
+        # No partition is handed over here, so source records that the engine has are never read again.
         for id, position in self._positions.items():
-            self.topics[id.topic].delete_below(position)
+            if id.level == MAIN:
+                self.topics[id.topic].delete_below(position)
         if self._store and effects.requests:
             self._engine.answered(effects.requests, self._store.serve(effects.requests))
         for call in effects.calls:
@@ -105,6 +122,15 @@ class Driver:
             if forward.envelope.reason:
                 await self._code.dead_lettered(stored, forward.error)
         return bool(effects)
+
+    def _apply(self, effect: PartitionEffect) -> None:
+        if isinstance(effect, StopFetching):
+            del self._positions[effect.partition]
+        elif isinstance(effect, StartFetching):
+            self._positions[effect.partition] = effect.offset
+        elif isinstance(effect, Commit):
+            self.kafka.commit(effect)
+            self.topics[effect.partition.topic].delete_below(effect.checkpoint.offset)
 
     def _publish(self, output: Output) -> None:
         self._code.published(

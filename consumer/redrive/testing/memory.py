@@ -1,8 +1,17 @@
-"""Kafka topics in memory."""
+"""Kafka in memory."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from redrive.core.blocking.copies import Log
+from redrive.core.blocking.looker import Commits, Ref
+from redrive.core.buffer.partition_effects import Commit
 from redrive.core.model.record import Fetch, PartitionId, RawHeaders, Record, make_record
+from redrive.core.stored.ledger import Entry
+from redrive.core.stored.partition_status import encode_metadata
 
 
 class MemoryLog:
@@ -24,7 +33,7 @@ class MemoryLog:
     def delete_below(self, offset: int) -> None:
         """Delete the records below `offset`, as retention would."""
         for deleted in range(self.start, offset):
-            del self.records[deleted]
+            self.records.pop(deleted, None)
         self.start = max(self.start, offset)
 
     def fetch(self, level: int, start: int, limit: int) -> Fetch:
@@ -40,3 +49,30 @@ class MemoryTopics(dict[str, MemoryLog]):
 
     def __missing__(self, topic: str) -> MemoryLog:
         return self.setdefault(topic, MemoryLog(topic))
+
+
+@dataclass
+class MemoryKafka:
+    """Topics, commits and a ledger, as a `Looker` reads them. Each topic has one group that commits."""
+
+    topics: MemoryTopics = field(default_factory=MemoryTopics)
+    committed: dict[Ref, tuple[int, str | None]] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+
+    def commit(self, commit: Commit) -> None:
+        """Store a commit. Its metadata has no limit."""
+        metadata = encode_metadata(commit.checkpoint, commit.status, sys.maxsize)
+        self.committed[commit.partition.topic, 0] = commit.checkpoint.offset, metadata
+
+    def commits(self, group: str, refs: list[Ref]) -> Commits:
+        return {ref: self.committed[ref] for ref in refs if ref in self.committed}
+
+    def marks(self) -> list[Entry]:
+        return self.entries
+
+    def logs(self, topics: list[str]) -> Mapping[Ref, Log]:
+        return {(name, 0): Log("", self.topics[name].start, self.topics[name].end) for name in topics}
+
+    def read(self, logs: Mapping[Ref, Log]) -> Iterable[Record]:
+        for (name, _), log in logs.items():
+            yield from self.topics[name].fetch(0, log.first, log.end - log.first).records

@@ -19,7 +19,6 @@ class _Entry:
     isolated: bool = False
     lost: int = 0
     lost_alone: int = 0
-    note: str = ""
 
 
 @dataclass
@@ -66,7 +65,7 @@ class MemoryStore:
             return Answer(ClaimState.DONE) if done else self._claim(request, now)
         elif entry and entry.owner == request.token:
             if request.operation is Operation.RELEASE:
-                self._entries[name] = _Entry(note=request.note)
+                self._entries[name] = _Entry()
             else:
                 entry.owner, entry.isolated = "", False
         return GRANTED
@@ -81,7 +80,7 @@ class MemoryStore:
             entry.isolated = False
         entry.owner, entry.lease_end = request.token, now + self._settings.lease
         entry.isolated |= request.operation is Operation.ISOLATE
-        return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone, entry.note)
+        return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone)
 
     def _serve_key(self, request: Request, now: float) -> Answer:
         offset, timestamp, retention = map(int, request.note.split(","))

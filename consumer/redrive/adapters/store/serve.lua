@@ -2,7 +2,8 @@
 -- ARGV holds the lease and the ttl in milliseconds, then a string with a line `operation token note` for each key.
 -- The verbs are the values of `Operation` in core/model/store.py.
 -- The key of a done message holds `1`, because Redis needs no extra memory for a small integer.
--- The key of any other message holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
+-- The key of any other message holds `token|lease end|isolated|lost|lost alone|`. The token is empty if it is unclaimed.
+-- Text after the last bar is ignored.
 local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -50,26 +51,26 @@ local function reserve(key, note)
   return string.format('p %.0f', start - micros)
 end
 
-local function serve(key, operation, token, new_note)
+local function serve(key, operation, token, note)
   if operation == 'm' then
     redis.call('SET', key, '1', 'PX', ARGV[2])
     return ''
   end
-  if operation == 'k' or operation == 'w' or operation == 'u' then return serve_key(key, operation, token, new_note) end
-  if operation == 'p' then return reserve(key, new_note) end
+  if operation == 'k' or operation == 'w' or operation == 'u' then return serve_key(key, operation, token, note) end
+  if operation == 'p' then return reserve(key, note) end
   local claiming = operation == 'c' or operation == 'i'
   local value = redis.call('GET', key)
   if value == '1' then return claiming and 'd' or '' end
-  local owner, until_, isolated, lost, lost_alone, note = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|(.*)$')
-  if not owner then owner, isolated, lost, lost_alone, note = '', '0', '0', '0', '' end
+  local owner, until_, isolated, lost, lost_alone = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|')
+  if not owner then owner, isolated, lost, lost_alone = '', '0', '0', '0' end
 
   if not claiming then
     if owner ~= token then return '' end
-    if operation == 'r' then lost, lost_alone, note = '0', '0', new_note end
-    if lost == '0' and note == '' then
+    if operation == 'r' then lost, lost_alone = '0', '0' end
+    if lost == '0' then
       redis.call('DEL', key)
     else
-      write(key, '', '0', '0', lost, lost_alone, note)
+      write(key, '', '0', '0', lost, lost_alone, '')
     end
     return ''
   end
@@ -78,9 +79,9 @@ local function serve(key, operation, token, new_note)
     if tonumber(until_) > now then return 't' end
     lost, lost_alone, isolated = tostring(lost + 1), tostring(lost_alone + isolated), '0'
   end
-  write(key, token, ends, operation == 'i' and '1' or isolated, lost, lost_alone, note)
-  if lost == '0' and note == '' then return '' end
-  return 'g ' .. lost .. ' ' .. lost_alone .. ' ' .. note
+  write(key, token, ends, operation == 'i' and '1' or isolated, lost, lost_alone, '')
+  if lost == '0' then return '' end
+  return 'g ' .. lost .. ' ' .. lost_alone
 end
 
 local answers = {}

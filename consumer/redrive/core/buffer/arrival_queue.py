@@ -45,9 +45,7 @@ class ArrivalQueue:
         if not self._added:
             return
         records, self._added = self._added, []
-        if spill_all and self._spill.save(
-            {(slot := self._spill.new_slot()): [(each, None) for each in records]}
-        ):
+        if spill_all and self._spill.save({(slot := self._spill.new_slot()): records}):
             self._tracker.add_spilled(slot, 0, records)
             self._chunks.append(slot)
         else:
@@ -84,4 +82,4 @@ class ArrivalQueue:
         if (loaded := self._spill.load(slot)) is None:
             return None
         self._tracker.remove_spilled(slot)
-        return [record for record, _ in loaded]
+        return loaded

@@ -6,6 +6,7 @@ A command names fixed offsets. Obeying it again, as every new owner of a partiti
 from collections import defaultdict
 
 from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.ranges import includes
 
 
 class PartitionCommands:
@@ -22,9 +23,9 @@ class PartitionCommands:
         if entry.offsets:
             self._entries.append(entry)
 
-    def actions_for(self, offset: int, handler: str = "") -> set[Action]:
-        """What operators have ordered for the record at `offset`. A retry in place needs its `handler`."""
-        return {entry.action for entry in self._entries if entry.names(offset, handler)}
+    def actions_for(self, offset: int) -> set[Action]:
+        """What operators have asked for the record at `offset`."""
+        return {entry.action for entry in self._entries if includes(entry.offsets, offset)}
 
     def forget_below(self, offset: int) -> None:
         """Drop the commands that name only records below `offset`."""

@@ -106,7 +106,7 @@ class DelayQueue:
     def _save(self, by_second: dict[int, list[Record]]) -> bool:
         slots = {second: self._slot_for(second, records[0]) for second, records in by_second.items()}
         additions = {slots[second]: by_second[second] for second in by_second}
-        if not self._spill.save({slot: [(each, None) for each in additions[slot]] for slot in additions}):
+        if not self._spill.save(additions):
             return False
         for second, slot in slots.items():
             if self._tracker.spilled_in(slot) is None:
@@ -129,4 +129,4 @@ class DelayQueue:
         second = self._tracker.remove_spilled(slot).second
         if self._latest_slots.get(second) == slot:
             del self._latest_slots[second]
-        return [record for record, _ in loaded]
+        return loaded

@@ -5,13 +5,14 @@ import sys
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import repeat
+from itertools import chain, islice, repeat
 
 from redrive.core.buffer.handler_offsets import HandlerOffsets
 from redrive.core.model.record import Record
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, CheckpointReader
+from redrive.core.util.units import LAST_MILLISECOND
 
-# This bounds the time that one checkpoint takes. It is enough for a full buffer of the default size.
+# This bounds the time that one of `main`'s checkpoints takes. It is enough for a full default buffer.
 _MAX_OPEN = 100_000
 # A checkpoint of this length leaves room for the report, and for the calls that are under way.
 _ROOMY_LENGTH = METADATA_LIMIT - 500
@@ -37,19 +38,23 @@ class OffsetTracker:
     """The records of one partition that have been read, and the checkpoint that describes them.
 
     If `keyed`, the records of one key finish in order, so one open offset can stand for all later ones.
+    If `exact`, the checkpoint is never cut. If `ignores_due`, it covers records whatever their due times.
     """
 
-    def __init__(self, inherited: Checkpoint, *, keyed: bool) -> None:
+    def __init__(
+        self, inherited: Checkpoint, *, keyed: bool, exact: bool = False, ignores_due: bool = False
+    ) -> None:
         self._position = inherited.offset
         self._unfinished: dict[int, Record] = {}
         self._bytes = 0
         self._spilled: dict[int, SpilledRecords] = {}  # by slot
-        self._keyed = keyed
+        self._spilled_singly: dict[int, int] = {}  # timestamps, by offset
+        self._keyed, self._exact, self._ignores_due = keyed, exact, ignores_due
         # A checkpoint that lists every open offset was written because records had overtaken their keys.
         self._overtaking = bool(inherited.open) and not inherited.keyed
         self.handlers = HandlerOffsets(inherited.handled)
         """Used only on `main`, and only if the service has several handlers."""
-        self._evicted = 0
+        self._on_finish: Callable[[int], None] | None = None
         self._on_shrink: Callable[[], None] | None = None
         self._inherited = inherited
         self._inherited_reader = CheckpointReader(inherited)
@@ -83,6 +88,7 @@ class OffsetTracker:
     def oldest_timestamp(self) -> int | None:
         """The earliest timestamp of an unfinished record."""
         times = [each.timestamp for each in self._spilled.values()]
+        times += islice(self._spilled_singly.values(), 1)
         if self._unfinished:
             times.append(self._unfinished[min(self._unfinished)].timestamp)
         return min((time for time in times if time > 0), default=None)
@@ -99,6 +105,10 @@ class OffsetTracker:
     def notify_on_shrink(self, callback: Callable[[], None] | None) -> None:
         """Call `callback` whenever a record leaves memory, or a slot leaves the scratch file."""
         self._on_shrink = callback
+
+    def notify_on_finish(self, callback: Callable[[int], None]) -> None:
+        """Call `callback` with the offset of each record that finishes."""
+        self._on_finish = callback
 
     def allow_overtaking(self) -> None:
         """From now on, a record may finish before an earlier record of its key."""
@@ -130,10 +140,6 @@ class OffsetTracker:
         """The record goes to several handlers, and is finished once `finish` is called for each."""
         self._handlers_left[record.offset] = handlers
 
-    def is_shared(self, record: Record) -> bool:
-        """Whether more than one handler has yet to finish the record."""
-        return self._handlers_left.get(record.offset, 1) > 1
-
     def finish(self, record: Record) -> None:
         """One handler is done with the record."""
         offset = record.offset
@@ -148,16 +154,19 @@ class OffsetTracker:
             self._top_due = record.due
         if self._on_shrink:
             self._on_shrink()
+        if self._on_finish:
+            self._on_finish(offset)
 
-    def evict(self, record: Record) -> None:
+    def evict(self, record: Record, *, stays_open: bool = False) -> None:
         """Take an unfinished record out of memory.
 
-        The checkpoint must still show it as unfinished. So either the caller passes it to
-        `add_spilled`, or the partition is keyed and an earlier record of its key stays unfinished.
+        The checkpoint must still show it as unfinished. So either the caller passes it to `add_spilled`, or
+        sets `stays_open`, which needs `ignores_due`.
         """
         del self._unfinished[record.offset]
         self._bytes -= record.size
-        self._evicted += 1
+        if stays_open:
+            self._spilled_singly[record.offset] = record.timestamp
         if self._on_shrink:
             self._on_shrink()
 
@@ -165,7 +174,7 @@ class OffsetTracker:
         """Take an evicted record back into memory."""
         self._unfinished[record.offset] = record
         self._bytes += record.size
-        self._evicted -= 1
+        self._spilled_singly.pop(record.offset, None)
 
     def spilled_in(self, slot: int) -> SpilledRecords | None:
         """The records that are in a slot of the scratch file."""
@@ -203,8 +212,8 @@ class OffsetTracker:
 
         `handler` is empty unless `handlers` is used.
         """
-        if not self.caught_up:
-            return False
+        if self._exact or not self.caught_up:
+            return self.caught_up
         self.allow_overtaking()  # A list of every open offset is short if only a few records are finished.
         offset = self._first_unfinished()
         tops = [*self._tops_from(offset), (record.offset, record.due)]
@@ -215,8 +224,8 @@ class OffsetTracker:
         return checkpoint.end > record.offset and len(checkpoint.encode(sys.maxsize)) <= _ROOMY_LENGTH
 
     def _first_unfinished(self) -> int:
-        first_in_memory = min(self._unfinished, default=self._position)
-        return min([first_in_memory, *(each.offsets[0] for each in self._spilled.values())])
+        spilled = [each.offsets[0] for each in self._spilled.values()]
+        return min(chain(self._unfinished, self._spilled_singly, spilled), default=self._position)
 
     def _checkpoint_of_records(
         self, offset: int, tops: list[tuple[int, int]], assumed: int = -1
@@ -226,7 +235,13 @@ class OffsetTracker:
         if not tops:
             return Checkpoint(offset, topic_id=topic_id)
         end, due_by = max(top for top, _ in tops) + 1, max(due for _, due in tops)
+        if self._ignores_due:
+            offsets = sorted(chain(self._unfinished, self._spilled_singly))
+            open = tuple(offsets[: bisect.bisect_left(offsets, end)])
+            return Checkpoint(offset, end, LAST_MILLISECOND, open, False, topic_id)
         unfinished = self._unfinished_below(end, due_by, assumed)
+        if self._exact:
+            return Checkpoint(offset, end, due_by, tuple([each for each, _ in unfinished]), False, topic_id)
         every_offset = tuple([each for each, _ in unfinished[: _MAX_OPEN + 1]])
         checkpoint = Checkpoint(offset, end, due_by, every_offset, False, topic_id)
         if self._keyed and not (self._overtaking and self._can_list_every_offset(checkpoint)):
@@ -235,13 +250,9 @@ class OffsetTracker:
 
     def _can_list_every_offset(self, checkpoint: Checkpoint) -> bool:
         """A keyed checkpoint is shorter, but the next owner would repeat the records that have overtaken."""
-        # The offsets of records that were spilled behind a blocked key are not known here.
-        all_known = self._evicted == sum(len(each.offsets) for each in self._spilled.values())
         # Half of the metadata is left for what each handler has finished.
         return (
-            all_known
-            and len(checkpoint.open) <= _MAX_OPEN
-            and len(checkpoint.encode(sys.maxsize)) <= METADATA_LIMIT // 2
+            len(checkpoint.open) <= _MAX_OPEN and len(checkpoint.encode(sys.maxsize)) <= METADATA_LIMIT // 2
         )
 
     def _tops_from(self, offset: int) -> list[tuple[int, int]]:

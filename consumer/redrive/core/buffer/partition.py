@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
+from redrive.core.blocking.blocked_keys import BlockedKeys
 from redrive.core.buffer.arrival_queue import ArrivalQueue
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.delay_queue import DelayQueue
@@ -10,13 +11,14 @@ from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.partition_effects import Commit
 from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Spill
-from redrive.core.model.plan import MAIN
+from redrive.core.buffer.waiting_queue import WaitingQueue
+from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, PartitionId, Record
 from redrive.core.model.snapshot import OVERDUE_AFTER, PartitionSnapshot
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action
-from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
+from redrive.core.stored.partition_status import PartitionStatus
 
 # Stopping a partition throws away what the Kafka client has prefetched for it. So fetching starts again
 # only when the partition uses less than this fraction of its share, and not for every record that ends.
@@ -32,23 +34,30 @@ class Partition:
     def __init__(
         self,
         id: PartitionId,
-        group: str,
+        names: Names,
         tracker: OffsetTracker,
         spill: Spill,
         share: BufferShare,
         commands: PartitionCommands,
+        blocked: BlockedKeys | None,
     ) -> None:
         self.id = id
         self.tracker = tracker
         self.spill = spill
-        self._group = group
+        self.blocked = blocked
+        """It is `None` on a level, and in a service that has no levels."""
+        self._group = names.group
         self._share = share
         self._commands = commands
-        self._queue = (ArrivalQueue if id.level == MAIN else DelayQueue)(tracker, spill)
+        self.waiting = WaitingQueue(spill, blocked) if blocked and id.level == names.waiting else None
+        self._queue = (
+            (ArrivalQueue if id.level == MAIN else DelayQueue)(tracker, spill)
+            if self.waiting is None
+            else self.waiting
+        )
         self._due: deque[Record] = deque()
-        self._spillers: list[Callable[[], None]] = []
+        self._on_full: Callable[[], None] | None = None if self.waiting is None else self.waiting.spill_all
         self._committed: Commit | None = None
-        self._retries_in_place: dict[tuple[int, str], RetryInPlace] = {}
         self._in_flight = 0
         self._waiting_jobs = 0
         self._fetching = True
@@ -88,9 +97,14 @@ class Partition:
         self._fetching = self._share.request(self.tracker, self._next_size, reserve=True)
         return self._fetching
 
-    def when_full(self, spill_some: Callable[[], None]) -> None:
-        """Call `spill_some` whenever the share fills. It may move records to the scratch file."""
-        self._spillers.append(spill_some)
+    def when_full(self, make_room: Callable[[], None]) -> None:
+        """Call `make_room` whenever the share fills."""
+        self._on_full = make_room
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether the partition has so many unfinished copies in other stages that it must add no more."""
+        return self.blocked is not None and self.id[1:] in self.blocked.look.capped
 
     # Releasing records that are due
 
@@ -118,14 +132,12 @@ class Partition:
 
     def apply_commands(self) -> None:
         """End the wait of every retry that an operator's command names."""
-        assert isinstance(self._queue, DelayQueue)
-        self._due += self._queue.make_due(self._commands.actions_for)
+        if isinstance(self._queue, DelayQueue):
+            self._due += self._queue.make_due(self._commands.actions_for)
 
-    def is_ordered_to_dlq(self, record: Record, handler: str) -> bool:
-        """Whether an operator has ordered this retry to be dead-lettered."""
-        return bool(self._commands) and Action.DEAD_LETTER in self._commands.actions_for(
-            record.offset, handler
-        )
+    def is_sent_to_dlq(self, record: Record) -> bool:
+        """Whether an operator has asked for this record to be dead-lettered."""
+        return bool(self._commands) and Action.DEAD_LETTER in self._commands.actions_for(record.offset)
 
     # Counting work
 
@@ -144,7 +156,7 @@ class Partition:
 
     @property
     def waiting_jobs(self) -> int:
-        """How many jobs have had their turn and now wait, for a forward, a claim or a retry in place.
+        """How many jobs have had their turn and now wait, for a forward, a claim or a blocked key.
 
         Each of them is an open offset in the checkpoint.
         """
@@ -158,25 +170,16 @@ class Partition:
         """A job's wait is over."""
         self._waiting_jobs -= 1
 
-    @property
-    def retries_in_place(self) -> int:
-        """How many jobs have failed or been deferred, and stay on `main` until they are finished."""
-        return len(self._retries_in_place)
-
-    def list_retry(self, retry: RetryInPlace) -> None:
-        """List a retry in place in the next commits, so that operators can see it."""
-        self._retries_in_place[retry.offset, retry.handler] = retry
-
-    def unlist_retry(self, offset: int, handler: str) -> None:
-        """A job that may have been listed is finished."""
-        self._retries_in_place.pop((offset, handler), None)
-
     # Committing and handing over
 
-    def next_commit(self, report: PartitionStatus | None) -> Commit | None:
-        """What to commit, or `None` if neither the checkpoint nor the report has changed."""
-        retries = tuple(sorted(self._retries_in_place.values()))
-        commit = Commit(self.id, self.tracker.checkpoint(), report=report, retries=retries)
+    @property
+    def status(self) -> PartitionStatus | None:
+        """The status in the latest commit."""
+        return self._committed.status if self._committed else None
+
+    def next_commit(self, status: PartitionStatus | None) -> Commit | None:
+        """What to commit, or `None` if neither the checkpoint nor the status has changed."""
+        commit = Commit(self.id, self.tracker.checkpoint(), status=status)
         if commit == self._committed:
             return None
         self._committed = commit
@@ -192,9 +195,13 @@ class Partition:
         """Begin the handover."""
         self._revoked = True
 
+    def abandon(self) -> None:
+        """Another process may own the partition already, so nothing more may be written for it."""
+        self._revoked = self._closed = True
+
     @property
     def is_closed(self) -> bool:
-        """Whether the handover is over. Results that arrive now cannot be committed."""
+        """Whether the handover is over, or too late. Results that arrive now cannot be committed."""
         return self._closed
 
     def close(self) -> Checkpoint:
@@ -202,6 +209,8 @@ class Partition:
         checkpoint = self.tracker.checkpoint()
         self._closed = True
         self.spill.close()
+        if self.waiting is not None:
+            self.waiting.close()
         self._share.forget(self.tracker)
         return checkpoint
 
@@ -217,6 +226,8 @@ class Partition:
             oldest_timestamp=tracker.oldest_timestamp,
             buffer_used=min(max(tracker.count / self._share.records, tracker.bytes / self._share.bytes), 1),
             is_held=is_held,
+            blocked_keys=0 if self.waiting is None else self.waiting.blocked_keys,
+            is_capped=self.is_capped,
         )
 
     def _has_room(self, fraction: float = 1.0) -> bool:
@@ -248,13 +259,9 @@ class Partition:
         return True
 
     def _may_load(self, size: int, fraction: float) -> bool:
-        if not self._has_room():
-            self._spill_blocked()
+        if self._on_full and not self._has_room():
+            self._on_full()
         return self._has_room(fraction) and self._share.request(self.tracker, size)
-
-    def _spill_blocked(self) -> None:
-        for spill_some in self._spillers:
-            spill_some()
 
     def _must_load_first(self) -> bool:
         """Records that were spilled on the way to the inherited checkpoint's end go before any later ones."""
@@ -268,9 +275,10 @@ class Partition:
 
     def _make_room(self, size: int, now: float, catching_up: bool) -> bool:
         """Spill what can be spilled. Returns whether a record of `size` may then be taken in."""
-        if not self._has_room():
+        if not self._has_room() or (self.waiting and self.tracker.bytes + size > self._share.bytes):
             self._flush(now, catching_up)
-            self._spill_blocked()
+            if self._on_full:
+                self._on_full()
             if not self._has_room(_REFILL_BELOW):
                 return False
         return self._share.request(self.tracker, size)
@@ -279,11 +287,11 @@ class Partition:
         block = HeaderBlock(record)
         if block.group not in ("", self._group):
             return  # Several groups may share a retry topic, and this record is another group's.
-        record.due = block.due
+        record.due = block.due if self.waiting is None else 0
         block.pack()
         if not self.tracker.read(record):
             return
-        if self._commands and self._commands.actions_for(record.offset):
+        if self._commands and self.waiting is None and self._commands.actions_for(record.offset):
             self._due.append(record)
         else:
             self._queue.add(record)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
-from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
+from redrive.core.stored.partition_status import PartitionStatus
 
 
 class StopFetching(Struct, frozen=True):
@@ -27,13 +27,12 @@ class Reload(Struct, frozen=True):
 
 
 class Commit(Struct, frozen=True):
-    """Commit this checkpoint and report. If `final`, the engine has let go of the partition."""
+    """Commit this checkpoint and status. If `final`, the engine has let go of the partition."""
 
     partition: PartitionId
     checkpoint: Checkpoint
     final: bool = False
-    report: PartitionStatus | None = None
-    retries: tuple[RetryInPlace, ...] = ()
+    status: PartitionStatus | None = None
 
 
 PartitionEffect = StopFetching | StartFetching | Reload | Commit

@@ -11,12 +11,8 @@ import msgspec
 from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.model.record import Record
 
-Spilled = tuple[Record, str | None]
-"""A record, and its identity if that has been selected."""
-_Stored = tuple[Record, bytes | None]
-
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(list[_Stored]).decode
+_unpack = msgspec.msgpack.Decoder(list[Record]).decode
 _MSGPACK_ARRAY = b"\xdd"  # followed by the number of items, in four bytes
 
 
@@ -60,10 +56,6 @@ class Spill:
         """How many records are in the scratch file."""
         return self._count
 
-    def count_in(self, slot: int) -> int:
-        """How many records are in one slot."""
-        return self._counts.get(slot, 0)
-
     def bytes_in(self, slot: int) -> int:
         """The size of the records in one slot."""
         return self._sizes.get(slot, 0)
@@ -72,56 +64,64 @@ class Spill:
         """A slot number that no partition has used. It is never 0."""
         return next(self._slots)
 
-    def save(self, additions: Mapping[int, list[Spilled]]) -> bool:
+    def save(self, additions: Mapping[int, list[Record]]) -> bool:
         """Move records from memory into their slots. Returns False, and moves none, if they do not fit."""
         if not (self._scratch and additions) or self._lost:
             return False
-        if not self._scratch.put({slot: b"".join(map(_encode, added)) for slot, added in additions.items()}):
+        if not self._scratch.put({slot: b"".join(map(_pack, added)) for slot, added in additions.items()}):
             return False
         for slot, added in additions.items():
-            self._counts[slot] = self.count_in(slot) + len(added)
-            self._sizes[slot] = self.bytes_in(slot) + sum([record.size for record, _ in added])
+            self._counts[slot] = self._counts.get(slot, 0) + len(added)
+            self._sizes[slot] = self.bytes_in(slot) + sum([record.size for record in added])
             self._count += len(added)
-            for record, _ in added:
+            for record in added:
                 self._tracker.evict(record)
         return True
 
-    def load(self, slot: int) -> list[Spilled] | None:
+    def load(self, slot: int) -> list[Record] | None:
         """Move a slot's records back into memory, and return them in offset order.
 
         Returns `None` if they are lost. The partition is then read again from Kafka.
         """
-        count = self._counts.pop(slot, 0)
         self._sizes.pop(slot, None)
+        return self._load(slot, self._counts.pop(slot, 0))
+
+    def save_singly(self, records: Mapping[int, Record]) -> bool:
+        """Like `save`, with a new slot for each record. The caller remembers the slots, and drops them."""
+        pieces = {slot: _pack(record) for slot, record in records.items()}
+        if self._lost or not (self._scratch and self._scratch.put(pieces)):
+            return False
+        self._count += len(records)
+        for record in records.values():
+            self._tracker.evict(record, stays_open=True)
+        return True
+
+    def load_single(self, slot: int) -> Record | None:
+        """Like `load`, for a slot of `save_singly`."""
+        loaded = self._load(slot, 1)
+        return loaded[0] if loaded else None
+
+    def drop(self, slots: list[int]) -> None:
+        """Free these slots, whose records are not needed any more."""
+        if self._scratch and slots:
+            self._scratch.drop(slots)
+
+    def close(self) -> None:
+        """Free the slots of `save`."""
+        self.drop(list(self._counts))
+        self._counts.clear()
+
+    def _load(self, slot: int, count: int) -> list[Record] | None:
         if not (count and self._scratch):
             return None
         try:
-            loaded = _decode(_MSGPACK_ARRAY + count.to_bytes(4) + self._scratch.take(slot))
+            loaded = _unpack(_MSGPACK_ARRAY + count.to_bytes(4) + self._scratch.take(slot))
         except msgspec.DecodeError:
             if not self._lost:
                 self._lost = True
                 self._on_loss()
             return None
         self._count -= count
-        for record, _ in loaded:
+        for record in loaded:
             self._tracker.restore(record)
-        return sorted(loaded, key=lambda each: each[0].offset)
-
-    def close(self) -> None:
-        """Free the partition's slots."""
-        if self._scratch and self._counts:
-            self._scratch.drop(list(self._counts))
-        self._counts.clear()
-
-
-# An identity that is not UTF-8 holds lone surrogates, which MessagePack's strings cannot hold.
-def _encode(spilled: Spilled) -> bytes:
-    record, identity = spilled
-    return _pack((record, None if identity is None else identity.encode(errors="surrogatepass")))
-
-
-def _decode(data: bytes) -> list[Spilled]:
-    return [
-        (record, None if identity is None else identity.decode(errors="surrogatepass"))
-        for record, identity in _unpack(data)
-    ]
+        return sorted(loaded, key=lambda record: record.offset)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from redrive.core.blocking.blocked_keys import BlockedKeys, Looks
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.partition import Partition
@@ -15,6 +16,10 @@ from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.partition_status import PartitionStatus
+
+# The seconds between two of a stage's early commits: this, and more for each unfinished record that a
+# checkpoint must go through.
+_COMMIT_GAP, _GAP_PER_RECORD = 0.05, 1e-5
 
 
 class _Handover(NamedTuple):
@@ -33,8 +38,11 @@ class Stage:
         emit: Callable[[PartitionEffect], None],
         scratch: Scratch | None,
         slots: Iterator[int],
+        looks: Looks,
     ) -> None:
-        self._group = plan.names.group
+        self._level, self._names = level, plan.names
+        self._looks = looks if plan.names.waiting and level in (MAIN, plan.names.waiting) else None
+        self._commits_soon = level != MAIN and (plan.ordering is Ordering.STRICT or self._looks is not None)
         self._keyed = level == MAIN and plan.ordering is not Ordering.NONE
         self._fans_out = len(plan.policies) > 1 or bool(plan.policies[0].when)
         self._emit = emit
@@ -47,6 +55,9 @@ class Stage:
         # Stopped partitions that have room, but must borrow more for their next record, in order.
         self._borrowing: dict[Partition, None] = {}
         self._handovers: dict[Partition, _Handover] = {}
+        # Partitions that have finished a copy since their last commit. A key may be waiting for that commit.
+        self._uncommitted: dict[Partition, None] = {}
+        self._commit_at = -math.inf
 
     @property
     def partitions(self) -> Iterable[Partition]:
@@ -55,20 +66,37 @@ class Stage:
 
     @property
     def next_deadline(self) -> float:
-        """When a handover next needs attention."""
-        return min(map(min, self._handovers.values()), default=math.inf)
+        """When a handover or a commit next needs attention."""
+        commit_at = self._commit_at if self._uncommitted else math.inf
+        return min(commit_at, *map(min, self._handovers.values())) if self._handovers else commit_at
 
     def get(self, id: PartitionId) -> Partition | None:
         """The partition with this id, if the stage owns it."""
         return self._partitions.get(id)
 
-    def assign(self, id: PartitionId, inherited: Checkpoint, commands: PartitionCommands) -> None:
-        """Take over a partition, from the checkpoint that its previous owner committed."""
-        tracker = OffsetTracker(inherited, keyed=self._keyed)
+    def assign(
+        self,
+        id: PartitionId,
+        inherited: Checkpoint,
+        commands: PartitionCommands,
+        wake: Callable[[Partition], None],
+    ) -> None:
+        """Take over a partition, from the checkpoint that its previous owner committed.
+
+        `wake` is called when a finished record lets a waiting one run.
+        """
+        is_waiting = self._level == self._names.waiting
+        tracker = OffsetTracker(
+            inherited, keyed=self._keyed, exact=self._level != MAIN, ignores_due=is_waiting
+        )
         spill = Spill(self._scratch, self._slots, tracker, on_loss=lambda: self._emit(Reload(id)))
         if self._fans_out:
             tracker.allow_overtaking()
-        self._partitions[id] = Partition(id, self._group, tracker, spill, self._share, commands)
+        blocked = BlockedKeys(self._looks) if self._looks else None
+        partition = Partition(id, self._names, tracker, spill, self._share, commands, blocked)
+        if self._commits_soon:
+            tracker.notify_on_finish(partial(self._finished, partition, wake))
+        self._partitions[id] = partition
         self._divide_buffer()
 
     def receive(self, fetch: Fetch, now: float) -> Partition | None:
@@ -104,12 +132,30 @@ class Stage:
             self._restart_fetching()
         if self._handovers:
             self._hand_over(now, cancel_calls)
+        if self._uncommitted and now >= self._commit_at:
+            self._commit_early(now)
 
-    def commit(self, reports: Mapping[Partition, PartitionStatus]) -> None:
-        """Emit a commit for every partition whose checkpoint or report has changed."""
+    def commit(self, statuses: Mapping[Partition, PartitionStatus]) -> None:
+        """Emit a commit for every partition whose checkpoint or status has changed."""
+        self._uncommitted.clear()
         for partition in self._partitions.values():
-            if commit := partition.next_commit(reports.get(partition)):
+            if commit := partition.next_commit(statuses.get(partition)):
                 self._emit(commit)
+
+    def _finished(self, partition: Partition, wake: Callable[[Partition], None], offset: int) -> None:
+        if not partition.is_revoked:
+            self._uncommitted[partition] = None
+            if partition.waiting is not None and partition.waiting.finished(offset):
+                wake(partition)
+
+    def _commit_early(self, now: float) -> None:
+        records = 0
+        for partition in self._uncommitted:
+            records += partition.tracker.count + partition.spill.count
+            if commit := partition.next_commit(partition.status):
+                self._emit(commit)
+        self._uncommitted.clear()
+        self._commit_at = now + _COMMIT_GAP + records * _GAP_PER_RECORD
 
     def _divide_buffer(self) -> None:
         self._share.divide_among(len(self._partitions))
@@ -150,4 +196,5 @@ class Stage:
             if not partition.in_flight or now >= handover.deadline:
                 self._emit(Commit(partition.id, partition.close(), final=True))
                 del self._handovers[partition], self._partitions[partition.id]
+                self._uncommitted.pop(partition, None)
                 self._divide_buffer()

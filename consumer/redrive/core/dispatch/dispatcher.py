@@ -21,7 +21,6 @@ from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
-from redrive.core.routing.retry_note import updated_note
 from redrive.core.routing.router import Router
 from redrive.core.stored.control import Directive
 from redrive.core.stored.partition_status import decode_status
@@ -179,7 +178,7 @@ class Dispatcher:
             self._main_metadata, self._main_changed_at = metadata, now
         is_probing = now <= self._main_changed_at + _PROBING_WITHIN
         for admission in self._handlers:
-            admission.breaker.main_committed([decode_status(each)[0] for each in metadata if is_probing])
+            admission.breaker.main_committed([decode_status(each) for each in metadata if is_probing])
 
     def obey(self, directive: Directive) -> None:
         """Obey an operator's directive from the next step on."""
@@ -264,11 +263,8 @@ class Dispatcher:
         elif call.is_cancelled:
             self._requeue(job, call.queue)
         else:
-            state = self._router.failed(job, call.queue.policy, fault, now)
-            if job.claim:
-                self._leases.end(
-                    job, Operation.RELEASE, updated_note(job.claim.answer.note, job.record, state)
-                )
+            self._router.failed(job, call.queue.policy, fault, now)
+            self._leases.end(job, Operation.RELEASE)
 
     def _requeue(self, job: Job, queue: ReadyQueue) -> None:
         """A cancelled call spends no attempt. The job runs again, here or on the partition's next owner."""

@@ -36,7 +36,7 @@ class RetryOverload:
             self._owed = min(self._owed + _RETRIES_PER_FAILURE, self._max_owed)
 
     def retries_started(self, calls: int, due: float, now: float) -> None:
-        """Calls of retries have started. The first was due at `due`, which is 0 for a retry in place."""
+        """Calls of retries have started. The first was due at `due`, which is 0 in the waiting stage."""
         if 0 < due < now - _LATE_AFTER:
             self._late_until, self._owed = now + _FORGET_AFTER, max(self._owed - calls, 0)
         else:

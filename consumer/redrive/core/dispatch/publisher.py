@@ -91,6 +91,11 @@ class Publisher:
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 
+    def drop_unsent(self) -> None:
+        """Give up the outputs that `take` has yet to return, because their partitions may be lost."""
+        for output in self.take():
+            self._end_stream(self._unanswered.pop(output), _HANDED_OVER)
+
     def acknowledged(self, output: Output) -> None:
         """The broker has stored the output, so the next of its stream may go."""
         stream = self._unanswered.pop(output)

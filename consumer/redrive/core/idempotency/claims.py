@@ -11,7 +11,6 @@ from redrive.core.model.observer import Observer
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import CallState, ReadyQueue
-from redrive.core.queues.wait_in_place import wait_in_place
 from redrive.core.routing.router import Router
 from redrive.core.util.timers import Timers
 
@@ -168,8 +167,6 @@ class Claims:
             # Releasing clears the count of lost claims, so that a replay is not a suspect.
             self._leases.end(job, Operation.RELEASE)
             self._router.dead_letter(job, handler, Reason.CRASHED, _CRASHED, self._clock())
-        elif answer.note and self._router.resume_retries(job, handler, answer.note):
-            self._leases.end(job, Operation.GIVE_BACK)
         else:
             call.is_suspect |= answer.lost >= SUSPECT_AFTER
             return True
@@ -192,4 +189,4 @@ class Claims:
         else:
             # Another call holds the claim. It may still fail, so this job waits and asks again.
             job.claim.retry_delay = min(2 * job.claim.retry_delay, _MAX_RETRY_DELAY)
-            wait_in_place(job, queue, self._clock() + job.claim.retry_delay, self._timers)
+            queue.add_later(job, self._clock() + job.claim.retry_delay, self._timers)

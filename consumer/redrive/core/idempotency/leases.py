@@ -58,14 +58,14 @@ class Leases:
                     if not call.unanswered:
                         yield call
 
-    def end(self, job: Job, operation: Operation, note: str = "") -> None:
+    def end(self, job: Job, operation: Operation) -> None:
         """End the job's claim, if it has one, with `MARK`, `RELEASE` or `GIVE_BACK`."""
         # The key's success is stored first. A done mark without it would let an older message run.
         if lease := job.key_lease:
             self._end(lease, Operation.MARK_KEY if operation is Operation.MARK else Operation.RELEASE_KEY)
         if claim := job.claim:
             self._held.pop(claim, None)
-            self._outgoing.append(Request(operation, claim.name, claim.token, note))
+            self._outgoing.append(Request(operation, claim.name, claim.token))
 
     def mark_done(self, delivery: Delivery, handler: str) -> None:
         """Mark a message as done, although its claim has ended."""

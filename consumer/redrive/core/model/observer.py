@@ -38,6 +38,9 @@ class Observer:
     def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
         """The handler has deferred a message, which waits on `level`."""
 
+    def moved(self, delivery: Delivery, envelope: Envelope) -> None:
+        """A message goes to the waiting topic, because an earlier message of its key is unfinished."""
+
     def holding_changed(self, handler: str, is_holding: bool) -> None:
         """The adaptive breaker has begun or ceased to hold a handler's records."""
 

@@ -10,6 +10,7 @@ from redrive.core.model.selector import Match, Selector
 
 # The main stage is treated as level 0, a level whose records are all due immediately.
 MAIN = 0
+WAITING_STAGE = "retry-waiting"
 
 
 class Ordering(StrEnum):
@@ -40,8 +41,13 @@ class Names:
 
     @cached_property
     def stages(self) -> tuple[str, ...]:
-        """The stage names, indexed by level."""
-        return ("main", *self.suffixes)
+        """The stage names, indexed by level. The waiting stage is the last. Without levels there is none."""
+        return ("main", *self.suffixes, WAITING_STAGE) if self.suffixes else ("main",)
+
+    @cached_property
+    def waiting(self) -> int | None:
+        """The waiting stage's place in `stages`."""
+        return len(self.suffixes) + 1 if self.suffixes else None
 
     def stage_group(self, level: int) -> str:
         """Return the consumer group of a level's stage."""
@@ -69,7 +75,7 @@ class Names:
         return list(dict.fromkeys(map(self.dlq, self.sources)))
 
     def own_topics(self, source: str) -> list[str]:
-        """Return every topic that the records of `source` can be forwarded to: its levels and its DLQ."""
+        """Return every topic that the records of `source` can be forwarded to. The DLQ is the last."""
         return [*(self.topic(level, source) for level in range(1, len(self.stages))), self.dlq(source)]
 
     def source(self, origin: str, found_on: str) -> str:
@@ -148,6 +154,7 @@ class DlqRules:
     never_save: tuple[Match, ...]
     on_exhausted: OnExhausted
     rate_limit: float | None
+    hold_key: bool
 
 
 @dataclass(frozen=True)
@@ -159,6 +166,7 @@ class Plan:
     ordering: Ordering
     buffer_records: int
     buffer_bytes: int
+    scratch_bytes: int
     dlq: DlqRules
     lease: float | None
     """The duration of an idempotency claim in seconds, or `None` if there is no idempotency store."""
@@ -172,6 +180,10 @@ class Plan:
     """Whether `on_new_topic_id` is `wait`."""
     topic_retentions: Mapping[str, float] = field(default_factory=dict)
     """The retention that each level's topic really has, if the driver knows it."""
+
+    def shares_keys(self, policy: Policy) -> bool:
+        """Whether the handler is one of those that keep the order of each key together."""
+        return self.ordering is Ordering.STRICT and bool(policy.when)
 
     @property
     def with_fallbacks(self) -> list[Policy]:

@@ -30,6 +30,10 @@ class PartitionSnapshot:
     """How much of its share of the buffer the partition uses, from 0 to 1."""
     is_held: bool
     """Whether a hold is what keeps its records from running, so that more replicas would not help."""
+    blocked_keys: int = 0
+    """How many keys have a record here that waits for an earlier message."""
+    is_capped: bool = False
+    """Whether `main` starts nothing new here, because too many of the partition's messages are unfinished."""
 
 
 @dataclass(frozen=True)

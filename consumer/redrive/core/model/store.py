@@ -15,7 +15,7 @@ class Operation(StrEnum):
     MARK = "m"
     """Mark the message as done, regardless of who holds the claim."""
     RELEASE = "r"
-    """After a failed call, end the requester's claim, reset the lost counts and store the request's note."""
+    """After a failed call, end the requester's claim and reset the lost counts."""
     GIVE_BACK = "g"
     """End the requester's claim and change nothing else, because the call had no outcome."""
     LEASE_KEY = "k"
@@ -61,8 +61,6 @@ class Answer(Struct, frozen=True, gc=False):
     """The number of earlier claims whose lease expired without an outcome."""
     lost_alone: int = 0
     """How many of those lost claims were isolated, so that no other call was running."""
-    note: str = ""
-    """The note that the latest `RELEASE` stored."""
     delay: float | None = None
     """After `RESERVE`, the seconds until the reserved calls may start. It is `None` during an outage."""
 

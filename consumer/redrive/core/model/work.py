@@ -71,7 +71,7 @@ class Call(Struct, eq=False, gc=False):
     id: int
     handler: str
     level: int
-    """The ladder level that the call counts for. Under strict order, `main` reads records of any level."""
+    """The level of the stage that makes the call."""
     ladder: Ladder
     names: Names
     deliveries: list[Delivery]
@@ -100,7 +100,7 @@ Faults = Sequence[Fault | None] | None
 
 
 class Forward(Struct, frozen=True, eq=False):
-    """One try at writing a failed record to a retry topic or the DLQ."""
+    """One try at writing a record to a retry topic, the waiting topic or the DLQ."""
 
     id: int
     topic: str
@@ -113,3 +113,5 @@ class Forward(Struct, frozen=True, eq=False):
     """How many earlier tries the broker has refused."""
     error: BaseException | None = None
     """The exception behind a dead letter, if it was kept."""
+    partition: int = -1
+    """Set only for a move to the waiting topic. Otherwise the producer chooses by the key."""

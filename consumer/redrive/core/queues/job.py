@@ -31,7 +31,6 @@ class KeyOrder(Protocol):
 
     def is_first(self, job: "Job") -> bool: ...
     def release(self, job: "Job") -> None: ...
-    def load_spilled(self, job: "Job") -> bool: ...
 
 
 class Job(Struct, eq=False):
@@ -53,8 +52,10 @@ class Job(Struct, eq=False):
     """Whether the job went into a batch behind an earlier job of its key."""
     handler: str = ""
     """The handler's name, if the partition tracks each handler's offsets."""
-    spill_slot: int = 0
-    """The slot of the scratch file that holds the next jobs of its key, or 0."""
+    is_new: bool = False
+    """Whether it joined a key queue that handlers share, and its own handler has yet to come to it."""
+    moving_since: float | None = None
+    """If it is moved to the waiting topic, when its key's present run of moves began."""
 
     @property
     def delivery(self) -> Delivery:
@@ -89,13 +90,7 @@ class Job(Struct, eq=False):
     def finish(self) -> None:
         """Let the next job of the key run, and let the next commit cover this one."""
         if key_order := self.key_order:
-            # In the checkpoint this job stands for the spilled jobs behind it. If they cannot be loaded it
-            # must stay unfinished, so that they are read from Kafka again.
-            if self.spill_slot and not key_order.load_spilled(self):
-                return
             key_order.release(self)
-        if self.envelope:
-            self.partition.unlist_retry(self.record.offset, self.envelope.handler)
         if self.handler:
             self.partition.tracker.handlers.finish(self.handler, self.record.offset)
         self.partition.tracker.finish(self.record)

@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
+from typing import Protocol
+
+from msgspec import Struct
 
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.spill import Spilled
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.plan import MAIN, Ordering
 from redrive.core.model.record import Record
@@ -14,35 +16,52 @@ from redrive.core.queues.job import Job
 # Every waiting job is an open offset, and about this many are sure to fit into a commit's metadata.
 # `main` starts no new keys of a partition while that many of its jobs wait.
 MAX_WAITING_JOBS = 1000
-# The jobs behind a blocked key are spilled in groups of at most this many jobs and about this many bytes.
-# The job before each group stays in memory. It has the group's slot, and stands for it in the checkpoint.
-_MAX_JOBS_PER_SLOT = 50
-_MAX_BYTES_PER_SLOT = 1 << 20
+
+
+class Gate(Protocol):
+    """Keeps the jobs of blocked keys from running on `main`. `Mover` describes each method."""
+
+    def is_blocked(self, job: Job, handler: str) -> bool: ...
+
+    def takes(self, job: Job, queues: "KeyQueues", previous: Job | None = None) -> bool: ...
+
+
+class Keys(Struct):
+    """The queue of each key in one partition. Handlers that keep the order together have one of these."""
+
+    first: dict[object, Job] = {}
+    behind: dict[object, deque[Job]] = {}
+    """The jobs behind the first, for the keys that have any. Most have none, and a deque is slow to make."""
 
 
 class KeyQueues:
     """One handler's due jobs from one partition. `on_jobs` is called when `has_jobs` turns true.
 
     A new job joins its key's queue only when a call is wanted. Jobs therefore start in offset order, and
-    a checkpoint has few open offsets, however many keys are in the buffer.
+    a checkpoint has few open offsets, however many keys are in the buffer. With `shared` keys a job joins at
+    once, because the handlers want their calls at different times.
     """
 
     def __init__(
-        self, partition: Partition, ordering: Ordering, on_jobs: Callable[["KeyQueues"], None]
+        self,
+        partition: Partition,
+        handler: str,
+        ordering: Ordering,
+        on_jobs: Callable[["KeyQueues"], None],
+        gate: Gate | None,
+        shared: Keys | None,
     ) -> None:
         self.partition = partition
+        self.handler = handler
         self._on_jobs = on_jobs
+        self._gate = gate
         self._ready: deque[Job] = deque()  # jobs whose turn came when the job before them was released
         self._new: deque[Job] = deque()
-        self._first: dict[object, Job] = {}  # by key
-        # The jobs behind the first, for the keys that have any. Most have none, and a deque is slow to make.
-        self._behind: dict[object, deque[Job]] = {}
-        self._strict = ordering is Ordering.STRICT
+        keys, self._is_shared = shared or Keys(), shared is not None
+        self._first, self._behind = keys.first, keys.behind
         self._has_followers = ordering not in (Ordering.STRICT, Ordering.LATEST)
         self._by_key = ordering is not Ordering.NONE and ordering is not Ordering.PARTITION
         self._common_key = partition.id if ordering is Ordering.PARTITION else None
-        if self._strict and partition.id.level == MAIN:
-            partition.when_full(self._spill_blocked_keys)
 
     @property
     def has_jobs(self) -> bool:
@@ -53,7 +72,10 @@ class KeyQueues:
         """Add a job, behind the earlier jobs of its key. The arguments are `Job`'s fields."""
         if not (self._new or self._ready):
             self._on_jobs(self)
-        self._new.append(Job(self.partition, record, self, envelope, identity, handler=handler))
+        self._new.append(job := Job(self.partition, record, self, envelope, identity, handler=handler))
+        if self._is_shared:
+            self._join(job)
+            job.is_new = True
 
     def add_all(self, records: list[Record]) -> None:
         """Add first attempts that have no identity. This is much quicker than calling `add` for each."""
@@ -70,40 +92,59 @@ class KeyQueues:
             wanted -= 1
         if self._too_many_wait():
             return
+        gate = self._active_gate()
         while new and wanted:
             job = new.popleft()
-            job.key = key = job.record.key if self._by_key else self._common_key
-            if key is not None and first.setdefault(key, job) is not job:
-                if key not in self._behind:
-                    self._behind[key] = deque()
-                self._behind[key].append(job)
-                continue
-            into.append(job)
-            wanted -= 1
+            if job.is_new:
+                job.is_new = False
+                if not self.is_first(job):
+                    continue
+            else:
+                # This is `_join`, without the cost of a call for each record.
+                job.key = key = job.record.key if self._by_key else self._common_key
+                if key is not None and first.setdefault(key, job) is not job:
+                    self._queue_behind(job)
+                    continue
+            if not (gate and gate.takes(job, self)):
+                into.append(job)
+                wanted -= 1
+            elif self._too_many_wait():
+                return
+
+    def make_ready(self, job: Job) -> None:
+        """Let a job be taken that is the first of its key."""
+        if not self.has_jobs:
+            self._on_jobs(self)
+        self._ready.append(job)
 
     def first_jobs(self) -> list[Job]:
         """Every job that could start without overtaking another of its key, oldest first."""
-        jobs, keys = list(self._ready), set(self._first)
+        jobs, keys, gate = list(self._ready), set(self._first), self._active_gate()
         for job in () if self._too_many_wait() else self._new:
             key = job.record.key if self._by_key else self._common_key
-            if key is None or key not in keys:
+            if self.is_first(job) if job.is_new else key is None or key not in keys:
                 keys.add(key)
-                jobs.append(job)
+                if key is None or not (gate and gate.is_blocked(job, self.handler)):
+                    jobs.append(job)
         return jobs
 
     def take_out_of_turn(self, job: Job) -> None:
         """Take one of the `first_jobs`, ahead of the others."""
-        if job.key is not None:
+        if job.key is not None and not job.is_new:
             self._ready.remove(job)
             return
         self._new.remove(job)
-        job.key = job.record.key if self._by_key else self._common_key
-        if job.key is not None:
-            self._first[job.key] = job
+        job.is_new = False
+        self._join(job)
 
     def count(self) -> int:
         """How many jobs have not been taken."""
-        return len(self._ready) + len(self._new) + sum(map(len, self._behind.values()))
+        behind = (job for jobs in self._behind.values() for job in jobs)
+        return (
+            len(self._ready)
+            + len(self._new)
+            + sum(job.key_order is self and not job.is_new for job in behind)
+        )
 
     def is_first(self, job: Job) -> bool:
         """Whether no earlier job of its key is still queued."""
@@ -118,26 +159,33 @@ class KeyQueues:
             del self._first[key]
             return
         if self._first[key] is not job:
+            successor = None
             behind.remove(job)
         else:
             successor = self._first[key] = behind.popleft()
-            if not successor.is_follower and not self.partition.is_revoked:
-                if not self.has_jobs:
-                    self._on_jobs(self)
-                self._ready.append(successor)
         if not behind:
             del self._behind[key]
+        if successor and not (successor.is_follower or successor.is_new or self.partition.is_revoked):
+            queues = successor.key_order
+            assert isinstance(queues, KeyQueues)
+            if not ((gate := self._active_gate()) and gate.takes(successor, queues, job)):
+                queues.make_ready(successor)
 
     def extract(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
         """Remove and return the chosen jobs among those that have not been taken."""
         jobs = extract(self._new, is_chosen)
         for behind in self._behind.values():
             jobs += extract(behind, lambda job: not job.is_follower and is_chosen(job))
-        self._behind = {key: behind for key, behind in self._behind.items() if behind}
+        for key in [key for key, behind in self._behind.items() if not behind]:
+            del self._behind[key]
         for job in jobs:
             job.key = None
         # A ready job keeps its key's turn until it is released.
         return extract(self._ready, is_chosen) + jobs
+
+    def count_excluded(self, job: Job) -> int:
+        """How many later jobs of its key must wait for another batch than `job`'s."""
+        return 0 if self._has_followers else len(self._behind.get(job.key, ()))
 
     def count_followers(self, job: Job) -> int:
         """How many later jobs of its key may go into one batch with `job`.
@@ -156,56 +204,25 @@ class KeyQueues:
             follower.is_follower = True
         return followers
 
-    def load_spilled(self, job: Job) -> bool:
-        """Load the jobs that were spilled behind `job`, the first of its key. False if they are lost."""
-        loaded = self.partition.spill.load(job.spill_slot)
-        if loaded is None:
-            return False
-        self._behind.setdefault(job.key, deque()).extendleft(
-            Job(self.partition, record, self, identity=identity, key=job.key, handler=job.handler)
-            for record, identity in reversed(loaded)
-        )
-        job.spill_slot = 0
-        return True
+    def _join(self, job: Job) -> None:
+        job.key = key = job.record.key if self._by_key else self._common_key
+        if key is not None and self._first.setdefault(key, job) is not job:
+            self._queue_behind(job)
+
+    def _queue_behind(self, job: Job) -> None:
+        if job.key not in self._behind:
+            self._behind[job.key] = deque()
+        self._behind[job.key].append(job)
+
+    def _active_gate(self) -> Gate | None:
+        blocked = self.partition.blocked
+        return self._gate if blocked and blocked.may_block else None
 
     def _too_many_wait(self) -> bool:
-        return self.partition.waiting_jobs >= MAX_WAITING_JOBS and self.partition.id.level == MAIN
-
-    def _spill_blocked_keys(self) -> None:
-        for key, behind in list(self._behind.items()):
-            # On `main`, a job has an envelope only while it retries in place.
-            if self._first[key].envelope:
-                behind.appendleft(self._first[key])
-                self._spill_tail(behind)
-                behind.popleft()
-                if not behind:
-                    del self._behind[key]
-
-    def _spill_tail(self, queue: deque[Job]) -> None:
-        """Spill the jobs that have joined the queue since the last time, apart from those that hold slots."""
-        tail: list[Job] = []
-        while len(queue) > 1 and not queue[-1].spill_slot:
-            tail.append(queue.pop())
-        spill, tracker = self.partition.spill, self.partition.tracker
-        holders, slots = [queue[-1]], [queue[-1].spill_slot or spill.new_slot()]
-        additions: dict[int, list[Spilled]] = {}
-        for job in reversed(tail):
-            added = additions.get(slots[-1], [])
-            count = spill.count_in(slots[-1]) + len(added)
-            size = spill.bytes_in(slots[-1]) + sum(record.size for record, _ in added)
-            is_full = count >= _MAX_JOBS_PER_SLOT or size >= _MAX_BYTES_PER_SLOT
-            # A record that another handler still needs must stay in memory.
-            if is_full or tracker.is_shared(job.record):
-                holders.append(job)
-                slots.append(spill.new_slot())
-            else:
-                additions[slots[-1]] = [*added, (job.record, job.identity)]
-        if not spill.save(additions):
-            queue.extend(reversed(tail))
-            return
-        queue.extend(holders[1:])
-        for holder, slot in zip(holders, slots, strict=True):
-            holder.spill_slot = slot if spill.count_in(slot) else 0
+        partition = self.partition
+        return partition.id.level == MAIN and (
+            partition.waiting_jobs >= MAX_WAITING_JOBS or partition.is_capped
+        )
 
 
 def extract(queue: deque[Job], is_chosen: Callable[[Job], bool]) -> list[Job]:

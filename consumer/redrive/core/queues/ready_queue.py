@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
-from redrive.core.model.plan import Batch, Ordering, Policy
+from redrive.core.model.plan import Batch, Plan, Policy
 from redrive.core.model.record import Record
 from redrive.core.queues.job import Job
-from redrive.core.queues.key_queues import KeyQueues, extract
+from redrive.core.queues.key_queues import Gate, KeyQueues, Keys, extract
+from redrive.core.util.timers import Timers
 
 
 class CallState(Struct, eq=False):
@@ -32,12 +33,18 @@ class CallState(Struct, eq=False):
 
 
 class ReadyQueue:
-    """Takes jobs from each partition in turn, and groups them into calls."""
+    """Takes jobs from each partition in turn, and groups them into calls.
 
-    def __init__(self, policy: Policy, level: int, ordering: Ordering) -> None:
+    Handlers that keep the order of each key together get the same `shared` dict.
+    """
+
+    def __init__(self, policy: Policy, level: int, plan: Plan, shared: dict[Partition, Keys] | None) -> None:
         self.policy = policy
         self.level = level
-        self._ordering = ordering
+        self._ordering = plan.ordering
+        self._is_waiting_stage = level == plan.names.waiting
+        self._shared = shared
+        self._gate: Gate | None = None
         self._capacity = policy.concurrency * (policy.batch.size if policy.batch else 1)
         self._key_queues: dict[Partition, KeyQueues] = {}
         self._round_robin: deque[KeyQueues] = deque()  # exactly those that have jobs
@@ -53,6 +60,10 @@ class ReadyQueue:
     def batch_due(self) -> float:
         """When the ready jobs go as a batch, even if it is not full."""
         return self._batch_due
+
+    def use_gate(self, gate: Gate) -> None:
+        """Ask `gate` about each job whose turn has come. Call this before any job is added."""
+        self._gate = gate
 
     def add(
         self,
@@ -72,6 +83,12 @@ class ReadyQueue:
     def add_ready(self, job: Job) -> None:
         """Queue a job that already has its key's turn."""
         self._ready.append(job)
+
+    def add_later(self, job: Job, time: float, timers: Timers) -> None:
+        """Queue a job at `time`, unless its partition is revoked by then. It keeps its key's turn."""
+        if not job.partition.is_revoked:
+            job.partition.wait_started()
+            timers.at(time, job.partition, self._end_wait, job)
 
     def put_back(self, job: Job) -> None:
         """Return a job that was taken and has not started. It is the next to be taken."""
@@ -133,14 +150,25 @@ class ReadyQueue:
         """Drop the jobs of revoked partitions. Their next owner reads them again."""
         extract(self._ready, lambda job: job.partition.is_revoked)
         self._round_robin = deque(each for each in self._round_robin if not each.partition.is_revoked)
+        if self._shared is not None:
+            for partition in [each for each in self._shared if each.is_revoked]:
+                del self._shared[partition]
         self._key_queues = {
             partition: each for partition, each in self._key_queues.items() if not partition.is_revoked
         }
 
+    def _end_wait(self, job: Job) -> None:
+        job.partition.wait_ended()
+        self.add_ready(job)
+
     def _key_queues_of(self, partition: Partition) -> KeyQueues:
         key_queues = self._key_queues.get(partition)
         if key_queues is None:
-            key_queues = self._key_queues[partition] = KeyQueues(partition, self._ordering, self._enlist)
+            keys = None if self._shared is None else self._shared.setdefault(partition, Keys())
+            key_queues = KeyQueues(
+                partition, self.policy.name, self._ordering, self._enlist, self._gate, keys
+            )
+            self._key_queues[partition] = key_queues
         return key_queues
 
     def _enlist(self, key_queues: KeyQueues) -> None:
@@ -168,7 +196,7 @@ class ReadyQueue:
         self._fill(batch.size)
         ready, jobs = self._ready, list[Job]()
         self._batch_due = min(self._batch_due, now + batch.wait) if ready else math.inf
-        if now < self._batch_due and len(ready) < batch.size and self._count_with_followers() < batch.size:
+        if now < self._batch_due and self._may_grow(batch):
             return jobs
         while ready and len(jobs) < batch.size:
             jobs.append(job := ready.popleft())
@@ -178,13 +206,19 @@ class ReadyQueue:
             self._batch_due = math.inf
         return jobs
 
-    def _count_with_followers(self) -> int:
-        # A retry in place waits in a level's queue, which has no key queues for its partition.
-        known = self._key_queues
-        followers = (
-            known[job.partition].count_followers(job) for job in self._ready if job.partition in known
-        )
-        return len(self._ready) + sum(followers)
+    def _may_grow(self, batch: Batch) -> bool:
+        """Whether waiting could make the batch larger.
+
+        It cannot, if most of what arrives is behind the batch's own keys and may not join it. In the waiting
+        stage, a key's next record arrives only after the call.
+        """
+        ready, known = self._ready, self._key_queues
+        if len(ready) >= batch.size or self._is_waiting_stage:
+            return False
+        jobs = [(known[job.partition], job) for job in ready if job.partition in known]
+        if sum(queues.count_excluded(job) for queues, job in jobs) >= len(ready):
+            return False
+        return len(ready) + sum(queues.count_followers(job) for queues, job in jobs) < batch.size
 
 
 ReadyQueues = Mapping[str, list[ReadyQueue]]

@@ -28,6 +28,7 @@ class _PendingForward(Struct, eq=False):
     job: Job
     topic: str
     envelope: Envelope
+    partition: int
     refusals: int = 0
 
 
@@ -49,10 +50,10 @@ class Forwarder:
         """When the DLQ's rate limit lets the next dead letter through."""
         return self._dlq_limiter.free_at if self._dlq_limiter and self._rate_limited else math.inf
 
-    def send(self, job: Job, topic: str, envelope: Envelope) -> None:
-        """Write the job's record to `topic`, with `envelope` as its header block."""
+    def send(self, job: Job, topic: str, envelope: Envelope, partition: int = -1) -> None:
+        """Write the job's record to `topic`, with `envelope` as its block. A move has a `partition`."""
         job.partition.wait_started()
-        pending = _PendingForward(job, topic, envelope)
+        pending = _PendingForward(job, topic, envelope, partition)
         if self._dlq_limiter and envelope.reason:
             self._rate_limited.setdefault(job.partition, deque()).append(pending)
         else:
@@ -70,11 +71,19 @@ class Forwarder:
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 
+    def drop_unsent(self) -> None:
+        """Forget the forwards that `take` has yet to return, because their partitions may be lost."""
+        for forward in self._outgoing:
+            self._unanswered.pop(forward.id).job.partition.work_ended()
+        self._outgoing = []
+
     def acknowledged(self, forward: Forward) -> None:
         """The broker has stored the record, so its job is finished."""
         job = self._unanswered.pop(forward.id).job
         job.partition.work_ended()
         job.partition.wait_ended()
+        if blocked := job.partition.blocked:
+            blocked.forwarded(forward.envelope, job.record.key, forward.partition)
         job.finish()
 
     def refused(self, forward: Forward, now: float, *, too_large: bool) -> None:
@@ -90,14 +99,25 @@ class Forwarder:
         if not partition.is_revoked:
             self._timers.at(now + delay, partition, self._dispatch, pending)
         # The broker may refuse for a long time, so later records of the key go on if the ordering allows.
-        if not self._strict:
+        if not self._strict and pending.partition < 0:
             pending.job.release_key()
 
     def _dispatch(self, pending: _PendingForward) -> None:
         job, id = pending.job, next(self._ids)
+        if job.partition.is_closed:
+            return  # The next owner repeats the work, and this copy could arrive after newer messages.
         job.partition.work_started()
         self._unanswered[id] = pending
         headers = with_block(job.record.headers, pending.envelope)
         self._outgoing.append(
-            Forward(id, pending.topic, job.delivery, pending.envelope, headers, pending.refusals, job.error)
+            Forward(
+                id,
+                pending.topic,
+                job.delivery,
+                pending.envelope,
+                headers,
+                pending.refusals,
+                job.error,
+                pending.partition,
+            )
         )

@@ -26,11 +26,6 @@ from redrive.core.util.timers import Timers
 ROLLOUT_GRACE = 600.0
 
 _has_unreadable_headers = attrgetter("headers_unreadable")
-_UNREADABLE_HEADERS = Fault(
-    Category.DESERIALIZATION,
-    "DeserializationError",
-    "A header's name is not UTF-8, so no header can be read. They are still on the record at its origin.",
-)
 
 
 class Intake:
@@ -74,15 +69,10 @@ class Intake:
 
     def dead_letter_commanded(self, partition: Partition) -> None:
         """Dead-letter the retries that an operator has named and that wait behind a breaker or a limit."""
-
-        def is_named(job: Job) -> bool:
-            return job.envelope is not None and partition.is_ordered_to_dlq(job.record, job.envelope.handler)
-
         for policy in self._plan.policies:
-            # A retry in place is in a level's queue, although its partition belongs to `main`.
-            for queue in self._queues[policy.name]:
-                for job in queue.extract(partition, is_named):
-                    self._router.dead_letter_on_command(job)
+            queue = self._queues[policy.name][partition.id.level]
+            for job in queue.extract(partition, lambda job: partition.is_sent_to_dlq(job.record)):
+                self._router.dead_letter_on_command(job, self._clock())
 
     def _admit_new(self, partition: Partition, record: Record) -> None:
         chosen = [policy for policy in self._plan.policies if not policy.when or self._wants(policy, record)]
@@ -97,9 +87,10 @@ class Intake:
         for policy in chosen:
             if handler := policy.name if is_tracked else "":
                 tracker.handlers.expect(handler, record.offset)
-            if record.headers_unreadable:
-                job, now = Job(partition, record, handler=handler), self._clock()
-                self._router.dead_letter(job, policy.name, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, now)
+            # A dead letter that holds its key must take its turn first, so the `Mover` dead-letters it.
+            if record.headers_unreadable and not (self._plan.dlq.hold_key and record.key is not None):
+                job = Job(partition, record, handler=handler)
+                self._router.dead_letter_unreadable(job, policy.name, self._clock())
             else:
                 identity = self._identity(record, record.topic, policy)
                 self._queues[policy.name][MAIN].add(partition, record, None, identity, handler)
@@ -112,7 +103,7 @@ class Intake:
         handler = policy.name if policy else envelope.handler
         if envelope.handler != handler or envelope.group != group:
             envelope = replace(envelope, group=group, handler=handler)
-        if whole and policy and not partition.is_ordered_to_dlq(record, handler):
+        if whole and policy and not partition.is_sent_to_dlq(record):
             identity = self._identity(record, envelope.origin.topic, policy)
             self._queues[handler][partition.id.level].add(partition, record, envelope, identity)
             return
@@ -121,8 +112,8 @@ class Intake:
             self._await_rollout(job, f"Version {version} of the header block is unknown.")
         elif not whole:
             self._unroutable((job, f"The header {block.damage()} is missing or damaged."))
-        elif partition.is_ordered_to_dlq(record, handler):
-            self._router.dead_letter_on_command(job)
+        elif partition.is_sent_to_dlq(record):
+            self._router.dead_letter_on_command(job, self._clock())
         else:
             self._await_rollout(job, f"The service has no handler {handler}.")
 

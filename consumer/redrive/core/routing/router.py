@@ -1,28 +1,30 @@
-"""Decides where a failed job goes: to a retry level, to a retry in place, or to no further retry."""
+"""Decides where a failed job goes: to a retry level, or to no further retry."""
 
-import math
-from collections.abc import Callable
 from random import Random
 
 from msgspec.structs import replace
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category
-from redrive.core.model.failure import Failure, Fault
+from redrive.core.model.failure import Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason, Retry, route, route_deferral
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Ordering, Plan, Policy
-from redrive.core.model.record import Record
-from redrive.core.model.work import Delivery
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueues
-from redrive.core.queues.wait_in_place import wait_in_place
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.give_up import GiveUp
-from redrive.core.routing.retry_note import RetryState, retry_state_in
-from redrive.core.stored.partition_status import RetryInPlace
 from redrive.core.util.timers import Timers
+
+_NEVER_CALLED = Fault(
+    Category.TRANSIENT, "NotCalled", "The message was waiting behind an earlier one of its key."
+)
+_UNREADABLE_HEADERS = Fault(
+    Category.DESERIALIZATION,
+    "DeserializationError",
+    "A header's name is not UTF-8, so no header can be read. They are still on the record at its origin.",
+)
 
 
 class Router:
@@ -53,13 +55,33 @@ class Router:
         self._observer = observer
         self._rng = rng
 
-    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> RetryState | None:
-        """Route a job whose call has failed. Returns its new state if it will be retried in place."""
+    def failed(self, job: Job, policy: Policy, fault: Fault, now: float) -> None:
+        """Route a job whose call has failed."""
         if policy.fallback_for:
             self._give_up.fallback_failed(job, policy, fault)
-            return None
-        if fault.deferral is not None:
-            return self._deferred(job, policy, fault, now)
+        elif fault.deferral is not None:
+            self._deferred(job, policy, fault, now)
+        else:
+            self._retry_or_give_up(job, policy, fault, now)
+
+    def dead_letter(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
+        """Dead-letter a job that cannot be given to its handler, whatever the DLQ rules say."""
+        envelope = self._envelope(job, handler).with_failure(fault.at(now), now)
+        self._give_up.dead_letter(job, envelope.dead(reason))
+
+    def dead_letter_on_command(self, job: Job, now: float) -> None:
+        """Dead-letter a record that an operator has named. Its last failure, if any, stays its cause."""
+        assert job.envelope is not None
+        if job.envelope.failures:
+            self._give_up.dead_letter(job, job.envelope.dead(Reason.OPERATOR))
+        else:
+            self.dead_letter(job, job.envelope.handler, Reason.OPERATOR, _NEVER_CALLED, now)
+
+    def dead_letter_unreadable(self, job: Job, handler: str, now: float) -> None:
+        """Dead-letter a record whose headers cannot be read."""
+        self.dead_letter(job, handler, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, now)
+
+    def _retry_or_give_up(self, job: Job, policy: Policy, fault: Fault, now: float) -> None:
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)
         decision = route(
             fault,
@@ -69,38 +91,15 @@ class Router:
             now=now,
             rng=self._rng,
         )
-        if not isinstance(decision, Retry):
+        if isinstance(decision, Retry):
+            envelope = envelope.retrying(decision.due)
+            self._observer.routed(job.delivery, envelope, decision.level)
+            self._forwarder.send(job, self._topic(job, envelope, decision.level), envelope)
+        else:
             job.error = fault.error
             self._give_up.handler_failed(job, policy, envelope.dead(decision.reason, fault.stacktrace))
-            return None
-        return self._retry(job, envelope, decision, self._observer.routed)
 
-    def dead_letter(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
-        """Dead-letter a job that cannot be given to its handler, whatever the DLQ rules say."""
-        envelope = self._envelope(job, handler).with_failure(fault.at(now), now)
-        self._give_up.dead_letter(job, envelope.dead(reason))
-
-    def dead_letter_on_command(self, job: Job) -> None:
-        """Dead-letter a retry that an operator has named. Its last failure stays its cause."""
-        assert job.envelope is not None
-        envelope = replace(job.envelope, failures=job.envelope.failures or (_last_failure(job.envelope),))
-        self._give_up.dead_letter(job, envelope.dead(Reason.OPERATOR))
-
-    def resume_retries(self, job: Job, handler: str, note: str) -> bool:
-        """Continue the retries in place that another owner began. False if the note has none for the job."""
-        state = retry_state_in(note, job.record)
-        if job.envelope or not state or not self._retries_in_place(job):
-            return False
-        envelope = replace(
-            self._envelope(job, handler),
-            attempts=state.attempts,
-            first_failed=state.first_failed,
-            deferred_since=state.deferred_since or None,
-        )
-        self._retry(job, envelope, Retry(state.level, state.due), lambda *_: None)
-        return True
-
-    def _deferred(self, job: Job, policy: Policy, fault: Fault, now: float) -> RetryState | None:
+    def _deferred(self, job: Job, policy: Policy, fault: Fault, now: float) -> None:
         envelope = self._envelope(job, policy.name).deferred(fault.at(now), now)
         deferred_for = now - (envelope.deferred_since or 0) / 1000
         decision = route_deferral(
@@ -110,39 +109,20 @@ class Router:
             # Nothing has failed, so no fallback or rule that is meant for failures may take the message.
             job.error = fault.error
             self._give_up.dead_letter(job, envelope.dead(decision.reason))
-            return None
-        if not self._retries_in_place(job):
+        elif self._names.suffixes:
             # Kafka must not delete the record while it waits. The handler can defer it again.
             topic = self._topic(job, envelope, decision.level)
             longest = self._plan.topic_retentions.get(topic, self._plan.retention) / 2
-            decision = Retry(decision.level, int(min(decision.due, (now + longest) * 1000)))
-        return self._retry(job, envelope, decision, self._observer.deferred)
-
-    def _retry(
-        self, job: Job, envelope: Envelope, retry: Retry, report: Callable[[Delivery, Envelope, int], None]
-    ) -> RetryState | None:
-        envelope = envelope.retrying(retry.due)
-        if not self._retries_in_place(job):
-            report(job.delivery, envelope, retry.level)
-            self._forwarder.send(job, self._topic(job, envelope, retry.level), envelope)
-            return None
-        record, level = job.record, min(retry.level, len(self._names.suffixes))
-        if job.partition.is_ordered_to_dlq(record, envelope.handler):
+            envelope = envelope.retrying(int(min(decision.due, (now + longest) * 1000)))
+            self._observer.deferred(job.delivery, envelope, decision.level)
+            self._forwarder.send(job, topic, envelope)
+        else:
+            # Without a level, the record has nowhere else to wait than in the buffer.
+            self._observer.deferred(job.delivery, envelope := envelope.retrying(decision.due), MAIN)
             job.envelope = envelope
-            self.dead_letter_on_command(job)
-            return None
-        report(job.delivery, envelope, level)
-        job.envelope = envelope
-        if not self._strict:
-            job.release_key()  # It gives up its turn, as it would if it waited on a level.
-        job.partition.list_retry(_listed(record, envelope, retry))
-        wait_in_place(job, self._queues[envelope.handler][level], retry.due / 1000, self._timers)
-        counts = envelope.attempts, envelope.first_failed, level, retry.due, envelope.deferred_since or 0
-        return RetryState(record.partition, record.offset, *counts)
-
-    def _retries_in_place(self, job: Job) -> bool:
-        """Without any level, a deferral has nowhere else to wait."""
-        return job.partition.id.level == MAIN and (self._strict or not self._names.suffixes)
+            if not self._strict:
+                job.release_key()  # It gives up its turn, as it would if it waited on a level.
+            self._queues[policy.name][MAIN].add_later(job, decision.due / 1000, self._timers)
 
     def _topic(self, job: Job, envelope: Envelope, level: int) -> str:
         origin = envelope.origin.topic
@@ -155,19 +135,3 @@ class Router:
         if envelope is None:
             return Envelope(self._names.group, handler, job.record.location, release=release)
         return envelope if envelope.release == release else replace(envelope, release=release)
-
-
-def _last_failure(envelope: Envelope) -> Failure:
-    """The note from a previous owner counts a message's failures, and does not describe them."""
-    if envelope.failures:
-        return envelope.failures[-1]
-    text = "The message failed on the partition's previous owner."
-    return Fault(Category.TRANSIENT, "Unknown", text).at(envelope.first_failed / 1000)
-
-
-def _listed(record: Record, envelope: Envelope, retry: Retry) -> RetryInPlace:
-    last = _last_failure(envelope)
-    times = int(last.at.timestamp()), math.ceil(retry.due / 1000)
-    return RetryInPlace(
-        record.offset, envelope.handler, envelope.attempts, *times, last.category, last.error_type
-    )

@@ -26,6 +26,8 @@ class Scheduler:
     def release_due(self, partition: Partition) -> None:
         """Admit the partition's due records, and set its timer for the next ones."""
         now = self._clock()
+        if partition.blocked and not partition.blocked.has_looked:
+            return
         # Work that is done before the inherited checkpoint has been read to its end cannot be committed.
         # So nothing starts until then, unless the buffer is too small to read that far.
         if not partition.tracker.caught_up:
@@ -37,6 +39,10 @@ class Scheduler:
         if records := partition.take_due(now, self._has_schema if self._schema_checks else None):
             self._intake.admit(partition, records)
         self._wake_at(min(partition.next_due(now), now + _POLL if partition.has_due else math.inf), partition)
+
+    def wake(self, partition: Partition) -> None:
+        """Have the next step call `release_due`."""
+        self._wake_at(0, partition)
 
     def forget(self, partition: Partition) -> None:
         """Drop a revoked partition. The caller cancels its timer."""

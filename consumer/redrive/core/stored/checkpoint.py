@@ -35,6 +35,10 @@ class Checkpoint:
     `auto.offset.reset: latest`. It is 0 if the group did not start there.
 
     `witness` is a recent record of the partition. It shows whether a topic with a new id has the same log.
+
+    `levels` names the retry levels to which the partition's owners may have forwarded records lately.
+
+    `whole` has the offsets of the records that hold the uncut checkpoint: see `checkpoint_records`.
     """
 
     offset: int
@@ -46,6 +50,8 @@ class Checkpoint:
     initial_partitions: int = 0
     handled: Mapping[str, Ranges] = field(default_factory=dict)
     witness: Witness | None = None
+    levels: tuple[str, ...] = ()
+    whole: tuple[int, ...] = ()
 
     def cut(self, end: int) -> "Checkpoint":
         """Return a copy that marks nothing from `end` on as finished. This can only cause repeated work."""
@@ -54,9 +60,8 @@ class Checkpoint:
     def below(self, limit: int) -> "Checkpoint":
         """Return a copy that says nothing of the offsets from `limit` on."""
         if self.offset >= limit:
-            return replace(self, offset=limit, end=0, due_by=0, open=(), keyed=False, handled={})
-        handled = {name: kept for name, each in self.handled.items() if (kept := ranges_below(each, limit))}
-        return replace(self.cut(min(self.end, limit)), handled=handled)
+            return replace(self, offset=limit, end=0, due_by=0, open=(), keyed=False, handled={}, whole=())
+        return replace(self.cut(min(self.end, limit)), handled=handled_below(self.handled, limit), whole=())
 
     def moved_to(self, first: int) -> "Checkpoint":
         """Return the checkpoint to use after the records below `first` have been deleted.
@@ -65,7 +70,7 @@ class Checkpoint:
         """
         if self.keyed or first >= self.end:
             return Checkpoint(first, topic_id=self.topic_id, initial_partitions=self.initial_partitions)
-        return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :])
+        return replace(self, offset=first, open=self.open[bisect.bisect_left(self.open, first) :], whole=())
 
     def encode(self, limit: int = METADATA_LIMIT) -> str:
         """Encode the checkpoint in at most `limit` characters, shortening `handled` and then `end` to fit.
@@ -75,8 +80,8 @@ class Checkpoint:
         if len(text := self._encode()) <= limit:
             return text
         if self.handled:
-            halves = {name: ranges[: len(ranges) // 2] for name, ranges in self.handled.items()}
-            return replace(self, handled={name: half for name, half in halves.items() if half}).encode(limit)
+            starts = sorted(start for ranges in self.handled.values() for start, _ in ranges)
+            return replace(self, handled=handled_below(self.handled, starts[len(starts) // 2])).encode(limit)
         too_long = bisect.bisect_right(self.open, limit, key=lambda end: len(self.cut(end)._encode()))
         if too_long:
             return self.cut(self.open[too_long - 1])._encode()
@@ -97,6 +102,8 @@ class Checkpoint:
             self.initial_partitions,
             handled,
             self.witness.encode() if self.witness else None,
+            self.levels,
+            self.whole,
         )
         return msgspec.json.encode(stored).decode()
 
@@ -149,11 +156,22 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     handled: dict[str, str] = {}
     witness: Any = None
     """It may have any type, so that damage to it does not hide the topic's id."""
+    levels: tuple[str, ...] = ()
+    whole: tuple[int, ...] = ()
+
+
+def handled_below(handled: Mapping[str, Ranges], limit: int) -> dict[str, Ranges]:
+    """Shorten every handler's ranges at the same offset.
+
+    Handlers may share their keys' order. If one repeated a message, and another did not repeat the later
+    ones of its key, the key would end on the older message.
+    """
+    return {name: kept for name, ranges in handled.items() if (kept := ranges_below(ranges, limit))}
 
 
 def under_other_id(offset: int, metadata: str | None, topic_id: str) -> Checkpoint | None:
     """Return the checkpoint of a commit that was made when the topic had another id than `topic_id`."""
-    stored = _decode(metadata or "")
+    stored = decode_checkpoint(metadata or "")
     return stored if stored and stored.offset == offset and stored.topic_id != topic_id else None
 
 
@@ -169,14 +187,14 @@ def inherit(
     If the topic has a new id, but is known to hold the same records below the offset `same_below`, the
     commit is kept that far.
     """
-    stored = _decode(metadata or "")
+    stored = decode_checkpoint(metadata or "")
     if same_below is not None and (earlier := under_other_id(offset, metadata, topic_id)):
         stored = replace(earlier.below(same_below), topic_id=topic_id)
         offset = stored.offset
     recreated = stored is not None and stored.offset == offset and stored.topic_id != topic_id
     if recreated or offset > end:
         return Checkpoint(first, topic_id=topic_id)
-    if stored is None or stored.offset != offset or stored.end > end:
+    if stored is None or stored.offset != offset or max(stored.end - 1, *stored.whole, -1) >= end:
         return Checkpoint(offset, topic_id=topic_id)
     # If the log has been truncated, the offsets of its end will be used again for other records.
     is_truncated = any(ranges[-1][1] > end for ranges in stored.handled.values())
@@ -192,11 +210,12 @@ def initial_partitions(metadata: Iterable[str | None], partitions: int) -> int:
     all `partitions` start at their end. Otherwise only those that existed when the group started do, whose
     owners have yet to commit. Any other partition was added later, so all of its records are new.
     """
-    stored = [_decode(each or "") for each in metadata]
+    stored = [decode_checkpoint(each or "") for each in metadata]
     return max((each.initial_partitions if each else 0 for each in stored), default=partitions)
 
 
-def _decode(metadata: str) -> Checkpoint | None:
+def decode_checkpoint(metadata: str) -> Checkpoint | None:
+    """Return the checkpoint in a commit's metadata, or `None` if there is none that can be read."""
     try:
         stored = msgspec.json.decode(metadata.rstrip("\0"), type=_Stored)
         offsets = _unpack(stored.offset, stored.open)
@@ -218,6 +237,8 @@ def _decode(metadata: str) -> Checkpoint | None:
         stored.initial_partitions,
         handled,
         decode_witness(stored.witness),
+        stored.levels,
+        stored.whole,
     )
 
 

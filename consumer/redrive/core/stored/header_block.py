@@ -157,6 +157,26 @@ class HeaderBlock:
         since = since or _to_number(get("redrive-first-failed")) or 0
         return since if since < LAST_MILLISECOND else LAST_MILLISECOND
 
+    @property
+    def is_moved(self) -> bool:
+        """Whether the message was moved to the waiting topic before its first call, and so has no failure."""
+        return self.raw.get("redrive-attempts") == b"0" and self.raw.get("redrive-error-type") is None
+
+    @property
+    def origin(self) -> Origin | None:
+        """Where the message was first read, or `None` if that is missing or damaged."""
+        get = self.raw.get
+        topic = _to_text(get("redrive-origin-topic"))
+        partition, offset = (
+            _to_number(get("redrive-origin-partition")),
+            _to_number(get("redrive-origin-offset")),
+        )
+        if not topic or partition is None or offset is None:
+            return None
+        timestamp = _to_number(get("redrive-origin-timestamp"))
+        # Kafka uses -1 for a missing timestamp.
+        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)
+
     def stripped(self) -> Record:
         """Return a copy of the record that has only the producer's headers."""
         return replace(self._record, headers=self.producer_headers)
@@ -175,17 +195,17 @@ class HeaderBlock:
         """Return the name of the first header that a retry needs but is missing or unreadable, if any."""
         if _to_number(self.raw.get("redrive-version")) is None:
             return "redrive-version"
-        return self._damage(self._origin())
+        return self._damage(self.origin)
 
     def retry_envelope(self) -> Envelope | None:
         """Return the envelope if the block has this release's version and no `damage`, or else `None`."""
-        origin = self._origin()
+        origin = self.origin
         is_whole = self.raw.get("redrive-version") == _VERSION and not self._damage(origin)
         return self._envelope(origin) if origin and is_whole else None
 
     def envelope(self) -> Envelope:
         """Return the envelope, with defaults for the headers that cannot be read."""
-        return self._envelope(self._origin() or self._record.location)
+        return self._envelope(self.origin or self._record.location)
 
     def _damage(self, origin: Origin | None) -> str | None:
         get = self.raw.get
@@ -210,8 +230,8 @@ class HeaderBlock:
             origin,
             labels.attempts,
             _to_number(get("redrive-replays")) or 0,
-            _to_number(get("redrive-first-failed")) or failed_at,
-            decode_history(get("redrive-history"), last) if self.raw else (),
+            _to_number(get("redrive-first-failed")) or (0 if self.is_moved else failed_at),
+            decode_history(get("redrive-history"), last) if self.raw and not self.is_moved else (),
             self.due or None,
             _to_number(get("redrive-replayed-at")),
             labels.reason,
@@ -220,19 +240,6 @@ class HeaderBlock:
             _to_text(get("redrive-release")),
             _to_text(get("redrive-replay-id")),
         )
-
-    def _origin(self) -> Origin | None:
-        get = self.raw.get
-        topic = _to_text(get("redrive-origin-topic"))
-        partition, offset = (
-            _to_number(get("redrive-origin-partition")),
-            _to_number(get("redrive-origin-offset")),
-        )
-        if not topic or partition is None or offset is None:
-            return None
-        timestamp = _to_number(get("redrive-origin-timestamp"))
-        # Kafka uses -1 for a missing timestamp.
-        return Origin(topic, partition, offset, -1 if timestamp is None else timestamp)
 
 
 def _to_text(data: bytes | None, limit: int = _NAME_LIMIT) -> str:

@@ -30,17 +30,25 @@ def with_block(headers: RawHeaders, envelope: Envelope) -> list[Header]:
 
 
 def write_block(envelope: Envelope) -> list[Header]:
-    """Return the headers that store an envelope. The envelope must have at least one failure."""
-    origin, last = envelope.origin, envelope.failures[-1]
+    """Return the headers that store an envelope."""
+    origin = envelope.origin
     block: list[Header] = [
         *_source_headers(envelope.group, envelope.handler, origin.topic, origin.partition),
         ("redrive-origin-offset", b"%d" % origin.offset),
         ("redrive-origin-timestamp", b"%d" % origin.timestamp),
-        *_attempt_headers(envelope.attempts, envelope.replays, envelope.first_failed, last.at, last.category),
-        ("redrive-error-type", last.error_type.encode()),
-        ("redrive-error-message", last.message.encode()),
-        ("redrive-history", encode_history(envelope.failures)),
     ]
+    if envelope.failures:
+        last = envelope.failures[-1]
+        block += (
+            *_attempt_headers(
+                envelope.attempts, envelope.replays, envelope.first_failed, last.at, last.category
+            ),
+            ("redrive-error-type", last.error_type.encode()),
+            ("redrive-error-message", last.message.encode()),
+            ("redrive-history", encode_history(envelope.failures)),
+        )
+    else:
+        block.append(("redrive-attempts", b"0"))
     if envelope.due is not None:
         block.append(("redrive-due", b"%d" % envelope.due))
     if envelope.replayed_at is not None:

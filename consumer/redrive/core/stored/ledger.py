@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from redrive.core.model.dead_letter import Status
 from redrive.core.model.errors import RedriveError
 from redrive.core.stored.control import ControlAction, Directive
-from redrive.core.util.ranges import Ranges, includes
+from redrive.core.util.ranges import Ranges
 
 _Offset = Annotated[int, Meta(ge=0)]
 
@@ -50,7 +50,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     partition: int
     offsets: list[tuple[_Offset, _Offset]]
     handler: str | UnsetType = UNSET
-    """Set only in a command for retries in place, because several handlers may retry one record."""
+    """Found only in stored commands for a source topic, which no stage obeys."""
     command: str = ""
     """A random id that all entries of one command share."""
     note: str = ""
@@ -66,10 +66,6 @@ class Entry(Struct, frozen=True, kw_only=True):
         """Who did it, how and why, as the end of a sentence."""
         how = ", with a changed payload" if self.transformed else ""
         return f"by {self.by}{how}" + (f": {self.note}" if self.note else "")
-
-    def names(self, offset: int, handler: str) -> bool:
-        """Whether the entry is about this handler's work on the record at `offset`."""
-        return self.handler in (UNSET, handler) and includes(self.offsets, offset)
 
     def encode(self) -> bytes:
         """The entry as the value of a ledger record."""

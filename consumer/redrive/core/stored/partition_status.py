@@ -1,20 +1,17 @@
 """Encodes what a replica tells operators about a partition. It travels in the commit's metadata."""
 
-import base64
-import zlib
-from collections.abc import Sequence
+import sys
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redrive.core.model.errors import Category
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
 STATUS_LIMIT = 200
 # If a broker allows less metadata than this, the checkpoint gets all of it.
 _MIN_METADATA = 1000
-_MAX_UNPACKED = 1 << 20
+_FIELD = ',"report":'
 
 
 class PartitionStatus(Struct, frozen=True, omit_defaults=True):
@@ -28,59 +25,37 @@ class PartitionStatus(Struct, frozen=True, omit_defaults=True):
     """How many of the partition's records it has lately finished in a second."""
     held: bool = False
     """Whether a hold keeps the partition's records from running."""
-    in_place: int = 0
-    """How many of the partition's messages wait in place for a retry."""
     holds: dict[str, str] = {}
     """The cause of each handler's hold on the partition's stage."""
-
-
-class RetryInPlace(Struct, frozen=True, array_like=True, order=True):
-    """A message of a source topic that waits in place for a retry. Times are in epoch seconds."""
-
-    offset: int
-    handler: str
-    attempts: int
-    failed_at: int
-    due: int
-    category: Category
-    error_type: str
 
 
 class _Stored(Struct):
     """The fields that a report adds to a checkpoint's JSON."""
 
     report: PartitionStatus = msgspec.field(default_factory=PartitionStatus)
-    retrying: str = ""
 
 
 def encode_metadata(
-    checkpoint: Checkpoint,
-    report: PartitionStatus | None,
-    retries: Sequence[RetryInPlace],
-    limit: int = METADATA_LIMIT,
+    checkpoint: Checkpoint, status: PartitionStatus | None, limit: int = METADATA_LIMIT
 ) -> str:
-    """Encode a commit's metadata in at most `limit` characters. The retries get the room that is left."""
-    if report is None or limit < _MIN_METADATA:
+    """Encode a commit's metadata in at most `limit` characters."""
+    if status is None or limit < _MIN_METADATA:
         return checkpoint.encode(limit)
-    while len(text := msgspec.json.encode(report).decode()) > STATUS_LIMIT:
-        report = replace(report, holds=dict(list(report.holds.items())[:-1]))
-    field = f',"report":{text}'
-    if not (metadata := checkpoint.encode(limit - len(field))):
-        return metadata
-    metadata = metadata.removesuffix("}") + field
-    while retries:
-        packed = base64.b85encode(zlib.compress(msgspec.json.encode(retries))).decode()
-        if len(with_retries := f'{metadata},"retrying":"{packed}"}}') <= limit:
-            return with_retries
-        retries = retries[: len(retries) * 3 // 4]
-    return metadata + "}"
+    while len(text := msgspec.json.encode(status).decode()) > STATUS_LIMIT:
+        status = replace(status, holds=dict(list(status.holds.items())[:-1]))
+    metadata = checkpoint.encode(limit - len(_FIELD) - len(text))
+    return metadata and f"{metadata.removesuffix('}')}{_FIELD}{text}}}"
 
 
-def decode_status(metadata: str | None) -> tuple[PartitionStatus, list[RetryInPlace]]:
-    """Return the report and the listed retries. Both are empty if they are missing or damaged."""
+def needs_records(checkpoint: Checkpoint, limit: int = METADATA_LIMIT) -> bool:
+    """Whether `encode_metadata` might cut the checkpoint, and would have room to point to the whole of it."""
+    room = limit if limit < _MIN_METADATA else limit - len(_FIELD) - STATUS_LIMIT
+    return len(checkpoint.encode(sys.maxsize)) > room and bool(checkpoint.open and checkpoint.encode(room))
+
+
+def decode_status(metadata: str | None) -> PartitionStatus:
+    """Return the status in a commit's metadata. It is empty if it is missing or damaged."""
     try:
-        stored = msgspec.json.decode((metadata or "").rstrip("\0"), type=_Stored)
-        rows = zlib.decompressobj().decompress(base64.b85decode(stored.retrying), _MAX_UNPACKED)
-        return stored.report, msgspec.json.decode(rows or b"[]", type=list[RetryInPlace])
-    except (ValueError, msgspec.DecodeError, RecursionError, zlib.error):
-        return PartitionStatus(), []
+        return msgspec.json.decode((metadata or "").rstrip("\0"), type=_Stored).report
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return PartitionStatus()

@@ -37,14 +37,6 @@ class Timers:
         for _, _, _, action, subject in due:
             action(subject)
 
-    def run_early(self, action: Callable[[T], None], is_chosen: Callable[[T], bool]) -> None:
-        """Run the timers of one action now, if their subjects are chosen."""
-        timers, self._heap, chosen = sorted(self._heap), [], list[Any]()  # A sorted list is a heap.
-        for timer in timers:
-            (chosen if timer[3] is action and is_chosen(timer[4]) else self._heap).append(timer)
-        for timer in chosen:
-            action(timer[4])
-
     def cancel(self, owners: set[Any]) -> None:
         """Remove all timers of the given owners."""
         self._heap = [timer for timer in self._heap if timer[2] not in owners]

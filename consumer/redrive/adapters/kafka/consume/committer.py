@@ -8,14 +8,21 @@ from dataclasses import replace
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.consume.witness_tracker import WitnessTracker
+from redrive.adapters.kafka.produce.checkpoint_writer import CheckpointWriter
 from redrive.adapters.log import Throttle
 from redrive.core.buffer.partition_effects import Commit
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import MAIN, Names
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
-from redrive.core.stored.partition_status import encode_metadata
+from redrive.core.stored.partition_status import encode_metadata, needs_records
 
 _RETRY_AFTER = 1.0
 _FINAL_COMMIT_ATTEMPTS = 3
+# Levels that only a previous owner had are named for this many seconds. By then every running replica has
+# seen them, and one that starts later refuses to start while they hold retries.
+_NAME_LEVELS_FOR = 600.0
 # A broker limits the metadata of each partition, and also the size of the whole commit.
 _TOO_LARGE = {KafkaError.OFFSET_METADATA_TOO_LARGE, KafkaError.INVALID_COMMIT_OFFSET_SIZE}
 
@@ -23,19 +30,20 @@ _TOO_LARGE = {KafkaError.OFFSET_METADATA_TOO_LARGE, KafkaError.INVALID_COMMIT_OF
 class Committer:
     """Keeps the latest checkpoint of each partition, commits it, and retries failed commits."""
 
-    def __init__(self, group: str, throttle: Throttle) -> None:
+    def __init__(self, level: int, names: Names, clients: Clients, throttle: Throttle) -> None:
         self.witnesses = WitnessTracker()
-        self._group = group
+        self._group, self._levels = names.stage_group(level), names.suffixes
+        self._records = None if level == MAIN else CheckpointWriter(clients, self._group)
         self._throttle = throttle
         self._latest: dict[PartitionRef, Commit] = {}
         self._unsent: set[PartitionRef] = set()
-        self._initial_partitions: dict[PartitionRef, int] = {}
+        self._inherited: dict[PartitionRef, tuple[Checkpoint, float]] = {}  # with the time of the takeover
         self._metadata_limit = METADATA_LIMIT
         self._retry_at = 0.0
 
     def take_over(self, ref: PartitionRef, inherited: Checkpoint) -> None:
-        """Keep the inherited checkpoint's `initial_partitions` and witness in later commits."""
-        self._initial_partitions[ref] = inherited.initial_partitions
+        """Keep the inherited checkpoint's `initial_partitions`, levels and witness in later commits."""
+        self._inherited[ref] = replace(inherited, open=(), handled={}), time.monotonic()
         self.witnesses.take_over(ref, inherited.witness)
 
     def confirm_ids(self, refs: Iterable[PartitionRef], asked_at: float) -> None:
@@ -50,15 +58,19 @@ class Committer:
     def forget(self, ref: PartitionRef) -> None:
         """Discard the checkpoint of a partition that the consumer has given up."""
         self._latest.pop(ref, None)
-        self._initial_partitions.pop(ref, None)
+        self._inherited.pop(ref, None)
+        if self._records:
+            self._records.forget(ref)
         self._unsent.discard(ref)
         self.witnesses.forget(ref)
 
     def send(self, consumer: Consumer) -> None:
         """Commit the unsent checkpoints asynchronously. The client passes the result to `on_commit`."""
         if self._unsent and time.monotonic() >= self._retry_at:
-            offsets, self._unsent = self._offsets(self._unsent), set()
-            consumer.commit(offsets=offsets, asynchronous=True)
+            due = {ref for ref in self._unsent if not self._records or self._records.is_due(ref)}
+            if offsets := self._offsets(due):
+                consumer.commit(offsets=offsets, asynchronous=True)
+                self._unsent -= {(each.topic, each.partition) for each in offsets}
 
     def send_final(self, consumer: Consumer, refs: Iterable[PartitionRef]) -> bool:
         """Commit the partitions' checkpoints synchronously, before they are handed over.
@@ -69,8 +81,10 @@ class Committer:
         attempts = _FINAL_COMMIT_ATTEMPTS if wanted else 0
         while attempts:
             limit = self._metadata_limit
+            if not (offsets := self._offsets(wanted)):
+                return False
             try:
-                error = _first_error(consumer.commit(offsets=self._offsets(wanted), asynchronous=False))
+                error = _first_error(consumer.commit(offsets=offsets, asynchronous=False))
             except KafkaException as failure:
                 error = failure.args[0]
             if error is None:
@@ -88,6 +102,11 @@ class Committer:
             self._unsent |= {(offset.topic, offset.partition) for offset in offsets} & self._latest.keys()
             self._retry_at = time.monotonic() + _RETRY_AFTER
 
+    def close(self) -> None:
+        """Close the producer, if there is one."""
+        if self._records:
+            self._records.close()
+
     def _on_failure(self, error: KafkaError) -> None:
         if error.code() in _TOO_LARGE:
             self._metadata_limit //= 4
@@ -97,16 +116,28 @@ class Committer:
         self._throttle.log(level, "A commit failed", error.name(), group=self._group, cause=error.str())
 
     def _offsets(self, refs: Iterable[PartitionRef]) -> list[TopicPartition]:
-        return [self._offset(ref) for ref in refs]
+        """A partition whose checkpoint cannot be stored is left out. Its earlier commit stays right."""
+        offsets = []
+        for ref in refs:
+            try:
+                offsets.append(self._offset(ref))
+            except RedriveError as error:
+                self._retry_at = time.monotonic() + _RETRY_AFTER
+                self._throttle.log(logging.WARNING, "A commit failed", group=self._group, cause=str(error))
+        return offsets
 
     def _offset(self, ref: PartitionRef) -> TopicPartition:
-        commit = self._latest[ref]
+        commit, (inherited, taken_at) = self._latest[ref], self._inherited[ref]
+        earlier_levels = inherited.levels if time.monotonic() < taken_at + _NAME_LEVELS_FOR else ()
         checkpoint = replace(
             commit.checkpoint,
-            initial_partitions=self._initial_partitions.get(ref, 0),
+            initial_partitions=inherited.initial_partitions,
             witness=self.witnesses.witness(ref),
+            levels=tuple(dict.fromkeys((*self._levels, *earlier_levels))),
         )
-        if metadata := encode_metadata(checkpoint, commit.report, commit.retries, self._metadata_limit):
+        if self._records and not checkpoint.whole and needs_records(checkpoint, self._metadata_limit):
+            checkpoint = replace(checkpoint, whole=self._records.write(ref, checkpoint))
+        if metadata := encode_metadata(checkpoint, commit.status, self._metadata_limit):
             return TopicPartition(*ref, checkpoint.offset, metadata)
         # The client adds a byte even to empty metadata, and a broker may allow none.
         return TopicPartition(*ref, checkpoint.offset)

@@ -60,14 +60,13 @@ class Reader:
         self._clients = cluster.clients
         self._listener = listener
         self._throttle = throttle
-        committer = Committer(self._group, throttle)
+        self._committer = committer = Committer(level, names, cluster.clients, throttle)
         fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
         if cluster.embedded:
             fixed["fetch_wait_max_ms"] = 20  # This broker holds every empty fetch for the whole wait.
         self._protocol = ProtocolCheck(cluster.clients.consumer_settings)
         fixed |= self._protocol.properties
         self._consumer = cluster.clients.consumer(self._group, committer.on_commit, **fixed)
-        self._witnesses = committer.witnesses
         self._starts = starts = StartFinder(level, names, cluster, throttle, listener.restarted, waits=waits)
         self._assignment = Assignment(level, names, cluster, self._consumer, committer, listener, starts)
 
@@ -112,6 +111,7 @@ class Reader:
         finally:
             self._assignment.close()
             self._consumer.close()
+            self._committer.close()
 
     def _wait_for_engine(self) -> None:
         self._bytes_left = _MAX_READ_BYTES if self._may_read.wait(_ENGINE_TIMEOUT) else 0
@@ -177,7 +177,7 @@ class Reader:
             if log_start > start:
                 self._listener.gap(id, min(log_start, first) - start)
         if records and cursor.topic_id:
-            self._witnesses.read(records[-1])
+            self._committer.witnesses.read(records[-1])
         self._listener.fetched(Fetch(id, start, end, records))
 
     def _on_error(self, error: KafkaError) -> None:

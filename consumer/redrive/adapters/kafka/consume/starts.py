@@ -6,8 +6,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
+from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.adapters.kafka.consume.witnesses import check_witnesses
 from redrive.core.stored.checkpoint import Checkpoint, inherit, initial_partitions, under_other_id
+from redrive.core.stored.checkpoint_records import joined
 from redrive.core.stored.ledger import Entry, adopted_below
 
 
@@ -91,6 +93,8 @@ def find_starts(
         checkpoint = inherit(
             offset, metadata, topic_id=topics[name].id, first=first, end=end, same_below=same_below
         )
+        if checkpoint.whole:
+            checkpoint = _with_whole(cluster, group, ref, checkpoint)
         # After an adoption, the old witness is known not to match.
         witness = None if ref in adopted else checkpoint.witness
         checkpoint = replace(checkpoint, initial_partitions=initial[name], witness=witness)
@@ -100,6 +104,13 @@ def find_starts(
             checkpoint.moved_to(first) if gap else checkpoint, offset_range, gap, new_id, old_id
         )
     return starts
+
+
+def _with_whole(cluster: Cluster, group: str, ref: PartitionRef, committed: Checkpoint) -> Checkpoint:
+    places = [(*ref, offset) for offset in committed.whole]
+    return joined(
+        committed, {each.offset: each.value for each in fetch_records(cluster.clients, group, places)}
+    )
 
 
 def _matched(

@@ -35,6 +35,7 @@ class Sender:
         value: bytes | None,
         headers: RawHeaders = (),
         acknowledged: Acknowledged | None = None,
+        partition: int = -1,
     ) -> None:
         """Queue a record. The callback `acknowledged` runs during a flush, once the broker has the record.
 
@@ -44,10 +45,10 @@ class Sender:
         given: Any = list(headers)
         try:
             try:
-                self._producer.produce(topic, value, key, headers=given, on_delivery=on_delivery)
+                self._producer.produce(topic, value, key, partition, headers=given, on_delivery=on_delivery)
             except BufferError:
                 self.flush()
-                self._producer.produce(topic, value, key, headers=given, on_delivery=on_delivery)
+                self._producer.produce(topic, value, key, partition, headers=given, on_delivery=on_delivery)
         except KafkaException as error:
             raise explain(error.args[0], f"write to {topic}") from error
         # Packing the headers is the quickest way to add up their lengths.

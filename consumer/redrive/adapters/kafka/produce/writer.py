@@ -67,7 +67,7 @@ class Writer:
         """Write failed records to retry topics or the DLQ, and records that handlers have published."""
         for forward in forwards:
             record = forward.delivery.record
-            self._produce(forward, record.key, record.value)
+            self._produce(forward, record.key, record.value, forward.partition)
         for output in outputs:
             self._produce(output, output.key, output.value)
         self._unanswered += len(forwards) + len(outputs)
@@ -98,20 +98,22 @@ class Writer:
             else:
                 self._output_refused(write, error.str(), _REFUSALS.get(error.code(), Refusal.TEMPORARY))
 
-    def close(self) -> None:
-        """Drop what the producers have not sent. The next owner of the partitions repeats that work."""
+    def drop_unsent(self) -> None:
+        """Drop what the producers have not sent, and report it as refused."""
         for producer in (self._batching, self._unbatched):
             if producer is not None:
                 producer.purge(blocking=False)
 
-    def _produce(self, write: Forward | Output, key: bytes | None, value: bytes | None) -> None:
+    def _produce(
+        self, write: Forward | Output, key: bytes | None, value: bytes | None, partition: int = -1
+    ) -> None:
         report = partial(self._on_answer, write)
         producer = self._unbatched_producer() if write.refusals else self._batching
         # The client takes a dict much faster than a list, but a dict cannot repeat a name.
         by_name = dict(write.headers)
         headers: Any = by_name if len(by_name) == len(write.headers) else write.headers
         try:
-            producer.produce(write.topic, value, key, headers=headers, on_delivery=report)
+            producer.produce(write.topic, value, key, partition, headers=headers, on_delivery=report)
         except BufferError:
             report(KafkaError(KafkaError._QUEUE_FULL, "the producer's queue is full"), None)
         except KafkaException as failure:

@@ -1,0 +1,135 @@
+"""A waiting partition's records, queued by key until no earlier message of the key is unfinished."""
+
+import math
+from array import array
+from collections import deque
+from collections.abc import Callable
+
+from redrive.core.blocking.blocked_keys import BlockedKeys
+from redrive.core.buffer.delay_queue import NO_ROOM_DELAY
+from redrive.core.buffer.spill import Spill
+from redrive.core.model.record import Record
+from redrive.core.stored.header_block import HeaderBlock
+
+# A key's array has this many numbers for each record: its offset, origin offset, size and slot.
+_FIELDS = 4
+# Nothing else runs while records are saved or loaded, so this many go at a time.
+_AT_ONCE = 250
+
+
+class WaitingQueue:
+    """Does for the waiting stage what `DelayQueue` does for a level.
+
+    It releases one record of a key at a time. Records that wait go to the scratch file when the buffer fills,
+    so the stage can always read to the end.
+    """
+
+    def __init__(self, spill: Spill, blocked: BlockedKeys) -> None:
+        self._spill = spill
+        self._blocked = blocked
+        self._by_key: dict[int, array[int]] = {}
+        self._in_memory: dict[int, Record] = {}  # by slot
+        # Each key of `_by_key` is in exactly one of these three.
+        self._blocked_keys: set[int] = set()
+        self._free_keys: deque[int] = deque()
+        self._released: dict[int, int] = {}  # by the offset of the key's released record
+        # A look tells nothing about a record that was read after it began: the record may have been moved
+        # here behind a copy that the look was too early to see.
+        self._last_offset = self._read_before_look = self._covered_by_look = -1
+
+    def __len__(self) -> int:
+        return len(self._in_memory) + self._spill.count
+
+    @property
+    def blocked_keys(self) -> int:
+        """How many keys have a record that waits for a copy in another stage."""
+        return len(self._blocked_keys)
+
+    def add(self, record: Record) -> None:
+        """Add a record behind the earlier ones of its key."""
+        block = HeaderBlock(record)
+        origin, slot = block.origin or record.location, self._spill.new_slot()
+        key = self._blocked.ids.of(block.labels.handler, origin, record.key)
+        if key not in self._by_key:
+            self._by_key[key] = array("q")
+            self._blocked_keys.add(key)
+        self._by_key[key].extend((record.offset, origin.offset, record.size, slot))
+        self._in_memory[slot], self._last_offset = record, record.offset
+        self._blocked.want_look()
+
+    def flush(self, now: float, *, spill_all: bool = False) -> None:
+        """Move the records that wait to the scratch file, if `spill_all`."""
+        if spill_all:
+            self.spill_all()
+
+    def spill_all(self) -> None:
+        """Move the records that wait to the scratch file, as far as it takes them."""
+        slots = list(self._in_memory)
+        for start in range(0, len(slots), _AT_ONCE):
+            records = {slot: self._in_memory[slot] for slot in slots[start : start + _AT_ONCE]}
+            if not self._spill.save_singly(records):
+                return
+            for slot in records:
+                del self._in_memory[slot]
+
+    def look_began(self) -> None:
+        """A look begins now."""
+        self._read_before_look = self._last_offset
+
+    def looked(self, *, expects_change: bool) -> None:
+        """The look has ended. Free the keys for which it has found nothing ahead."""
+        self._covered_by_look = self._read_before_look
+        free = list(filter(self._may_run, self._blocked_keys.difference(self._blocked.look.retrying)))
+        self._blocked_keys.difference_update(free)
+        self._free_keys += sorted(free, key=lambda key: self._by_key[key][0])
+        is_uncertain = self._covered_by_look < self._last_offset or self._blocked.has_unseen_copies
+        if self._blocked_keys and (expects_change or is_uncertain):
+            self._blocked.want_look()
+
+    def finished(self, offset: int) -> bool:
+        """A record is finished. Returns whether `take_due` has something to do."""
+        if (key := self._released.pop(offset, None)) is None:
+            return False
+        if self._by_key[key]:
+            self._free_keys.append(key)
+        else:
+            del self._by_key[key]
+        return bool(self._free_keys)
+
+    def take_due(
+        self, now: float, make_room: Callable[[int, float], bool], is_forced: Callable[[int], object]
+    ) -> list[Record]:
+        """Remove and return the first record of each key that is free, as far as `make_room` allows."""
+        due: list[Record] = []
+        loads = 0
+        while self._free_keys and loads < _AT_ONCE:
+            key = self._free_keys[0]
+            _, _, size, slot = self._by_key[key][:_FIELDS]
+            if not self._may_run(key):
+                self._blocked_keys.add(self._free_keys.popleft())
+                self._blocked.want_look()
+                continue
+            if (record := self._in_memory.pop(slot, None)) is None:
+                # If the room is taken by records that wait behind this one, waiting for it would never end.
+                if not (make_room(size, 1.0) or not self._released):
+                    break
+                if (record := self._spill.load_single(slot)) is None:
+                    break  # It stays open in the checkpoint, and is read from Kafka again.
+                loads += 1
+            del self._by_key[key][:_FIELDS]
+            self._released[record.offset] = self._free_keys.popleft()
+            due.append(record)
+        return due
+
+    def next_time(self, now: float) -> float:
+        """When `take_due` next has something to do, if no record finishes and no look ends before."""
+        return now + NO_ROOM_DELAY if self._free_keys else math.inf
+
+    def close(self) -> None:
+        """Free the records' slots in the scratch file."""
+        slots = (slot for numbers in self._by_key.values() for slot in numbers[_FIELDS - 1 :: _FIELDS])
+        self._spill.drop([slot for slot in slots if slot not in self._in_memory])
+
+    def _may_run(self, key: int) -> bool:
+        offset, origin_offset = self._by_key[key][:2]
+        return offset <= self._covered_by_look and not self._blocked.is_behind_copy(key, origin_offset)

@@ -1,0 +1,162 @@
+"""Holds the jobs of blocked keys on `main` for a few seconds, and then moves them to the waiting topic."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from redrive.core.blocking.blocked_keys import BlockedKeys
+from redrive.core.buffer.partition import Partition
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.observer import Observer
+from redrive.core.model.plan import MAIN, Plan
+from redrive.core.queues import key_queues
+from redrive.core.queues.job import Job
+from redrive.core.queues.key_queues import KeyQueues
+from redrive.core.queues.ready_queue import ReadyQueues
+from redrive.core.routing.forwarder import Forwarder
+from redrive.core.routing.router import Router
+
+HOLD = 3.0
+"""Most retries on the first level end within this many seconds, and then nothing is moved. The pause between
+two runs of moves also lets the waiting stage finish a busy key, which then runs on `main` again."""
+
+
+class _Held(NamedTuple):
+    queues: KeyQueues
+    key: int
+    until: float
+
+
+class Mover:
+    """Is asked about each job on `main` whose turn has come.
+
+    A job keeps its key's turn until Kafka acknowledges its move, so a refused move is never overtaken.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        queues: ReadyQueues,
+        router: Router,
+        forwarder: Forwarder,
+        observer: Observer,
+        clock: Callable[[], float],
+    ) -> None:
+        self._plan = plan
+        self._router = router
+        self._forwarder = forwarder
+        self._observer = observer
+        self._clock = clock
+        self._held: dict[Partition, dict[Job, _Held]] = {}  # oldest first
+        self.next_step = math.inf
+        """When to call `step`."""
+        for policy in plan.policies:
+            queues[policy.name][MAIN].use_gate(self)
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether any job is held."""
+        return any(self._held.values())
+
+    def is_blocked(self, job: Job, handler: str) -> bool:
+        """Whether a job that has a key would be taken, and not run."""
+        blocked, record = _blocked_keys(job.partition), job.record
+        key = blocked.ids.of(handler, record, record.key)
+        return record.headers_unreadable or _must_wait(blocked, key, job)
+
+    def takes(self, job: Job, queues: KeyQueues, previous: Job | None = None) -> bool:
+        """Take over a job unless it may run. `previous` is the job of its key that has just finished."""
+        partition, record = job.partition, job.record
+        if job.key is None:
+            return False
+        blocked = _blocked_keys(partition)
+        key = blocked.ids.of(queues.handler, record, record.key)
+        if record.headers_unreadable:
+            self._router.dead_letter_unreadable(job, queues.handler, self._clock())
+        elif not _must_wait(blocked, key, job):
+            return False
+        else:
+            self._hold_or_move(job, _Held(queues, key, self._clock() + HOLD), previous)
+        return True
+
+    def looked(self, partition: Partition) -> None:
+        """Let the partition's held jobs run whose keys the latest look has freed."""
+        blocked, held = _blocked_keys(partition), self._held.get(partition, {})
+        for job in [job for job, each in held.items() if not _must_wait(blocked, each.key, job)]:
+            partition.wait_ended()
+            held.pop(job).queues.make_ready(job)
+        if held and not partition.is_capped:
+            blocked.want_look()
+        self._set_next_step()
+
+    def step(self, now: float) -> None:
+        """Move the jobs that have been held long enough."""
+        for partition, held in self._held.items():
+            self._move_held(partition, [job for job, each in held.items() if each.until <= now])
+        self._set_next_step()
+
+    def forget_revoked(self) -> None:
+        """Drop the jobs of revoked partitions. Their next owner reads them again."""
+        self._held = {partition: held for partition, held in self._held.items() if not partition.is_revoked}
+        self._set_next_step()
+
+    def _hold_or_move(self, job: Job, held: _Held, previous: Job | None) -> None:
+        partition, now = job.partition, self._clock()
+        blocked, since = _blocked_keys(partition), previous.moving_since if previous else None
+        if blocked.is_behind_copy(held.key, job.record.offset):
+            is_moved = since is not None or not partition.is_fetching
+        else:
+            # The waiting stage is at work on this key, and can only finish it if the moves stop for a while.
+            is_moved = since is not None and now < since + HOLD
+        if is_moved and not partition.is_capped:
+            self._move(job, held, now if since is None else since)
+            return
+        if partition not in self._held:
+            self._held[partition] = {}
+            partition.when_full(partial(self._make_room, partition))
+        jobs = self._held[partition]
+        jobs[job] = held
+        partition.wait_started()
+        blocked.want_look()
+        # Each held job is an open offset. The rest of that limit is left for forwards.
+        if len(jobs) > key_queues.MAX_WAITING_JOBS // 2:
+            self._move_held(partition, [next(iter(jobs))])
+        self.next_step = min(self.next_step, held.until)
+
+    def _make_room(self, partition: Partition) -> None:
+        blocked, held = _blocked_keys(partition), self._held.get(partition, {})
+        behind = [job for job, each in held.items() if blocked.is_behind_copy(each.key, job.record.offset)]
+        self._move_held(partition, behind)
+
+    def _move_held(self, partition: Partition, jobs: list[Job]) -> None:
+        for job in () if partition.is_capped else jobs:
+            partition.wait_ended()
+            self._move(job, self._held[partition].pop(job), self._clock())
+
+    def _move(self, job: Job, held: _Held, since: float) -> None:
+        names, record, blocked = self._plan.names, job.record, _blocked_keys(job.partition)
+        assert names.waiting is not None
+        topic = names.topic(names.waiting, record.topic)
+        # A key's copies must stay in one partition, even if the topic has gained partitions.
+        if (number := blocked.waiting_partition(held.key)) is None:
+            number = record.partition % max(blocked.look.partitions.get(topic, 1), 1)
+        envelope = Envelope(names.group, held.queues.handler, record.location, due=int(self._clock() * 1000))
+        job.moving_since = since
+        self._observer.moved(job.delivery, envelope)
+        self._forwarder.send(job, topic, envelope, number)
+
+    def _set_next_step(self) -> None:
+        firsts = (
+            next(iter(held.values())) for each, held in self._held.items() if held and not each.is_capped
+        )
+        self.next_step = min((each.until for each in firsts), default=math.inf)
+
+
+def _blocked_keys(partition: Partition) -> BlockedKeys:
+    assert partition.blocked is not None
+    return partition.blocked
+
+
+def _must_wait(blocked: BlockedKeys, key: int, job: Job) -> bool:
+    return blocked.is_behind_copy(key, job.record.offset) or blocked.waiting_partition(key) is not None
