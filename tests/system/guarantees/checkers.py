@@ -1,6 +1,7 @@
 """Each guarantee, once. A checker yields a line for every violation in a history."""
 
 from collections import Counter, defaultdict
+from itertools import combinations
 
 from tests.system.guarantees.history import NEVER
 
@@ -12,6 +13,12 @@ def lost(history):
         for handler in record.handlers:
             if not record.compacted and ends[record.id, handler] == NEVER:
                 yield f"{record.id} never ended for {handler}"
+    last_seen = {(each.id, each.handler): each.at for each in history.calls}
+    skipped = {(id, handler) for id, handler, _ in history.skips}
+    letters = {(each.id, each.handler) for each in history.forwards if each.replays and each.due is None}
+    for id, handler, at in history.replays:
+        if last_seen.get((id, handler), 0) < at and (id, handler) not in skipped | letters:
+            yield f"{id} was replayed for {handler} at {at}, and never came back"
     moved_on = defaultdict(list)
     for forward in history.forwards:
         moved_on[forward.id, forward.handler].append(forward)
@@ -24,20 +31,15 @@ def lost(history):
 
 def early(history):
     """No retry runs before its due time."""
-    dues, failed = defaultdict(lambda: NEVER), defaultdict(lambda: NEVER)
+    dues = defaultdict(lambda: NEVER)
     for forward in history.forwards:
         if forward.due is not None:
             next_call = forward.id, forward.handler, forward.replays, forward.attempts + 1
             dues[next_call] = min(dues[next_call], -NEVER if forward.forced else forward.due)
     for call in history.calls:
-        next_call = call.id, call.handler, call.replays, call.attempt + 1
-        failed[next_call] = min(failed[next_call], call.clock)
-    for call in history.calls:
-        this = call.id, call.handler, call.replays, call.attempt
-        if call.attempt > 1 and not call.fallback:
-            due = dues[this] if this in dues else failed[this] + history.least_waits.get(call.attempt, 0)
-            if call.clock < due:
-                yield f"attempt {call.attempt} of {call.id} ran at {call.clock}, and was due at {due}"
+        due = dues[call.id, call.handler, call.replays, call.attempt]
+        if call.attempt > 1 and not call.fallback and call.clock < due:
+            yield f"attempt {call.attempt} of {call.id} ran at {call.clock}, and was due at {due}"
 
 
 def late(history):
@@ -54,20 +56,45 @@ def altered(history):
 
 
 def out_of_order(history):
-    """A first attempt waits for that of the message before it; under strict order, for its end."""
-    if history.ordering == "none":
-        return
-    turns, batches, before = _ends(history), defaultdict(set), _predecessors(history)
-    for call in history.calls if history.ordering != "strict" else ():
+    """A first attempt waits for that of the message before it.
+
+    Under strict order, every call waits for that message's end. A dead letter that holds its key is no end.
+    """
+    is_strict, batches, before = history.ordering == "strict", defaultdict(set), _predecessors(history)
+    turns = _ends(history, in_dlq=not history.holds_keys)
+    for call in () if is_strict else history.calls:
         turns[call.id, call.handler] = min(turns[call.id, call.handler], call.ended)
     for call in history.calls:
         earlier = before.get((call.id, call.handler))
-        if call.attempt == 1 and not call.replays and earlier is not None:
-            together = history.ordering != "strict" and (earlier, call.handler) in batches[call.batch]
-            if turns[earlier, call.handler] > call.at and not together:
+        if earlier and (is_strict or (call.attempt == 1 and not call.replays)):
+            together = not is_strict and earlier in batches[call.batch]
+            if turns[earlier] > call.at and not together:
                 yield f"{call.id} overtook {earlier} for {call.handler} at {call.at}"
         if call.batch is not None:
             batches[call.batch].add((call.id, call.handler))
+
+
+def undone(history):
+    """Under strict order, each key ends on its newest message.
+
+    After a crash or a replay, a message may succeed after a newer one. The newer one must then come again.
+    The exception is a late call or copy, from a process that had lost its partition.
+    """
+    if history.ordering != "strict":
+        return
+    succeeded, ended = defaultdict(list), defaultdict(list)
+    for call in history.calls:
+        if call.succeeded:
+            succeeded[call.id, call.handler].append(call.ended)
+    letters = [(each.id, each.handler, each.at) for each in history.forwards if each.due is None]
+    for id, handler, at in (*history.skips, *letters):
+        ended[id, handler].append(at)
+    for queue in history.queues().values():
+        for older, newer in combinations([each for each in queue if succeeded[each]], 2):
+            last = max(succeeded[older])
+            is_excused = older[0] in history.late or history.produced[newer[0]].compacted
+            if max(succeeded[newer] + ended[newer]) < last and not is_excused:
+                yield f"{older} succeeded at {last}, after the last end of {newer}"
 
 
 def outputs_out_of_order(history):
@@ -157,6 +184,7 @@ ALWAYS = [
     late,
     altered,
     out_of_order,
+    undone,
     outputs_out_of_order,
     run_though_marked,
     unbounded,
@@ -173,9 +201,11 @@ def violations(history, *, clean=False):
     return {name: lines for name, lines in found.items() if lines}
 
 
-def _ends(history):
+def _ends(history, *, in_dlq=True):
     """When each message first came to an end for each handler. A duplicate's success counts."""
     ends, done = defaultdict(lambda: NEVER, history.drops), defaultdict(lambda: NEVER)
+    for message, at in history.discards.items():
+        ends[message] = min(ends[message], at)
     stored = _output_times(history)
     for call in history.calls:
         if call.succeeded:
@@ -186,7 +216,7 @@ def _ends(history):
             if identity[0] is not None and not call.fallback:
                 done[identity] = min(done[identity], ended)
     for forward in history.forwards:
-        if forward.due is None:
+        if forward.due is None and in_dlq:
             ends[forward.id, forward.handler] = min(ends[forward.id, forward.handler], forward.at)
     for record in history.produced.values():
         for handler in record.handlers:
@@ -204,13 +234,10 @@ def _output_times(history):
 
 
 def _predecessors(history):
-    last, before = {}, {}
-    for record in sorted(history.produced.values(), key=lambda each: each.offset):
-        by_key = history.ordering != "partition"
-        for handler in () if by_key and record.content.key is None else record.handlers:
-            queue = record.partition, handler, by_key and record.content.key
-            if queue in last:
-                before[record.id, handler] = last[queue]
-            if not record.compacted:
-                last[queue] = record.id
+    before = {}
+    for queue in history.queues().values():
+        last = None
+        for message in queue:
+            before[message] = last
+            last = last if history.produced[message[0]].compacted else message
     return before

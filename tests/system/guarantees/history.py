@@ -4,6 +4,7 @@ A message is known by its `id`, which is unique to each produced record. `at` or
 latest time that the host's clock has shown, for a retry that was due stays due if the clock is set back.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,6 +84,12 @@ class Forwarded:
         return self.attempts, self.hops
 
 
+class Replayed(NamedTuple):
+    id: object
+    handler: str
+    at: float
+
+
 @dataclass
 class Committed:
     """`covers` has, for each record covered, its message's id, its handler and its `progress`."""
@@ -93,7 +100,10 @@ class Committed:
 
 @dataclass
 class History:
-    ordering: str = "key"
+    ordering: str = "strict"
+    sharing: list = field(default_factory=list)
+    """The handlers that have a `when`. Under strict order they keep each key's order together."""
+    holds_keys: bool = False
     produced: dict = field(default_factory=dict)
     calls: list = field(default_factory=list)
     forwards: list = field(default_factory=list)
@@ -103,8 +113,13 @@ class History:
     """(id, handler): when a rule dropped it."""
     marks: dict = field(default_factory=dict)
     """(identity, handler): from when until when the store was sure to hold its done mark."""
-    least_waits: dict = field(default_factory=dict)
-    """For retries in place, which have no record: the shortest wait before each attempt."""
+    skips: list = field(default_factory=list)
+    """An id, a handler and a time, for each drop and for each duplicate that was skipped."""
+    replays: list = field(default_factory=list)
+    discards: dict = field(default_factory=dict)
+    """(id, handler): when an operator discarded its dead letter."""
+    late: set = field(default_factory=set)
+    """The ids of messages whose call or forward ended after their partition had gone to another owner."""
     excesses: list = field(default_factory=list)
     """A line for each time that a stage held more in memory than its settings allow."""
     stalls: list = field(default_factory=list)
@@ -117,3 +132,19 @@ class History:
     """A line for each call that a pause, a limit or the adaptive breaker should have held back."""
     keeps_time: bool = False
     """Whether no fault could have repeated a call, outlived a lease, or moved a clock."""
+
+    def queue_of(self, id, handler):
+        """A name for the messages that must stay in order with this one, or None if there are none."""
+        record = self.produced[id]
+        key = "all" if self.ordering == "partition" else record.content.key
+        shares = self.ordering == "strict" and handler in self.sharing
+        return None if key is None or self.ordering == "none" else (record.partition, key, shares or handler)
+
+    def queues(self):
+        """The ids and handlers in each queue, in order."""
+        queues = defaultdict(list)
+        for record in sorted(self.produced.values(), key=lambda each: each.offset):
+            for handler in record.handlers:
+                if queue := self.queue_of(record.id, handler):
+                    queues[queue].append((record.id, handler))
+        return queues

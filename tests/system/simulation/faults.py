@@ -45,6 +45,8 @@ def zombie(simulation, replica):
     replica.frozen_until = simulation.now + simulation.rng.uniform(1, 4)
     simulation.after(0.9, simulation.groups.expel, replica)
     replica.progress.reset()
+    # Sometimes the group expels a process that has not stood still for long enough to know it.
+    replica.has_stood_still = simulation.rng.random() < 0.7
     replica.after(0, simulation.groups.fill)
 
 
@@ -72,7 +74,9 @@ def compaction(simulation, _replica):
 
 def operator(simulation, _replica):
     id = simulation.rng.choice([id for id in simulation.groups.ids if id.level])
-    offsets = [offset for offset in simulation.cluster.logs[id[1:]].records if simulation.rng.random() < 0.5]
+    offsets = [
+        offset for place, offset in simulation.written if place == id[1:] and simulation.rng.random() < 0.5
+    ]
     for offset in offsets:
         simulation.written[id[1:], offset].forced = True
     action = simulation.rng.choice([Action.RUN_NOW, Action.DEAD_LETTER])

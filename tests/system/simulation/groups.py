@@ -1,5 +1,7 @@
 """The group coordinator: who owns which partition, and how it changes hands."""
 
+from collections import Counter
+
 from redrive.core.model.record import PartitionId
 
 
@@ -11,10 +13,14 @@ class Groups:
         self.ids = [
             PartitionId(level, names.topic(level, "t"), number) for level in levels for number in range(count)
         ]
-        self._owners = {}
+        self._owners, self._handovers = {}, Counter()
 
     def owned_by(self, replica):
         return [id for id, owner in self._owners.items() if owner is replica]
+
+    def ownership(self, id):
+        """A number that changes whenever the partition loses its owner."""
+        return self._handovers[id]
 
     def move(self, id):
         """A clean handover, perhaps to the same replica."""
@@ -56,6 +62,7 @@ class Groups:
     def _free(self, replica, id):
         if self._owners.get(id) is replica:
             del self._owners[id]
+            self._handovers[id] += 1
             self._simulation.cluster.join(id.level, id[1:], None)
         if replica.stopping and replica.alive and not replica.positions:
             replica.close()

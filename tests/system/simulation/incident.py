@@ -6,7 +6,6 @@ from collections import defaultdict
 from redrive import Category
 from redrive.core.model.failure import DEFERRAL, Fault
 from redrive.core.stored.control import ControlAction, Directive
-from redrive.core.stored.ledger import Action, Entry
 from tests.system.simulation.scenario import SHARED_RATE
 
 DIRECTIVES_END = 10.0
@@ -37,8 +36,6 @@ class Incident:
             simulation.after(rng.uniform(0, DIRECTIVES_END), self._directive, action, scope | {"rate": rate})
         for time in (rng.uniform(0, DIRECTIVES_END), DIRECTIVES_END):
             simulation.after(time, self._directive, ControlAction.RESUME, {})
-        if "operator" in simulation.scenario.faults:
-            simulation.after(rng.uniform(0, DIRECTIVES_END), self._free_stuck_keys)
 
     def watch(self, replica, config):
         """Give a starting replica the ledger, in any order, and return its monitor."""
@@ -61,14 +58,6 @@ class Incident:
         self._directives.append(directive)
         for replica in self._simulation.replicas:
             replica.after(self._simulation.rng.random(), replica.holds.deliver, directive)
-
-    def _free_stuck_keys(self):
-        place = {"topic": "t", "topic_id": "", "partition": 0, "offsets": [(0, 20)], "handler": "a"}
-        self._simulation.commands.append(
-            entry := Entry(action=Action.DEAD_LETTER, group="g", by="", at=0, **place)
-        )
-        for replica in self._simulation.replicas:
-            replica.after(0, replica.engine.commanded, entry)
 
 
 class HoldMonitor:

@@ -3,6 +3,7 @@
 import math
 
 from redrive.core.queues import key_queues
+from redrive.core.queues.job import Job
 
 # A runnable record must start within this many seconds while a worker is free.
 START_WITHIN = 2.5
@@ -34,6 +35,7 @@ class ProgressMonitor:
             is_busy
             or replica.stopping
             or config.breaker.main
+            or "slow looks" in self._simulation.scenario.faults
             or self._simulation.incident
             or "clock jump" in self._simulation.scenario.faults
         ):
@@ -54,7 +56,7 @@ class ProgressMonitor:
         """Offsets that have had no call, that no key holds back, and that fit into the partition's share."""
         config, tracker = self._config, partition.tracker
         waits_for_loan = not (tracker.caught_up or partition.is_fetching)
-        if partition.is_revoked or partition.spill.count or waits_for_loan:
+        if partition.is_revoked or partition.spill.count or waits_for_loan or partition.is_capped:
             return
         limit = min(0.8 * config.buffer.records * part, key_queues.MAX_WAITING_JOBS)
         log = self._simulation.cluster.logs[partition.id[1:]].records
@@ -68,9 +70,15 @@ class ProgressMonitor:
             key = "all" if config.ordering == "partition" else record.key
             # With a store, a record that has been read may be waiting for its claim.
             may_wait = config.idempotency and record.offset < tracker.position
+            may_wait = may_wait or self._is_blocked(partition, record)
             if not (may_wait or key in keys or (record.partition, record.offset) in self._started):
                 yield record.offset
             keys |= {key} - {None}
+
+    def _is_blocked(self, partition, record):
+        """A key that stays blocked for no reason keeps the run from finishing, which is checked elsewhere."""
+        mover, job = self._replica.engine._mover, Job(partition, record)
+        return record.key is not None and any(mover.is_blocked(job, name) for name in self._config.handlers)
 
 
 class MemoryMonitor:

@@ -13,9 +13,9 @@ from redrive.core.engine import Engine
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
 from redrive.core.model.work import Output
-from redrive.core.stored.checkpoint import inherit
 from tests.system.guarantees.history import Called, Content
 from tests.system.simulation.cluster import MemoryScratch
+from tests.system.simulation.looks import SimulatedLooks
 from tests.system.simulation.monitors import MemoryMonitor, ProgressMonitor
 
 DOWN, REJECTED = Fault(Category.TRANSIENT, "Down"), Fault(Category.BUSINESS, "Rejected")
@@ -39,7 +39,8 @@ class Replica(Observer):
             scratch=self.scratch,
         )
         self._requests, self._serving, self._wake_time, self._polling = deque(), False, None, set()
-        self._lost_commits = {}
+        self._lost_commits, self._assigned_as, self._looks = {}, {}, SimulatedLooks(self, plan_of(config))
+        self.ownerships, self.has_stood_still = {}, False
         self.progress, self._memory = ProgressMonitor(self, config), MemoryMonitor(self, config)
         for entry in simulation.commands:
             self.engine.commanded(entry)
@@ -53,16 +54,17 @@ class Replica(Observer):
             if self.alive and self.simulation.now < self.frozen_until:
                 self.after(self.frozen_until - self.simulation.now, action, *arguments)
             elif self.alive:
+                if self.has_stood_still:
+                    self.has_stood_still = False
+                    self.engine.may_have_lost_all()
                 action(*arguments)
                 self._step()
 
         self.simulation.after(delay, run)
 
     def assign(self, id):
-        log = self.simulation.cluster.logs[id[1:]]
-        inherited = inherit(
-            *self.simulation.cluster.committed(id.level, id[1:]), topic_id="", first=0, end=log.end
-        )
+        inherited = self.simulation.inherited(id)
+        self._assigned_as[id] = self.simulation.groups.ownership(id)
         self.positions[id] = inherited.offset
         self.engine.assigned(id, inherited)
         self.poll(id)
@@ -83,8 +85,17 @@ class Replica(Observer):
             self.after(self.simulation.latency(), self._fetch, id)
 
     def dropped(self, delivery, envelope, rule):
+        self._skipped(delivery, envelope.handler)
         self.simulation.history.drops.setdefault(
             (json.loads(delivery.record.value)["id"], envelope.handler), self.simulation.now
+        )
+
+    def duplicate(self, delivery, handler):
+        self._skipped(delivery, handler)
+
+    def _skipped(self, delivery, handler):
+        self.simulation.history.skips.append(
+            (json.loads(delivery.record.value)["id"], handler, self.simulation.now)
         )
 
     def superseded(self, delivery, handler):
@@ -114,6 +125,7 @@ class Replica(Observer):
         if id in self.positions and id not in self.not_fetching and self.positions[id] < log.end:
             fetch = log.fetch(id.level, self.positions[id], self.rng.choice([1, 3, 50]))
             self.positions[id] = fetch.end
+            self.ownerships |= {(id, each.offset): self._assigned_as[id] for each in fetch.records}
             self._memory.fetch(fetch)
             self.poll(id)
 
@@ -131,8 +143,10 @@ class Replica(Observer):
             self._ask()
         for effect in effects.partitions:
             self._obey(effect)
+        if self.simulation.clock() >= self.engine.next_look:
+            self._looks.begin()
         self._check_wake_time()
-        wait = max(self.engine.next_step - self.simulation.clock(), 0) + 1e-6
+        wait = max(min(self.engine.next_step, self.engine.next_look) - self.simulation.clock(), 0) + 1e-6
         if wait < 1 and not (
             self._wake_time and self.simulation.now < self._wake_time <= self.simulation.now + wait
         ):
@@ -143,7 +157,7 @@ class Replica(Observer):
         if "clock jump" in self.simulation.scenario.faults:
             return  # a time that was set before a jump may be any distance off
         now, wakes = self.simulation.clock(), self.engine.next_step
-        for stage in self.engine._stages[1:]:
+        for stage in self.engine._stages[1:-1]:
             for partition in stage.partitions:
                 at_work = partition.tracker.caught_up and not partition.is_revoked
                 if at_work and (due := partition.next_due(now)) < wakes:
@@ -181,6 +195,7 @@ class Replica(Observer):
                 self,
                 simulation.now,
                 simulation.latest_clock,
+                replays=delivery.envelope.replays if delivery.envelope else 0,
                 fallback=fallback,
             )
             event.batch = call if policy.batch else None
@@ -192,8 +207,11 @@ class Replica(Observer):
                 call.outputs = call.outputs or {}
                 call.outputs.setdefault(record.location, []).append(output)
             events.append(event)
-            failing = script["odd"] if fallback else attempt <= script["fail"]
-            faults.append(DOWN if failing else REJECTED if script["reject"] and not fallback else None)
+            failing = (
+                script["odd"] if fallback else attempt <= (script["odd"] if event.replays else script["fail"])
+            )
+            is_rejected = script["reject"] and not (fallback or event.replays)
+            faults.append(DOWN if failing else REJECTED if is_rejected else None)
             if simulation.incident and not fallback:
                 faults[-1] = simulation.incident.fault(script, event) or faults[-1]
         simulation.history.calls += events
@@ -202,6 +220,8 @@ class Replica(Observer):
         self.after(self.rng.choice([0, 0.01, 0.4]) * self.rng.random(), self._end, call, events, faults)
 
     def _end(self, call, events, faults):
+        for delivery in call.deliveries:
+            self.simulation.note_if_late(self, delivery)
         if self.simulation.happens("timeouts", 0.2):
             self._time_out(call, events, faults)
             return

@@ -1,3 +1,4 @@
+import warnings
 from collections import Counter
 
 from tests.system.guarantees.checkers import repeats, violations
@@ -6,8 +7,8 @@ from tests.system.simulation.simulation import Simulation
 
 
 def figures(seed):
-    """Runs a seed, and raises if it breaks a guarantee. Every third seed is an incident."""
-    simulation = Simulation(seed, Scenario.draw_incident if seed % 3 == 2 else Scenario.draw)
+    """Runs a seed, and raises if it breaks a guarantee. A third are incidents, and a third test key order."""
+    simulation = Simulation(seed, (Scenario.draw, Scenario.draw_ordered, Scenario.draw_incident)[seed % 3])
     try:
         history = simulation.run()
         found = violations(history, clean=simulation.scenario.repeats_nothing)
@@ -30,3 +31,10 @@ def figures(seed):
 
 def violations_of(simulation):
     return violations(simulation.run(), clean=simulation.scenario.repeats_nothing)
+
+
+def assert_caught(catches, named_seed, seeds=600):
+    found = next((seed for seed in [named_seed, *range(seeds)] if catches(seed)), None)
+    assert found is not None, f"None of {seeds} seeds catches the bug."
+    if found != named_seed:
+        warnings.warn(f"Seed {named_seed} misses this bug. Name seed {found} instead.", stacklevel=2)

@@ -23,6 +23,7 @@ FAULTS = [
     "scratch loss",
     "timeouts",
     "refused outputs",
+    "slow looks",
 ]
 SHARED_RATE = 20
 
@@ -36,6 +37,11 @@ class Scenario:
     records: int
     keys: int
     max_waiting_jobs: int
+    hold: float = 3.0
+    max_copies: int = 1_000_000
+    metadata_limit: int = 4000
+    """The limit of the retry stages' commits. At 105, a checkpoint with any open offset does not fit."""
+    replays: bool = False
     is_incident: bool = False
     """Whether the run has an outage, deferrals and operators' orders."""
 
@@ -53,7 +59,7 @@ class Scenario:
             handlers["a"]["fallback"] = print
         settings = {
             "handlers": handlers,
-            "ordering": rng.choice(["key", "key", "strict", "partition", "none"]),
+            "ordering": rng.choice(["strict", "key", "key", "partition", "none"]),
             "retry_levels": [
                 {
                     "delay": "300ms",
@@ -88,8 +94,23 @@ class Scenario:
             rng.randint(10, 90),
             rng.choice([1, 4, 30]),
             rng.choice([3, 1000]),
+            rng.choice([0.05, 0.5, 3]),
+            rng.choice([10, 1_000_000, 1_000_000]),
+            rng.choice([105, 4000]),
         )
         scenario.retune(rng)
+        return scenario
+
+    @classmethod
+    def draw_ordered(cls, rng):
+        """A run under strict order with few keys and with replays, often with `dlq.hold_key`."""
+        scenario = cls.draw(rng)
+        scenario.settings["ordering"], scenario.replays = "strict", True
+        scenario.settings["dlq"]["hold_key"] = rng.random() < 0.5
+        scenario.settings["retry_levels"][1]["delay"] = "1s"
+        scenario.keys, scenario.records = rng.choice([2, 6, 15]), rng.randint(10, 50)
+        if scenario.faults:
+            scenario.faults |= set(rng.sample(["crash", "slow looks", "lost commits"], 2))
         return scenario
 
     @classmethod
@@ -127,12 +148,11 @@ class Scenario:
 
     @property
     def repeats_nothing(self):
-        if self.settings["dlq"]["rate_limit"]:
-            return False
-        # Without a store, a strictly ordered message starts its attempts again after a handover.
-        return self.faults <= {"new config"} and (
-            self.settings["ordering"] != "strict" or bool(self.settings["idempotency"])
-        )
+        return self.faults <= {"new config", "slow looks"} and not self.settings["dlq"]["rate_limit"]
+
+    @property
+    def holds_keys(self):
+        return self.settings["dlq"].get("hold_key", False)
 
     def retune(self, rng):
         """The settings that may differ from one start to the next."""

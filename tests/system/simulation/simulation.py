@@ -3,18 +3,23 @@
 import heapq
 import json
 import zlib
+from dataclasses import replace
 from itertools import count
 from random import Random
 from unittest.mock import patch
 
 from redrive.adapters.store.memory import MemoryStore
 from redrive.config.model import names_of
+from redrive.core.blocking import looker
 from redrive.core.buffer import delay_queue
+from redrive.core.model.record import PartitionId
 from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
 from redrive.core.queues import key_queues
+from redrive.core.routing import mover
 from redrive.core.stored.checkpoint import inherit
-from redrive.core.stored.partition_status import encode_metadata
+from redrive.core.stored.checkpoint_records import joined, split
+from redrive.core.stored.partition_status import encode_metadata, needs_records
 from tests.system.guarantees.history import (
     FIRST_ATTEMPT,
     NEVER,
@@ -29,6 +34,7 @@ from tests.system.simulation.cluster import MemoryCluster
 from tests.system.simulation.faults import inject_fault
 from tests.system.simulation.groups import Groups
 from tests.system.simulation.incident import Incident
+from tests.system.simulation.operator import Operator
 from tests.system.simulation.replica import Replica
 from tests.system.simulation.scenario import Scenario
 
@@ -42,13 +48,13 @@ class Simulation:
         self.rng = rng = Random(seed)
         self.scenario = scenario = draw(rng)
         self.now = self.skew = self.latest_clock = self.store_available_at = 0.0
-        self.faults_injected = 0
+        self.faults_injected, self._checkpoint_records = 0, {}
         self._events, self._sequence = [], count()
         config = scenario.config()
         self.names, self.commands, self.written = names_of(config), [], {}
-        self.history = History(scenario.settings["ordering"], least_waits={2: 0.15, 3: 0.15, 4: 0.3, 5: 0.3})
-        if "clock jump" in scenario.faults:
-            self.history.least_waits = {}  # they count from a reading of the clock that was then undone
+        sharing = [name for name, each in scenario.settings["handlers"].items() if "when" in each]
+        self.history = History(scenario.settings["ordering"], sharing=sharing, holds_keys=scenario.holds_keys)
+        self.operator = Operator(self)
         self.incident = Incident(self) if scenario.is_incident else None
         self.cluster = MemoryCluster()
         for topic in ("t", *self.names.own_topics("t")):
@@ -60,8 +66,12 @@ class Simulation:
     def run(self):
         """Raises if, once the faults have stopped, the work does not finish."""
         # A run has few records, so the engine's own limits shrink too. Otherwise it would never reach them.
-        limits = {"MAX_WAITING_JOBS": self.scenario.max_waiting_jobs, "_MAX_JOBS_PER_SLOT": 2}
-        with patch.multiple(key_queues, **limits), patch.object(delay_queue, "_MAX_SLOT_BYTES", 1):
+        with (
+            patch.object(key_queues, "MAX_WAITING_JOBS", self.scenario.max_waiting_jobs),
+            patch.object(delay_queue, "_MAX_SLOT_BYTES", 1),
+            patch.object(looker, "MAX_COPIES", self.scenario.max_copies),
+            patch.object(mover, "HOLD", self.scenario.hold),
+        ):
             return self._run()
 
     def _run(self):
@@ -72,6 +82,7 @@ class Simulation:
             self.after(self.rng.uniform(0, FAULTS_END), inject_fault, self)
         if self.incident:
             self.incident.schedule()
+        self.operator.schedule()
         next_check = FAULTS_END + 4
         while True:
             if self.now >= next_check:
@@ -106,7 +117,8 @@ class Simulation:
 
         def arrive():
             if replica.alive or self.rng.random() < 0.5:
-                self._store_forward(forward.topic, record, headers)
+                self.note_if_late(replica, forward.delivery)
+                self.store_forward(forward.topic, record, headers, forward.partition)
 
         if not refused:
             self.after(delay * self.rng.random(), arrive)
@@ -114,6 +126,13 @@ class Simulation:
             replica.after(delay + 1e-5, replica.engine.refused, forward, "refused", self.rng.random() < 0.3)
         else:
             replica.after(delay + 1e-5, replica.engine.forwarded, forward)
+
+    def note_if_late(self, replica, delivery):
+        """A replica's work lands after its partition has gone to another owner, who may have overtaken it."""
+        record = delivery.record
+        id = PartitionId(delivery.level, record.topic, record.partition)
+        if replica.ownerships.get((id, record.offset)) != self.groups.ownership(id):
+            self.history.late.add(json.loads(record.value)["id"])
 
     def publish(self, replica, output):
         """Like a forward, an output may be stored although it is reported as failed."""
@@ -132,12 +151,30 @@ class Simulation:
         id, checkpoint = effect.partition, effect.checkpoint
         if self.happens("lost commits", 0.4):
             return False
-        limit = self.rng.choice([0, 105, 4000]) if self.happens("lost commits", 0.5) else 4000
-        metadata = encode_metadata(checkpoint, effect.report, effect.retries, limit)
+        limit = self.scenario.metadata_limit if id.level else 4000
+        if not id.level and self.happens("lost commits", 0.5):
+            limit = self.rng.choice([0, 105, 4000])
+        if id.level and not checkpoint.whole and needs_records(checkpoint, limit):
+            pieces = split(checkpoint, self.names.stage_group(id.level), self.clock())
+            last = self._checkpoint_records.get(id)
+            if not (last and last[0] == checkpoint):
+                whole = tuple(self._append(id[1:], Content(None, *each)) for each in pieces)
+                last = self._checkpoint_records[id] = checkpoint, whole
+            checkpoint = replace(checkpoint, whole=last[1])
+        metadata = encode_metadata(checkpoint, effect.status, limit)
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
-            stored = inherit(checkpoint.offset, metadata, topic_id="", first=0, end=2**62)
-            self.history.commits.append(Committed(self.now, list(self._covered(id, stored))))
+            self.history.commits.append(Committed(self.now, list(self._covered(id, self.inherited(id)))))
         return True
+
+    def inherited(self, id):
+        """The checkpoint from which a new owner of the partition would start."""
+        log = self.cluster.logs[id[1:]]
+        stored = inherit(*self.cluster.committed(id.level, id[1:]), topic_id="", first=0, end=log.end)
+        return (
+            joined(stored, {each: log.records[each].value for each in stored.whole})
+            if stored.whole
+            else stored
+        )
 
     def serve(self, requests):
         for request in requests:
@@ -165,8 +202,8 @@ class Simulation:
         identity = script["identity"] if self.store else None
         self.history.produced[id] = Produced(id, place[1], offset, content, handlers, identity)
 
-    def _store_forward(self, topic, record, headers):
-        place = topic, self._partition(record.key)
+    def store_forward(self, topic, record, headers, number):
+        place = topic, self._partition(record.key) if number < 0 else number
         offset = self._append(place, Content(record.key, record.value, headers))
         start = max(index for index, (name, _) in enumerate(headers) if name == "redrive-version")
         block = {name.removeprefix("redrive-"): value.decode() for name, value in headers[start:]}
@@ -179,6 +216,7 @@ class Simulation:
             self.now,
             due=int(block["due"]) / 1000 if "due" in block else None,
             block_size=sum(len(name) + len(value) for name, value in headers[start:]),
+            replays=int(block.get("replays", 0)),
             hops=copied_from.hops + 1 if copied_from else 1,
         )
         self.history.forwards.append(forwarded)
@@ -215,10 +253,12 @@ class Simulation:
             elif record and (offset < checkpoint.offset or not (void or record.key in open_keys)):
                 if retry and (offset < checkpoint.offset or round(retry.due * 1000) <= checkpoint.due_by):
                     yield retry.id, retry.handler, retry.progress
-                elif not retry:
+                elif not id.level:
                     produced = self.history.produced[json.loads(record.value)["id"]]
                     yield from ((produced.id, handler, FIRST_ATTEMPT) for handler in produced.handlers)
 
     def _finished(self):
         ends = ((id, self.cluster.logs[id[1:]].end) for id in self.groups.ids)
-        return all(self.cluster.committed(id.level, id[1:])[0] == end for id, end in ends)
+        return self.operator.is_done and all(
+            self.cluster.committed(id.level, id[1:])[0] == end for id, end in ends
+        )

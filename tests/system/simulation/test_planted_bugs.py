@@ -6,7 +6,6 @@ the test searches the others, and a warning names the seed to write in its place
 
 import dataclasses
 import heapq
-import warnings
 from contextlib import suppress
 
 import pytest
@@ -31,16 +30,9 @@ from redrive.core.routing.scheduler import Scheduler
 from tests.system.guarantees.checkers import starved
 from tests.system.simulation.cluster import MemoryScratch
 from tests.system.simulation.replica import Replica
-from tests.system.simulation.run import violations_of
+from tests.system.simulation.run import assert_caught, violations_of
 from tests.system.simulation.scenario import SHARED_RATE, Scenario
 from tests.system.simulation.simulation import Simulation
-
-
-def assert_caught(catches, named_seed, seeds=600):
-    found = next((seed for seed in [named_seed, *range(seeds)] if catches(seed)), None)
-    assert found is not None, f"None of {seeds} seeds catches the bug."
-    if found != named_seed:
-        warnings.warn(f"Seed {named_seed} misses this bug. Name seed {found} instead.", stacklevel=2)
 
 
 def commit_before_the_forward_is_acknowledged(patch):
