@@ -143,7 +143,7 @@ def test_waiting_retries_can_be_searched_opened_and_acted_on(kafka, console, pag
     found(page, 8)
 
 
-def test_a_retry_in_place_can_be_opened_and_run_now(kafka, console, page):
+def test_a_retry_can_be_opened_and_run_now(kafka, console, page):
     handler = first_attempts_fail()
     kafka.create()
     kafka.send_all([{"key": "a", "value": 1}])
@@ -151,8 +151,6 @@ def test_a_retry_in_place_can_be_opened_and_run_now(kafka, console, page):
         url = console(config)
         wait_until(lambda: "1 found" in page.request.get(f"{url}/retries").text())
         page.goto(f"{url}/retries")
-        expect(page.get_by_text("main, in place")).to_be_visible()
-        expect(page.locator(".command code")).to_contain_text("--stage main")
         page.locator("[data-row]").click()
         page.get_by_role("link", name="Follow this message").click()
         page.get_by_role("link", name="Open the waiting retry").click()

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import TypeVar
 
-from msgspec import UNSET
-
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef, Topic
 from redrive.adapters.kafka.author import author, command_id
 from redrive.adapters.kafka.consume.tail import Position, Tail
@@ -114,14 +112,12 @@ class LedgerWriter:
         topic: Topic,
         partition: int,
         offsets: Ranges,
-        handler: str = "",
         *,
         old_id: str = "",
     ) -> list[tuple[PartitionRef, int]]:
         """Record `action` for offsets in a partition of `topic`, and wait for the broker to acknowledge it.
 
-        `handler` limits a command to one handler's retries in place. `old_id` is the id that an adoption
-        replaces.
+        `old_id` is the id that an adoption replaces.
 
         Returns the partition and offset of each entry in the ledger. Raises RedriveError if the write fails.
         """
@@ -142,7 +138,6 @@ class LedgerWriter:
                 topic_id=topic.id,
                 partition=partition,
                 offsets=list(offsets[start : start + _MAX_RANGES]),
-                handler=handler or UNSET,
                 command=self._command,
                 note=self._note,
                 transformed=self._transformed,

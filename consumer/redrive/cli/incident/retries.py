@@ -7,12 +7,11 @@ import typer
 
 from redrive.cli.filters import ConfirmOptions, FilterOptions
 from redrive.cli.options import AsJson, RevealOptions, command
-from redrive.cli.output import print_json, print_stderr
+from redrive.cli.output import print_json
 from redrive.core.util.text import clipped
 from redrive.core.util.units import format_time
 
 if TYPE_CHECKING:
-    from redrive.ops.base.context import OpsContext
     from redrive.ops.reading.retries import Retry
 
 app = typer.Typer(
@@ -30,16 +29,9 @@ class RetryOptions(RevealOptions):
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="A retry topic's suffix like retry-fast, "
-            "or main for messages that retry in place under strict order. [default: all levels]",
+            help="A retry topic's suffix like retry-fast. [default: all levels]",
         ),
     ] = None
-
-    def levels(self, context: "OpsContext") -> list[int]:
-        """Return the numbers of the levels that `--stage` selects."""
-        if context.config.ordering == "strict" and not self.stage:
-            print_stderr("Under strict order, messages retry in place. Add --stage main to include them.")
-        return context.levels(self.stage or ())
 
 
 @app.command("list")
@@ -56,7 +48,7 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = Fal
     from redrive.ops.selection.filters import Selection
 
     context = options.context()
-    levels, selection = options.levels(context), Selection(context, filtering.filters())
+    levels, selection = context.levels(options.stage or ()), Selection(context, filtering.filters())
     retries = map(context.shown, selection.apply(waiting_retries(context, levels, selection.ids)))
     if not as_json:
         print_rows(
@@ -107,7 +99,7 @@ def _send_command(
     from redrive.ops.selection.filters import Selection
 
     context = options.context()
-    levels, selection = options.levels(context), Selection(context, filtering.filters())
+    levels, selection = context.levels(options.stage or ()), Selection(context, filtering.filters())
     consent = Consent(
         confirmation.dry_run, confirmation.confirm(operation, "retry", "retries"), confirmation.note
     )

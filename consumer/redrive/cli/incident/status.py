@@ -9,7 +9,7 @@ import typer
 
 from redrive.cli.options import AsJson, Common, command
 from redrive.cli.output import console, print_json, print_table, progress, table
-from redrive.core.util.text import format_count, printable
+from redrive.core.util.text import printable
 from redrive.core.util.units import format_relative, to_datetime
 
 if TYPE_CHECKING:
@@ -120,7 +120,4 @@ def _summary(found: "LadderStatus") -> Iterator[str]:
 
     yield from map(str, found.directives)
     yield from hold_sentences(found)
-    if in_place := found.stages[0].in_place:
-        count = format_count(in_place, "message")
-        yield f"Retrying in place: {count}. See redrive retries list --stage main."
     yield from forecast_sentences(found, time.time())

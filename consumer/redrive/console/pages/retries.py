@@ -11,7 +11,6 @@ from redrive.console.operation import Operation
 from redrive.console.paging import page_of
 from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError
-from redrive.core.model.plan import Names
 from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.changes.outcome import Consent
@@ -40,7 +39,7 @@ def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> 
     }
     if errors:
         return site.render(request, "retries", 400, **shown)
-    context, stages = _connected(site, progress), _stages(context.names, fields)
+    context, stages = _connected(site, progress), _stages(fields)
     filters = {name: text for name, text in fields.items() if name != "stage"}
     try:
         found = list_retries(context, context.levels(stages), forms.filters(filters), site.searches)
@@ -48,18 +47,18 @@ def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> 
         return site.render(request, "retries", 503, **shown | {"problem": str(error)})
     handlers |= found.handlers
     page = page_of(found.rows, RetryRow.position, request.query)
-    shown |= {"page": page, "entries": fetch_retries(context, page.rows), "unlisted": found.unlisted}
+    shown |= {"page": page, "entries": fetch_retries(context, page.rows)}
     return site.render(request, "retries", **shown, command=_command(site, "list", stages, filters))
 
 
 @routes.get("/retries/{id}")
 @reads_kafka()
 def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
-    """Show one waiting retry in full. `handler` chooses among several that retry one record in place."""
+    """Show one waiting retry in full."""
     id = parse_id(request.match_info["id"])
-    context, handler = _connected(site, progress), request.query.get("handler")
-    levels = [level for level in range(len(context.names.stages)) if id[0] in context.names.topics(level)]
-    found = [each for each in waiting_retries(context, levels, {id}) if handler in (None, each.handler)]
+    context = _connected(site, progress)
+    levels = [level for level in range(1, len(context.names.stages)) if id[0] in context.names.topics(level)]
+    found = list(waiting_retries(context, levels, {id}))
     if not found:
         return site.render(request, "retry_gone", 404, id=request.match_info["id"])
     retry = context.shown(found[0])
@@ -84,13 +83,13 @@ async def _start(request: web.Request, title: str, action: Action) -> web.HTTPSe
     site, form = request.app[SITE], await request.post()
     fields = forms.filter_fields(form, ["stage", *forms.RETRY_FILTERS])
     scope, ids = request.query.get("scope"), [str(id) for id in form.getall("id", [])]
-    stages = _stages(site.refresher.context.names, fields)
+    stages = _stages(fields)
     filters = {name: text for name, text in fields.items() if name != "stage"}
     # Without a scope, a form that names a stage and no retry means the whole stage.
     if scope == "all" or (scope is None and "stage" in fields and not ids):
         ids = []
     elif ids:
-        filters = {name: text for name, text in filters.items() if name == "handler"}
+        filters = {}
     else:
         raise ConfigError("No retry is ticked. Tick some, or use the button for all that match.")
     levels = site.refresher.context.levels(stages)
@@ -109,14 +108,11 @@ def _connected(site: Site, progress: ProgressCallback) -> OpsContext:
     return site.refresher.context.with_progress(progress)
 
 
-def _stages(names: Names, fields: Mapping[str, str]) -> list[str]:
-    return [fields["stage"]] if "stage" in fields else list(names.stages)
+def _stages(fields: Mapping[str, str]) -> list[str]:
+    return [fields["stage"]] if "stage" in fields else []
 
 
 def _command(site: Site, verb: str, stages: list[str], filters: Mapping[str, str], *rest: str) -> str:
-    """Return the command line. Without `--stage` it takes all levels, but not the retries in place."""
-    can_be_in_place = site.config.ordering == "strict" or not site.refresher.context.names.suffixes
-    named = stages if len(stages) == 1 or can_be_in_place else []
     return site.command(
-        f"retries {verb}", filters, *(part for each in named for part in ("--stage", each)), *rest
+        f"retries {verb}", filters, *(part for each in stages for part in ("--stage", each)), *rest
     )

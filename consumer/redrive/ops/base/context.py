@@ -24,12 +24,12 @@ from redrive.config.section import config_error, suggestion
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import ledger_of
+from redrive.core.model.plan import MAIN, ledger_of
 from redrive.core.model.record import Record
 from redrive.core.redaction.parts import Redaction
 from redrive.core.redaction.quotes import mask_envelope, mask_for
 from redrive.core.stored.header_block import Labels
-from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace, decode_status
+from redrive.core.stored.partition_status import PartitionStatus, decode_status
 from redrive.ops.base.display import key_text
 from redrive.ops.base.masking import masked_letter, masked_record
 from redrive.ops.base.topic_index import TopicIndex
@@ -138,13 +138,14 @@ class OpsContext:
         return self._settings.get(self.handlers.get(handler, ""), self.config).format
 
     def levels(self, stages: Sequence[str]) -> list[int]:
-        """Return the numbers of these stages' levels. If none is given, return all except `main`'s."""
+        """Return the numbers of these stages. `main`, or no name, means the levels, which hold its retries."""
         known = self.names.stages
         for name in set(stages) - set(known):
             raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, known)}')
-        return [level for level, name in enumerate(known) if name in (stages or self.names.suffixes)]
+        levels = self.names.suffixes if not stages or known[MAIN] in stages else ()
+        return [level for level, name in enumerate(known) if level != MAIN and name in (*stages, *levels)]
 
-    def read_statuses(self, level: int) -> dict[PartitionRef, tuple[PartitionStatus, list[RetryInPlace]]]:
+    def read_statuses(self, level: int) -> dict[PartitionRef, PartitionStatus]:
         """Return what the owners last reported, for each of a stage's partitions that has a commit."""
         refs = [ref for topic in self.cluster.topics(self.names.topics(level)).values() for ref in topic.refs]
         commits = self.cluster.commits(self.names.stage_group(level), refs)

@@ -20,18 +20,15 @@ def send_command(
 
     The stages read the command from the ledger and carry it out.
     """
-    outcome, offsets = Outcome(), defaultdict[tuple[str, int, str], "array[int]"](lambda: array("q"))
+    outcome, offsets = Outcome(), defaultdict[tuple[str, int], "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
         count_letter(outcome.preview, retry)
-        record = retry.record
-        # Several handlers may retry one record of a source topic. A level's record is for one handler.
-        handler = retry.handler if record.topic in context.names.sources else ""
-        offsets[record.topic, record.partition, handler].append(record.offset)
+        offsets[retry.record.topic, retry.record.partition].append(retry.record.offset)
     if consent.given(outcome):
         with context.ledger_writer(consent.note) as ledger:
-            for (topic, number, handler), chosen in offsets.items():
+            for (topic, number), chosen in offsets.items():
                 dlq = context.names.dlq(context.names.source(topic, topic))
-                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen), handler)
+                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
                 outcome.done += len(chosen)
     return outcome

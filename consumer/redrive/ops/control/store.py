@@ -9,7 +9,6 @@ from redrive.adapters.kafka.admin.topics import create_missing, require_present,
 from redrive.adapters.kafka.author import author, command_id
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import MAIN, Ordering
 from redrive.core.stored.control import ControlAction, Directive
 from redrive.core.util.text import format_count
 from redrive.core.util.units import format_duration, format_rate
@@ -87,8 +86,6 @@ def await_confirmation(context: OpsContext, directive: Directive) -> int:
     Raises RedriveError, which names the members that have not confirmed in time.
     """
     levels = [level for level, stage in enumerate(context.names.stages) if directive.stage in (None, stage)]
-    if context.config.ordering is Ordering.STRICT and MAIN not in levels:
-        levels.append(MAIN)  # A level's retries run in place, in the process that owns the source partition.
     deadline = time.monotonic() + _TIMEOUT
     while True:
         found = [_confirmations(context, level, directive.sequence) for level in levels]
@@ -109,7 +106,7 @@ def _confirmations(context: OpsContext, level: int, sequence: int) -> tuple[set[
     """Return the replicas that have confirmed on one stage, and a line for each member that has not."""
     stage = context.names.stages[level]
     members = context.cluster.describe_members(context.names.stage_group(level))
-    reports = {ref: report for ref, (report, _) in context.read_statuses(level).items()}
+    reports = context.read_statuses(level)
     confirmed = {ref: report.replica for ref, report in reports.items() if report.directive >= sequence}
     if members is None:
         missing = sorted(reports.keys() - confirmed.keys())

@@ -8,7 +8,6 @@ from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action, Entry
-from redrive.core.stored.partition_status import RetryInPlace
 from redrive.core.util.units import format_time, to_datetime
 from redrive.ops.base.display import error_line
 
@@ -26,7 +25,7 @@ class TimelineEvent:
         key: The message's key as text.
         stage: `main`, the name of a level, or `dlq`.
         state: `unread`, `unfinished` or `finished` on `main`; `waiting` or `finished` on a level; `dead`,
-            `replayed` or `discarded` in the DLQ. A message that retries in place is `waiting` on `main`.
+            `replayed` or `discarded` in the DLQ.
         detail: A sentence with the error, the due time or the operator.
         handler: The handler that the event concerns. It is empty if it concerns all of them.
         due: When a waiting message is due, or else `None`.
@@ -45,22 +44,15 @@ class TimelineEvent:
     by: str = ""
 
 
-def source_events(
-    record: Record, key: str, state: str, retries: Iterable[RetryInPlace]
-) -> Iterator[TimelineEvent]:
-    """Yield the events of a record on a source topic."""
+def source_event(record: Record, key: str, state: str) -> TimelineEvent:
+    """Return the event of a record on a source topic."""
     detail = {
         "unread": "Produced. The group's last commit has not reached it.",
         "unfinished": "Produced and read. The group's last commit shows it as unfinished.",
         "finished": "Produced. The group is done with it on this topic.",
     }[state]
     id = str(record.location)
-    produced = TimelineEvent(to_datetime(record.timestamp), id, id, key, "main", state, detail)
-    yield produced
-    for each in retries:
-        at, due = to_datetime(each.failed_at * 1000), to_datetime(each.due * 1000)
-        detail = f"Attempt {each.attempts} failed with {each.error_type}. Due in place at {format_time(due)}."
-        yield replace(produced, at=at, state="waiting", detail=detail, handler=each.handler, due=due)
+    return TimelineEvent(to_datetime(record.timestamp), id, id, key, "main", state, detail)
 
 
 def level_event(retry: FailedRecord, key: str, stage: str, *, is_finished: bool) -> TimelineEvent:

@@ -17,7 +17,7 @@ from redrive.core.model.selector import Match, Selector
 from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
-from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_events
+from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_event
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
@@ -92,12 +92,9 @@ class Search:
     def _in_sources(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
         context = self._context
         handlers = list(dict.fromkeys(context.handlers.values())) or [""]
-        reports = context.read_statuses(MAIN)
         for record, state in self._stage_records(MAIN, partitions):
             if any(self._matches(record, record.location, handler) for handler in handlers):
-                _, retries = reports.get((record.topic, record.partition), (None, []))
-                own = [each for each in retries if each.offset == record.offset]
-                yield from source_events(record, context.key_text(record, handlers[0]), state, own)
+                yield source_event(record, context.key_text(record, handlers[0]), state)
 
     def _in_level(self, level: int, partitions: _Partitions) -> Iterator[TimelineEvent]:
         context = self._context

@@ -13,12 +13,11 @@ from msgspec import Struct
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.scan import fetch_records
-from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.list_entries import ListEntry, list_entries
-from redrive.ops.reading.retries import Retry, retries_in_place, retry_of
+from redrive.ops.reading.retries import Retry, retry_of
 from redrive.ops.reading.retry_index import read_waiting
 from redrive.ops.reading.search_cache import SearchCache
 from redrive.ops.selection.filters import Filters, Selection
@@ -34,12 +33,11 @@ class RetryRow(Struct, gc=False):
     topic: str
     partition: int
     offset: int
-    handler: str
     level: int
 
-    def position(self) -> tuple[int, str, int, int, str]:
+    def position(self) -> tuple[int, str, int, int]:
         """Return a key that ascends along the list."""
-        return self.due, self.topic, self.partition, self.offset, self.handler
+        return self.due, self.topic, self.partition, self.offset
 
 
 @dataclass
@@ -48,12 +46,10 @@ class RetryList:
 
     Attributes:
         rows: The retries.
-        unlisted: The number of messages that wait in place, but for which their commit had no room.
         handlers: The handlers that have retries on the levels, whether or not those match.
     """
 
     rows: list[RetryRow] = field(default_factory=list)
-    unlisted: int = 0
     handlers: set[str] = field(default_factory=set)
 
 
@@ -65,11 +61,6 @@ def list_retries(
     content = cast(Filters, {name: value for name, value in filters.items() if name in _CONTENT_FILTERS})
     by_partition = defaultdict[PartitionRef, list[RetryRow]](list)
     for level in levels:
-        if level == MAIN:
-            retries, found.unlisted = retries_in_place(context)
-            for row in sorted(map(_row_in_place, filter(selection.matches, retries)), key=RetryRow.position):
-                by_partition[row.topic, row.partition].append(row)
-            continue
         stage = context.names.stages[level]
         waiting = read_waiting(context, level, partial(context.progress, f"Reading {stage}"))
         matches = None
@@ -80,9 +71,9 @@ def list_retries(
             found.handlers.add(labels.handler)
             if not selection.matches_labels(handler=labels.handler, category=labels.category):
                 continue
-            (topic, partition), handler = ref, labels.handler
+            topic, partition = ref
             rows: Iterable[RetryRow] = [
-                RetryRow(due, topic, partition, offset, handler, level)
+                RetryRow(due, topic, partition, offset, level)
                 for due, offset in zip(due_times, offsets, strict=True)
             ]
             if selection.has_times:
@@ -97,28 +88,17 @@ def list_retries(
 
 def fetch_retries(context: OpsContext, rows: Sequence[RetryRow]) -> list[ListEntry[Retry]]:
     """Fetch the retries of these rows for a list. Those that have been deleted are left out."""
-    found = {_identity(each.letter): each for each in list_entries(context, _read_rows(context, rows))}
-    return [found[key] for row in rows if (key := row.position()[1:]) in found]
+    found = {each.letter.id: each for each in list_entries(context, _read_rows(context, rows))}
+    return [found[key] for row in rows if (key := f"{row.topic}:{row.partition}:{row.offset}") in found]
 
 
 def _read_rows(context: OpsContext, rows: Sequence[RetryRow]) -> Iterator[Retry]:
-    levels = {(row.topic, row.partition, row.offset): row.level for row in rows if row.level != MAIN}
+    levels = {(row.topic, row.partition, row.offset): row.level for row in rows}
     with closing(fetch_records(context.cluster.clients, context.names.group, list(levels))) as records:
         for record in records:
             if retry := _own_retry(context, levels[record.topic, record.partition, record.offset], record):
                 yield retry
-    if ids := {(row.topic, row.partition, row.offset) for row in rows if row.level == MAIN}:
-        yield from retries_in_place(context, ids)[0]
 
 
 def _own_retry(context: OpsContext, level: int, record: Record) -> Retry | None:
     return retry_of(context, level, HeaderBlock(record))
-
-
-def _identity(retry: Retry) -> tuple[str, int, int, str]:
-    """Several handlers may retry one record in place, so its id alone does not tell them apart."""
-    return retry.record.topic, retry.record.partition, retry.record.offset, retry.handler
-
-
-def _row_in_place(retry: Retry) -> RetryRow:
-    return RetryRow(retry.envelope.due or 0, *_identity(retry), MAIN)

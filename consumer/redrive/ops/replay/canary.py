@@ -87,7 +87,7 @@ class Canary:
         for directive in reversed(DirectiveReader(context).read().live(time.time())):
             if directive.action in holding and directive.stage in (None, stage):
                 return f"A directive is in force: {directive}. {later}"
-        for report, _ in context.read_statuses(self._level).values():
+        for report in context.read_statuses(self._level).values():
             for handler, cause in report.holds.items():
                 return f"The handler {handler} is held on {stage} ({cause}). {later}"
         return (

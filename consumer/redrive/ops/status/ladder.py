@@ -80,8 +80,7 @@ def _seconds_to_drain(stage: StageStatus, now: float) -> float | None:
         return until_due
     if (net := stage.rate_out - (stage.rate_in or 0)) > 0:
         return max(backlog / net, until_due)
-    # The lag counts everything above a message that waits in place, whether or not it is finished.
-    return until_due if stage.in_place and until_due and not stage.rate_in else None
+    return None
 
 
 class StatusReader:

@@ -12,16 +12,13 @@ from itertools import compress
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.config.plan import plan_of
-from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.plan import MAIN
 from redrive.core.model.snapshot import OVERDUE_AFTER
 from redrive.core.stored.header_block import Labels
-from redrive.core.stored.partition_status import PartitionStatus, RetryInPlace
+from redrive.core.stored.partition_status import PartitionStatus
 from redrive.core.util.units import format_duration, to_datetime
 from redrive.ops.base.context import OpsContext
 from redrive.ops.reading.retry_index import read_waiting
-
-_Reports = dict[PartitionRef, tuple[PartitionStatus, list[RetryInPlace]]]
 
 
 @dataclass
@@ -46,10 +43,9 @@ class StageStatus:
         waiting: The number of unfinished retries that are not overdue. It includes the held ones.
         overdue: The number of unfinished retries that are not held, and over `OVERDUE_AFTER` seconds late.
         next_due: The earliest due time of an unfinished retry.
-        last_due: The latest due time of an unfinished retry, including those in place.
+        last_due: The latest due time of an unfinished retry.
         held: The number of records that could run, but for a breaker, a pause or the shared limit.
         holds: Those holds, as the replicas report them.
-        in_place: The number of messages that wait in place for a retry.
         rate_in: The records written in a second, or `None` if that was not measured.
         rate_out: The records finished in a second, as the replicas report it.
         first_dead_letter: When the first retry that is not held would be given up, if it kept failing.
@@ -66,7 +62,6 @@ class StageStatus:
     last_due: datetime | None = None
     held: int = 0
     holds: list[HandlerHold] = field(default_factory=list)
-    in_place: int = 0
     rate_in: float | None = None
     rate_out: float = 0
     first_dead_letter: datetime | None = None
@@ -83,18 +78,12 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     status = StageStatus(names.stages[level], _schedule(context, level), members, written, sum(lags.values()))
     # A process that was killed leaves its last report behind.
     reports = {} if members == 0 else context.read_statuses(level)
-    held = {ref for ref, (report, _) in reports.items() if report.held}
+    held = {ref for ref, report in reports.items() if report.held}
     status.holds = _holds(reports)
-    status.in_place = sum(report.in_place for report, _ in reports.values())
-    status.rate_out = sum(report.rate for report, _ in reports.values())
+    status.rate_out = sum(report.rate for report in reports.values())
     forecast = _Forecast(context)
     if waiting is None:
         status.held = sum(lags.get(ref, 0) for ref in held)
-        for ref, (_, retries) in reports.items():
-            for each in retries:
-                if each.error_type != DEFERRAL:  # The report does not say when deferring began.
-                    labels = Labels(names.group, each.handler, each.attempts, each.category, each.error_type)
-                    forecast.add([each.due * 1000], [0], labels, ref in held)
     else:
         status.waiting = status.overdue = 0
         now, overdue_before = forecast.now * 1000, (forecast.now - OVERDUE_AFTER) * 1000
@@ -149,9 +138,9 @@ def _refs(context: OpsContext, level: int) -> list[PartitionRef]:
     ]
 
 
-def _holds(reports: _Reports) -> list[HandlerHold]:
+def _holds(reports: dict[PartitionRef, PartitionStatus]) -> list[HandlerHold]:
     replicas = defaultdict[tuple[str, str], set[str]](set)
-    for report, _ in reports.values():
+    for report in reports.values():
         for hold in report.holds.items():
             replicas[hold].add(report.replica)
     return [HandlerHold(*hold, len(names)) for hold, names in sorted(replicas.items())]
