@@ -138,7 +138,7 @@ class OpsContext:
         return self._settings.get(self.handlers.get(handler, ""), self.config).format
 
     def levels(self, stages: Sequence[str]) -> list[int]:
-        """Return the numbers of these stages. `main`, or no name, means the levels, which hold its retries."""
+        """Return the numbers of these stages. `main`, or no name, stands for all levels."""
         known = self.names.stages
         for name in set(stages) - set(known):
             raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, known)}')
