@@ -22,6 +22,7 @@ from redrive.adapters.kafka.admin.members import GroupDescriber
 from tests.support.waiting import wait_until
 
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
+WAITING = "retry-waiting"
 # Each level costs a topic and a consumer group. These two give each category of error as many attempts as
 # the default four do.
 TWO_LEVELS = [{"delay": "50ms"}, {"delay": "50ms", "max_attempts": 7}]
@@ -75,6 +76,7 @@ class Kafka:
         self.group = f"g{uuid.uuid4().hex[:10]}"
         self.dlq = f"{self.topic}-dlq"
         self.fast = f"{self.topic}-retry-fast"
+        self.waiting = f"{self.topic}-{WAITING}"
         self._created = set()
         self._offset_consumers = {}
         self._groups = GroupDescriber(self.client)
@@ -245,8 +247,8 @@ class Kafka:
     def wait_until_finished(self):
         """Waits until every stage has committed all of its records, after which no further call can come."""
         self.wait_for_commit()
-        for level in LEVELS:
-            self.wait_for_commit(f"{self.topic}-{level}", f"{self.group}-{level}")
+        for stage in [WAITING, *LEVELS]:
+            self.wait_for_commit(f"{self.topic}-{stage}", f"{self.group}-{stage}")
 
     def members(self, group=None):
         """Returns the sorted numbers of partitions that the members own, or None while that is unknown.

@@ -2,12 +2,12 @@
 
 import pytest
 
-from redrive import BusinessError, Service
+from redrive import BusinessError, Defer, Service
 from tests.support.waiting import wait_until
 
 FAILING, HEALTHY = 8000, 20_000
 BLOCKS = {
-    "strict order": (ConnectionError, {"ordering": "strict", "retry_levels": [{"delay": "1h"}]}),
+    "a deferral without levels": (lambda: Defer("1h"), {"retry_levels": []}),
     "the DLQ's rate limit": (BusinessError, {"dlq": {"rate_limit": "1/s"}}),
     "refused forwards": (ConnectionError, {}),
 }
@@ -21,7 +21,7 @@ def test_a_blocked_partition_does_not_hold_back_healthy_records(kafka, block, ot
     def handle(message):
         if message.value == "failing":
             failed.append(message.offset)
-            raise error
+            raise error()
         handled.add(message.offset)
 
     topics = [kafka.topic, f"{kafka.topic}b"]

@@ -6,7 +6,7 @@ import confluent_kafka
 import pytest
 from confluent_kafka import TopicPartition
 
-from redrive import BusinessError, RedriveError, Service
+from redrive import BusinessError, Defer, RedriveError, Service
 from tests.support.handlers import Recorder, always
 from tests.support.waiting import wait_until
 
@@ -50,10 +50,11 @@ def test_records_deleted_while_a_partition_is_paused_are_logged_as_a_gap(kafka, 
 
 
 def test_a_truncated_log_is_read_again_from_the_first_unfinished_record(kafka):
-    handler = Recorder(lambda message: message.value == 0 and ConnectionError())
+    handler = Recorder(lambda message: message.value == 0 and Defer("10m"))
     kafka.create()
     kafka.send(*range(10))
-    with Service(kafka.config(handler, ordering="strict", retry_levels=[{"delay": "10m"}])) as service:
+    # Without levels, a deferred record stays unfinished on the source.
+    with Service(kafka.config(handler, retry_levels=[])) as service:
         wait_until(lambda: len(handler.calls) == 10)
         # A single broker cannot lose the end of its log. The test rewinds the client instead, as an unclean
         # leader election would.
