@@ -18,6 +18,8 @@ def test_the_piped_demo_prints_every_outcome_as_plain_text():
     assert (done.returncode, done.stderr) == (0, "")
     for outcome in ["1 +handled", "11 .*transient", "4 .*poison", "1 .*business", "0 .*deserialization"]:
         assert re.search(f" {outcome}", done.stdout), done.stdout
+    assert "placed (attempt 10), then paid (attempt 1), then shipped (attempt 1)" in done.stdout
+    assert "3 replayed: 3 succeeded" in done.stdout
     assert "200 handled, 0 dead letters." in done.stdout
     assert not re.search(r"\x1b| $", done.stdout, re.MULTILINE)
 

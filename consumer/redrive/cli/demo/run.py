@@ -117,9 +117,8 @@ class _TopicMonitor(logging.Handler):
         self._topics = self.cluster.topics([_TOPIC, *self.names.own_topics(_TOPIC)])
         levels = config.ladder().levels
         waits = [f"{each.max_attempts} × {format_duration(each.delay)} ±{each.jitter:.0%}" for each in levels]
-        self._rows = dict(
-            zip([_TOPIC, *self.names.own_topics(_TOPIC)], ["first try", *waits, "dead letters"], strict=True)
-        )
+        roles = ["first try", *waits, "behind a retry", "dead letters"]
+        self._rows = dict(zip([_TOPIC, *self.names.own_topics(_TOPIC)], roles, strict=True))
 
     def emit(self, record: logging.LogRecord) -> None:
         """Record the breaker's state if this log record reports one."""
@@ -171,7 +170,10 @@ class _TopicMonitor(logging.Handler):
 
 def _print_outcomes(erp: sample_service.Erp, letters: DeadLetters) -> None:
     calls = Counter(erp.calls)
-    dead = {(each.message.key or b"").decode(): f"dead letter: {each.category}" for each in letters.list()}
+    dead = {
+        (each.message.key or b"").decode().rpartition("-")[0]: f"dead letter: {each.category}"
+        for each in letters.list()
+    }
     rows = []
     for scenario in sample_service.SCENARIOS:
         skipped = scenario.events - erp.posted.count(scenario.vendor)
@@ -183,3 +185,5 @@ def _print_outcomes(erp: sample_service.Erp, letters: DeadLetters) -> None:
         )
     print()
     print_table([">events", "problem", ">calls each", "outcome"], rows)
+    print("\nThree more events were one order's. The first kept timing out, and the others waited for it:\n")
+    print(f"  {', then '.join(erp.order)}")

@@ -38,25 +38,29 @@ SCENARIOS = [
     Scenario("newcomer", 1, "a bug in the handler"),
     Scenario("garbled", 1, "the payload is not JSON"),
 ]
+ORDER, ORDER_STEPS = "order-7", ["placed", "paid", "shipped"]
 
 
 def events() -> Iterator[tuple[bytes, bytes]]:
-    """Yield the key and the value of each event in the scenarios."""
+    """Yield the key and the value of each event. Only an order's events, and duplicates, share a key."""
+    for step in ORDER_STEPS:
+        yield ORDER.encode(), _payload(step, ORDER)
     for scenario in SCENARIOS:
         for number in [0] * scenario.events if scenario.vendor == "echo-exports" else range(scenario.events):
-            amount = -50 if scenario.vendor == "refunds-r-us" else 100 + number
-            value = json.dumps(
-                {"id": f"{scenario.vendor}-{number}", "vendor": scenario.vendor, "amount": amount}
-            )
-            yield scenario.vendor.encode(), value.encode()[: 20 if scenario.vendor == "garbled" else None]
+            id = f"{scenario.vendor}-{number}"
+            value = _payload(id, scenario.vendor, -50 if scenario.vendor == "refunds-r-us" else 100 + number)
+            yield id.encode(), value[: 20 if scenario.vendor == "garbled" else None]
 
 
 def more_events() -> Iterator[tuple[bytes, bytes]]:
     """Yield an endless stream of events that all succeed eventually."""
-    for number, vendor in enumerate(
-        cycle(["acme", "flaky-freight", "acme", "slow-steel", "acme", "outage-ore"])
-    ):
-        yield vendor.encode(), json.dumps({"id": f"more-{number}", "vendor": vendor, "amount": 100}).encode()
+    vendors = cycle(["acme", "flaky-freight", "acme", "slow-steel", "acme", "outage-ore"])
+    for number, vendor in enumerate(vendors):
+        yield b"more-%d" % number, _payload(f"more-{number}", vendor)
+
+
+def _payload(id: str, vendor: str, amount: int = 100) -> bytes:
+    return json.dumps({"id": id, "vendor": vendor, "amount": amount}).encode()
 
 
 class Erp:
@@ -65,12 +69,10 @@ class Erp:
     def __init__(self) -> None:
         self.calls: list[str] = []
         self.posted: list[str] = []
+        self.order: list[str] = []
         self._down = {"offline-oil"}
-        self._accounts = {
-            scenario.vendor: number
-            for number, scenario in enumerate(SCENARIOS)
-            if scenario.vendor != "newcomer"
-        }
+        self._accounts = {scenario.vendor: number for number, scenario in enumerate(SCENARIOS)} | {ORDER: 99}
+        del self._accounts["newcomer"]
 
     def fix(self) -> None:
         """End the outage and fix the missing account, so that a replay of those dead letters succeeds."""
@@ -86,6 +88,9 @@ class Erp:
         account = self._accounts[event.vendor]
         if event.vendor in self._down:
             raise ConnectionError(f"the ERP of account {account} refuses connections")
-        if message.attempt <= {"flaky-freight": 2, "slow-steel": 5, "outage-ore": 8}.get(event.vendor, 0):
+        timeouts = {"flaky-freight": 2, "slow-steel": 5, "outage-ore": 8}.get(event.vendor, 0)
+        if message.attempt <= (9 if event.id == "placed" else timeouts):
             raise TimeoutError("the ERP did not answer")
+        if event.vendor == ORDER:
+            self.order.append(f"{event.id} (attempt {message.attempt})")
         self.posted.append(event.vendor)
