@@ -41,6 +41,11 @@ def crash(simulation, replica):
     simulation.after(simulation.rng.random(), _start, simulation)
 
 
+def crash_after_lost_commits(simulation, replica):
+    replica.loses_commits = True
+    replica.after(simulation.rng.uniform(0.5, 2), crash, simulation, replica)
+
+
 def zombie(simulation, replica):
     replica.frozen_until = simulation.now + simulation.rng.uniform(1, 4)
     simulation.after(0.9, simulation.groups.expel, replica)
@@ -100,6 +105,7 @@ INJECTORS = {
     "restart": restart,
     "rebalance": rebalance,
     "crash": crash,
+    "crash after lost commits": crash_after_lost_commits,
     "zombie": zombie,
     "new config": new_config,
     "store outage": store_outage,

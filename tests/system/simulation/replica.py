@@ -40,7 +40,7 @@ class Replica(Observer):
         )
         self._requests, self._serving, self._wake_time, self._polling = deque(), False, None, set()
         self._lost_commits, self._assigned_as, self._looks = {}, {}, SimulatedLooks(self, plan_of(config))
-        self.ownerships, self.has_stood_still = {}, False
+        self.ownerships, self.has_stood_still, self.loses_commits = {}, False, False
         self.progress, self._memory = ProgressMonitor(self, config), MemoryMonitor(self, config)
         for entry in simulation.commands:
             self.engine.commanded(entry)

@@ -110,7 +110,7 @@ class Scenario:
         scenario.settings["retry_levels"][1]["delay"] = "1s"
         scenario.keys, scenario.records = rng.choice([2, 6, 15]), rng.randint(10, 50)
         if scenario.faults:
-            scenario.faults |= set(rng.sample(["crash", "slow looks", "lost commits"], 2))
+            scenario.faults |= set(rng.sample(["crash", "slow looks", "crash after lost commits"], 2))
         return scenario
 
     @classmethod

@@ -149,7 +149,7 @@ class Simulation:
     def commit(self, replica, effect):
         """Returns False if the commit is lost on its way to the broker."""
         id, checkpoint = effect.partition, effect.checkpoint
-        if self.happens("lost commits", 0.4):
+        if replica.loses_commits or self.happens("lost commits", 0.4):
             return False
         limit = self.scenario.metadata_limit if id.level else 4000
         if not id.level and self.happens("lost commits", 0.5):

@@ -216,7 +216,7 @@ class ReadyQueue:
         if len(ready) >= batch.size or self._is_waiting_stage:
             return False
         jobs = [(known[job.partition], job) for job in ready if job.partition in known]
-        if sum(queues.count_excluded(job) for queues, job in jobs) >= len(ready):
+        if sum(queues.count_excluded(job) for queues, job in jobs) >= max(len(ready), 2):
             return False
         return len(ready) + sum(queues.count_followers(job) for queues, job in jobs) < batch.size
 

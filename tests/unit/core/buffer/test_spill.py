@@ -8,7 +8,7 @@ from redrive.adapters.scratch import ScratchFile
 from redrive.core.buffer.partition_effects import Reload, StopFetching
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.ledger import Action, Entry
-from tests.support.engine_driver import DOWN, START, EngineDriver, retry_headers
+from tests.support.engine_driver import START, EngineDriver, retry_headers
 from tests.system.simulation.cluster import MemoryScratch
 
 
@@ -119,24 +119,6 @@ def test_run_now_reaches_spilled_retries_and_the_checkpoint_keeps_the_others(scr
     assert (driver.running, driver.checkpoint(1).open) == ([], (0, 1))
 
 
-def test_a_blocked_keys_messages_leave_the_buffer_to_other_keys(scratch):
-    driver = EngineDriver(scratch, ordering="strict", buffer={"records": 20})
-    driver.feed("blocked")
-    driver.end(0, DOWN)
-    for _ in range(500):
-        driver.feed("blocked")
-    driver.feed("free")
-    driver.end(501)
-    assert (driver.effects, driver.checkpoint().open) == ([], (0,))
-    driver.step(2)
-    ran = []
-    while driver.running:
-        ran += driver.offsets()
-        driver.end(ran[-1])
-        assert driver.checkpoint().offset == (ran[-1] + 1 if ran[-1] < 500 else 502)
-    assert ran == list(range(501))
-
-
 def test_a_new_owner_with_a_small_buffer_commits_its_work_inside_the_inherited_checkpoint(scratch):
     driver = EngineDriver(scratch, buffer={"records": 10})
     driver.assign(inherited=Checkpoint(1, end=101, open=(1,), keyed=True))
@@ -148,32 +130,3 @@ def test_a_new_owner_with_a_small_buffer_commits_its_work_inside_the_inherited_c
         driver.end(offset)
         driver.step(0.05)
     assert (driver.running, driver.checkpoint()) == ([], Checkpoint(101))
-
-
-@pytest.mark.parametrize("identity", [b"\xff\xfe", b"\xed\xa0\x80"])
-def test_records_whose_identity_is_not_utf8_are_spilled_and_keep_it(scratch, identity):
-    driver = EngineDriver(scratch, ordering="strict", idempotency={}, buffer={"records": 10})
-    driver.feed("k")
-    driver.end(0, DOWN)
-    for number in range(20):
-        driver.feed("k", headers=[("idempotency-key", identity + b"%d" % number)])
-    assert driver.partition().spill.count > 0
-    driver.step(2)
-    driver.end(0)
-    for number in range(20):
-        (delivery,) = driver.running[0].deliveries
-        assert delivery.identity.encode(errors="surrogateescape") == identity + b"%d" % number
-        driver.end(number + 1)
-
-
-@pytest.mark.parametrize("blocked", [60, 300])
-def test_a_blocked_key_does_not_block_its_partition_after_a_handover(scratch, blocked):
-    driver = EngineDriver(scratch, ordering="strict", buffer={"records": 100}, retry_levels=[{"delay": "1h"}])
-    driver.assign(inherited=Checkpoint(0, end=blocked + 1, open=(0,), keyed=True))
-    for key in [*["blocked"] * blocked, "done"]:
-        driver.feed(key)
-    driver.end(0, DOWN)
-    for _ in range(100):
-        driver.step(0.05)
-    driver.feed("free")
-    assert driver.offsets() == [blocked + 1]

@@ -2,45 +2,41 @@ import json
 
 import pytest
 
-from redrive import Category
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint, inherit
 from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import decode_ledger
 from redrive.core.stored.partition_status import (
     STATUS_LIMIT,
     PartitionStatus,
-    RetryInPlace,
     decode_status,
     encode_metadata,
 )
 from tests.support.programs import ROOT
 
 CHECKPOINT = Checkpoint(5, 90, 0, (5, 17), topic_id="id")
-RETRIES = [RetryInPlace(n * n, "a", 3, n**3, n**3 + 9, Category.POISON, "KeyError") for n in range(1000)]
 
 
-def test_a_report_and_its_retries_never_push_out_the_checkpoint():
+def test_a_status_never_pushes_out_the_checkpoint():
     report = PartitionStatus(
-        "abcd1234", 1_800_000_000_000, 1e5, True, 1000, {f"handler-{n}": "pause" for n in range(50)}
+        "abcd1234", 1_800_000_000_000, 1e5, True, {f"handler-{n}": "pause" for n in range(50)}
     )
-    metadata = encode_metadata(CHECKPOINT, report, RETRIES)
+    metadata = encode_metadata(CHECKPOINT, report)
     assert len(metadata) <= METADATA_LIMIT
     assert len(json.dumps(json.loads(metadata)["report"], separators=(",", ":"))) <= STATUS_LIMIT
     assert inherit(5, metadata, topic_id="id", first=0, end=100) == CHECKPOINT
-    read, retries = decode_status(metadata)
-    assert (read.directive, read.in_place, read.holds["handler-0"]) == (report.directive, 1000, "pause")
-    assert retries == RETRIES[: len(retries)] != []
+    read = decode_status(metadata)
+    assert (read.directive, read.holds["handler-0"]) == (report.directive, "pause")
 
 
 def test_where_a_broker_allows_little_metadata_the_checkpoint_gets_all_of_it():
-    assert encode_metadata(CHECKPOINT, PartitionStatus(directive=1), RETRIES, 250) == CHECKPOINT.encode(250)
+    assert encode_metadata(CHECKPOINT, PartitionStatus(directive=1), 250) == CHECKPOINT.encode(250)
 
 
 @pytest.mark.parametrize(
     "metadata", [None, "", "{}", "[1]", '{"report":{"rate":"x"}}', '{"retrying":"abcde"}']
 )
 def test_a_missing_or_damaged_report_is_empty(metadata):
-    assert decode_status(metadata) == (PartitionStatus(), [])
+    assert decode_status(metadata) == PartitionStatus()
 
 
 def test_the_pinned_orders_and_report_are_read():
@@ -48,5 +44,4 @@ def test_the_pinned_orders_and_report_are_read():
     assert [decode_ledger(line, "billing").encode() for line in orders] == orders
     assert {decode_ledger(line, "other") for line in orders} == {None}
     assert {type(decode_ledger(line)) for line in orders} == {Directive}
-    report, retries = decode_status(metadata.decode())
-    assert (report, retries) == (PartitionStatus("abcd1234", 7, 2.5, True, 2, {"a": "breaker"}), RETRIES[:2])
+    assert decode_status(metadata.decode()) == PartitionStatus("abcd1234", 7, 2.5, True, {"a": "breaker"})

@@ -1,0 +1,196 @@
+"""What `main` and the waiting stage do with blocked keys, one event at a time."""
+
+import pytest
+from msgspec.structs import replace
+
+from redrive.core.blocking.look import KeyIds, Look
+from redrive.core.buffer.partition_effects import Reload, StopFetching
+from redrive.core.model.envelope import Envelope
+from redrive.core.model.record import Origin
+from redrive.core.routing.mover import HOLD
+from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
+from redrive.core.stored.header_writer import write_block
+from redrive.testing.memory import MemoryLog
+from tests.support.engine_driver import DOWN, START, EngineDriver
+from tests.system.simulation.cluster import MemoryScratch
+
+WAITING = 5
+
+
+def strict(scratch=None, **settings):
+    return EngineDriver(scratch, ordering="strict", **settings)
+
+
+def id_of(driver, key):
+    return KeyIds(driver.plan).of("default", Origin("t", 0, 0, 0), key.encode())
+
+
+def retrying(driver, *keys, **more):
+    return Look({id_of(driver, key) for key in keys}, **more)
+
+
+def feed_waiting(driver, *keys, origin=0):
+    envelope = Envelope("g", "default", Origin("t", 0, origin, 0), due=int(START * 1000))
+    driver.feed(*keys, level=WAITING, headers=write_block(envelope))
+
+
+def test_a_new_owner_makes_no_call_until_a_look_that_began_after_its_assignment():
+    driver = strict()
+    driver.engine.begin_look()
+    driver.logs[driver.id()] = MemoryLog("t")
+    driver.engine.assigned(driver.id(), Checkpoint(0))
+    driver.feed("a")
+    driver.engine.looked(Look())
+    assert not driver.step().calls
+    driver.look(Look())
+    assert driver.step().calls
+
+
+def test_a_key_stays_blocked_until_a_look_that_began_after_its_copy_was_acknowledged():
+    driver = strict()
+    driver.feed("a", "a")
+    driver.end(0, DOWN)
+    driver.engine.begin_look()
+    driver.acknowledge()
+    driver.engine.looked(Look())
+    assert not driver.step().calls
+    driver.look(Look())
+    driver.step()
+    assert (driver.offsets(), driver.forwards) == ([1], [])
+
+
+def test_a_blocked_keys_messages_move_one_at_a_time_and_a_refused_move_is_not_overtaken():
+    driver = strict()
+    driver.look(retrying(driver, "a"))
+    driver.feed("a", "a", "b")
+    assert (driver.offsets(), driver.forwards) == ([2], [])
+    driver.step(HOLD)
+    driver.refuse()
+    assert driver.forwards == []
+    driver.step(1)
+    for offset in (0, 1):
+        (move,) = driver.forwards
+        assert (move.topic, move.envelope.origin.offset, move.envelope.attempts) == (
+            "t-retry-waiting",
+            offset,
+            0,
+        )
+        driver.acknowledge()
+    assert driver.checkpoint().offset == 2
+
+
+def test_a_move_goes_to_the_origins_partition_unless_its_key_has_copies_in_another():
+    driver = strict()
+    driver.look(retrying(driver, "a", waiting={id_of(driver, "b"): 3}, partitions={"t-retry-waiting": 4}))
+    driver.feed("a", "b")
+    driver.step(HOLD)
+    assert [each.partition for each in driver.forwards] == [0, 3]
+
+
+def test_the_moves_of_a_busy_key_pause_so_that_it_can_get_back_to_main():
+    driver = strict()
+    driver.look(Look(waiting={id_of(driver, "a"): 0}))
+    driver.feed(*"a" * 10)
+    driver.step(HOLD)
+    driver.step(HOLD)
+    driver.acknowledge()
+    assert driver.forwards == []
+    driver.look(Look())
+    driver.step()
+    assert driver.offsets() == [1]
+
+
+def test_a_full_buffer_moves_blocked_messages_at_once():
+    driver = strict(buffer={"records": 5})
+    driver.look(retrying(driver, "a"))
+    for _ in range(6):
+        driver.feed("a")
+    assert len(driver.forwards) == 1
+
+
+def test_a_capped_partition_starts_and_moves_nothing_until_it_has_room():
+    driver = strict()
+    driver.look(retrying(driver, "a"))
+    driver.feed("a")
+    driver.look(retrying(driver, "a", capped={("t", 0)}))
+    driver.feed("b")
+    driver.step(60)
+    assert (driver.running, driver.forwards) == ([], [])
+    assert driver.engine.snapshot().partitions[0].is_capped
+    driver.look(retrying(driver, "a"))
+    driver.step()
+    assert (driver.offsets(), len(driver.forwards)) == ([1], 1)
+
+
+def test_a_waiting_record_runs_only_after_a_look_that_began_after_it_was_read():
+    driver = strict()
+    driver.assign(WAITING)
+    driver.engine.begin_look()
+    feed_waiting(driver, "a", "a")
+    driver.engine.looked(Look())
+    assert not driver.step().calls
+    driver.look(Look())
+    driver.step()
+    assert driver.offsets(WAITING) == [0]
+    driver.end(0, DOWN, WAITING)
+    driver.acknowledge()
+    assert driver.running == []
+
+
+def test_a_dead_letter_blocks_no_message_with_a_lower_origin_offset():
+    driver = strict(dlq={"hold_key": True})
+    feed_waiting(driver, "a", origin=6)
+    feed_waiting(driver, "a", origin=8)
+    driver.look(Look(letters={id_of(driver, "a"): 7}))
+    driver.step()
+    driver.end(0, level=WAITING)
+    assert driver.running == []
+
+
+def test_a_record_with_unreadable_headers_holds_its_key_in_its_turn():
+    driver = strict(dlq={"hold_key": True})
+    driver.assign()
+    log = driver.logs[driver.id()]
+    for _ in range(3):
+        log.append(b"a", b"{}", (), START)
+    log.records[1] = replace(log.records[1], headers_unreadable=True)
+    driver.engine.fetched(log.fetch(0, 0, 3))
+    driver.step()
+    assert (driver.offsets(), driver.forwards) == ([0], [])
+    driver.end(0)
+    assert driver.forwards[0].topic == "t-dlq"
+    driver.acknowledge()
+    assert driver.running == []
+
+
+def test_the_waiting_stage_reads_to_the_end_in_a_small_buffer_and_commits_exact_offsets():
+    driver = strict(scratch := MemoryScratch(), buffer={"records": 10})
+    keys = [str(number) for number in range(100)]
+    driver.look(retrying(driver, *keys))
+    for key in (*keys, *keys, "free"):
+        feed_waiting(driver, key)
+    driver.look(retrying(driver, *keys[1:]))
+    driver.step()
+    assert not any(isinstance(each, StopFetching) for each in driver.effects)
+    for offset in (0, 200, 100):
+        driver.end(offset, level=WAITING)
+    reader = CheckpointReader(driver.checkpoint(WAITING))
+    assert [offset for offset in range(201) if reader.is_finished(offset, int(START * 1000))] == [0, 100, 200]
+    driver.engine.revoked([driver.id(WAITING)], driver.now)
+    driver.step()
+    assert scratch.slots == {}
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_process_that_may_have_lost_its_partitions_forwards_nothing(is_running):
+    driver = strict()
+    driver.feed("a")
+    call = driver.running.pop()
+    if not is_running:
+        driver.engine.called(call, [DOWN])
+    driver.engine.may_have_lost_all()
+    if is_running:
+        driver.engine.called(call, [DOWN])
+    driver.step(60)
+    assert (driver.forwards, driver.effects) == ([], [Reload(driver.id())])
+    assert driver.checkpoint().offset == 0
