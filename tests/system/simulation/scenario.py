@@ -39,8 +39,8 @@ class Scenario:
     max_waiting_jobs: int
     hold: float = 3.0
     max_copies: int = 1_000_000
-    metadata_limit: int = 4000
-    """The limit of the retry stages' commits. At 105, a checkpoint with any open offset does not fit."""
+    has_small_commits: bool = False
+    """Whether half of the retry stages' commits have room for only one open offset."""
     replays: bool = False
     is_incident: bool = False
     """Whether the run has an outage, deferrals and operators' orders."""
@@ -96,7 +96,7 @@ class Scenario:
             rng.choice([3, 1000]),
             rng.choice([0.05, 0.5, 3]),
             rng.choice([10, 1_000_000, 1_000_000]),
-            rng.choice([105, 4000]),
+            rng.random() < 0.5,
         )
         scenario.retune(rng)
         return scenario

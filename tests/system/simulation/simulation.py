@@ -151,7 +151,9 @@ class Simulation:
         id, checkpoint = effect.partition, effect.checkpoint
         if replica.loses_commits or self.happens("lost commits", 0.4):
             return False
-        limit = self.scenario.metadata_limit if id.level else 4000
+        limit = 4000
+        if id.level and self.scenario.has_small_commits and self.rng.random() < 0.5:
+            limit = len(replace(checkpoint, open=(), whole=(999,)).encode())
         if not id.level and self.happens("lost commits", 0.5):
             limit = self.rng.choice([0, 105, 4000])
         if id.level and not checkpoint.whole and needs_records(checkpoint, limit):

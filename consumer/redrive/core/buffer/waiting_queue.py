@@ -110,8 +110,7 @@ class WaitingQueue:
                 self._blocked.want_look()
                 continue
             if (record := self._in_memory.pop(slot, None)) is None:
-                # If the room is taken by records that wait behind this one, waiting for it would never end.
-                if not (make_room(size, 1.0) or not self._released):
+                if not (make_room(size, 1.0) or self._make_room(size, make_room)):
                     break
                 if (record := self._spill.load_single(slot)) is None:
                     break  # It stays open in the checkpoint, and is read from Kafka again.
@@ -129,6 +128,11 @@ class WaitingQueue:
         """Free the records' slots in the scratch file."""
         slots = (slot for numbers in self._by_key.values() for slot in numbers[_FIELDS - 1 :: _FIELDS])
         self._spill.drop([slot for slot in slots if slot not in self._in_memory])
+
+    def _make_room(self, size: int, make_room: Callable[[int, float], bool]) -> bool:
+        self.spill_all()
+        # If records that wait take the room and the scratch file is full, waiting for room would never end.
+        return make_room(size, 1.0) or bool(self._in_memory and not self._released)
 
     def _may_run(self, key: int) -> bool:
         offset, origin_offset = self._by_key[key][:2]

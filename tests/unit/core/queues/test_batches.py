@@ -61,7 +61,7 @@ def test_an_unreadable_payload_fails_alone():
 
 
 def test_one_keys_messages_share_a_batch_in_order():
-    assert run(failing_once(1), [0, 1, 2, 3], "kkkk")[0] == [[0, 1, 2], [3], [1]]
+    assert run(failing_once(1), [0, 1, 2, 3], "kkkk", ordering="key")[0] == [[0, 1, 2], [3], [1]]
 
 
 def test_under_strict_order_a_batch_has_one_message_of_each_key():

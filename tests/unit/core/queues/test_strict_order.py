@@ -30,8 +30,8 @@ def test_a_message_that_waited_is_a_first_attempt_with_its_own_origin_and_header
     harness.send("second", key="a", headers={"trace": "1"})
     harness.drain()
     last = harness.calls[-1]
-    assert (last.value, last.attempt, last.history, last.origin.offset) == ("second", 1, (), 1)
-    assert (last.origin.topic, dict(last.headers)) == ("events", {"trace": b"1"})
+    assert (last.value, last.attempt, last.history, last.offset) == ("second", 1, (), 1)
+    assert (last.topic, dict(last.headers)) == ("events", {"trace": b"1"})
 
 
 def test_messages_without_a_key_wait_for_nothing():
