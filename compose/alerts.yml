@@ -106,6 +106,22 @@ groups:
     annotations:
       summary: Retries on {{ $labels.stage }} are past their due time.
       runbook_url: docs/runbook.md#records-stuck-in-retry
+  - alert: RedrivePartitionCapped
+    expr: sum by (group, topic) (redrive_capped_partitions{group="procurement"}) > 0
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: Too many messages of {{ $labels.topic }} wait behind failed ones, so the service starts no new ones.
+      runbook_url: docs/runbook.md#too-many-messages-wait
+  - alert: RedriveLookFailing
+    expr: max by (group) (redrive_look_failing{group="procurement"}) > 0
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: A process cannot see which keys are blocked, so those keys and its new partitions wait.
+      runbook_url: docs/runbook.md#blocked-keys-cannot-be-read
   - alert: RedriveRetriesInRemovedLevel
     expr: max by (group, topic) (redrive_removed_level_records{group="procurement"}) > 0
     for: 5m

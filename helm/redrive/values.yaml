@@ -21,7 +21,7 @@ listen:
   port: 8080
 
 # A stage is the main consumer, or the consumer of one retry level. With `single`, one Deployment runs every
-# stage. With `perStage`, each stage gets its own Deployment.
+# stage. With `perStage`, each stage gets its own Deployment, and that of main also runs retry-waiting.
 layout: single
 replicaCount: 1
 resources:

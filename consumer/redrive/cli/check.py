@@ -133,7 +133,12 @@ def _is_unresolved(name: str, unresolved: "list[Unresolved]") -> bool:
 
 def _check_kafka(config: "Config", as_json: bool) -> None:
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import require_ledger_retention, require_present, topic_specs
+    from redrive.adapters.kafka.admin.topics import (
+        require_ledger_retention,
+        require_present,
+        require_waiting_retention,
+        topic_specs,
+    )
     from redrive.adapters.kafka.clients import Clients
     from redrive.adapters.kafka.consume.backlog import check_removed_levels
     from redrive.config.model import names_of
@@ -144,6 +149,7 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
         for risk in spec.risks():
             _warn(risk, as_json)
     require_ledger_retention(specs)
+    require_waiting_retention(specs, config)
     check_removed_levels(cluster, names_of(config))
     if not config.create_topics:
         require_present(specs)
@@ -164,6 +170,8 @@ def _check_redis(config: "Config", as_json: bool) -> None:
 
 
 def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
+    from redrive.config.advice import order_advice
+
     attempts = list(_attempts(policy, plan.names))
     if as_json:
         for attempt in attempts:
@@ -186,6 +194,8 @@ def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
     print(
         f"\nThen it {fallback}{end}{', unless a DLQ rule says otherwise' if has_rules else ''}.", flush=True
     )
+    for sentence in order_advice(plan, policy):
+        print(sentence, flush=True)
 
 
 def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:

@@ -89,8 +89,8 @@ def letter_fields(letter: FailedRecord) -> dict[str, Any]:
     }
 
 
-def print_letter(letter: FailedRecord, actions: list[Entry], as_json: bool) -> None:
-    """Print one dead letter in full, with its failures and its ledger entries."""
+def print_letter(letter: FailedRecord, actions: list[Entry], behind: int, as_json: bool) -> None:
+    """Print one dead letter in full, with its ledger entries and the number of messages behind it."""
     message = DeadLetter(letter).message
     if as_json:
         history = [{name: getattr(each, name) for name in each.__struct_fields__} for each in message.history]
@@ -102,10 +102,12 @@ def print_letter(letter: FailedRecord, actions: list[Entry], as_json: bool) -> N
         print_json(
             letter_fields(letter)
             | {"history": history, "stacktrace": letter.envelope.stacktrace, "actions": done}
+            | {"waiting_behind": behind}
         )
         return
     details: list[Sequence[object]] = [
         ["status", letter.status],
+        *([["waiting behind it", f"{behind:,}, until it is replayed or discarded"]] if behind else []),
         ["handler", letter.handler],
         ["reason", f"{letter.reason} ({letter.category})"],
         [

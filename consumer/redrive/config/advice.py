@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
 from redrive.config.retries import RetrySettings
-from redrive.core.model.plan import MAIN
+from redrive.core.model.plan import MAIN, Ordering, Plan, Policy
 from redrive.core.util.units import format_duration
 
 
@@ -22,6 +22,21 @@ def warnings(config: Config, levels: Collection[int] = (MAIN,)) -> list[str]:
         *_ignored_keys(config),
         *_misspelt_variables(),
     ]
+
+
+def order_advice(plan: Plan, policy: Policy) -> Iterator[str]:
+    """Yield what the order of keys costs a handler, and which `ordering` would suit it better."""
+    if plan.dlq.hold_key:
+        yield "Later messages of a dead letter's key wait until you replay or discard it."
+    if plan.ordering is not Ordering.STRICT:
+        return
+    if any(policy.ladder.steps()):
+        yield "Later messages of its key wait while it is retried. `ordering: key` lets them go ahead."
+    if policy.batch and policy.batch.size > 1:
+        yield (
+            f"A batch holds one message of each key, so it is full only with {policy.batch.size:,} keys. "
+            "With fewer, `ordering: key` or `none` suits better, if a retry may follow newer messages."
+        )
 
 
 def _adaptive_breaker_limits(config: Config, levels: Collection[int]) -> Iterator[str]:

@@ -26,7 +26,7 @@ from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
-from redrive.core.model.work import Call, Faults, Forward, Output, Refusal
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Refusal
 from redrive.core.queues.key_queues import Keys
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.reporter import Reporter
@@ -263,6 +263,10 @@ class Engine:
         )
 
     # State
+
+    def blocked_on_main(self) -> list[tuple[str, Delivery]]:
+        """The handler and delivery of each message that `main` holds because its key is blocked."""
+        return [(handler, job.delivery) for handler, job in self._mover.held_jobs()]
 
     def running_calls(self, handler: str | None = None) -> int:
         """How many calls are under way, for one handler or for all."""

@@ -34,6 +34,7 @@ class LookRunner:
         self._looker = Looker(plan, self._kafka)
         self._looked = looked
         self._throttle = throttle
+        self.is_failing = False
         self._is_wanted = False
         self._not_before = 0.0
         self._periodic = Periodic(self._look, delay=_IDLE)
@@ -63,12 +64,16 @@ class LookRunner:
         try:
             look = self._looker.look()
         except RedriveError as error:
+            self.is_failing = True
             effect = "Blocked keys and newly assigned partitions wait while Redrive tries again"
             self._throttle.log(
                 logging.ERROR, "Cannot see which keys are blocked", cause=str(error), effect=effect
             )
             return _RETRY_AFTER
-        self._is_wanted = False
+        for topic in {topic for topic, _ in look.capped}:
+            effect = "The partitions with the most of them start nothing new until some have finished"
+            self._throttle.log(logging.ERROR, "Too many messages wait", topic, topic=topic, effect=effect)
+        self._is_wanted = self.is_failing = False
         self._not_before = time.monotonic() + _PAUSE_PER_CPU_SECOND * (time.thread_time() - began)
         self._looked(look)
         return _IDLE

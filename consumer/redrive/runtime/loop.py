@@ -105,9 +105,9 @@ class Loop:
             inbox.wrap(engine.main_committed),
             throttle,
         )
-        self._looks = None
+        self.looks = None
         if plan.names.waiting in levels:  # A process that runs `main` runs the waiting stage too.
-            self._looks = LookRunner(cluster, plan, inbox.wrap(engine.looked), throttle)
+            self.looks = LookRunner(cluster, plan, inbox.wrap(engine.looked), throttle)
         # Under `group.protocol: consumer` the broker sets this time. Its default is the same.
         self._session_timeout = (
             int(cluster.clients.consumer_settings.get("session.timeout.ms", 45_000)) / 1000
@@ -154,8 +154,8 @@ class Loop:
         """Never step the engine again, and leave the groups without a handover. Safe from any thread."""
         self._aborted = True
         self._poller.stop()
-        if self._looks:
-            self._looks.stop()
+        if self.looks:
+            self.looks.stop()
         for reader in self.readers.values():
             reader.abort()
 
@@ -183,8 +183,8 @@ class Loop:
         # The ledgers are read first. Otherwise a call could start during a pause, or for a retry that an
         # operator has ordered to the DLQ.
         ledgers_read = threading.Event()
-        if self._looks:
-            self._threads.spawn("looks", self._looks.run)
+        if self.looks:
+            self._threads.spawn("looks", self.looks.run)
         self._threads.spawn("poller", partial(self._poller.run, self.inbox.wrap(ledgers_read.set)))
         while not (ledgers_read.is_set() or self._shutdown.is_requested):
             self._step_and_wait(until=ledgers_read)
@@ -220,7 +220,7 @@ class Loop:
             self._step_unless_aborted()
             wait = math.inf
             if not self._aborted:
-                next_step = min(self._engine.next_step, self._engine.next_look if self._looks else math.inf)
+                next_step = min(self._engine.next_step, self._engine.next_look if self.looks else math.inf)
                 wait = min(next_step - time.time(), self._writer.poll_within)
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
             needs_ticks = self._shutdown.is_requested or self._engine.running_calls()
@@ -262,9 +262,9 @@ class Loop:
         if time.monotonic() >= self._last_tick + _TICK:
             self._tick()
         effects = engine.step()
-        if self._looks and time.time() >= engine.next_look:
+        if self.looks and time.time() >= engine.next_look:
             engine.begin_look()
-            self._looks.begin()
+            self.looks.begin()
         self._has_started_calls = bool(effects.calls)
         if effects.calls:
             self._workers.submit(effects.calls, engine.running_calls)

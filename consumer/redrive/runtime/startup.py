@@ -17,6 +17,7 @@ from redrive.adapters.kafka.admin.topics import (
     create_missing,
     require_ledger_retention,
     require_present,
+    require_waiting_retention,
     topic_specs,
 )
 from redrive.adapters.kafka.clients import Clients
@@ -138,6 +139,7 @@ class Startup:
         """Check the service's own topics and create the missing ones. Returns the retention of each."""
         specs = topic_specs(cluster, self.config)
         require_ledger_retention(specs)
+        require_waiting_retention(specs, self.config)
         check_removed_levels(cluster, self.plan.names)
         if not self.config.create_topics:
             require_present(specs)

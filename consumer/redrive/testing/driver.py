@@ -17,7 +17,7 @@ from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.control import Directive
 from redrive.testing.memory import MemoryKafka
 from redrive.testing.user_code import UserCode
-from redrive.testing.waiting import WaitingList
+from redrive.testing.waiting import Entry, WaitingList
 
 # A handler that always publishes to its own source topic would otherwise run until memory is exhausted.
 _MAX_FED_BACK = 100_000
@@ -44,6 +44,14 @@ class Driver:
             for topic in plan.names.topics(level):
                 self._positions[PartitionId(level, topic, 0)] = 0
                 self._engine.assigned(PartitionId(level, topic, 0), Checkpoint(0))
+
+    def all_waiting(self) -> list[Entry]:
+        """Return the retries, the earliest due first, and then the messages of blocked keys, oldest first."""
+        held = [Entry(None, handler, "main", each) for handler, each in self._engine.blocked_on_main()]
+        entries = [*self.waiting.entries.values(), *held]
+        return sorted(
+            entries, key=lambda each: (0, each.due) if each.due else (1, each.delivery.origin.offset)
+        )
 
     async def send(self, topic: str, key: bytes | None, value: bytes | None, headers: RawHeaders) -> None:
         """Write a record, and do all that is due now."""

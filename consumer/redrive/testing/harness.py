@@ -13,6 +13,7 @@ from redrive.adapters.handlers.handler import Context
 from redrive.config.handlers import HandlerSettings
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
+from redrive.core.blocking.look import KeyIds
 from redrive.core.model.dead_letter import DeadLetter, unwrap
 from redrive.core.model.message import Message
 from redrive.core.model.work import Call, Delivery
@@ -117,14 +118,26 @@ class Harness:
 
     @property
     def waiting(self) -> list[WaitingRetry]:
-        """A new list of the retries that have yet to run, the earliest due first.
+        """A new list of the retries that have yet to run, the earliest due first, then the messages behind.
 
-        Each has `message`, `handler`, `stage` and `due`. Deferrals and retries in place are included.
+        Each has `message`, `handler`, `stage`, `due` and `behind`. Deferrals are included.
         """
-        return [
-            WaitingRetry(self._message(name, delivery, due / 1000), name, stage, to_datetime(due))
-            for due, name, stage, delivery in self._driver.waiting.by_due_time()
-        ]
+        ids, found, heads = KeyIds(self._plan), [], dict[int, Message[Any]]()
+        letters = map(unwrap, self.dead_letters if self._plan.dlq.hold_key else [])
+        holding = {
+            ids.of(each.handler, each.envelope.origin, each.record.key): DeadLetter(each).message
+            for each in sorted(letters, key=lambda each: -each.envelope.origin.offset)
+        }
+        for due, name, stage, delivery in self._driver.all_waiting():
+            message = self._message(name, delivery, (due or 0) / 1000)
+            key, behind = ids.of(name, delivery.origin, delivery.record.key), None
+            if not due and ids.blocked_by(name, delivery.origin, delivery.record.key):
+                behind = heads.get(key)
+                if not behind and key in holding and holding[key].offset <= message.offset:
+                    behind = holding[key]
+            heads.setdefault(key, behind or message)
+            found.append(WaitingRetry(message, name, stage, to_datetime(due) if due else None, behind))
+        return found
 
     @property
     def superseded(self) -> list[Message[Any]]:

@@ -48,21 +48,24 @@ class FailedAttempt:
 
 @dataclass(frozen=True)
 class WaitingRetry:
-    """A retry that has yet to run.
+    """A retry that has yet to run, or a message that waits behind an earlier one of its key.
 
     Attributes:
         message: The message as the handler will receive it, so its `attempt` is that of the retry.
         handler: The handler's name, which is `default` for an unnamed one.
-        stage: The stage that holds the retry, such as `retry-fast`. It is `main` for a retry in place under
-            strict order.
+        stage: The stage that holds it, such as `retry-fast`. A message of a blocked key is on `main` for
+            three seconds, and then on `retry-waiting`.
         due: The earliest time at which the retry may run, in UTC. It is in the past if a breaker or a rate
-            limit holds the retry back.
+            limit holds the retry back. It is `None` for a message of a blocked key.
+        behind: The message at the head of the blocked key: a retry, a dead letter under `dlq.hold_key`, or
+            an earlier waiting message. It is `None` if there is none.
     """
 
     message: Message[Any]
     handler: str
     stage: str
-    due: datetime
+    due: datetime | None
+    behind: Message[Any] | None = None
 
 
 @dataclass(frozen=True)

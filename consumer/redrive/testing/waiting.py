@@ -1,39 +1,33 @@
-"""Lists the retries that wait, from the events that the engine reports."""
+"""Lists the retries and the moved messages that wait, from the events that the engine reports."""
 
 from typing import NamedTuple
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Names
+from redrive.core.model.plan import WAITING_STAGE, Names
 from redrive.core.model.record import Origin, Record
 from redrive.core.model.work import Call, Delivery, Forward
 from redrive.core.stored.header_block import HeaderBlock
 
 
 class Entry(NamedTuple):
-    """One retry that waits. `due` is in epoch milliseconds."""
+    """One message that waits. `due` is in epoch milliseconds, or `None` if it waits for another message."""
 
-    due: int
+    due: int | None
     handler: str
     stage: str
     delivery: Delivery
 
 
 class WaitingList(Observer):
-    """Holds each retry from the time that it is routed until it runs or is skipped.
-
-    The topics cannot provide this list, because a retry in place under strict order is on no retry topic.
-    """
+    """Holds each message from the time that it is forwarded or deferred until it runs or is skipped."""
 
     def __init__(self, names: Names) -> None:
         self._stages = names.stages
         self._levels = {topic: level for level in range(len(names.stages)) for topic in names.topics(level)}
-        self._entries: dict[tuple[str, Origin], Entry] = {}
+        self.entries: dict[tuple[str, Origin], Entry] = {}
         self.dropped_as_old: list[tuple[str, Delivery]] = []
         """The handler and the delivery of each message that was superseded."""
-
-    def by_due_time(self) -> list[Entry]:
-        return sorted(self._entries.values(), key=lambda entry: entry.due)
 
     def replayed(self, record: Record) -> None:
         """A replay has written a record to a retry topic. It waits if a breaker or a limit holds it back."""
@@ -45,11 +39,7 @@ class WaitingList(Observer):
             self._remove(delivery, call.handler)
 
     def routed(self, delivery: Delivery, envelope: Envelope, level: int | None) -> None:
-        if level is None:
-            self._remove(delivery, envelope.handler)
-        else:
-            # The retry stays on the stage that read it, unless a forward follows.
-            self._add(delivery.level, delivery, envelope)
+        self._remove(delivery, envelope.handler)
 
     def forwarded(self, forward: Forward, stored_at: Origin) -> None:
         if not forward.envelope.reason:
@@ -66,10 +56,10 @@ class WaitingList(Observer):
         self.dropped_as_old.append((handler, delivery))
 
     def _add(self, level: int, delivery: Delivery, envelope: Envelope) -> None:
-        assert envelope.due is not None
+        stage = self._stages[level]
         retry = Delivery(delivery.record, envelope, delivery.identity, level)
-        entry = Entry(envelope.due, envelope.handler, self._stages[level], retry)
-        self._entries[envelope.handler, envelope.origin] = entry
+        entry = Entry(None if stage == WAITING_STAGE else envelope.due, envelope.handler, stage, retry)
+        self.entries[envelope.handler, envelope.origin] = entry
 
     def _remove(self, delivery: Delivery, handler: str) -> None:
-        self._entries.pop((handler, delivery.origin), None)
+        self.entries.pop((handler, delivery.origin), None)

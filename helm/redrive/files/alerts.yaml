@@ -94,6 +94,22 @@ groups:
         annotations:
           summary: Retries on {{ `{{ $labels.stage }}` }} are past their due time.
           runbook_url: {{ printf "%s#records-stuck-in-retry" $runbook | quote }}
+      - alert: RedrivePartitionCapped
+        expr: sum by (group, topic) (redrive_capped_partitions{ {{- $group -}} }) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Too many messages of {{ `{{ $labels.topic }}` }} wait behind failed ones, so the service starts no new ones.
+          runbook_url: {{ printf "%s#too-many-messages-wait" $runbook | quote }}
+      - alert: RedriveLookFailing
+        expr: max by (group) (redrive_look_failing{ {{- $group -}} }) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A process cannot see which keys are blocked, so those keys and its new partitions wait.
+          runbook_url: {{ printf "%s#blocked-keys-cannot-be-read" $runbook | quote }}
       - alert: RedriveRetriesInRemovedLevel
         expr: max by (group, topic) (redrive_removed_level_records{ {{- $group -}} }) > 0
         for: 5m

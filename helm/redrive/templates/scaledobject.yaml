@@ -8,8 +8,11 @@
   {{- fail (printf "keda.minReplicas: is above maxReplicas for %s. Raise maxReplicas." .name) }}
 {{- end }}
 {{- $matchers := .keda.selector | default (printf "group=%q" $group) }}
-{{- with .stage }}
-  {{- $matchers = printf "%s,stage=%q" $matchers . }}
+{{- if eq (.stage | default "") "main" }}
+  {{- /* The main stage's processes also run the waiting stage. */}}
+  {{- $matchers = printf "%s,stage=~\"main|retry-waiting\"" $matchers }}
+{{- else if .stage }}
+  {{- $matchers = printf "%s,stage=%q" $matchers .stage }}
 {{- end }}
 ---
 apiVersion: keda.sh/v1alpha1

@@ -27,3 +27,40 @@ def test_apply_creates_topics_that_match_the_source_and_leaves_existing_ones_alo
     assert kafka.describe(kafka.fast)["retention.ms"] == "-1"
     again = redrive("topics", "apply", "--json").stdout
     assert {json.loads(line)["created"] for line in again.splitlines()} == {False}
+
+
+def test_plan_has_the_waiting_topic_and_lets_each_stage_read_and_write_what_it_needs(kafka, configure):
+    kafka.create()
+    configure()
+    lines = [json.loads(line) for line in redrive("topics", "plan", "--json").stdout.splitlines()]
+    acls = {(line["resource"], line["name"]): set(line["operations"]) for line in lines if "resource" in line}
+    waiting = f"{kafka.topic}-retry-waiting"
+    assert waiting in [line.get("topic") for line in lines]
+    assert all({"Read", "Write"} <= acls["topic", each] for each in (waiting, kafka.fast, kafka.dlq))
+    assert acls["group", f"{kafka.group}-retry-waiting"] == {"Read"}
+
+
+def test_a_compacted_waiting_topic_is_refused(kafka, configure):
+    kafka.create()
+    kafka.create(f"{kafka.topic}-retry-waiting", cleanup_policy="compact")
+    configure()
+    for command in ("check", "run"):
+        done = redrive(command)
+        assert done.returncode == 1
+        assert "Set cleanup.policy=delete" in done.stdout + done.stderr
+
+
+def test_under_hold_key_the_waiting_topic_must_keep_records_as_long_as_the_dlq(kafka, configure):
+    kafka.create()
+    kafka.create(kafka.dlq, retention_ms=-1)
+    configure(dlq={"hold_key": True})
+    redrive("topics", "apply")
+    waiting = f"{kafka.topic}-retry-waiting"
+    assert kafka.describe(waiting)["retention.ms"] == "-1"
+    assert redrive("check").returncode == 0
+    kafka.delete(waiting)
+    kafka.create(waiting, retention_ms=90 * 86_400_000)
+    done = redrive("check")
+    assert done.returncode == 1
+    assert "could be lost" in done.stderr
+    assert "Set retention.ms=-1" in done.stderr

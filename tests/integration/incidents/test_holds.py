@@ -89,14 +89,15 @@ def test_stuck_keys_can_be_listed_run_and_dead_lettered(kafka, replicas, two_rep
     kafka.send_all(
         {"key": "ab"[each["id"] % 2], "partition": each["id"] % 2, "value": each} for each in scripts
     )
-    wait_until(lambda: cli.json("status")[0]["in_place"] == 2)
-    listed = cli.json("retries", "list", "--stage", "main")
+    wait_until(lambda: [each.get("waiting") for each in cli.json("status")[1:3]] == [2, 2])
+    listed = cli.json("retries", "list", "--stage", "retry-fast")
     assert sorted((each["value"]["id"], each["attempts"], each["error_type"]) for each in listed) == [
         (0, 1, "ConnectionError"),
         (1, 1, "ConnectionError"),
     ]
+    # The retries of `main` are on the levels.
     cli("retries", "run-now", "--stage", "main", "--where", "key=a", "--yes")
-    cli("retries", "dead-letter", "--stage", "main", "--where", "key=b", "--yes")
+    cli("retries", "dead-letter", "--where", "key=b", "--yes")
     replicas.wait_for(3)
     assert sorted(replicas.ids()) == [0, 2, 3]
     assert [(each.key, each["reason"]) for each in kafka.read(kafka.dlq, 1)] == [(b"b", "operator")]

@@ -31,6 +31,8 @@ CASES = {
     "BreakerBufferFull": ("buffer_saturation_ratio", 'stage="main"', steady(0.8), steady(0.5)),
     "Paused": ("holding", 'handler="a",cause="pause"', steady(1), "0+0x30 1+0x39"),
     "RetriesOverdue": ("overdue_records", 'stage="retry-fast"', steady(1), "0+0x61 9 9 9 9"),
+    "PartitionCapped": ("capped_partitions", 'topic="orders"', steady(1), steady(0)),
+    "LookFailing": ("look_failing", "", steady(1), "0+0x64 1"),
     "RetriesInRemovedLevel": ("removed_level_records", 'topic="orders-old"', steady(1), "_x62 9 9 9 9"),
     "ForwardsRefused": ("forwards_refused_total", 'topic="orders-dlq"', rising(1), "0+0x60 3+0x9"),
     "PublishRefused": ("publish_refused_total", 'handler="default"', rising(1), "0+0x60 3+0x9"),

@@ -34,7 +34,7 @@ def test_due_records_count_a_backlog_but_not_waiting_retries(kafka, replicas, tm
     kafka.send(*({"id": id, "fail": 1} for id in range(1000)))
     service.wait_for(1000, "waiting_records", stage="retry-fast")
     service.wait_for(0, "lag_records", stage="main")
-    assert service.values("due_records") == service.values("overdue_records") == [0, 0]
+    assert service.values("due_records") == service.values("overdue_records") == [0, 0, 0]
 
     kafka.send(*({"id": id, "until": str(tmp_path / "never")} for id in range(1000)))
     service.wait_for(1000, "due_records")
@@ -141,3 +141,24 @@ def test_a_refused_dead_letter_is_not_counted_as_written_and_ages_toward_retenti
     kafka.alter(kafka.dlq, max_message_bytes=1_000_000)
     service.wait_for(1, "dead_letters_total")
     service.wait_for(0, "retention_used_ratio", stage="main")
+
+
+def test_messages_behind_a_retry_count_as_moved_and_waiting_but_never_as_retries(kafka, replicas):
+    kafka.create()
+    service = MonitoredReplica(replicas, kafka.settings(retry_levels=AN_HOUR))
+    kafka.send_all({"key": "ab"[id % 2], "value": {"id": id, "fail": id < 2}} for id in range(8))
+    service.wait_for(6, "moved_total")
+    service.wait_for(2, "blocked_keys")
+    service.wait_for(6, "waiting_records", stage="retry-waiting")
+    assert service.values("retries_total") == [2]
+    assert service.values("due_records") == service.values("overdue_records") == [0, 0, 0]
+    assert service.values("capped_partitions") == service.values("look_failing") == [0]
+
+
+def test_a_capped_partition_is_reported_and_asks_for_no_more_replicas(kafka, replicas):
+    kafka.create()
+    settings = kafka.settings(retry_levels=AN_HOUR, buffer={"bytes": "1MiB", "scratch": 0})
+    service = MonitoredReplica(replicas, settings)
+    kafka.send_all({"key": "a", "value": {"id": id, "fail": 1, "pad": "x" * 50_000}} for id in range(200))
+    service.wait_for(1, "capped_partitions")
+    assert service.values("due_records", stage="main") == [0]

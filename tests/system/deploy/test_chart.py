@@ -131,7 +131,9 @@ def test_keda_scales_each_stage_on_due_records_and_owns_its_replica_count():
     manifests = render(layout="perStage", keda=KEDA, stages=stages, config=CONFIG | {"retry_levels": [{}]})
     [scaled], [main, fast] = of_kind("ScaledObject", manifests), of_kind("Deployment", manifests)
     [trigger] = scaled["spec"]["triggers"]
-    assert trigger["metadata"]["query"] == 'sum(redrive_due_records{group="orders",stage="main"})'
+    assert (
+        trigger["metadata"]["query"] == 'sum(redrive_due_records{group="orders",stage=~"main|retry-waiting"})'
+    )
     assert trigger["metadata"]["ignoreNullValues"] == "false"
     assert scaled["spec"]["scaleTargetRef"]["name"] == main["metadata"]["name"]
     assert "replicas" not in main["spec"]

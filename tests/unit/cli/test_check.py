@@ -25,3 +25,12 @@ def test_check_recommends_the_adaptive_breaker_and_warns_of_a_process_without_ma
     done = redrive("check", "--offline", "--stage", "retry-fast")
     assert "Recommended" not in done.stdout
     assert "runs no main stage" in done.stderr
+
+
+def test_check_says_when_another_ordering_would_suit_a_batch_handler_better(tmp_path):
+    for ordering, is_advised in [("strict", True), ("key", False)]:
+        settings = f"group: g\ntopics: t\nordering: {ordering}\nbatch: {{size: 100}}"
+        (tmp_path / "redrive.yaml").write_text(settings)
+        printed = redrive("check", "--offline").stdout
+        assert ("full only with 100 keys" in printed) is is_advised
+        assert ("wait while it is retried" in printed) is is_advised

@@ -63,11 +63,14 @@ def show(
     """
     from redrive.cli.views import print_letter
     from redrive.ops.history import entries_by_letter
+    from redrive.ops.reading.blockers import Blockers
     from redrive.ops.reading.letters import read_letter
 
     with options.context() as context:
         letter = read_letter(context, id)
-        print_letter(context.shown(letter), entries_by_letter(context)(letter), as_json)
+        behind = Blockers(context).count_behind(letter)
+        progress.end()
+        print_letter(context.shown(letter), entries_by_letter(context)(letter), behind, as_json)
 
 
 @command

@@ -29,7 +29,8 @@ class RetryOptions(RevealOptions):
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="A retry topic's suffix like retry-fast. [default: all levels]",
+            help="A level like retry-fast, or retry-waiting for the messages that wait behind an earlier one "
+            "of their key. [default: all levels, and for list also retry-waiting]",
         ),
     ] = None
 
@@ -37,19 +38,22 @@ class RetryOptions(RevealOptions):
 @app.command("list")
 @command
 def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = False) -> None:
-    """List the messages that are waiting for a retry.
+    """List the messages that are waiting for a retry, and those that wait behind them.
 
     \b
     Example:
       redrive retries list --stage retry-fast --limit 20
     """
     from redrive.cli.views import letter_fields, print_rows
-    from redrive.ops.reading.retries import waiting_retries
+    from redrive.ops.reading.blockers import Blockers
+    from redrive.ops.reading.retries import waiting_retries, with_blockers
     from redrive.ops.selection.filters import Selection
 
     context = options.context()
-    levels, selection = context.levels(options.stage or ()), Selection(context, filtering.filters())
-    retries = map(context.shown, selection.apply(waiting_retries(context, levels, selection.ids)))
+    levels = context.levels(options.stage or (), with_waiting=True)
+    selection = Selection(context, filtering.filters())
+    selected = selection.apply(waiting_retries(context, levels, selection.ids))
+    retries = map(context.shown, with_blockers(Blockers(context), selected))
     if not as_json:
         print_rows(
             ["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries are waiting."
@@ -58,7 +62,11 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = Fal
     for retry in retries:
         fields = letter_fields(retry)
         del fields["status"], fields["reason"]
-        print_json(fields | {"stage": retry.stage, "due": retry.due})
+        if not retry.envelope.failures:
+            fields |= dict.fromkeys(("category", "error_type", "error_message", "failed_at"))
+        print_json(
+            fields | {"stage": retry.stage, "due": retry.due, "behind": retry.behind and retry.behind.id}
+        )
 
 
 @app.command("run-now")
@@ -77,6 +85,8 @@ def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: Filt
 @command
 def dead_letter(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
     """Tell the running service to move waiting retries to the DLQ.
+
+    The messages that wait behind them then run, unless dlq.hold_key is set.
 
     \b
     Example:
@@ -107,7 +117,14 @@ def _send_command(
 
 
 def _row(retry: "Retry") -> list[object]:
-    from redrive.ops.base.display import error_line, letter_key
+    from redrive.ops.base.display import letter_key
 
-    key, error = clipped(letter_key(retry), 40), clipped(error_line(retry), 100)
-    return [retry.id, format_time(retry.due), retry.handler, key, retry.envelope.attempts, error]
+    key, error = clipped(letter_key(retry), 40), clipped(retry.cause, 100) if retry.due else retry.cause
+    return [
+        retry.id,
+        retry.due and format_time(retry.due),
+        retry.handler,
+        key,
+        retry.envelope.attempts,
+        error,
+    ]

@@ -39,8 +39,9 @@ def status(
 ) -> None:
     """Show the backlog, waiting retries and dead letters.
 
-    Each row is a stage: the consumer of the source topics (main), or of one retry level. The lines below the
-    table name any pause or open circuit breaker, and say whether the backlog is shrinking.
+    Each row is a stage: the consumer of the source topics (main), of one retry level, or of the messages that
+    wait behind an earlier one of their key (retry-waiting). The lines below the table name any pause, open
+    circuit breaker or blocked key, and say whether the backlog is shrinking.
 
     \b
     Example:
@@ -116,8 +117,9 @@ def _rate(per_second: float) -> str:
 
 def _summary(found: "LadderStatus") -> Iterator[str]:
     """Yield a sentence for each directive and hold, and then the estimates."""
-    from redrive.ops.status.text import forecast_sentences, hold_sentences
+    from redrive.ops.status.text import blocked_sentences, forecast_sentences, hold_sentences
 
     yield from map(str, found.directives)
     yield from hold_sentences(found)
+    yield from blocked_sentences(found)
     yield from forecast_sentences(found, time.time())

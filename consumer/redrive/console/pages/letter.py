@@ -13,6 +13,7 @@ from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.base.display import letter_key
 from redrive.ops.base.payload_view import WITHHELD, decoding_problem
 from redrive.ops.history import entries_by_letter
+from redrive.ops.reading.blockers import Blockers
 from redrive.ops.reading.letters import read_letter
 from redrive.ops.replay.edits import NotEditable, editor_text, text_digest
 
@@ -24,7 +25,7 @@ _MAX_LINKED_KEY = 500
 
 @routes.get("/letters/{id}")
 @reads_kafka()
-def letter_page(site: Site, request: web.Request, _progress: ProgressCallback) -> web.Response:
+def letter_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show one dead letter in full."""
     context = site.context
     with brief_registry_wait():
@@ -37,6 +38,7 @@ def letter_page(site: Site, request: web.Request, _progress: ProgressCallback) -
             # The payload is left out, because decoding it fails while the registry is unavailable.
             message=Message(None, None, shown.record, shown.envelope),
             actions=entries_by_letter(context)(letter),
+            behind=Blockers(context.with_progress(progress)).count_behind(letter),
             payload_problem=decoding_problem(letter),
             findable_key=_findable_key(context, shown),
             command=site.command("dlq show", {}, letter.id),

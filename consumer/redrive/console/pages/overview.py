@@ -7,7 +7,7 @@ from aiohttp import web
 from redrive.console.site import SITE
 from redrive.core.model.snapshot import HoldCause
 from redrive.ops.status.ladder import LadderStatus
-from redrive.ops.status.text import forecast_sentences, hold_sentences
+from redrive.ops.status.text import blocked_sentences, forecast_sentences, hold_sentences
 
 routes = web.RouteTableDef()
 
@@ -40,4 +40,4 @@ def _outlook(ladder: LadderStatus, now: float) -> list[str]:
     """Return what is held and the forecast. Open breakers are left out, because they have banners."""
     in_banners = set(hold_sentences(ladder, only=HoldCause.BREAKER))
     holds = [each for each in hold_sentences(ladder) if each not in in_banners]
-    return [*holds, *forecast_sentences(ladder, now)]
+    return [*holds, *blocked_sentences(ladder), *forecast_sentences(ladder, now)]

@@ -15,7 +15,8 @@ from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.changes.outcome import Consent
 from redrive.ops.changes.retry_commands import send_command
-from redrive.ops.reading.retries import waiting_retries
+from redrive.ops.reading.blockers import Blockers
+from redrive.ops.reading.retries import waiting_retries, with_blockers
 from redrive.ops.reading.retry_list import RetryRow, fetch_retries, list_retries
 from redrive.ops.reading.search_cache import SearchIncomplete
 from redrive.ops.selection.filters import Selection, parse_id
@@ -42,12 +43,13 @@ def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> 
     context, stages = _connected(site, progress), _stages(fields)
     filters = {name: text for name, text in fields.items() if name != "stage"}
     try:
-        found = list_retries(context, context.levels(stages), forms.filters(filters), site.searches)
+        levels = context.levels(stages, with_waiting=True)
+        found = list_retries(context, levels, forms.filters(filters), site.searches)
     except SearchIncomplete as error:
         return site.render(request, "retries", 503, **shown | {"problem": str(error)})
     handlers |= found.handlers
     page = page_of(found.rows, RetryRow.position, request.query)
-    shown |= {"page": page, "entries": fetch_retries(context, page.rows)}
+    shown |= {"page": page, "entries": fetch_retries(context, page.rows), "retries": found.retries}
     return site.render(request, "retries", **shown, command=_command(site, "list", stages, filters))
 
 
@@ -58,13 +60,14 @@ def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> 
     id = parse_id(request.match_info["id"])
     context = _connected(site, progress)
     levels = [level for level in range(1, len(context.names.stages)) if id[0] in context.names.topics(level)]
-    found = list(waiting_retries(context, levels, {id}))
+    blockers = Blockers(context)
+    found = list(with_blockers(blockers, waiting_retries(context, levels, {id})))
     if not found:
         return site.render(request, "retry_gone", 404, id=request.match_info["id"])
     retry = context.shown(found[0])
     command = _command(site, "list", [retry.stage], {}, retry.id, "--json")
     values = {"letter": retry, "record": retry.record, "envelope": retry.envelope, "command": command}
-    return site.render(request, "retry", **values)
+    return site.render(request, "retry", **values, behind=blockers.count_behind(found[0]) if retry.due else 0)
 
 
 @routes.post("/run-now")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category, DeserializationError
+from redrive.core.model.failure import Failure
 from redrive.core.model.ladder import Reason
 from redrive.core.model.message import Message
 from redrive.core.model.record import Record
@@ -60,8 +61,12 @@ class FailedRecord:
         return self.envelope.handler
 
     @property
+    def last_failure(self) -> Failure:
+        return self.envelope.failures[-1]
+
+    @property
     def category(self) -> Category:
-        return self.envelope.failures[-1].category
+        return self.last_failure.category
 
     @property
     def reason(self) -> Reason:
@@ -69,15 +74,15 @@ class FailedRecord:
 
     @property
     def error_type(self) -> str:
-        return self.envelope.failures[-1].error_type
+        return self.last_failure.error_type
 
     @property
     def error_message(self) -> str:
-        return self.envelope.failures[-1].message
+        return self.last_failure.message
 
     @property
     def failed_at(self) -> datetime:
-        return self.envelope.failures[-1].at
+        return self.last_failure.at
 
 
 class DeadLetter:

@@ -150,6 +150,10 @@ class KeyQueues:
         """Whether no earlier job of its key is still queued."""
         return job.key is None or self._first[job.key] is job
 
+    def line_of(self, job: Job) -> list[Job]:
+        """The first job of a key, and the jobs behind it."""
+        return [job, *self._behind.get(job.key, ())]
+
     def release(self, job: Job) -> None:
         """Take a job out of its key's queue. If it was the first, the next one becomes ready."""
         key, job.key = job.key, None

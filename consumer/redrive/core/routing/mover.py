@@ -1,7 +1,7 @@
 """Holds the jobs of blocked keys on `main` for a few seconds, and then moves them to the waiting topic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -58,6 +58,14 @@ class Mover:
     def is_holding(self) -> bool:
         """Whether any job is held."""
         return any(self._held.values())
+
+    def held_jobs(self) -> Iterator[tuple[str, Job]]:
+        """Yield each held job and the later jobs of its key, with the names of their handlers."""
+        for held in self._held.values():
+            for first, each in held.items():
+                for job in each.queues.line_of(first):
+                    assert isinstance(job.key_order, KeyQueues)
+                    yield job.key_order.handler, job
 
     def is_blocked(self, job: Job, handler: str) -> bool:
         """Whether a job that has a key would be taken, and not run."""

@@ -20,7 +20,9 @@ from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.config.model import Config, handlers_of, names_of, redaction_of
+from redrive.config.plan import plan_of
 from redrive.config.section import config_error, suggestion
+from redrive.core.blocking.look import KeyIds
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import RedriveError
@@ -69,7 +71,7 @@ class OpsContext:
         self.handlers = {alias: name for name, each in declared.items() for alias in (name, *each.aliases)}
         """Maps each handler name and alias to the handler's current name."""
         self.retry_indexes: dict[int, TopicIndex[Labels]] = {}
-        """The index of the waiting retries, for each level that has been read."""
+        """The index of each stage that has been read, by its number. The DLQ comes after the last stage."""
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}
@@ -85,6 +87,11 @@ class OpsContext:
     def cluster(self) -> Cluster:
         """The Kafka cluster. The first access connects, and raises `RedriveError` if that fails."""
         return Cluster(Clients(self.config))
+
+    @cached_property
+    def key_ids(self) -> KeyIds:
+        """Says which messages share an order."""
+        return KeyIds(plan_of(self.config))
 
     def close(self) -> None:
         """Close the listings and the connection to Kafka. The next use of `cluster` connects again."""
@@ -137,13 +144,17 @@ class OpsContext:
         """Return the name of a handler's payload format. An unknown handler gets the service's format."""
         return self._settings.get(self.handlers.get(handler, ""), self.config).format
 
-    def levels(self, stages: Sequence[str]) -> list[int]:
-        """Return the numbers of these stages. `main`, or no name, stands for all levels."""
+    def levels(self, stages: Sequence[str], *, with_waiting: bool = False) -> list[int]:
+        """Return the numbers of these stages.
+
+        `main`, or no name, stands for all levels. With `with_waiting`, it includes the waiting stage too.
+        """
         known = self.names.stages
         for name in set(stages) - set(known):
             raise config_error("", "stage", f'"{name}" is not a level. {suggestion(name, known)}')
-        levels = self.names.suffixes if not stages or known[MAIN] in stages else ()
-        return [level for level, name in enumerate(known) if level != MAIN and name in (*stages, *levels)]
+        default = known if with_waiting else self.names.suffixes
+        chosen = {*stages, *(default if not stages or known[MAIN] in stages else ())}
+        return [level for level, name in enumerate(known) if level != MAIN and name in chosen]
 
     def read_statuses(self, level: int) -> dict[PartitionRef, PartitionStatus]:
         """Return what the owners last reported, for each of a stage's partitions that has a commit."""

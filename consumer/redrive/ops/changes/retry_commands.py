@@ -3,7 +3,8 @@
 from array import array
 from collections import defaultdict
 
-from redrive.core.model.plan import ledger_of
+from redrive.config.section import config_error
+from redrive.core.model.plan import WAITING_STAGE, ledger_of
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.ops.base.context import OpsContext
@@ -20,11 +21,21 @@ def send_command(
 
     The stages read the command from the ledger and carry it out.
     """
+    is_waiting = context.names.waiting in levels
+    if is_waiting and action is Action.RUN_NOW:
+        cure = "Leave the stage out, to run the retries that they wait for."
+        raise config_error("", "stage", f"the messages of {WAITING_STAGE} run only in their turn. {cure}")
     outcome, offsets = Outcome(), defaultdict[tuple[str, int], "array[int]"](lambda: array("q"))
     topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
     for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
         count_letter(outcome.preview, retry)
         offsets[retry.record.topic, retry.record.partition].append(retry.record.offset)
+    if outcome.selected and is_waiting:
+        outcome.notes.append(f"A message of {WAITING_STAGE} goes to the DLQ when its turn comes.")
+    if outcome.selected and action is Action.DEAD_LETTER and context.config.dlq.hold_key:
+        outcome.notes.append(
+            "Under dlq.hold_key, a key is free only once you replay or discard its dead letter."
+        )
     if consent.given(outcome):
         with context.ledger_writer(consent.note) as ledger:
             for (topic, number), chosen in offsets.items():

@@ -10,6 +10,7 @@ from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action, Entry
 from redrive.core.util.units import format_time, to_datetime
 from redrive.ops.base.display import error_line
+from redrive.ops.reading.retries import Retry
 
 _STATES = {Action.REPLAY: "replayed", Action.DISCARD: "discarded"}
 
@@ -23,13 +24,14 @@ class TimelineEvent:
         origin: The message, as the `TOPIC:PARTITION:OFFSET` at which it first arrived.
         id: The record that shows the event. For a dead letter, this is its id.
         key: The message's key as text.
-        stage: `main`, the name of a level, or `dlq`.
+        stage: `main`, the name of a level, `retry-waiting` or `dlq`.
         state: `unread`, `unfinished` or `finished` on `main`; `waiting` or `finished` on a level; `dead`,
             `replayed` or `discarded` in the DLQ.
         detail: A sentence with the error, the due time or the operator.
         handler: The handler that the event concerns. It is empty if it concerns all of them.
-        due: When a waiting message is due, or else `None`.
+        due: When a waiting retry is due, or else `None`.
         by: Who replayed or discarded it. Otherwise it is empty.
+        behind: The id of the record that a message of the waiting topic waits for, or else `None`.
     """
 
     at: datetime
@@ -42,6 +44,7 @@ class TimelineEvent:
     handler: str = ""
     due: datetime | None = None
     by: str = ""
+    behind: str | None = None
 
 
 def source_event(record: Record, key: str, state: str) -> TimelineEvent:
@@ -55,19 +58,26 @@ def source_event(record: Record, key: str, state: str) -> TimelineEvent:
     return TimelineEvent(to_datetime(record.timestamp), id, id, key, "main", state, detail)
 
 
-def level_event(retry: FailedRecord, key: str, stage: str, *, is_finished: bool) -> TimelineEvent:
-    """Return the event of a record on a level."""
-    envelope, at = retry.envelope, retry.failed_at
-    if retry.error_type == DEFERRAL:
+def level_event(retry: Retry, key: str, *, is_finished: bool) -> TimelineEvent:
+    """Return the event of a record on a level, or in the waiting topic."""
+    envelope, at, due = retry.envelope, retry.failed_at, None if is_finished else retry.due
+    if not envelope.failures:
+        detail = "Moved here, because an earlier message of its key was unfinished."
+    elif retry.error_type == DEFERRAL:
         detail = "The handler deferred it."
     elif envelope.replayed_at and not envelope.attempts:
         at, detail = to_datetime(envelope.replayed_at), "A replay sent it here."
     else:
         detail = f"Attempt {envelope.attempts} failed with {error_line(retry).rstrip('.')}."
-    due = None if is_finished else to_datetime(envelope.due or 0)
-    detail += f" Due at {format_time(due)}." if due else " The level is done with it."
-    state = "waiting" if due else "finished"
-    return TimelineEvent(at, str(envelope.origin), retry.id, key, stage, state, detail, retry.handler, due)
+    if is_finished:
+        detail += f" The {'level' if retry.due else 'stage'} is done with it."
+    else:
+        detail += f" Due at {format_time(due)}." if due else f" {retry.cause}."
+    state, behind = "finished" if is_finished else "waiting", retry.behind and retry.behind.id
+    origin = str(envelope.origin)
+    return TimelineEvent(
+        at, origin, retry.id, key, retry.stage, state, detail, retry.handler, due, behind=behind
+    )
 
 
 def dlq_events(letter: FailedRecord, key: str, entries: Iterable[Entry]) -> Iterator[TimelineEvent]:

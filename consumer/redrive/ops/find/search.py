@@ -9,7 +9,6 @@ from typing import Any
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
-from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin, Record
@@ -19,6 +18,8 @@ from redrive.core.stored.header_block import HeaderBlock
 from redrive.ops.base.context import OpsContext
 from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_event
 from redrive.ops.history import entries_by_letter
+from redrive.ops.reading.blockers import Blockers
+from redrive.ops.reading.retries import retry_of
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
 
@@ -51,6 +52,7 @@ class Search:
 
     def __init__(self, context: OpsContext, where: Match, since: int | None, until: int | None) -> None:
         self._context = context
+        self._blockers = Blockers(context)
         self._where = where
         self._since = since
         self._until = math.inf if until is None else until
@@ -82,9 +84,10 @@ class Search:
         return [glob.encode(errors="surrogateescape") for glob in globs]
 
     def _in(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
-        # Records only move from left to right, so one that moves during the search is not missed.
+        # The topics are read in the order in which records pass them, so one that moves is not missed.
         yield from self._in_sources(partitions)
-        for level in range(1, len(self._context.names.stages)):
+        names = self._context.names
+        for level in sorted(range(1, len(names.stages)), key=lambda level: level != names.waiting):
             yield from self._in_level(level, partitions)
         if self._context.cluster.topics(self._context.dlqs):
             yield from self._in_dlq(partitions)
@@ -100,13 +103,16 @@ class Search:
         context = self._context
         for stored, state in self._stage_records(level, partitions):
             block = HeaderBlock(stored)
+            # The search comes first, because masking the errors of every record would be slow.
             if block.group == context.names.group:
                 record, envelope = block.stripped(), block.envelope()
                 if self._matches(record, envelope.origin, envelope.handler):
-                    envelope = context.masked_envelope(record, envelope)
-                    retry = FailedRecord(record, envelope, context.codec(envelope.handler))
-                    key, stage = context.key_text(record, envelope.handler), context.names.stages[level]
-                    yield level_event(retry, key, stage, is_finished=state == "finished")
+                    retry = retry_of(context, level, block)
+                    assert retry is not None
+                    if level == context.names.waiting and state != "finished":
+                        retry.behind = self._blockers.ahead_of(retry)
+                    key = context.key_text(record, envelope.handler)
+                    yield level_event(retry, key, is_finished=state == "finished")
 
     def _in_dlq(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
         context, snapshot = self._context, DlqSnapshot(self._context)

@@ -1,6 +1,7 @@
 """Finds the unfinished retries of a level from an index, which reads only the level's new records."""
 
 import bisect
+import sys
 from array import array
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topi
 from redrive.adapters.kafka.consume.records import without_payload
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.consume.tail import Tail
-from redrive.core.model.record import Record
+from redrive.core.model.plan import Ordering
+from redrive.core.model.record import Origin, Record
 from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock, Labels
 from redrive.core.util.units import LAST_MILLISECOND
@@ -19,6 +21,9 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.base.topic_index import Column, OnProgress, TopicIndex
 
 K = TypeVar("K", bound=Hashable)
+
+NO_KEY = -1
+"""Stands for the key of a message that is in no order with others. `hash` never returns this number."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def read_waiting(
 ) -> Unfinished[Labels]:
     """Return the retries that wait on a level. Several threads may call this at once.
 
-    The columns are the offsets, and each block's `due`, `failed_at` and `waiting_since`.
+    The columns are the offsets, each block's `due`, `failed_at` and `waiting_since`, and `key_and_origin`.
     """
     group = context.names.group
 
@@ -51,12 +56,21 @@ def read_waiting(
         block = HeaderBlock(record)
         if (labels := block.labels).group != group:
             return None
-        return labels, [_due(block), block.failed_at, block.waiting_since]
+        place = key_and_origin(context, labels.handler, block.origin, record)
+        return labels, [_due(block), block.failed_at, block.waiting_since, *place]
 
-    new = TopicIndex[Labels](Tail(context.names.stage_group(level), without_payload), 3)
+    new = TopicIndex[Labels](Tail(context.names.stage_group(level)), 5)
     return _unfinished(
         context, level, context.retry_indexes.setdefault(level, new), summarise, on_progress, {}
     )
+
+
+def key_and_origin(context: OpsContext, handler: str, origin: Origin | None, record: Record) -> list[int]:
+    """Return the number of a message's key, and its offset in the source topic."""
+    if origin is None or (record.key is None and context.config.ordering is not Ordering.PARTITION):
+        return [NO_KEY, 0]
+    # A damaged header may hold a number that is too large for the index.
+    return [context.key_ids.of(handler, origin, record.key), min(origin.offset, sys.maxsize)]
 
 
 class LadderFollower:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from operator import attrgetter
 from typing import cast
 
@@ -15,9 +15,11 @@ from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.util.units import LAST_MILLISECOND
 from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.blockers import Blockers
 from redrive.ops.reading.list_entries import ListEntry, list_entries
-from redrive.ops.reading.retries import Retry, retry_of
+from redrive.ops.reading.retries import Retry, retry_of, with_blockers
 from redrive.ops.reading.retry_index import read_waiting
 from redrive.ops.reading.search_cache import SearchCache
 from redrive.ops.selection.filters import Filters, Selection
@@ -45,11 +47,13 @@ class RetryList:
     """The retries that match some filters, soonest due first.
 
     Attributes:
-        rows: The retries.
+        rows: The retries, and then the messages of the waiting topic.
+        retries: How many of the rows are retries.
         handlers: The handlers that have retries on the levels, whether or not those match.
     """
 
     rows: list[RetryRow] = field(default_factory=list)
+    retries: int = 0
     handlers: set[str] = field(default_factory=set)
 
 
@@ -67,14 +71,17 @@ def list_retries(
         if content:
             search, to_retry = searches.get(context, stage, content), partial(_own_retry, context, level)
             matches = search.run(context, waiting.topics, waiting.offset_ranges, to_retry)
-        for ref, labels, (offsets, due_times, failed_at, _) in waiting.groups:
+        for ref, labels, (offsets, due_times, failed_at, *_) in waiting.groups:
             found.handlers.add(labels.handler)
             if not selection.matches_labels(handler=labels.handler, category=labels.category):
                 continue
+            if selection.needs_failure and not labels.error_type:
+                continue
             topic, partition = ref
+            times = repeat(LAST_MILLISECOND) if level == context.names.waiting else due_times
             rows: Iterable[RetryRow] = [
                 RetryRow(due, topic, partition, offset, level)
-                for due, offset in zip(due_times, offsets, strict=True)
+                for due, offset in zip(times, offsets, strict=False)
             ]
             if selection.has_times:
                 rows = compress(rows, [selection.since <= at < selection.until for at in failed_at])
@@ -83,12 +90,14 @@ def list_retries(
     for ref in sorted(by_partition):
         found.rows += sorted(by_partition[ref], key=attrgetter("offset"))
     found.rows.sort(key=attrgetter("due"))
+    found.retries = sum(row.level != context.names.waiting for row in found.rows)
     return found
 
 
 def fetch_retries(context: OpsContext, rows: Sequence[RetryRow]) -> list[ListEntry[Retry]]:
     """Fetch the retries of these rows for a list. Those that have been deleted are left out."""
-    found = {each.letter.id: each for each in list_entries(context, _read_rows(context, rows))}
+    retries = with_blockers(Blockers(context), _read_rows(context, rows))
+    found = {each.letter.id: each for each in list_entries(context, retries)}
     return [found[key] for row in rows if (key := f"{row.topic}:{row.partition}:{row.offset}") in found]
 
 

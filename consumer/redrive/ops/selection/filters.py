@@ -98,6 +98,8 @@ class Selection:
         self._predicates = list(_content_predicates(context, filters))
         self.needs_letters = bool(self._predicates) or self.ids is not None
         """Whether a filter needs more than a dead letter's status, time and kind."""
+        self.needs_failure = any(filters.get(name) is not None for name in ("error", "category", "cause"))
+        """Whether a filter is about the error, so that a message that has not failed cannot match."""
         self.has_times = bool(self.since) or self.until < math.inf
 
     def matches_kind(self, kind: Kind) -> bool:
@@ -125,6 +127,7 @@ class Selection:
         return (
             (self.ids is None or (record.topic, record.partition, record.offset) in self.ids)
             and letter.status in self.statuses
+            and (not self.needs_failure or bool(letter.envelope.failures))
             and (not self.has_times or self.since <= to_milliseconds(letter.failed_at) < self.until)
             and (not self._labels or self.matches_kind(Kind.of(letter)))
             and all(predicate(letter) for predicate in self._predicates)

@@ -75,7 +75,9 @@ def _seconds_to_drain(stage: StageStatus, now: float) -> float | None:
         return None
     if stage.members == 0 and (stage.waiting or stage.overdue):
         return None
-    backlog = stage.lag if stage.overdue is None else stage.overdue + stage.held
+    if stage.blocked and stage.blocked.behind_dead_letters:
+        return None
+    backlog = stage.lag if stage.overdue is None else max(stage.overdue + stage.held, stage.free)
     if backlog <= _NORMAL_LAG * stage.rate_out:
         return until_due
     if (net := stage.rate_out - (stage.rate_in or 0)) > 0:

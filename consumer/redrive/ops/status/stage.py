@@ -18,6 +18,7 @@ from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus
 from redrive.core.util.units import format_duration, to_datetime
 from redrive.ops.base.context import OpsContext
+from redrive.ops.reading.blockers import Blocked, Blockers
 from redrive.ops.reading.retry_index import read_waiting
 
 
@@ -46,6 +47,7 @@ class StageStatus:
         last_due: The latest due time of an unfinished retry.
         held: The number of records that could run, but for a breaker, a pause or the shared limit.
         holds: Those holds, as the replicas report them.
+        blocked: On the waiting stage, what its messages wait for. They have no due time.
         rate_in: The records written in a second, or `None` if that was not measured.
         rate_out: The records finished in a second, as the replicas report it.
         first_dead_letter: When the first retry that is not held would be given up, if it kept failing.
@@ -62,9 +64,16 @@ class StageStatus:
     last_due: datetime | None = None
     held: int = 0
     holds: list[HandlerHold] = field(default_factory=list)
+    blocked: Blocked | None = None
     rate_in: float | None = None
     rate_out: float = 0
     first_dead_letter: datetime | None = None
+
+    @property
+    def free(self) -> int:
+        """How many messages of the waiting stage have no retry or dead letter ahead of them."""
+        blocked = self.blocked
+        return (self.waiting or 0) - blocked.behind_retries - blocked.behind_dead_letters if blocked else 0
 
 
 def read_stage(context: OpsContext, level: int) -> StageStatus:
@@ -84,10 +93,14 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     forecast = _Forecast(context)
     if waiting is None:
         status.held = sum(lags.get(ref, 0) for ref in held)
+    elif level == names.waiting:
+        status.waiting, status.overdue = sum(len(columns[0]) for _, _, columns in waiting.groups), 0
+        status.blocked = Blockers(context, waiting).summary()
+        status.held = min(status.free, sum(len(each[0]) for ref, _, each in waiting.groups if ref in held))
     else:
         status.waiting = status.overdue = 0
         now, overdue_before = forecast.now * 1000, (forecast.now - OVERDUE_AFTER) * 1000
-        for ref, labels, (_, due_times, _, since) in waiting.groups:
+        for ref, labels, (_, due_times, _, since, *_) in waiting.groups:
             overdue = 0 if ref in held else sum([due < overdue_before for due in due_times])
             status.overdue += overdue
             status.waiting += len(due_times) - overdue
@@ -153,6 +166,8 @@ def _as_time(seconds: float) -> datetime | None:
 def _schedule(context: OpsContext, level: int) -> str:
     if level == MAIN:
         return "first try"
+    if level == context.names.waiting:
+        return "in key order"
     settings = context.config.ladder().levels[level - 1]
     jitter = f" ±{settings.jitter:.0%}" if settings.jitter else ""
     return f"{settings.max_attempts} × {format_duration(settings.delay)}{jitter}"

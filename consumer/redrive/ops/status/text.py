@@ -33,6 +33,20 @@ def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Itera
         yield "No breaker is open, and nothing is held."
 
 
+def blocked_sentences(status: LadderStatus) -> Iterator[str]:
+    """Yield what the messages of the waiting topic wait for, and how to free them."""
+    if not (blocked := status.stages[-1].blocked) or not blocked.keys:
+        return
+    most = ", ".join(f"{count:,} behind {id}" for id, count in blocked.most.items())
+    yield f"Blocked keys: {blocked.keys:,}. The most messages: {most}."
+    if count := blocked.behind_retries:
+        cure = "Run those now, or dead-letter them, to end the wait sooner."
+        yield f"Waiting behind retries: {format_count(count, 'message')}. {cure}"
+    if count := blocked.behind_dead_letters:
+        cure = "They run once you replay or discard those."
+        yield f"Waiting behind dead letters: {format_count(count, 'message')}. {cure}"
+
+
 def forecast_sentences(status: LadderStatus, now: float) -> Iterator[str]:
     """Yield when the backlog is gone if the calls succeed, and when dead letters begin if they fail."""
     if (gone := status.backlog_gone(now)) is None:

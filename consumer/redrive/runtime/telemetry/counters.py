@@ -45,7 +45,7 @@ class Counters(Observer):
             "retries", "Retries scheduled.", topic=topic, handler=handler, stage=[], level=[]
         )
         for labels in (
-            (t, h, stage[n], str(n)) for t in topic for h in handler for n in range(1, len(stage))
+            (t, h, stage[n], str(n)) for t in topic for h in handler for n, _ in enumerate(names.suffixes, 1)
         ):
             self._retries.add(*labels, count=0)
         reasons, rules = [each.value for each in Reason], ["never_save", "save_if", "on_exhausted"]
@@ -68,6 +68,12 @@ class Counters(Observer):
         self._superseded = LabeledCounter(
             "superseded",
             "Messages dropped because a newer message with the same key succeeded.",
+            topic=topic,
+            handler=handler,
+        )
+        self._moved = LabeledCounter(
+            "moved",
+            "Messages moved to the waiting topic, behind an earlier message of their key.",
             topic=topic,
             handler=handler,
         )
@@ -115,7 +121,7 @@ class Counters(Observer):
             "Seconds between a retry's due time and the start of its call.",
             [*_SECONDS, 1800],
             handler=handler,
-            stage=stage[1:],
+            stage=names.suffixes,
         )
         self._fallback_for = {
             each.name: each.fallback_for for each in plan.with_fallbacks if each.fallback_for
@@ -208,6 +214,9 @@ class Counters(Observer):
 
     def deferred(self, delivery: Delivery, envelope: Envelope, level: int) -> None:
         self._count_outcome(delivery, envelope.handler, "deferred")
+
+    def moved(self, delivery: Delivery, envelope: Envelope) -> None:
+        self._moved.add(self._topic_label(delivery), envelope.handler)
 
     def unmatched(self, record: Record) -> None:
         self._unmatched.add(record.topic)

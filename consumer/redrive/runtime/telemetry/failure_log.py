@@ -101,6 +101,11 @@ class FailureLog(Observer):
             due = to_datetime(envelope.due or 0).isoformat(timespec="milliseconds")
             self._throttle.log(logging.DEBUG, "Deferred", **self._fields(delivery, envelope), due=due)
 
+    def moved(self, delivery: Delivery, envelope: Envelope) -> None:
+        text = "Waiting behind an earlier message of its key"
+        if self._throttle.should_log(logging.INFO, text, envelope.handler):
+            log(logging.INFO, text, **self._fields(delivery, envelope) | {"attempt": None})
+
     def superseded(self, delivery: Delivery, handler: str) -> None:
         fields = {"stage": self._stages[delivery.level], "handler": handler, "origin": str(delivery.origin)}
         self._throttle.log(logging.INFO, "Superseded by a newer message of its key", handler, **fields)

@@ -13,13 +13,19 @@ from redrive.runtime.telemetry.kafka_stats import KafkaStats
 _TOPIC_AND_STAGE = ["topic", "stage"]
 _GAUGES = {
     "lag_records": ("Records that are unfinished or unread.", _TOPIC_AND_STAGE),
-    "waiting_records": ("Records whose retry is not due yet.", _TOPIC_AND_STAGE),
+    "waiting_records": ("Records that wait for their due time, or for an earlier message.", _TOPIC_AND_STAGE),
     "due_records": ("Records that could run now.", _TOPIC_AND_STAGE),
     "held_records": (
         "Records that wait because of a circuit breaker, a pause or the shared rate limit.",
         _TOPIC_AND_STAGE,
     ),
     "overdue_records": ("Unfinished retries that are late.", _TOPIC_AND_STAGE),
+    "blocked_keys": (
+        "Keys whose messages in the waiting topic wait for a retry or a dead letter.",
+        ["topic"],
+    ),
+    "capped_partitions": ("Source partitions that are stopped because too many messages wait.", ["topic"]),
+    "look_failing": ("Whether the last attempt to find out which keys are blocked has failed.", []),
     "oldest_unfinished_seconds": ("The age of the oldest unfinished record.", _TOPIC_AND_STAGE),
     "retention_used_ratio": (
         "The age of the oldest unfinished record, divided by the topic's retention.",
@@ -106,11 +112,15 @@ def _topics(snapshot: Snapshot, names: Names, stats: KafkaStats) -> Iterator[_Re
             # An unread record of `main` could run now. An unread retry is taken to be waiting.
             own_waiting = partition.waiting + (0 if partition.id.level == MAIN else unread)
             waiting += own_waiting
-            if partition.is_held:
+            if partition.is_held or partition.is_capped:
                 held += max(partition.unfinished + unread - own_waiting, 0)
-            else:
+            elif partition.id.level != names.waiting:
                 overdue += partition.overdue
         age = max(now - min(each.oldest_timestamp or now * 1000 for each in partitions) / 1000, 0)
+        if partitions[0].id.level == MAIN:
+            yield "capped_partitions", labels[:1], sum(each.is_capped for each in partitions)
+        elif partitions[0].id.level == names.waiting:
+            yield "blocked_keys", labels[:1], sum(each.blocked_keys for each in partitions)
         yield "lag_records", labels, lag
         yield "waiting_records", labels, min(waiting, lag)
         yield "due_records", labels, max(lag - waiting - held, 0)

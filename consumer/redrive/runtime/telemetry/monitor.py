@@ -84,6 +84,7 @@ class Monitor:
         def read(snapshot: Snapshot) -> list[Metric]:
             collect_if_wanted()
             up = {"redis_up": batcher.up if batcher else None, "registry_up": formats.registry_up}
+            up["look_failing"] = loop.looks.is_failing if loop.looks else None
             levels = list(loop.readers)
             waiting = Counter(topic for reader in loop.readers.values() for topic, _ in reader.waiting)
             return [

@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
-from redrive.adapters.kafka.errors import TIMEOUT
+from redrive.adapters.kafka.errors import TIMEOUT, Denied
 from redrive.config.model import Config
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
@@ -34,12 +34,17 @@ class TopicSpec:
     existing: Mapping[str, str] | None
     """The topic's current settings, or None if the topic does not exist."""
     is_ledger: bool = False
+    is_waiting_topic: bool = False
     overrides: Mapping[str, str | None] = field(default_factory=dict)
     """The user's `topic_settings`. A value of None leaves that setting to the broker."""
 
     @property
     def exists(self) -> bool:
         return self.existing is not None
+
+    @property
+    def is_compacted(self) -> bool:
+        return "compact" in self._judged.get("cleanup.policy", "")
 
     @property
     def actual_retention(self) -> float:
@@ -82,7 +87,7 @@ class TopicSpec:
     def retention_risks(self) -> Iterator[str]:
         """Yield the warnings of `risks` that are about records being deleted too early."""
         existing = self._judged
-        if "compact" in existing.get("cleanup.policy", ""):
+        if self.is_compacted:
             yield f"{self.name} is compacted, so a key keeps only one record. Set cleanup.policy=delete."
         if (kept := retention_of(existing)) < self.min_retention:
             cure = self._cure("retention.ms")
@@ -140,6 +145,7 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
             min_retention=config.dlq.retention if name in names.dlqs() else longest_wait,
             min_in_sync=settings[most_replicated.name].get("min.insync.replicas"),
             existing=settings.get(name),
+            is_waiting_topic=names.waiting is not None and name in names.topics(names.waiting),
             overrides=config.topic_settings,
         )
 
@@ -147,6 +153,12 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
         name: spec(name, [topics[s] for s in names.sources if name in names.own_topics(s)])
         for name in own_topics
     }
+    if config.dlq.hold_key and names.waiting is not None:
+        # A message may wait for as long as the dead letter ahead of it is kept.
+        for name in names.topics(names.waiting):
+            dlqs = (names.dlq(source) for source in names.sources if name in names.own_topics(source))
+            kept = max(specs[dlq].actual_retention for dlq in dlqs)
+            specs[name] = replace(specs[name], retention=max(kept, config.dlq.retention), min_retention=kept)
     ledgers = [
         ledger_spec(
             dlq,
@@ -200,6 +212,16 @@ def require_ledger_retention(specs: list[TopicSpec]) -> None:
         )
 
 
+def require_waiting_retention(specs: list[TopicSpec], config: Config) -> None:
+    """Raise RedriveError if a waiting topic is compacted, or may delete what waits for a dead letter."""
+    for spec in specs:
+        if spec.is_waiting_topic and (spec.is_compacted or config.dlq.hold_key):
+            for risk in spec.retention_risks():
+                raise RedriveError(
+                    f"Messages that wait for an earlier one of their key could be lost. {risk}"
+                )
+
+
 def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
     """Create the topics that do not exist, and return their names.
 
@@ -207,7 +229,11 @@ def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
     """
     missing = [spec for spec in specs if not spec.exists]
     for spec in missing:
-        cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings)
+        try:
+            cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings)
+        except Denied as error:
+            cure = "Or run `redrive topics apply` as a user who may create topics."
+            raise Denied(f"{error} {cure}") from None
     names = [spec.name for spec in missing]
     # Brokers learn of a topic shortly after the controller creates it, so wait until it is visible.
     deadline = time.monotonic() + TIMEOUT
