@@ -23,6 +23,8 @@ def handle(message):
         raise Defer("1s")
     if message.attempt <= script.get("fail", 0):
         raise ConnectionError("down")
+    if "publish" in script:
+        message.publish(script["publish"], script["id"])
     log_event("done", message)
 
 

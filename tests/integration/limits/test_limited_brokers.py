@@ -39,6 +39,17 @@ def test_the_final_commit_falls_back_to_the_bare_offset(kafka, monkeypatch):
     assert (sorted(handler.values), kafka.lag()) == (list(range(10)), 0)
 
 
+def test_a_key_keeps_its_order_when_commits_have_no_metadata(kafka):
+    handler = Recorder(lambda message: message.value == 0 and message.attempt == 1 and ConnectionError())
+    kafka.create()
+    kafka.send(0, 1, 2, key="order")
+    with Service(kafka.config(handler), stages=["main"]):
+        kafka.wait_for_commit()
+    with Service(kafka.config(handler)):
+        kafka.wait_until_finished()
+    assert handler.values == [0, 0, 1, 2]
+
+
 def test_the_service_exits_and_names_a_group_protocol_that_the_broker_lacks(kafka, replicas):
     kafka.create()
     replica = replicas.start(kafka.settings(kafka={"group.protocol": "consumer"}))
