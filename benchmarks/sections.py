@@ -104,6 +104,37 @@ def latency(runner):
         )
 
 
+def blocked_keys(runner):
+    """`main` holds a blocked key's messages for three seconds, so only the longer delay has them moved."""
+    row, rate, count = "From a retry's success to its key's next message, p99", 50, 500
+    for place, delay_ms in [("held on `main`", 1000), ("in the waiting topic", 5000)] * runner.runs:
+        process, topic = _start_blocking(runner, count=count, delay_ms=delay_ms)
+        producer, start = runner.kafka.producer(linger_ms=0), time.time()
+        for number in range(count):
+            time.sleep(max(start + number / rate - time.time(), 0))
+            for fail in (True, False):
+                producer.produce(topic, payload(number, Random(number), fail=fail), str(number))
+        producer.flush()
+        yield row, place, "ms", runner.result(process)["ms"][990]
+    for _ in range(runner.runs):
+        process, topic = _start_blocking(runner, delay_ms=600_000)
+        try:
+            runner.kafka.send(*[payload(0, Random(0), fail=True)] * 2001, topic=topic, key="blocked")
+            first, *_, last = moved = runner.kafka.read(f"{process.group}-retry-waiting", 2000)
+        finally:
+            process.kill()
+        seconds = (last.timestamp - first.timestamp) / 1000
+        yield "Moves of one blocked key", "Redrive", RATE, len(moved) / seconds
+
+
+def _start_blocking(runner, **spec):
+    runner.kafka.create(topic := runner.name(), 4)
+    process = runner.start("Redrive", "next_of_key", topic, whole=True, **spec)
+    for stage in ("", "-retry-fast", "-retry-waiting"):
+        wait_until(lambda stage=stage: runner.kafka.members(process.group + stage) == [4])
+    return process, topic
+
+
 def lateness(runner):
     spec = {"count": 100_000, "delay_ms": 20_000, "jitter": 0.5, "whole": True}
     for _ in range(runner.runs):
@@ -204,6 +235,7 @@ SECTIONS = {
         waiting_handlers,
         failures,
         latency,
+        blocked_keys,
         lateness,
         resting,
         million,

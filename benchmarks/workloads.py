@@ -15,6 +15,9 @@ from pathlib import Path
 from redrive import Config, Service
 
 MEASURED_SECONDS = 6.0
+NO_BREAKER = {"breaker": {"threshold": 10**9}}
+# The workloads that measure retries let a key's later messages pass a retry, as the peers do.
+KEY_ORDER = {"ordering": "key"}
 
 
 def memory(field):
@@ -133,7 +136,7 @@ class Workloads:
                 raise ConnectionError("erp.internal:443 refused the connection")
             self.count()
 
-        return {"handler": handle, "retry_levels": [self.level()] * failures, "breaker": {"threshold": 10**9}}
+        return {"handler": handle, "retry_levels": [self.level()] * failures, **NO_BREAKER, **KEY_ORDER}
 
     def every_level(self):
         """Starts the clock at the first call, because much of the work precedes the first success."""
@@ -154,7 +157,7 @@ class Workloads:
             self.count()
             raise ConnectionError("erp.internal:443 refused the connection")
 
-        return {"handler": handle, "retry_levels": [self.level()]}
+        return {"handler": handle, "retry_levels": [self.level()], **KEY_ORDER}
 
     def lateness(self):
         """Also measures the overlap, from the first retry to the last first attempt, if there is one."""
@@ -178,7 +181,7 @@ class Workloads:
             self.per_second[int(now)] += 1
             self.count()
 
-        return {"handler": handle, "retry_levels": [self.level()]}
+        return {"handler": handle, "retry_levels": [self.level()], **KEY_ORDER}
 
     def latency(self):
         def handle(message):
@@ -190,7 +193,22 @@ class Workloads:
                     self.samples.append((time.time() - message.value["sent"]) * 1000)
                 self.count()
 
-        return {"handler": handle}
+        return {"handler": handle, **KEY_ORDER}
+
+    def next_of_key(self):
+        """Measures the time from a retry's success until the next message of its key starts."""
+        succeeded = {}
+
+        def handle(message):
+            if not message.value["fail"]:
+                self.samples.append((time.perf_counter() - succeeded.pop(message.key)) * 1000)
+                self.count()
+            elif message.attempt == 1:
+                raise ConnectionError
+            else:
+                succeeded[message.key] = time.perf_counter()
+
+        return {"handler": handle, "retry_levels": [self.level()], **NO_BREAKER}
 
     def shared(self):
         """Runs as one of several replicas, which all measure their rate over the same period."""
@@ -223,7 +241,7 @@ class Workloads:
             finish(core=(time.process_time() - before) / MEASURED_SECONDS, mb=memory("VmRSS"))
 
         threading.Thread(target=measure).start()
-        return {"handler": handle, "initial_delay": "10m"}
+        return {"handler": handle, "initial_delay": "10m", **KEY_ORDER}
 
 
 def main(spec):
