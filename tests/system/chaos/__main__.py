@@ -61,9 +61,8 @@ def _inject(planned, records, round_, deployment, report):
 
 def _table_row(clean, result, restarts, faults):
     """`result` covers both phases, so the figures for the faults are its difference from `clean`."""
-    broken = sum(
-        len(result.violations.get(name, [])) for name in ["lost", "early", "altered", "out_of_order"]
-    )
+    checkers = ["lost", "early", "altered", "out_of_order", "undone"]
+    broken = sum(len(result.violations.get(name, [])) for name in checkers)
     calls_with_faults = len(result.history.calls) - len(clean.history.calls)
     cells = [
         "Three brokers, Redis, three replicas",

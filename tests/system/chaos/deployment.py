@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 from confluent_kafka import KafkaException
 
 from tests.support.broker import Broker
-from tests.support.kafka import LEVELS, Kafka
+from tests.support.kafka import LEVELS, WAITING, Kafka
 from tests.support.redis import RedisServer
 from tests.support.replicas import Replicas
 from tests.support.waiting import free_port, wait_until
@@ -91,10 +91,12 @@ class Deployment:
         self.slots = {}
         self.faults_started = False
         self.refused_starts = 0
+        self.interruptions = []
+        """For each freeze or kill of a replica: its process id, and when that began and ended."""
         wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == len(brokers))
         self.kafka.create(partitions=PARTITIONS, replicas=len(brokers))
         topic, group = self.kafka.topic, self.kafka.group
-        self.stages = {topic: group} | {f"{topic}-{level}": f"{group}-{level}" for level in LEVELS}
+        self.stages = {topic: group} | {f"{topic}-{each}": f"{group}-{each}" for each in [WAITING, *LEVELS]}
         self.session = LONG_SESSION
         self.limits = {}
         self._bootstrap, self._redis_url = bootstrap, redis_url
@@ -124,10 +126,10 @@ class Deployment:
             **self.limits,
         )
 
-    def start_all(self):
+    def start_all(self, ignored_topic=None):
         with ThreadPoolExecutor() as pool:
             list(pool.map(self.start, range(3)))
-        self.wait_for_members()
+        self.wait_for_members(ignored_topic)
 
     def start(self, slot):
         wait_until(lambda: self._started(slot), 180, self._logs)
@@ -169,17 +171,18 @@ class Deployment:
         """Returns the broker that leads the source topic's first partition."""
         return self.brokers[wait_until(lambda: self._partitions()[0].leader + 1) - 1]
 
-    def wait_for_members(self):
+    def wait_for_members(self, ignored_topic=None):
         """Waits until every replica owns a third of each stage's partitions.
 
         It reads the replicas' logs, because an admin client that has described groups can abort the process
         when a broker dies.
         """
-        share = dict.fromkeys(self.stages, PARTITIONS // 3)
+        topics = self.stages.keys() - {ignored_topic}
 
         def balanced():
             time.sleep(0.2)
-            return all(_owned(self.alive(slot)) == share for slot in self.slots)
+            owned = [_owned(self.alive(slot)) for slot in self.slots]
+            return all(each[topic] == PARTITIONS // 3 for each in owned for topic in topics)
 
         wait_until(balanced, 120, self._logs)
 
@@ -224,8 +227,8 @@ class Deployment:
     def _lag(self):
         """Returns the total lag of all stages.
 
-        It reads the stages in ladder order, and each stage's commits before its end offsets. That way it
-        cannot miss a record that is forwarded in the meantime.
+        It reads the stages in the order in which a record passes them, and each stage's commits before its
+        end offsets. That way it cannot miss a record that is forwarded in the meantime.
         """
         for slot in self.slots:
             self.alive(slot)

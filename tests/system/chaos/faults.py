@@ -23,16 +23,19 @@ class Faults:
 
     def kill_replica(self, rng):
         with self._locks[slot := rng.choice(RESTARTABLE)]:
-            self._deployment.alive(slot).crash()
+            replica, began = self._deployment.alive(slot), time.time()
+            replica.crash()
+            self._deployment.interruptions.append((replica.pid, began, time.time()))
             self._deployment.start(slot)
 
     def freeze_replica(self, rng):
         """Suspends a replica for longer than its session and its leases, so that it resumes as a zombie."""
         with self._locks[slot := rng.randrange(3)]:
-            replica = self._deployment.alive(slot)
+            replica, began = self._deployment.alive(slot), time.time()
             replica.send_signal(signal.SIGSTOP)
             time.sleep(SESSION + rng.uniform(0.5, 2))
             replica.send_signal(signal.SIGCONT)
+            self._deployment.interruptions.append((replica.pid, began, time.time()))
 
     def restart_replicas(self, _):
         for slot in RESTARTABLE:

@@ -6,22 +6,40 @@ from collections import Counter
 from tests.system.chaos.handler import HANDLERS, script_header
 from tests.system.guarantees.history import Called, Content, Forwarded, History, Produced
 
+# A write may have been in flight for this many seconds when its process is stopped. A call that a worker was
+# given before a freeze may start this many seconds after it.
+IN_FLIGHT = 1.0
+
 
 def recorded(deployment):
     """Returns the history, and the number of dead letters for each reason."""
-    kafka, history, reasons = deployment.kafka, History(), Counter()
+    kafka, history, reasons = deployment.kafka, History(sharing=HANDLERS), Counter()
     for record in kafka.read(kafka.topic):
         message_id = record.partition, record.offset
         content = Content(record.key, record.value, tuple(record.headers))
         handlers = tuple(each for each in HANDLERS if script_header(each) in dict(record.headers))
         history.produced[message_id] = Produced(message_id, *message_id, content, handlers)
     for topic in list(deployment.stages)[1:]:
-        history.forwards += [_forwarded(each, int(each["due"]) / 1000) for each in kafka.read(topic)]
+        copies = [each for each in kafka.read(topic) if each["group"] == kafka.group]  # not checkpoints
+        history.forwards += [_forwarded(each, int(each["due"]) / 1000) for each in copies]
     for letter in kafka.read(kafka.dlq):
         history.forwards.append(_forwarded(letter, None))
         reasons[letter["reason"]] += 1
     history.calls = sorted(_calls(deployment.replicas.directory / "calls"), key=lambda call: call.at)
+    history.late = set(_late(history, deployment.interruptions))
     return history, reasons
+
+
+def _late(history, interruptions):
+    """Yields the messages that a frozen or killed process may have delivered after their next owner did."""
+    written = Counter((each.id, each.handler, each.attempts) for each in history.forwards)
+    # A copy that was written only once cannot have arrived after the next owner's.
+    repeated = [each for each in history.forwards if written[each.id, each.handler, each.attempts] > 1]
+    for pid, began, ended in interruptions:
+        yield from (each.id for each in repeated if began - IN_FLIGHT < each.at < ended)
+        for call in history.calls:
+            if call.replica == pid and call.succeeded and call.at < ended + IN_FLIGHT and call.ended > began:
+                yield call.id
 
 
 def _forwarded(record, due):

@@ -94,9 +94,10 @@ class Round:
         return check(self._deployment, self._load, clean=clean)
 
 
-def check(deployment, load, *, clean):
+def check(deployment, load, *, clean, ordering="strict"):
     """Waits until everything is committed, and runs the checkers. If `clean`, a repeat is a violation."""
     deployment.wait_for_commits()
     history, dead_letters = recorded(deployment)
+    history.ordering = ordering
     assert len(history.produced) >= load.sent, "Kafka itself lost some of the load"
     return RoundResult(history, dead_letters, violations(history, clean=clean))
