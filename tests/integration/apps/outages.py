@@ -23,8 +23,7 @@ def restart_under_load(kafka, postgres, table):
         sent.extend(rows)
 
     def wait_until_handled():
-        kafka.wait_for_commit()
-        kafka.wait_for_commit(kafka.fast, f"{kafka.group}-retry-fast")
+        kafka.wait_until_finished()
         assert sorted(postgres.query(f"SELECT id, account, cents FROM {table}")) == sorted(sent)
 
     def stored():
@@ -40,7 +39,8 @@ def restart_under_load(kafka, postgres, table):
         postgres.stop(mode)
         blocker.close()
         send()
-        wait_until(lambda: kafka.count(kafka.fast) >= retries + 60)
+        # Only the first payment of each account fails. The others wait behind it.
+        wait_until(lambda: kafka.count(kafka.fast) >= retries + 20)
         postgres.start()
 
     send()

@@ -37,7 +37,7 @@ def test_a_forward_too_large_for_its_topic_blocks_the_commit_but_not_other_recor
     kafka.create(kafka.dlq, max_message_bytes=5000)
     kafka.send(os.urandom(20_000), *[b"small"] * 5, key="same")
     kafka.send(*[b"small"] * 5)
-    with Service(kafka.config(always(BusinessError()), format="bytes")):
+    with Service(kafka.config(always(BusinessError()), format="bytes", ordering="key")):
         kafka.read(kafka.dlq, 10)
         wait_until(kafka.commits)
         assert kafka.lag() == 11

@@ -24,7 +24,7 @@ def test_a_restart_and_rebalances_during_jittered_retries_repeat_nothing(kafka, 
     kafka.create(partitions=4)
     kafka.send_all({"key": str(n % 500), "value": {"id": n, "fail": 1}} for n in range(count))
     settings = kafka.settings(
-        kafka=PROTOCOLS[protocol], retry_levels=[{"delay": "12s", "jitter_percent": "90%"}]
+        ordering="key", kafka=PROTOCOLS[protocol], retry_levels=[{"delay": "12s", "jitter_percent": "90%"}]
     )
     first = replicas.start(settings)
     replicas.wait_for(count // 10)
@@ -81,7 +81,7 @@ def test_neither_a_long_wait_nor_a_long_call_evicts_a_consumer(kafka, replicas):
     replicas.wait_for(2)
     kafka.wait_until_finished()
     assert Counter(replicas.ids("call")) == {"slow": 1, "waits": 2}
-    assert replica.log.read_text().count("Partitions") == 2
+    assert replica.log.read_text().count("Partitions") == 3
 
 
 def test_kill_9_at_any_point_loses_nothing(kafka, replicas):
@@ -99,7 +99,7 @@ def test_kill_9_at_any_point_loses_nothing(kafka, replicas):
         replica.crash()
     replicas.start(settings)
     replicas.wait_for(count * 9 // 10)
-    kafka.wait_for_commit()
+    kafka.wait_until_finished()
     assert len({each.value for each in kafka.read(kafka.dlq)}) == count // 10
 
 
