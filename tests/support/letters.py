@@ -22,6 +22,7 @@ def letter(
     handler="default",
     age=0,
     due_in=None,
+    partition=0,
     **fault,
 ):
     """Returns the arguments of `produce` for a dead letter whose origin offset is `number`.
@@ -35,7 +36,9 @@ def letter(
         "message": f"order {number} failed",
     }
     failure = Fault(**fields | fault)
-    envelope = Envelope(group or kafka.group, handler, Origin(kafka.topic, 0, number, int(now * 1000)))
+    envelope = Envelope(
+        group or kafka.group, handler, Origin(kafka.topic, partition, number, int(now * 1000))
+    )
     reason = Reason.EXHAUSTED if failure.category.retryable else Reason.NOT_RETRYABLE
     envelope = envelope.failed(failure.at(now), now)
     if due_in is None:
@@ -47,6 +50,6 @@ def letter(
 
 
 def prepare(kafka, partitions=1):
-    """Creates the source topic, the DLQ and the first retry topic, which a replay needs."""
-    for topic in (kafka.topic, kafka.dlq, kafka.fast):
+    """Creates the source topic, the DLQ, and the topics that a replay writes to."""
+    for topic in (kafka.topic, kafka.dlq, kafka.fast, kafka.waiting):
         kafka.create(topic, partitions)

@@ -88,13 +88,18 @@ class DeadLetterFilterOptions(FilterOptions):
     ] = None
 
 
+def is_yes(answer: str) -> bool:
+    """Whether a line that the user has typed agrees."""
+    return answer.strip().lower() in ("y", "yes")
+
+
 def ask(cure: str) -> None:
     """Ask whether to go on, and end the command unless the answer is yes. `cure` is for a script."""
     print_stderr("Go on? [y/N]")
     answer = sys.stdin.readline() if not sys.stdin.closed else ""
     if not answer:
         raise ConfigError(f"Cannot ask for confirmation, because standard input has no answer. {cure}")
-    if answer.strip().lower() not in ("y", "yes"):
+    if not is_yes(answer):
         print_stderr("Nothing was changed.")
         raise typer.Exit(1)
 

@@ -194,6 +194,8 @@ def print_outcome(outcome: Outcome, done: str, *, dry_run: bool, as_json: bool) 
         for name in ("succeeded", "came_back", "duplicates", "superseded", "stopped"):
             if getattr(outcome, name) is not None:
                 fields[name] = getattr(outcome, name)
+        if outcome.maybe_superseded:
+            fields["maybe_superseded"] = outcome.maybe_superseded
         print_json(fields | ({"steps": list(map(asdict, outcome.steps))} if outcome.steps else {}))
         return
     for number, step in enumerate(outcome.steps, 1):

@@ -57,6 +57,8 @@ class Operation:
         self.result: Any = None
         self.error: Exception | None = None
         """Why the operation failed, or why it stopped although nobody pressed its button."""
+        self.unchecked: tuple[str, Work] | None = None
+        """For a replay, the command and the work that also send the superseded dead letters."""
         self.confirmed = False
         self.stopping = False
         self.started_at = time.monotonic()

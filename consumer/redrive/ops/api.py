@@ -225,7 +225,8 @@ class DeadLetters:
             rate: The highest rate, in records per second or as a text such as `"30/m"`.
             batch_size: How many records are sent before they are marked. If the process is killed, at most
                 this many are sent twice.
-            to_level: The level to write to. Defaults to 1.
+            to_level: The level to write to. Defaults to 1, or under strict order to the waiting topic for
+                dead letters with a key. Under strict order, a level gets only the oldest of each key.
             to_handler: The handler to run, instead of the one that failed.
             to_topic: A topic that gets the records without Redrive's headers, instead of a level. It cannot
                 be combined with `to_level`, `to_handler`, `wait` or `canary`.
@@ -242,9 +243,10 @@ class DeadLetters:
                 a step goes badly, the outcome's `stopped` says why, and what was not sent stays pending.
             max_failed: The share of a step's calls that may fail, as `0.2` or `"20%"`, which is the default.
             canary_timeout: How long a step may wait for its first attempts. Defaults to 2 minutes.
-            check_superseded: Whether the preview counts the dead letters that have a newer record of their
-                key in the source topic. The source is read only if there is a `confirm` or a `dry_run`.
-            skip_superseded: Hold back those dead letters.
+            check_superseded: Under strict order, hold back a dead letter if the service has gone on to a
+                newer message of its key, or if that cannot be told. Under other orderings, only count those
+                with a newer record in the source topic, and only if there is a `confirm` or a `dry_run`.
+            skip_superseded: Hold back every dead letter that has a newer record of its key in the source.
             **filters: Which dead letters to replay. By default, all pending ones.
 
         Raises:

@@ -10,7 +10,7 @@ from redrive.core.blocking.looker import Looker
 from redrive.core.buffer.partition_effects import Commit, PartitionEffect, StartFetching, StopFetching
 from redrive.core.engine import Engine
 from redrive.core.model.hooks import Hooks
-from redrive.core.model.plan import MAIN
+from redrive.core.model.plan import MAIN, Ordering
 from redrive.core.model.record import PartitionId, RawHeaders
 from redrive.core.model.work import Output
 from redrive.core.stored.checkpoint import Checkpoint
@@ -36,6 +36,8 @@ class Driver:
         self.waiting = WaitingList(plan.names)
         self._code = code
         self._sources = plan.names.sources
+        # Under strict order, a replay searches the source for newer messages.
+        self._keeps_sources = plan.ordering is Ordering.STRICT
         self._fed_back = 0
         self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
         self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=self.waiting)
@@ -78,6 +80,11 @@ class Driver:
         self._fed_back = 0
         await self._run_steps()
 
+    async def commit(self) -> None:
+        """Have every stage commit what it has finished."""
+        self._engine.commit()
+        await self._step()
+
     async def _run_steps(self) -> None:
         self._has_changed = True
         while (self._fetch() | await self._step()) or await self._look():
@@ -91,8 +98,7 @@ class Driver:
         """A service commits and looks many times a second. Here that is done at once, when needed."""
         if not (self._has_changed and self._engine.waits_for_look):
             return False
-        self._engine.commit()
-        await self._step()
+        await self.commit()
         self._has_changed = False
         self._engine.begin_look()
         self._engine.looked(self._looker.look())
@@ -114,7 +120,7 @@ class Driver:
             self._apply(effect)
         # No partition is handed over here, so source records that the engine has are never read again.
         for id, position in self._positions.items():
-            if id.level == MAIN:
+            if id.level == MAIN and not self._keeps_sources:
                 self.topics[id.topic].delete_below(position)
         if self._store and effects.requests:
             self._engine.answered(effects.requests, self._store.serve(effects.requests))
@@ -138,7 +144,8 @@ class Driver:
             self._positions[effect.partition] = effect.offset
         elif isinstance(effect, Commit):
             self.kafka.commit(effect)
-            self.topics[effect.partition.topic].delete_below(effect.checkpoint.offset)
+            if effect.partition.level != MAIN:
+                self.topics[effect.partition.topic].delete_below(effect.checkpoint.offset)
 
     def _publish(self, output: Output) -> None:
         self._code.published(

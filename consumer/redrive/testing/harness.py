@@ -17,6 +17,7 @@ from redrive.core.blocking.look import KeyIds
 from redrive.core.model.dead_letter import DeadLetter, unwrap
 from redrive.core.model.message import Message
 from redrive.core.model.work import Call, Delivery
+from redrive.core.stored.ledger import Action
 from redrive.core.util.units import to_datetime, to_seconds
 from redrive.testing.control import HarnessControl
 from redrive.testing.driver import Driver
@@ -36,7 +37,7 @@ class Harness:
     exception is `KeyboardInterrupt`, which ends the test.
 
     Inside `async with Harness(...) as harness`, async handlers run on the test's own event loop, and `send`,
-    `advance`, `drain`, `replay` and `load` must be awaited. Anywhere else, these methods block.
+    `advance`, `drain`, `replay`, `discard` and `load` must be awaited. Anywhere else, these methods block.
 
     Attributes:
         calls: Every message that a handler received, in order. A batch adds each of its messages.
@@ -112,7 +113,7 @@ class Harness:
 
     @property
     def dead_letters(self) -> list[DeadLetter]:
-        """A new list of the dead letters that have not been replayed, oldest first within each DLQ."""
+        """A new list of the dead letters that are pending, oldest first within each DLQ."""
         logs = [self._driver.topics[topic] for topic in self._plan.names.dlqs()]
         return [self._code.dead_letter(record) for log in logs for record in log.records.values()]
 
@@ -196,11 +197,15 @@ class Harness:
         """Move the clock forward until every record is handled, dead-lettered, dropped or paused."""
         return self._code.runner.start("drain", self._driver.advance(math.inf))
 
-    def replay(self) -> Any:
-        """Send every dead letter to level 1 with a fresh ladder, and run everything that is due.
+    def replay(self, *, check_superseded: bool = True) -> Any:
+        """Replay the dead letters with a fresh ladder, and run everything that is due.
 
-        The records are built as in a real replay, but there is no `max_replays` limit. The clock does not
+        It holds back the same ones as a real replay, but there is no `max_replays` limit. The clock does not
         move, so call `drain` to run any retries that follow.
+
+        Args:
+            check_superseded: Under strict order, leave a dead letter pending if the handlers have gone on to
+                a newer message of its key.
 
         Returns:
             The number of dead letters that were replayed.
@@ -208,7 +213,18 @@ class Harness:
         Raises:
             ValueError: The config has no retry levels.
         """
-        return self._code.runner.start("replay", self._replay())
+        return self._code.runner.start("replay", self._replay(check_superseded=check_superseded))
+
+    def discard(self, *letters: DeadLetter) -> Any:
+        """Discard dead letters, and run everything that is due. Under `dlq.hold_key`, that frees their keys.
+
+        Args:
+            *letters: Some of `dead_letters`. By default, all of them.
+
+        Returns:
+            The number of dead letters that were discarded.
+        """
+        return self._code.runner.start("discard", self._discard({each.id for each in letters}))
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Replay the dead letters in a file from `redrive dlq export`, and run everything that is due.
@@ -229,7 +245,7 @@ class Harness:
         call = Call(-1, handler, delivery.level, ladder, self._plan.names, [delivery])
         return next_message(self._handlers[handler], call, max(time, self._driver.now))
 
-    async def _replay(self) -> int:
+    async def _replay(self, *, check_superseded: bool) -> int:
         # Imported here, so that tests without a replay do not load the Kafka client and SQLite.
         from redrive.testing.replays import replay
 
@@ -237,10 +253,17 @@ class Harness:
             raise ValueError(
                 "A replay goes to level 1, and retry_levels is empty. Use max_retries: 0 instead."
             )
+        await self._driver.commit()
         letters = [unwrap(each) for each in self.dead_letters]
-        replay(self._config, self._driver, letters)
-        for letter in letters:
-            del self._driver.topics[letter.record.topic].records[letter.record.offset]
+        count = replay(self._config, self._driver, letters, check_superseded=check_superseded)
+        await self._driver.run_due()
+        return count
+
+    async def _discard(self, ids: set[str]) -> int:
+        from redrive.testing.replays import mark
+
+        letters = [unwrap(each) for each in self.dead_letters if each.id in ids or not ids]
+        mark(self._config, self._driver, letters, Action.DISCARD)
         await self._driver.run_due()
         return len(letters)
 

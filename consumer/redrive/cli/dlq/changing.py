@@ -1,14 +1,20 @@
 """Implements the `redrive dlq` commands that change dead letters."""
 
 import signal
+import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from redrive.cli.dlq.options import DlqOptions
-from redrive.cli.filters import ConfirmOptions, DeadLetterFilterOptions
+from redrive.cli.filters import ConfirmOptions, DeadLetterFilterOptions, is_yes
 from redrive.cli.options import command
+from redrive.cli.output import print_stderr, progress
+
+if TYPE_CHECKING:
+    from redrive.ops.changes.outcome import Outcome
 
 
 @command
@@ -28,7 +34,11 @@ def replay(
         ),
     ] = 500,
     to_level: Annotated[
-        int | None, typer.Option(metavar="N", help="Send the messages to this retry level. [default: 1]")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Send the messages to this retry level. Under strict order, only the oldest of each key.",
+        ),
     ] = None,
     to_handler: Annotated[
         str | None,
@@ -94,7 +104,8 @@ def replay(
         bool,
         typer.Option(
             "--no-check-superseded",
-            help="Do not search the source topic for newer records. The search is slow on a large topic.",
+            help="Do not search the source topic for newer records. Under strict order, this also sends "
+            "dead letters that may undo newer messages of their key.",
         ),
     ] = False,
 ) -> None:
@@ -112,7 +123,8 @@ def replay(
     # Treat SIGTERM like Ctrl-C, so that the records already sent are marked before the process ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with options.dead_letters() as letters:
-        outcome = letters.replay(
+        run = partial(
+            letters.replay,
             rate=rate,
             batch_size=batch_size,
             to_level=to_level,
@@ -125,12 +137,34 @@ def replay(
             canary=canary,
             max_failed=max_failed,
             canary_timeout=canary_timeout,
-            check_superseded=not no_check_superseded,
             skip_superseded=skip_superseded,
             **confirmation.arguments("To replay"),
             **filtering.filters(),
         )
+        sends_all = False
+
+        def confirm(outcome: "Outcome") -> bool:
+            nonlocal sends_all
+            sends_all = not (confirmation.yes or confirmation.dry_run) and _wants_superseded(outcome)
+            return not sends_all and confirmation.confirm("To replay")(outcome)
+
+        outcome = run(check_superseded=not no_check_superseded, confirm=confirm)
+        if sends_all:
+            outcome = run(check_superseded=False)
     confirmation.report(outcome, "replayed")
+
+
+def _wants_superseded(outcome: "Outcome") -> bool:
+    """On a terminal, ask whether to send the dead letters that could undo newer work."""
+    if not outcome.maybe_superseded or sys.stdin.closed or not sys.stdin.isatty():
+        return False
+    progress.end()
+    print_stderr(
+        f"{outcome.maybe_superseded:,} of the dead letters would stay pending, because the service has gone "
+        "on to a newer message of their key, or may have. Sending them can undo that newer work."
+    )
+    print_stderr("Send them too? [y/N]")
+    return is_yes(sys.stdin.readline())
 
 
 @command

@@ -97,8 +97,15 @@ async def replay(request: web.Request) -> web.Response:
 
     runs: set[str] = set()
 
-    def work(operation: Operation) -> object:
+    def command(*flags: str) -> str:
+        """No command line sends an edit."""
+        text = site.command("dlq replay", fields, *(ids or ()), *options.flags, *flags, "--wait")
+        return text if payload is None else ""
+
+    def work(operation: Operation, *, check: bool = True) -> object:
         def confirm(outcome: Outcome) -> bool:
+            if outcome.maybe_superseded:
+                operation.unchecked = command("--no-check-superseded"), partial(work, check=False)
             if payload is not None and outcome.selected:
                 outcome.notes.insert(0, "This replay sends your edit, and not the original payload.")
             return operation.confirm(outcome)
@@ -108,12 +115,15 @@ async def replay(request: web.Request) -> web.Response:
             rest = _without_sent(site.context, filters, set(runs))
             runs.add(operation.id)
             return letters.replay(
-                confirm=confirm, wait=True, transform=transform, **options.arguments, **rest
+                confirm=confirm,
+                wait=True,
+                transform=transform,
+                check_superseded=check,
+                **options.arguments,
+                **rest,
             )
 
-    # No command line sends an edit.
-    command = site.command("dlq replay", fields, *(ids or ()), *options.flags, "--wait")
-    raise site.start_operation(request, "Replay", command if payload is None else "", work)
+    raise site.start_operation(request, "Replay", command(), work)
 
 
 @routes.post("/discard")

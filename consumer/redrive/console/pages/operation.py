@@ -36,6 +36,9 @@ async def answer(request: web.Request) -> web.Response:
     if operation := site.operations.by_id.get(request.match_info["id"]):
         if form.get("answer") == "again" and not operation.active:
             raise site.start_operation(request, operation.action, operation.command, operation.work)
+        if form.get("answer") == "unchecked" and operation.unchecked and not operation.confirmed:
+            operation.answer(proceed=False)
+            raise site.start_operation(request, operation.action, *operation.unchecked)
         operation.answer(proceed=form.get("answer") == "yes")
     raise redirect(request, "" if "from_overview" in form else request.rel_url.raw_path[1:])
 

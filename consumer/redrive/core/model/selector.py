@@ -84,6 +84,14 @@ class Match:
         return True
 
 
+def is_wanted(when: Sequence[Match], record: Record, decoders: Decoders) -> bool:
+    """Whether a handler gets a source record. One that cannot be read may belong to any, so each gets it."""
+    try:
+        return record.headers_unreadable or any(each.holds(record, record.topic, decoders) for each in when)
+    except (DeserializationError, TransientError, RecursionError):
+        return True
+
+
 _KEY = Selector("key")
 
 

@@ -6,14 +6,14 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from redrive.core.buffer.partition import Partition
-from redrive.core.model.errors import Category, DeserializationError, TransientError
+from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.record import Record
-from redrive.core.model.selector import select_identity
+from redrive.core.model.selector import is_wanted, select_identity
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueues
 from redrive.core.routing.router import Router
@@ -75,7 +75,11 @@ class Intake:
                 self._router.dead_letter_on_command(job, self._clock())
 
     def _admit_new(self, partition: Partition, record: Record) -> None:
-        chosen = [policy for policy in self._plan.policies if not policy.when or self._wants(policy, record)]
+        chosen = [
+            each
+            for each in self._plan.policies
+            if not each.when or is_wanted(each.when, record, self._payloads[each.name])
+        ]
         if not chosen:
             self._observer.unmatched(record)
         tracker, is_tracked = partition.tracker, len(self._plan.policies) > 1
@@ -116,16 +120,6 @@ class Intake:
             self._router.dead_letter_on_command(job, self._clock())
         else:
             self._await_rollout(job, f"The service has no handler {handler}.")
-
-    def _wants(self, policy: Policy, record: Record) -> bool:
-        """A record that cannot be read may belong to any handler. Each gets it, and dead-letters it."""
-        try:
-            decoders = self._payloads[policy.name]
-            return record.headers_unreadable or any(
-                each.holds(record, record.topic, decoders) for each in policy.when
-            )
-        except (DeserializationError, TransientError, RecursionError):
-            return True
 
     def _identity(self, record: Record, topic: str, policy: Policy) -> str | None:
         if (selectors := self._plan.identity) is None:

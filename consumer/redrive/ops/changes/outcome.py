@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from redrive.config.model import Config
 from redrive.config.section import config_error
+from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.ops.selection.stats import Stats
 
 _MAX_NOTE = 1000
@@ -52,7 +54,10 @@ class Outcome:
         duplicates: After a replay with `wait=True`, the number of records that did not run, because Redis
             had them marked as done. It is `None` if the service did not report on them.
         superseded: For a replay, the number of matching dead letters that have a newer record of their key
-            in the source topic. It is `None` if the source was not searched.
+            in the source topic. Under strict order, only records that the service has gone on to count. It
+            is `None` if the source was not searched.
+        maybe_superseded: The number of dead letters that a replay under strict order holds back because they
+            are superseded, or because it cannot tell. `check_superseded=False` sends them.
         steps: The steps of a canary replay so far.
         stopped: Why a canary replay stopped, or else `None`.
     """
@@ -67,6 +72,7 @@ class Outcome:
     superseded: int | None = None
     steps: list[CanaryStep] = field(default_factory=list)
     stopped: str | None = None
+    maybe_superseded: int = 0
 
     @property
     def selected(self) -> int:
@@ -86,9 +92,23 @@ def outcome_sentence(outcome: Outcome, done: str, *, dry_run: bool = False) -> s
     return f"{text}."
 
 
-def note_overlap(outcome: Outcome) -> None:
+def note_released_keys(config: Config, outcome: Outcome, count: int) -> None:
+    """Warn that `count` pending dead letters with a key will stop holding it."""
+    if count and config.dlq.hold_key:
+        outcome.notes.append(
+            f"{count:,} of them {'holds its key' if count == 1 else 'hold their keys'} (dlq.hold_key). This "
+            "releases each key that has no other pending dead letter, and its waiting messages run."
+        )
+
+
+def is_pending_with_key(letter: FailedRecord) -> bool:
+    """Whether the dead letter holds its key under `dlq.hold_key`."""
+    return letter.status is Status.PENDING and letter.record.key is not None
+
+
+def note_overlap(outcome: Outcome, explained: int = 0) -> None:
     """Explain why a command that has finished acted on fewer records than it selected."""
-    if left := outcome.selected - outcome.done:
+    if left := outcome.selected - outcome.done - explained:
         outcome.notes.append(f"{left:,} left alone: another command replayed, discarded or purged them.")
 
 

@@ -7,7 +7,7 @@ from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.core.model.dead_letter import Status
 from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.outcome import Consent, Outcome
+from redrive.ops.changes.outcome import Consent, Outcome, is_pending_with_key, note_released_keys
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
 from redrive.ops.selection.stats import count_letter
@@ -16,7 +16,8 @@ from redrive.ops.selection.stats import count_letter
 def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
     """Preview the selected dead letters that can be deleted, and delete them if consent is given."""
     snapshot, outcome = DlqSnapshot(context), Outcome()
-    delete_offsets = _find_delete_offsets(snapshot, selection, outcome)
+    delete_offsets, with_key = _find_delete_offsets(snapshot, selection, outcome)
+    note_released_keys(context.config, outcome, with_key)
     if consent.given(outcome):
         with context.ledger_writer(consent.note) as ledger:
             snapshot.require_unchanged()
@@ -29,15 +30,17 @@ def purge(context: OpsContext, selection: Selection, consent: Consent) -> Outcom
 
 def _find_delete_offsets(
     snapshot: DlqSnapshot, selection: Selection, outcome: Outcome
-) -> dict[PartitionRef, int]:
+) -> tuple[dict[PartitionRef, int], int]:
     """Return, for each partition, the offset below which all records may be deleted.
 
-    This also fills in the preview and the held-back count in `outcome`.
+    The number counts the pending ones among them that have a key. This also fills in the preview and the
+    held-back count in `outcome`.
     """
     # This call is here only to raise an error for an id that is not in the DLQ.
     selection.narrow(snapshot.offset_ranges)
     delete_offsets: dict[PartitionRef, int] = {}
     blockers: dict[PartitionRef, str] = {}
+    with_key = 0
     for record in snapshot.records(snapshot.offset_ranges):
         ref, letter = (record.topic, record.partition), snapshot.letter(record)
         if letter and outcome.selected + outcome.held_back != selection.limit and selection.matches(letter):
@@ -46,6 +49,7 @@ def _find_delete_offsets(
             else:
                 count_letter(outcome.preview, letter)
                 delete_offsets[ref] = record.offset + 1
+                with_key += is_pending_with_key(letter)
         elif letter is None:
             blockers.setdefault(ref, f"{record.location}, which is another group's")
         elif letter.status is Status.PENDING:
@@ -56,4 +60,4 @@ def _find_delete_offsets(
             f"{outcome.held_back:,} held back: Kafka deletes only from the start of a partition, "
             f"and these come after records that must stay ({examples})."
         )
-    return delete_offsets
+    return delete_offsets, with_key

@@ -20,7 +20,7 @@ _CONSEQUENCES = {
 
 
 class Repeats:
-    """Counts the selected dead letters that are not pending. Add those of a partition in ascending order."""
+    """Counts the selected dead letters that are not pending."""
 
     def __init__(self, context: OpsContext, action: Action) -> None:
         self._context = context
@@ -51,7 +51,8 @@ class Repeats:
     def _replayed_before_discard(self) -> int:
         """A status names only the latest action, so the earlier ones come from the ledger."""
         entries, count = entries_by_partition(self._context) if self._discarded else {}, 0
-        for ref, offsets in self._discarded.items():
+        for ref, added in self._discarded.items():
+            offsets = array("q", sorted(added))
             replayed = bytearray(len(offsets))
             for entry in entries[ref]:
                 for start, end in entry.offsets if entry.action is Action.REPLAY else ():

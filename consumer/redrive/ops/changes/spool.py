@@ -1,7 +1,7 @@
 """Keeps records in a scratch file, so that all of them can be checked before any is sent."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 import msgspec
@@ -19,6 +19,8 @@ class SpooledRecord(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None
     value: bytes | None
     headers: RawHeaders
+    partition: int = -1
+    """The partition of the waiting topic. Otherwise it is -1, and the producer chooses."""
 
 
 Position = tuple[str, int, int]
@@ -29,7 +31,7 @@ LAST_STEP = 1000
 
 _ORIGIN = "origin_topic, origin_partition, origin_offset"
 _POSITION = "dlq_topic, dlq_partition, dlq_offset"
-_MAX_INTEGER = 2**63 - 1
+MAX_INTEGER = 2**63 - 1
 _MAX_UNWRITTEN_BYTES = 256 << 10
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(SpooledRecord)
@@ -43,20 +45,21 @@ class Spool:
         self._unwritten: list[tuple[object, ...]] = []
         self._unwritten_bytes = 0
         self.topics: set[str] = set()
-        # A page of the default size holds only two records of 1 KB, and each page costs a system call.
-        database.execute("PRAGMA page_size = 16384")
-        database.execute("PRAGMA journal_mode = OFF")
+        self.rounds = 1
         database.execute(
             "CREATE TABLE records (dlq_topic, dlq_partition, dlq_offset, "
-            "origin_topic, origin_partition, origin_offset, key, cause, step, data)"
+            "origin_topic, origin_partition, origin_offset, key, cause, step, round, data)"
         )
 
-    def add(self, ref: PartitionRef, origin: Origin, spooled: SpooledRecord, cause: str = "") -> None:
+    def add(
+        self, ref: PartitionRef, origin: Origin, spooled: SpooledRecord, cause: str = "", round: int = 0
+    ) -> None:
         """Store a record, with the DLQ partition that it belongs to and the origin to sort it by."""
         # A damaged header can hold a number that is too large for an integer of SQLite.
-        place = origin.topic, min(origin.partition, _MAX_INTEGER), float(origin.offset)
+        place = origin.topic, min(origin.partition, MAX_INTEGER), float(origin.offset)
         data = _encoder.encode(spooled)
-        self._unwritten.append((*ref, spooled.offset, *place, spooled.key, cause, data))
+        self._unwritten.append((*ref, spooled.offset, *place, spooled.key, cause, round, data))
+        self.rounds = max(self.rounds, round + 1)
         self.topics.add(spooled.topic)
         self._unwritten_bytes += len(data)
         if self._unwritten_bytes >= _MAX_UNWRITTEN_BYTES:
@@ -70,7 +73,7 @@ class Spool:
         return self._connection
 
     def _write(self) -> None:
-        insert = f"INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, {LAST_STEP}, ?)"
+        insert = f"INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, {LAST_STEP}, ?, ?)"
         self._connection.executemany(insert, self._unwritten)
         self._unwritten, self._unwritten_bytes = [], 0
 
@@ -84,20 +87,25 @@ class Spool:
         """Yield all records in the order in which they were added."""
         return self._query("SELECT data FROM records ORDER BY rowid")
 
-    def in_origin_order(self, ref: PartitionRef, step: int) -> Iterator[SpooledRecord]:
-        """Yield the records of one DLQ partition that belong to a step, sorted by origin.
+    def in_origin_order(self, ref: PartitionRef, step: int, round: int) -> Iterator[SpooledRecord]:
+        """Yield the records of one DLQ partition that belong to a step and a round, sorted by origin.
 
         Jitter lets the messages of a key reach the DLQ in any order. Sorting restores their original order.
         """
         self._database.execute(
-            f"CREATE INDEX IF NOT EXISTS by_origin ON records (dlq_topic, dlq_partition, step, {_ORIGIN})"
+            "CREATE INDEX IF NOT EXISTS by_origin "
+            f"ON records (dlq_topic, dlq_partition, step, round, {_ORIGIN})"
         )
-        chosen = "dlq_topic = ? AND dlq_partition = ? AND step = ?"
-        return self._query(f"SELECT data FROM records WHERE {chosen} ORDER BY {_ORIGIN}, rowid", *ref, step)
+        chosen = "dlq_topic = ? AND dlq_partition = ? AND step = ? AND round = ?"
+        return self._query(
+            f"SELECT data FROM records WHERE {chosen} ORDER BY {_ORIGIN}, rowid", *ref, step, round
+        )
 
-    def positions(self, step: int) -> Iterator[Position]:
-        """Yield where the dead letters of a step are."""
-        return self._database.execute(f"SELECT {_POSITION} FROM records WHERE step = ?", [step])
+    def positions(self, step: int, round: int) -> Iterator[Position]:
+        """Yield where the dead letters of a step's round are."""
+        return self._database.execute(
+            f"SELECT {_POSITION} FROM records WHERE (step, round) = (?, ?)", [step, round]
+        )
 
     def assign_steps(self, sizes: Iterable[int], *, by_partition: bool) -> None:
         """Move records into the steps 0, 1 and so on, taking from each cause in turn.
@@ -127,40 +135,26 @@ class Spool:
                     "UPDATE records SET step = ? WHERE rowid = ?", [step, found[0] if found else row]
                 )
 
-    def oldest_keyed_origins(self) -> dict[PartitionRef, int]:
-        """Return the lowest offset in each origin partition, among the records that have a key."""
-        rows = self._database.execute(
-            "SELECT origin_topic, origin_partition, min(origin_offset) FROM records "
-            "WHERE key IS NOT NULL GROUP BY 1, 2"
-        )
-        return {(topic, partition): int(offset) for topic, partition, offset in rows}
-
-    def older_than(self, newest: Mapping[tuple[str, int, bytes], int]) -> Iterator[Position]:
-        """Yield the dead letters that lie below the offset given for their topic, partition and key."""
-        columns = "key, origin_topic, origin_partition"
-        self._database.execute(f"CREATE INDEX IF NOT EXISTS by_key ON records ({columns})")
-        query = f"SELECT {_POSITION} FROM records WHERE ({columns}) = (?, ?, ?) AND origin_offset < ?"
-        for (topic, partition, key), offset in newest.items():
-            yield from self._database.execute(query, [key, topic, partition, offset])
-
-    def remove(self, is_unwanted: Callable[[str, int, int], bool]) -> None:
-        """Remove the records for whose position the function returns true."""
-        self._database.create_function("is_unwanted", 3, is_unwanted)
-        self._database.execute(f"DELETE FROM records WHERE is_unwanted({_POSITION})")
-
     def _query(self, query: str, *values: object) -> Iterator[SpooledRecord]:
         return (_decoder.decode(data) for (data,) in self._database.execute(query, values))
 
 
 @contextmanager
 def open_spool() -> Iterator[Spool]:
-    """Open an empty spool for the duration of a `with` block.
+    """Open an empty spool for the duration of a `with` block."""
+    with open_database() as database:
+        yield Spool(database)
 
-    The database has no name, so its file is removed even if the process is killed.
-    """
+
+@contextmanager
+def open_database() -> Iterator[sqlite3.Connection]:
+    """Open an empty database. It has no name, so its file is removed even if the process is killed."""
     try:
         with closing(sqlite3.connect("")) as database:
-            yield Spool(database)
+            # A page of the default size holds only two records of 1 KB, and each page costs a system call.
+            database.execute("PRAGMA page_size = 16384")
+            database.execute("PRAGMA journal_mode = OFF")
+            yield database
     except sqlite3.Error as error:
         raise RedriveError(
             f"Cannot use a temporary file ({error}). Set TMPDIR to a folder with more free space, "

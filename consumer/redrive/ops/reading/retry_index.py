@@ -82,7 +82,7 @@ class LadderFollower:
     def __init__(self, context: OpsContext, replayed_at: int) -> None:
         self.replayed_at = replayed_at
         self._context = context
-        levels = range(1, len(context.names.stages))
+        levels = sorted(range(1, len(context.names.stages)), key=lambda each: each != context.names.waiting)
         self._indexes = {
             level: TopicIndex[None](Tail(context.names.group, without_payload), 1) for level in levels
         }
@@ -94,7 +94,8 @@ class LadderFollower:
     def remaining(self, heartbeat: Callable[[], None]) -> int:
         """Return how many records are unfinished. `heartbeat` is called often while Kafka is read.
 
-        Levels are read in ascending order, so a record that moves up may be counted twice, but is not missed.
+        The waiting topic is read first, and then the levels in ascending order. A record that moves on may
+        therefore be counted twice, but is not missed.
         """
         count = 0
         for level, index in self._indexes.items():

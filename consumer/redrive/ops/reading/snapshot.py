@@ -156,6 +156,15 @@ class DlqSnapshot:
         """Yield the dead letters in the offset ranges that can hold a match, without filtering them."""
         return filter(None, map(self.letter, self.records(self.candidate_ranges(selection))))
 
+    def pending(
+        self, offset_ranges: Mapping[PartitionRef, OffsetRange] | None = None
+    ) -> Iterator[FailedRecord]:
+        """Yield the pending dead letters of these ranges, or of the whole DLQ."""
+        records = self.records(
+            self.pending_ranges(self.offset_ranges if offset_ranges is None else offset_ranges)
+        )
+        return (each for each in map(self.letter, records) if each and each.status is Status.PENDING)
+
     def stats(self, selection: Selection) -> Stats:
         """Count the dead letters that match the selection. If it can, it reads only their header blocks."""
         context, marks, limit = self._context, self.marks, selection.limit

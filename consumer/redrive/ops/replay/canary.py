@@ -23,14 +23,19 @@ _SKIPS = {
 
 
 class Canary:
-    """One canary replay to `level`. It fills in `steps` and `stopped` in the outcome."""
+    """One canary replay to the stages in `levels`. It fills in `steps` and `stopped` in the outcome."""
 
     def __init__(
-        self, context: OpsContext, options: CanaryOptions, level: int, reports: ReplayTotals, outcome: Outcome
+        self,
+        context: OpsContext,
+        options: CanaryOptions,
+        levels: list[int],
+        reports: ReplayTotals,
+        outcome: Outcome,
     ) -> None:
         self._context = context
         self._options = options
-        self._level = level
+        self._levels = levels
         self._reports = reports
         self._outcome = outcome
 
@@ -79,21 +84,27 @@ class Canary:
         return f"{share}, and at most {self._options.max_failed * 100:g}% may. Errors: {causes}."
 
     def _why_unfinished(self) -> str:
-        context, stage = self._context, self._context.names.stages[self._level]
-        later = "What was sent is still on the level, and will run when it can."
-        if context.cluster.members(context.names.stage_group(self._level)) == 0:
-            return f"No service is running the stage {stage}. {later}"
-        holding = ControlAction.PAUSE, ControlAction.LIMIT
-        for directive in reversed(DirectiveReader(context).read().live(time.time())):
-            if directive.action in holding and directive.stage in (None, stage):
-                return f"A directive is in force: {directive}. {later}"
-        for report in context.read_statuses(self._level).values():
-            for handler, cause in report.holds.items():
-                return f"The handler {handler} is held on {stage} ({cause}). {later}"
+        if cause := next(filter(None, map(self._what_holds, self._levels)), None):
+            return f"{cause} What was sent will run when it can."
+        if self._reports.counts[Result.FAILED] or self._reports.counts[Result.DEFERRED]:
+            return "They may wait behind older messages of their keys. `redrive retries list` shows that."
         return (
             "The service is behind, or cannot report: it may run an older release, or lack the Write ACL on "
             "the ledger. Look at `redrive status` and the service's log."
         )
+
+    def _what_holds(self, level: int) -> str | None:
+        context, stage = self._context, self._context.names.stages[level]
+        if context.cluster.members(context.names.stage_group(level)) == 0:
+            return f"No service is running the stage {stage}."
+        holding = ControlAction.PAUSE, ControlAction.LIMIT
+        for directive in reversed(DirectiveReader(context).read().live(time.time())):
+            if directive.action in holding and directive.stage in (None, stage):
+                return f"A directive is in force: {directive}."
+        for report in context.read_statuses(level).values():
+            for handler, cause in report.holds.items():
+                return f"The handler {handler} is held on {stage} ({cause})."
+        return None
 
 
 def _no_real_call(counts: Counter[str]) -> str:

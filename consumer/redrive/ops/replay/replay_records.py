@@ -8,10 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.loading import load
+from redrive.config.plan import plan_of
 from redrive.config.section import config_error, suggestion
+from redrive.core.blocking.look import KeyIds
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import ledger_of
+from redrive.core.model.plan import Ordering, ledger_of
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.header_writer import with_block
 from redrive.ops.base.context import OpsContext
@@ -21,7 +23,9 @@ from redrive.ops.selection.filters import wrap_user_function
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a replay sends its records. The default is level 1, for the handler that failed.
+    """Where a replay sends its records. By default they go to the handler that failed, through level 1.
+
+    Under strict order without `dlq.hold_key`, those with a key go through the waiting topic instead.
 
     If `topic` is set, the records go there without a header block, and `level` and `handler` must be unset.
     """
@@ -52,8 +56,15 @@ class ReplayRecordBuilder:
         self._context = context
         self._max_replays = max_replays
         self._now = now
+        self._ids = KeyIds(plan_of(context.config))
         self.replay_id = replay_id
         self.to = to
+        # Records that go to another topic cannot undo the service's work. Another system's have no origin.
+        is_for_service = not to.topic or (to.topic in context.names.sources and not context.has_explicit_dlq)
+        self.is_strict = context.config.ordering is Ordering.STRICT and is_for_service
+        """Whether the replay must keep each key's order."""
+        self.one_at_a_time = self.is_strict and not to.topic and bool(to.level or context.config.dlq.hold_key)
+        """Whether dead letters with a key go to a level, where nothing makes one wait for another."""
         self.transforms = transform is not None
         self.replayed_at = int(now * 1000)
         self._transform = load(context.config, "transform", transform)
@@ -70,7 +81,7 @@ class ReplayRecordBuilder:
             return None
         if self._context.has_explicit_dlq and not HeaderBlock(letter.stored).present:
             return "written by another system; use `redrive dlq replay --to-topic`"
-        if self._handler(letter) is None:
+        if self.handler(letter) is None:
             return (
                 "failed in a handler that the config does not have; add an alias for it, "
                 "or use `redrive dlq replay --to-handler`"
@@ -83,13 +94,27 @@ class ReplayRecordBuilder:
         value = self._new_payload(letter) if self._transform else record.value
         if self.to.topic:
             return SpooledRecord(record.offset, self.to.topic, record.key, value, record.headers)
-        envelope = replace(letter.envelope, handler=self._handler(letter) or "").replayed(
+        envelope = replace(letter.envelope, handler=self.handler(letter) or "").replayed(
             self._now, self.replay_id
         )
-        topic = names.topic(self.to.level or 1, names.source(envelope.origin.topic, record.topic))
+        topic = names.topic(self.level(letter), names.source(envelope.origin.topic, record.topic))
         return SpooledRecord(record.offset, topic, record.key, value, with_block(record.headers, envelope))
 
-    def _handler(self, letter: FailedRecord) -> str | None:
+    def leaves_its_key(self, letter: FailedRecord) -> bool:
+        """Whether the replay goes where the later messages of the dead letter's key do not wait for it."""
+        if not self.to.handler:
+            return bool(self.to.topic)
+        own, new = (
+            self._ids.of(each, letter.envelope.origin, None) for each in (letter.handler, self.to.handler)
+        )
+        return own != new
+
+    def level(self, letter: FailedRecord) -> int:
+        """Return the number of the stage that gets the replay."""
+        waits = self.is_strict and not self.one_at_a_time and letter.record.key is not None
+        return (self._context.names.waiting if waits else self.to.level) or 1
+
+    def handler(self, letter: FailedRecord) -> str | None:
         """Return the current name of the handler that gets the replay, or `None` if it is unknown."""
         known, wanted = self._context.handlers, self.to.handler or letter.handler
         if not known:

@@ -1,11 +1,8 @@
 """Sends the spooled records of a replay, and marks their dead letters as replayed in the ledger."""
 
-import bisect
 import random
 import time
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -14,14 +11,14 @@ from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.membership import Membership
 from redrive.adapters.kafka.ledger import LedgerWriter
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.record import Record
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.rate_limiter import RateLimiter
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Outcome
-from redrive.ops.changes.spool import LAST_STEP, Spool, SpooledRecord
+from redrive.ops.changes.spool import LAST_STEP, Position, Spool, SpooledRecord
 from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.replay.chooser import Chooser
 
 _JOIN_TIMEOUT = 90.0
 _COMMIT_EVERY = 1.0
@@ -32,18 +29,22 @@ class Replayer:
 
     It joins the replay group and sends only from the partitions that are assigned to it. Concurrent replays
     in one group therefore do not send a dead letter twice. Before each batch it reads the ledger, and leaves
-    out the dead letters that any command has marked since they were selected.
+    out the dead letters that any command has marked since they were selected, or that have
+    been superseded meanwhile.
     """
 
     def __init__(
-        self, context: OpsContext, snapshot: DlqSnapshot, spool: Spool, rate: float | None, batch_size: int
+        self,
+        context: OpsContext,
+        snapshot: DlqSnapshot,
+        spool: Spool,
+        rate: float | None,
+        batch_size: int,
+        chooser: Chooser,
     ) -> None:
-        self.selected = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
-        """For each partition, the offsets to replay, in ascending order."""
-        self.first_skipped: dict[PartitionRef, int] = {}
-        """For each partition, the first pending offset that this replay does not send."""
-        self.read_whole_dlq = False
-        """Whether the selection scanned to the end of the DLQ, so that `first_skipped` is complete."""
+        self.superseded: set[Position] = set()
+        """The selected dead letters that were superseded before their turn came."""
+        self._chooser = chooser
         self._context = context
         self._snapshot = snapshot
         self._spool = spool
@@ -56,7 +57,10 @@ class Replayer:
         self._snapshot.require_unchanged()
         self._outcome, self._ledger, self._step = outcome, ledger, step
         with self._context.sender(self._spool.topics) as self._sender:
-            self._replay_all(group)
+            for number in range(self._spool.rounds):
+                self._round = number
+                if self._has_unsent():
+                    self._replay_all(group)
 
     def _replay_all(self, group: str) -> None:
         while True:
@@ -65,21 +69,14 @@ class Replayer:
             if self._outcome.done == self._outcome.selected:
                 return
             self._snapshot.read_later_marks()
-            if not self.has_unsent(self._step):
+            if not self._has_unsent():
                 return
             # Another replay owns the remaining partitions. Its filters may differ from these, so join again
             # after a pause and send whatever it leaves.
             time.sleep(random.uniform(1, 4))
 
-    def is_selected(self, record: Record) -> bool:
-        """Whether this record of the DLQ is to be replayed."""
-        offsets = self.selected[record.topic, record.partition]
-        index = bisect.bisect_left(offsets, record.offset)
-        return index < len(offsets) and offsets[index] == record.offset
-
-    def has_unsent(self, step: int) -> bool:
-        """Whether a step has a dead letter that no command has marked since it was selected."""
-        positions = self._spool.positions(step)
+    def _has_unsent(self) -> bool:
+        positions = self._spool.positions(self._step, self._round)
         return any(self._is_unsent((topic, number), offset) for topic, number, offset in positions)
 
     def _replay_assigned(self, member: Membership, group: str) -> None:
@@ -100,11 +97,13 @@ class Replayer:
                 )
 
     def _replay_partition(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
-        spooled = self._spool.in_origin_order(ref, self._step)
+        spooled = self._spool.in_origin_order(ref, self._step, self._round)
         records = (each for each in spooled if self._is_unsent(ref, each.offset))
-        unsent, lowest, sent, commit_at = self._unsent(ref), -1, 0, 0.0
-        end = self.first_skipped.get(ref, self._snapshot.offset_ranges[ref].end)
+        sent, commit_at = 0, 0.0
         while self._wait_for_next_batch(member, assignment):
+            self.superseded.update(
+                each for each in self._chooser.superseded_since() if self._is_unsent(each[:2], each[2])
+            )
             # The partition's previous owner marked all that it sent, and other commands can mark at any time.
             if not (sent and self._snapshot.is_last_mark_fresh):
                 self._snapshot.read_later_marks()
@@ -112,12 +111,7 @@ class Replayer:
             if sent and time.monotonic() < commit_at:
                 continue
             commit_at = time.monotonic() + _COMMIT_EVERY
-            if lowest < 0 or not self._is_unsent(ref, lowest):
-                lowest = next(unsent, end)
-            # Commit the offset of the first dead letter that may still be pending.
-            member.commit(
-                ref, min(lowest, end) if self.read_whole_dlq else self._snapshot.marks[ref].first_pending
-            )
+            member.commit(ref, self._chooser.first_pending(ref))
             if not sent:
                 return
 
@@ -139,6 +133,7 @@ class Replayer:
     def _send(self, ref: PartitionRef, batch: Iterable[SpooledRecord]) -> int:
         """Send and mark a batch, and return its length. The batch is streamed, because it may be large."""
         acknowledged: list[int] = []
+        unanswered = set[bytes | None]()
 
         def acknowledge(offset: int, _partition: int, _new_offset: int) -> None:
             acknowledged.append(offset)
@@ -147,8 +142,14 @@ class Replayer:
             for each in batch:
                 if self._limiter:
                     _throttle(self._limiter)
+                if each.partition >= 0:
+                    # Kafka may refuse one record and take the next, so a key has one write at a time.
+                    if each.key in unanswered:
+                        self._sender.flush()
+                        unanswered.clear()
+                    unanswered.add(each.key)
                 on_written = partial(acknowledge, each.offset)
-                self._sender.send(each.topic, each.key, each.value, each.headers, on_written)
+                self._sender.send(each.topic, each.key, each.value, each.headers, on_written, each.partition)
         finally:
             # Mark every acknowledged record, even after Ctrl-C or a rejected write. Otherwise the next replay
             # would send it again.
@@ -167,11 +168,8 @@ class Replayer:
         """The callback may raise to stop the replay, so call this only when every sent record is marked."""
         self._context.progress("Replaying", self._outcome.done, self._outcome.selected)
 
-    def _unsent(self, ref: PartitionRef) -> Iterator[int]:
-        return (offset for offset in self.selected[ref] if self._is_unsent(ref, offset))
-
     def _is_unsent(self, ref: PartitionRef, offset: int) -> bool:
-        return not self._snapshot.marked_later(ref, offset)
+        return not self._snapshot.marked_later(ref, offset) and (*ref, offset) not in self.superseded
 
 
 def _throttle(limiter: RateLimiter) -> None:

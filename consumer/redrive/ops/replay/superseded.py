@@ -1,36 +1,118 @@
-"""Finds the dead letters that have a newer record of their key in the source topic."""
+"""Reads from Kafka what `KeyOrder` needs to know: the unfinished copies, `main`'s commits and the source."""
 
-from collections import defaultdict
-from contextlib import closing
-from itertools import islice
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
+from redrive.adapters.kafka.consume.backlog import unfinished
 from redrive.adapters.kafka.consume.scan import scan
+from redrive.adapters.kafka.consume.starts import Start, find_starts
+from redrive.adapters.kafka.errors import Denied
+from redrive.core.model.plan import MAIN
+from redrive.core.model.record import Record
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.spool import Spool
+from redrive.ops.changes.spool import Position, open_database
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.replay.key_order import KeyOrder
 
 _STEP = "Looking for newer records of the same keys (`redrive dlq replay --no-check-superseded` skips this)"
-_CHUNK = 20_000
+# A running service commits what it has finished within this many seconds.
+_COMMIT_DELAY = 2.0
 
 
-def find_superseded(context: OpsContext, spool: Spool) -> dict[PartitionRef, set[int]]:
-    """Return the offsets of such dead letters in each DLQ partition. Only each origin's partition is read."""
-    oldest = spool.oldest_keyed_origins()
-    topics = context.cluster.topics(topic for topic, _ in oldest if topic in context.names.sources)
-    refs = [ref for topic in topics.values() for ref in topic.refs if ref in oldest]
-    offset_ranges = {
-        ref: OffsetRange(max(first, oldest[ref] + 1), end)
-        for ref, (first, end) in context.cluster.offset_ranges(refs, committed=True).items()
-    }
-    total = sum(max(end - first, 0) for first, end in offset_ranges.values())
-    found = defaultdict[PartitionRef, set[int]](set)
-    with closing(scan(context.cluster.clients, context.names.group, offset_ranges)) as scanned:
-        keyed = (
-            ((each.topic, each.partition, each.key), each.offset)
-            for each in context.track_progress(_STEP, scanned, total)
-            if each.key is not None
-        )
-        while newest := dict(islice(keyed, _CHUNK)):
-            for topic, partition, offset in spool.older_than(newest):
-                found[topic, partition].add(offset)
-    return found
+def read_unfinished(context: OpsContext, order: KeyOrder, *, levels: bool) -> None:
+    """Add the copies in the waiting topic, and with `levels` those on the levels, which they go to next."""
+    names = context.names
+    for level in (names.waiting, *range(1, names.waiting if levels else 0)) if names.waiting else ():
+        topics = context.cluster.topics(names.topics(level)).values()
+        with closing(unfinished(context.cluster, names.stage_group(level), topics)) as found:
+            for block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
+                order.add_unfinished(block, level)
+
+
+class SourceSearch:
+    """Searches the partitions from which the selected dead letters came."""
+
+    def __init__(self, context: OpsContext, order: KeyOrder) -> None:
+        self._context = context
+        self._order = order
+        topics = context.cluster.topics(topic for topic, _ in order.origins if topic in context.names.sources)
+        refs = [ref for topic in topics.values() for ref in topic.refs if ref in order.origins]
+        self._ranges = context.cluster.offset_ranges(refs, committed=True)
+        self._searched_to = {ref: order.origins[ref][0] for ref in refs}
+        self._next_search = 0.0
+
+    def find_any_newer(self) -> None:
+        """Let every newer record of a key supersede its dead letters."""
+        ranges = {
+            ref: OffsetRange(max(first, self._searched_to[ref]), end)
+            for ref, (first, end) in self._ranges.items()
+        }
+        self._order.read_source(self._records(self._context, ranges), None)
+
+    def read_commits(self) -> dict[PartitionRef, Start]:
+        """Return how far `main` has come, after giving it the time to commit what it has just finished.
+
+        Read this before the unfinished copies. A record that `main` has moved is then seen as a copy.
+        """
+        context, deadline = self._context, time.monotonic() + _COMMIT_DELAY
+        while time.monotonic() < deadline:
+            commits = context.cluster.commits(context.names.stage_group(MAIN), self._ranges)
+            if all(commits.get(ref, (first,))[0] >= end for ref, (first, end) in self._ranges.items()):
+                break
+            time.sleep(0.1)
+        return self._starts()
+
+    def find_reached(self, starts: dict[PartitionRef, Start]) -> None:
+        """Let the newer records that the service has gone on to supersede the dead letters."""
+        self._search(self._context, starts)
+
+    def superseded_since(self) -> Iterable[Position]:
+        """Go on with the search, every few seconds. The service works on during a question or a replay."""
+        if time.monotonic() < self._next_search:
+            return ()
+        self._search(self._context.without_progress(), self._starts())
+        self._next_search = time.monotonic() + _COMMIT_DELAY
+        return self._order.superseded(only_chosen=True)
+
+    def _starts(self) -> dict[PartitionRef, Start]:
+        return find_starts(self._context.cluster, self._context.names.stage_group(MAIN), self._ranges)
+
+    def _search(self, context: OpsContext, starts: dict[PartitionRef, Start]) -> None:
+        ranges = {}
+        for ref, start in starts.items():
+            checkpoint, (first, end) = start.checkpoint, start.offset_range
+            handled = (each[-1][1] for each in checkpoint.handled.values())
+            last = max(checkpoint.offset, checkpoint.end, self._order.origins[ref][1] + 1, *handled)
+            ranges[ref] = OffsetRange(
+                max(min(self._searched_to[ref], checkpoint.offset), first), min(last, end)
+            )
+            self._searched_to[ref] = checkpoint.offset
+        checkpoints = {ref: start.checkpoint for ref, start in starts.items()}
+        self._order.read_source(self._records(context, ranges), checkpoints)
+
+    @staticmethod
+    def _records(context: OpsContext, ranges: dict[PartitionRef, OffsetRange]) -> Iterator[Record]:
+        total = sum(max(end - first, 0) for first, end in ranges.values())
+        with closing(scan(context.cluster.clients, context.names.group, ranges)) as scanned:
+            yield from context.track_progress(_STEP, scanned, total)
+
+
+def held_key_note(context: OpsContext) -> str | None:
+    """Under `dlq.hold_key`, name the pending dead letters that are superseded, as a replay would."""
+    if not context.config.dlq.hold_key or not context.cluster.topics(context.dlqs):
+        return None
+    snapshot = DlqSnapshot(context)
+    with open_database() as database:
+        order = KeyOrder(context, database)
+        for letter in snapshot.pending():
+            order.add_pending(letter, letter.handler)
+            order.add_selected(letter, context.handlers.get(letter.handler, letter.handler))
+        # A person who may not read the source can still see the rest of the status.
+        with suppress(Denied):
+            search = SourceSearch(context, order)
+            if starts := search.read_commits():
+                read_unfinished(context, order, levels=False)
+                search.find_reached(starts)
+        return order.held_key_note()
