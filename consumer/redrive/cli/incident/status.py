@@ -51,14 +51,18 @@ def status(
     from rich.live import Live
 
     from redrive.ops.base.context import OpsContext
+    from redrive.ops.replay.superseded import held_key_note
     from redrive.ops.status.ladder import StatusReader
 
-    reader, screen = StatusReader(OpsContext(common.config(), None, None if watch else progress)), console()
+    context = OpsContext(common.config(), None, None if watch else progress)
+    reader, screen = StatusReader(context), console()
+    # This searches the source topics, which is too slow to repeat at every refresh.
+    superseded = None if watch or as_json else held_key_note(context)
     with Live(console=screen, auto_refresh=False) as live:
         while True:
             found, removed = reader.read(), reader.removed_levels()
             progress.end()
-            lines = ["", *map(printable, [*_summary(found), *map(str, removed)])]
+            lines = ["", *map(printable, [*_summary(found), *map(str, removed), *filter(None, [superseded])])]
             if as_json:
                 for fields in _json_lines(found):
                     print_json(fields)
