@@ -1,6 +1,6 @@
 """Tests what `Harness.waiting` shows about the messages of a blocked key."""
 
-from redrive import NonRetryableError
+from redrive import BusinessError
 from redrive.testing import Harness
 
 
@@ -8,7 +8,7 @@ def handle(message):
     if message.value == "down":
         raise ConnectionError
     if message.value == "bad":
-        raise NonRetryableError("bad")
+        raise BusinessError("bad")
 
 
 def shown(harness):
