@@ -126,6 +126,12 @@ def test_a_file_handler_writes_to_the_claim():
     assert template_of(deployment)["spec"]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "spool"}
 
 
+def test_the_waiting_stage_gets_no_deployment_of_its_own_even_with_hold_key():
+    config = CONFIG | {"retry_levels": [{}], "dlq": {"hold_key": True}}
+    deployments = of_kind("Deployment", render(layout="perStage", config=config))
+    assert [container_of(each)["args"][-1] for each in deployments] == ["main", "retry-fast"]
+
+
 def test_keda_scales_each_stage_on_due_records_and_owns_its_replica_count():
     stages = {"retry-fast": {"keda": {"enabled": False}}}
     manifests = render(layout="perStage", keda=KEDA, stages=stages, config=CONFIG | {"retry_levels": [{}]})

@@ -51,12 +51,13 @@ def test_advance_runs_a_retry_only_once_it_is_due(step):
     assert (len(harness.calls), harness.now - start) == (2, timedelta(seconds=1))
 
 
-def test_a_failed_message_is_overtaken_by_the_next_of_its_key():
-    harness = Harness(Recorder(lambda m: (m.value, m.attempt) == (1, 1) and TimeoutError()))
+@pytest.mark.parametrize(("config", "order"), [({}, [1, 1, 2]), ({"ordering": "key"}, [1, 2, 1])])
+def test_a_failed_message_is_overtaken_by_the_next_of_its_key_only_if_the_config_allows_it(config, order):
+    harness = Harness(Recorder(lambda m: (m.value, m.attempt) == (1, 1) and TimeoutError()), config)
     harness.send(1, key="k")
     harness.send(2, key="k")
     harness.drain()
-    assert [call.value for call in harness.calls] == [1, 2, 1]
+    assert [call.value for call in harness.calls] == order
 
 
 def test_a_replay_gives_a_fresh_ladder_and_a_fixed_handler_empties_the_dlq():

@@ -52,7 +52,7 @@ def test_send_returns_only_after_a_whole_batch_has_published():
             message.publish("out", message.value)
         return [BusinessError() if message.value == 2 else None for message in messages]
 
-    harness = Harness(config={"handler": {"call": handle, "batch": {"size": 4}}})
+    harness = Harness(config={"handler": {"call": handle, "batch": {"size": 4}}, "ordering": "key"})
     for value in range(4):
         harness.send(value, key="k")
     assert [record.json() for record in harness.published] == [0, 1, 3]

@@ -94,13 +94,11 @@ def test_a_failure_names_its_handler_or_fallback():
     assert found == [("billing", TimeoutError), ("billing fallback 1", OSError)]
 
 
-@pytest.mark.parametrize(
-    ("ordering", "stages"), [("key", ["retry-fast", "retry-medium"]), ("strict", ["main", "main"])]
-)
-def test_waiting_follows_a_retry_until_it_is_dead_lettered(ordering, stages):
+@pytest.mark.parametrize("ordering", ["key", "strict"])
+def test_waiting_follows_a_retry_until_it_is_dead_lettered(ordering):
     harness = Harness(always(TimeoutError()), {**LADDER, "ordering": ordering})
     harness.send({"id": 1}, headers={"a": "b"})
-    for attempt, stage, seconds in zip([2, 3], stages, [1, 60], strict=True):
+    for attempt, stage, seconds in [(2, "retry-fast", 1), (3, "retry-medium", 60)]:
         [retry] = harness.waiting
         assert (retry.handler, retry.stage, retry.due) == (
             "default",
