@@ -158,3 +158,29 @@ def test_a_retry_can_be_opened_and_run_now(kafka, console, page):
         press(page, "Yes, run now")
         kafka.wait_until_finished()
     assert [call.attempt for call in handler.calls] == [1, 2]
+
+
+def test_waiting_messages_lead_to_the_retry_and_then_the_dead_letter_ahead_of_them(kafka, console, page):
+    kafka.create()
+    kafka.send_all({"key": "a", "value": n} for n in range(3))
+    config = kafka.config(first_attempts_fail(), retry_levels=SLOW, dlq={"hold_key": True})
+    with Service(config):
+        url = console(config)
+        wait_until(lambda: "3 found" in page.request.get(f"{url}/retries").text())
+        page.goto(url)
+        expect(page.locator("#outlook")).to_contain_text("Waiting behind retries: 2 messages")
+        page.goto(f"{url}/retries?category=transient")
+        found(page, 1)
+        page.goto(f"{url}/retries")
+        expect(page.get_by_role("button", name="Run all 1 now")).to_be_visible()
+        page.get_by_role("link", name="Waits behind the retry").first.click()
+        expect(page.get_by_role("button", name="Run now")).to_have_count(0)
+        page.get_by_role("link", name=f"{kafka.fast}:0:0").click()
+        expect(page.locator("#behind")).to_have_text("2")
+        press(page, "Dead-letter")
+        press(page, "Yes, dead-letter")
+        wait_until(lambda: "behind the dead letter" in page.request.get(f"{url}/retries").text())
+        page.goto(f"{url}/retries")
+        page.locator("[data-row]").first.click()
+        page.get_by_role("link", name=f"{kafka.dlq}:0:0").click()
+        expect(page.locator("#behind")).to_contain_text("2, until it is replayed or discarded")
