@@ -107,9 +107,24 @@ def test_an_error_in_the_bytes_names_its_field(kind, data, problem):
         schema.read(b"\x02" + data)
 
 
-def test_a_record_may_hold_itself_60_levels_deep():
-    schema, data = parsed(record("Link", next=["null", "Link"])), b"\x02" * 60 + b"\0"
+@pytest.mark.parametrize("depth", [60, 190])
+def test_a_record_may_hold_itself_many_levels_deep(depth):
+    schema = parsed(record("Link", next=["null", "Link"], tags=array("string")))
+    data = b"\x02" * depth + b"\0" + b"\x02\x02a\0" * (depth + 1)
     assert schema.write(schema.read(data)) == data
+
+
+def test_the_deepest_payload_is_refused_within_a_small_stack():
+    code = """if True:
+        import sys, threading
+        from redrive.adapters.formats.avro.schema import AvroSchema
+        sys.setrecursionlimit(100_000)
+        threading.stack_size(1 << 20)
+        threading.Thread(target=AvroSchema(sys.argv[1]).read, args=[b"\\x02" * 10_000]).start()
+    """
+    command = [sys.executable, "-c", code, json.dumps(record("Link", next=["null", "Link"]))]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (0, "RecursionError")
 
 
 @pytest.mark.parametrize(

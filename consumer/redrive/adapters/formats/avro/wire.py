@@ -9,7 +9,7 @@ is what `boxed` returns.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from io import BytesIO
 from itertools import count
 from typing import Any
@@ -20,7 +20,10 @@ from redrive.adapters.formats.avro.types import Type
 
 # An item such as null takes zero bytes, so a payload may hold this many more items than it has bytes.
 _MAX_EXTRA_ITEMS = 100_000
+# Each nested value takes about 3 KB of the C stack, and a thread may have only 1 MiB.
+_MAX_DEPTH = 200
 _NUMBERS = count()
+_NESTING_KINDS = {"record", "union", "array", "map"}
 _RAW_KINDS = {"string": "bytes", "enum": "long"}
 NO_SUCH_INDEX = "names a branch or a symbol that its type does not have"
 _PROBLEMS = {
@@ -40,11 +43,11 @@ class Wire:
         """Raises a ValueError that names the field and never quotes a value, or RecursionError."""
         try:
             return _Reading(data).run(self._checked)
-        except (EOFError, IndexError, ValueError):
-            # Following the fields is slow, so only a payload that has failed is read in that way.
+        except (EOFError, IndexError, ValueError, RecursionError):
+            # Tracing is slow, so it is only for a payload that is invalid, or too deep for one fastavro call.
             reading = _Reading(data)
         try:
-            return reading.run(self._traced)
+            return reading.run(self._traced(self._type))
         except (EOFError, IndexError, ValueError) as error:
             raise ValueError(f"{'.'.join(reading.path)} {_PROBLEMS.get(type(error), error)}") from None
 
@@ -62,8 +65,8 @@ class Wire:
         return _Deriver().root(self._type)
 
     @cached_property
-    def _traced(self) -> Any:
-        return _Deriver(trace=True).root(self._type)
+    def _traced(self) -> Callable[[Type], Any]:
+        return cache(lambda type: _Deriver(traced=self._traced).root(type))
 
 
 def box_name(union: Type, branch: Type) -> str:
@@ -83,17 +86,18 @@ class _Reading:
     """The state of reading one payload. fastavro calls the checks through the hooks below."""
 
     def __init__(self, data: bytes) -> None:
-        self._data, self._stream = data, BytesIO(data)
+        self._data, self.stream = data, BytesIO(data)
         self._items_left = len(data) + _MAX_EXTRA_ITEMS
         self.path = ["$"]
+        self.depth = 0
 
     def run(self, schema: Any) -> Any:
         token = _READING.set(self)
         try:
-            root: Any = fastavro.schemaless_reader(self._stream, schema, return_record_name=True)
+            root: Any = fastavro.schemaless_reader(self.stream, schema, return_record_name=True)
         finally:
             _READING.reset(token)
-        if self._stream.tell() < len(self._data):
+        if self.stream.tell() < len(self._data):
             raise ValueError("has bytes left over after the value, so another schema wrote it")
         return root["value"]
 
@@ -105,7 +109,7 @@ class _Reading:
 
     def refuse_negative_index(self) -> None:
         # fastavro would count a negative index from the last branch. The next byte's lowest bit is the sign.
-        at = self._stream.tell()
+        at = self.stream.tell()
         if at < len(self._data) and self._data[at] & 1:
             raise IndexError
 
@@ -123,21 +127,36 @@ def _run_check(_null: None, schema: Any, _reader: Any) -> None:
     schema["check"](_READING.get())
 
 
+def _read_nested(_null: None, schema: Any, _reader: Any) -> Any:
+    reading = _READING.get()
+    if reading.depth == _MAX_DEPTH:
+        raise RecursionError
+    reading.depth += 1
+    root: Any = fastavro.schemaless_reader(reading.stream, schema["derive"](), return_record_name=True)
+    reading.depth -= 1
+    return root["value"]
+
+
 # These logical types are Redrive's own, so an application's use of fastavro is not affected.
 fastavro.read.LOGICAL_READERS["null-redrive-check"] = _run_check
+fastavro.read.LOGICAL_READERS["null-redrive-nested"] = _read_nested
 fastavro.read.LOGICAL_READERS["record-redrive-item"] = lambda record, _, __: record["value"]
 
 
 class _Deriver:
-    """Derives a schema. A check is a field of the type null, which adds no bytes but calls a hook."""
+    """Derives a schema. A check is a field of the type null, which adds no bytes but calls a hook.
 
-    def __init__(self, *, checks: bool = True, trace: bool = False) -> None:
-        self._checks, self._trace = checks, trace
+    A traced schema notes the field that is being read. It also reads each nested value in a new fastavro
+    call, because one call reads only 65 levels of a recursive record. `traced` gives that call's schema.
+    """
+
+    def __init__(self, *, checks: bool = True, traced: Callable[[Type], Any] | None = None) -> None:
+        self._checks, self._traced = checks, traced
         self._defined: set[Type] = set()
 
     def root(self, type: Type) -> Any:
         # fastavro parses a schema again for each payload, unless it is a record.
-        return fastavro.parse_schema(_record("Root", self._fields("value", type)))
+        return fastavro.parse_schema(_record("Root", self._inline_fields("value", type)))
 
     def _derive(self, type: Type) -> Any:
         match type.kind:
@@ -166,7 +185,7 @@ class _Deriver:
         fields = []
         for each in type.fields:
             own = self._fields(each.name, each.type)
-            if self._trace:
+            if self._traced:
                 own = [_check(partial(_Reading.enter, field=each.name)), *own, _check(_Reading.leave)]
             fields += own
         return _record(name, fields)
@@ -181,6 +200,12 @@ class _Deriver:
         return _record(_new_name(), fields) | {"logicalType": "redrive-item"}
 
     def _fields(self, name: str, type: Type) -> list[dict[str, Any]]:
+        if self._traced and type.kind in _NESTING_KINDS:
+            nested = {"type": "null", "logicalType": "redrive-nested", "derive": partial(self._traced, type)}
+            return [{"name": name, "type": nested}]
+        return self._inline_fields(name, type)
+
+    def _inline_fields(self, name: str, type: Type) -> list[dict[str, Any]]:
         checks = [_check(_Reading.refuse_negative_index)] if self._checks and type.kind == "union" else []
         return [*checks, {"name": name, "type": self._derive(type)}]
 
