@@ -83,6 +83,8 @@ class References:
             with secret.open("rb") as file:
                 data = file.read(_MAX_FILE_BYTES + 1)
             if len(data) <= _MAX_FILE_BYTES:
+                if b"\0" in data:  # UTF-16 can pass for UTF-8 that is full of these.
+                    raise UnicodeError
                 return data.decode("utf-8-sig").rstrip("\r\n")
         except OSError:
             raise _Missing(unreadable, cure) from None

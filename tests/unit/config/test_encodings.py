@@ -74,6 +74,14 @@ def test_a_secret_or_lines_in_another_encoding_are_refused_with_the_cure(load_er
         list(read_lines(tmp_path / "text"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_secret_in_a_wider_encoding_is_refused_even_without_a_byte_order_mark(
+    load_error, tmp_path, encoding
+):
+    (tmp_path / "secret").write_bytes("password".encode(encoding))
+    assert "Save it as UTF-8." in load_error("kafka:\n  sasl.password: ${file:secret}")
+
+
 @pytest.mark.parametrize("encoding", UTF_8)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize(
