@@ -6,6 +6,7 @@ then frees the modules. Any of these steps may hang, so a deadline stands over t
 
 import atexit
 import faulthandler
+import io
 import os
 import select
 import sys
@@ -27,7 +28,7 @@ _COMMAND_EXIT_TIME = 5.0
 _shutdown: "Shutdown | None" = None
 _exit_code: int | None = None
 _frees_modules = False
-_kept_modules: list[object] = []
+_kept: list[object] = []
 
 
 def run_and_exit(command: Callable[[], object]) -> NoReturn:
@@ -95,13 +96,30 @@ def enforce_deadline(shutdown: "Shutdown") -> None:
 def _finish(is_late: bool = False) -> None:
     # If a stuck thread holds a stream, this waits until the deadline. Python's own flush would abort instead.
     for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
+        with suppress(AttributeError, OSError, ValueError):  # The stream may be absent or closed.
             stream.flush()
     if is_late or not _frees_modules:
         os._exit(1 if _exit_code is None else _exit_code)
+    _unbuffer_standard_streams()
     # Python clears the globals only of modules that are still referenced. Those of any other module would
     # stay, with their files unflushed, for as long as a daemon thread refers to one of its functions.
-    _kept_modules.extend(sys.modules.values())
+    _kept.extend(sys.modules.values())
+
+
+def _unbuffer_standard_streams() -> None:
+    """Replace stdout and stderr with streams that have no buffer, and so no lock.
+
+    Python stops daemon threads wherever they are, and then flushes these streams. It aborts if a stopped
+    thread holds the lock of one.
+    """
+    for name in ("stdout", "stderr"):
+        with suppress(AttributeError, OSError, ValueError):
+            old = getattr(sys, f"__{name}__")
+            file = io.FileIO(old.fileno(), "w", closefd=False)
+            new = io.TextIOWrapper(file, old.encoding, old.errors, write_through=True)
+            _kept.extend([old, getattr(sys, name)])  # Another thread may be about to write to one.
+            setattr(sys, name, new)
+            setattr(sys, f"__{name}__", new)
 
 
 def _exit_phase() -> str:
