@@ -44,6 +44,18 @@ def test_a_relative_file_is_not_moved_by_a_change_of_directory_at_import(serve, 
     assert json.loads((tmp_path / "spool.jsonl").read_text())["value"] == "0"
 
 
+def test_a_handler_can_import_a_neighbouring_module_during_its_call(serve, tmp_path):
+    (tmp_path / "neighbour.py").write_text("import sys; print('The neighbour is imported', file=sys.stderr)")
+    code = """
+        import os
+
+        def handle(message):
+            os.chdir("/")
+            import neighbour
+    """
+    assert "The neighbour is imported" in serve(code)
+
+
 def test_a_users_file_hides_an_installed_module_only_from_the_users_code(project, tmp_path):
     for name in ("aiohttp", "yarl", "html"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('the wrong module')")
