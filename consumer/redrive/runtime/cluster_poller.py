@@ -1,5 +1,6 @@
 """Polls for what the stages' consumers do not see: ledgers, recreated topics and `main`'s holds."""
 
+import ctypes
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +13,6 @@ from redrive.adapters.kafka.entry_matcher import EntryMatcher
 from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.adapters.log import Throttle
-from redrive.adapters.memory import release_memory
 from redrive.adapters.periodic import Periodic
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, Plan, ledger_of
@@ -84,7 +84,7 @@ class ClusterPoller:
             self._main_committed(self._main_metadata())
         self._polls += 1
         if not self._polls % _POLLS_PER_RELEASE:
-            release_memory()
+            _release_memory()
         return max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)
 
     def _read(self, ledger: str) -> bool:
@@ -178,3 +178,12 @@ class ClusterPoller:
             )
             return []
         return [metadata for _, (_, metadata) in sorted(commits.items())]
+
+
+def _release_memory() -> None:
+    """Ask glibc to return freed memory to the operating system. Does nothing with other C libraries.
+
+    glibc keeps the memory that each Kafka client thread frees, so usage would stay high after a burst.
+    """
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
