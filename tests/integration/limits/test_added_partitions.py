@@ -14,7 +14,7 @@ LATEST = {"auto.offset.reset": "latest"}
 
 def add_partition_with_records(kafka):
     kafka.admin.create_partitions([NewPartitions(kafka.topic, 2)])[kafka.topic].result()
-    wait_until(lambda: len(kafka._has_leaders(kafka.topic) or ()) == 2)
+    wait_until(lambda: len(kafka._ends_if_known(kafka.topic)) == 2)
     kafka.send(*range(10), partition=1)
 
 

@@ -63,7 +63,7 @@ def test_status_and_the_console_name_a_renamed_level(kafka, cli, tmp_path):
     kafka.create()
     before = cli.json("status")
     medium = leave_retries(kafka, 2)
-    renamed = kafka.settings(retry_levels=[FIRST, {"topic_suffix": "later"}, {}, {}])
+    renamed = kafka.settings(retry_levels=[FIRST, {"topic_suffix": "later"}])
     (tmp_path / "redrive.yaml").write_text(json.dumps(renamed))
     *usual, extra = cli.json("status")
     assert [list(line) for line in usual] == [list(line) for line in before]
