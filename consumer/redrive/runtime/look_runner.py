@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, Topic
 from redrive.adapters.kafka.consume.tail import Tail
@@ -62,7 +63,8 @@ class LookRunner:
             return pause
         began = time.thread_time()
         try:
-            look = self._looker.look()
+            steps = takewhile(lambda _: not self._periodic.is_stopped, self._looker.steps())
+            look = next(filter(None, steps), None)
         except RedriveError as error:
             self.is_failing = True
             effect = "Blocked keys and newly assigned partitions wait while Redrive tries again"
@@ -75,7 +77,8 @@ class LookRunner:
             self._throttle.log(logging.ERROR, "Too many messages wait", topic, topic=topic, effect=effect)
         self._is_wanted = self.is_failing = False
         self._not_before = time.monotonic() + _PAUSE_PER_CPU_SECOND * (time.thread_time() - began)
-        self._looked(look)
+        if look:
+            self._looked(look)
         return _IDLE
 
 
@@ -120,3 +123,4 @@ class _Kafka:
 
     def close(self) -> None:
         self._tail.close()
+        self._cluster.close()  # A look can outlast the service, and return its clients to the pool after it.

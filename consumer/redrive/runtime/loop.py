@@ -42,6 +42,7 @@ _READ_LEVELS_EVERY = 0.02
 _COMMIT_EVERY = 1.0
 # The time allowed after the drain, to make the last commits and leave the groups.
 _LEAVE_TIMEOUT = 2.0
+_LOOK_END_TIMEOUT = 10.0
 _STUCK_AFTER = 30.0
 
 
@@ -143,12 +144,16 @@ class Loop:
         spawn = self._threads.spawn
         if self._batcher:
             spawn("store", partial(self._batcher.run, self.inbox.wrap(self._engine.answered), spawn))
+        looks = spawn("looks", self.looks.run) if self.looks else None
         with no_heartbeat():  # This ends the heartbeat with the loop. The stop's deadline covers the rest.
             try:
                 self._work()
             except BaseException as error:
                 self._fail(error)
         self._close()
+        if looks:
+            # A Kafka client that is still open can keep the interpreter from exiting.
+            looks.join(min(self._shutdown.drain_left + _LEAVE_TIMEOUT, _LOOK_END_TIMEOUT))
 
     def abort(self) -> None:
         """Never step the engine again, and leave the groups without a handover. Safe from any thread."""
@@ -183,8 +188,6 @@ class Loop:
         # The ledgers are read first. Otherwise a call could start during a pause, or for a retry that an
         # operator has ordered to the DLQ.
         ledgers_read = threading.Event()
-        if self.looks:
-            self._threads.spawn("looks", self.looks.run)
         self._threads.spawn("poller", partial(self._poller.run, self.inbox.wrap(ledgers_read.set)))
         while not (ledgers_read.is_set() or self._shutdown.is_requested):
             self._step_and_wait(until=ledgers_read)
