@@ -72,13 +72,14 @@ class LookRunner:
                 logging.ERROR, "Cannot see which keys are blocked", cause=str(error), effect=effect
             )
             return _RETRY_AFTER
+        if look is None:
+            return _IDLE
         for topic in {topic for topic, _ in look.capped}:
             effect = "The partitions with the most of them start nothing new until some have finished"
             self._throttle.log(logging.ERROR, "Too many messages wait", topic, topic=topic, effect=effect)
         self._is_wanted = self.is_failing = False
         self._not_before = time.monotonic() + _PAUSE_PER_CPU_SECOND * (time.thread_time() - began)
-        if look:
-            self._looked(look)
+        self._looked(look)
         return _IDLE
 
 

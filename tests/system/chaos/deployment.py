@@ -44,7 +44,7 @@ def running(directory, limits):
         replicas = stack.enter_context(Replicas(directory))
         redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
         deployment = Deployment(brokers, redis, replicas, ",".join(addresses), redis_url, proxies)
-        deployment.limits = limits
+        deployment.limits, deployment.holds_keys = limits, True
         deployment.start_all()
         yield deployment
 
@@ -99,10 +99,11 @@ class Deployment:
         self.stages = {topic: group} | {f"{topic}-{each}": f"{group}-{each}" for each in [WAITING, *LEVELS]}
         self.session = LONG_SESSION
         self.limits = {}
+        self.holds_keys = False
         self._bootstrap, self._redis_url = bootstrap, redis_url
         self._starting = threading.Lock()
 
-    def _settings(self, port):
+    def settings(self, port):
         return self.kafka.settings(
             listen=f"127.0.0.1:{port}",
             handlers={
@@ -123,6 +124,7 @@ class Deployment:
             # Only records that always fail reach the last levels, so the breakers there open often.
             breaker={"reset_timeout": "200ms"},
             idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
+            **({"dlq": {"hold_key": True}} if self.holds_keys else {}),  # A release lacks this setting.
             **self.limits,
         )
 
@@ -137,7 +139,7 @@ class Deployment:
     def _started(self, slot):
         with self._starting:
             port = free_port()
-            replica = self.slots[slot] = self.replicas.start(self._settings(port))
+            replica = self.slots[slot] = self.replicas.start(self.settings(port))
             replica.port = port
         wait_until(lambda: replica.logged('"Started"') or replica.poll() is not None, 120, self._logs)
         # A service exits at startup if Kafka does not answer. A supervisor would start it again, and so does
@@ -161,8 +163,8 @@ class Deployment:
         self.start(slot)
 
     def prepare_for_faults(self):
-        """Restarts the replicas with short sessions, and without the limits."""
-        self.session, self.limits = SESSION, {}
+        """Restarts the replicas with short sessions, and without the limits and `dlq.hold_key`."""
+        self.session, self.limits, self.holds_keys = SESSION, {}, False
         with ThreadPoolExecutor() as pool:
             list(pool.map(self.restart, range(3)))
         self.wait_for_members()

@@ -31,14 +31,14 @@ def _handle(handler, message):
     _log_event("call", handler, message, _text(message.key), _text(message.raw), headers)
     script = json.loads(message.headers.get(script_header(handler)))
     time.sleep(script["sleep"])
-    succeeds = message.attempt > script["fail"] and not script["reject"]
+    succeeds = bool(message.replays) or (message.attempt > script["fail"] and not script["reject"])
     _log_event("end", handler, message, succeeds)
     if not succeeds:
         raise BusinessError("rejected") if message.attempt > script["fail"] else ConnectionError("down")
 
 
 def _log_event(kind, handler, message, *details):
-    call = [handler, message.partition, message.offset, message.attempt, os.getpid()]
+    call = [handler, message.partition, message.offset, message.attempt, message.replays, os.getpid()]
     line = [kind, *call, time.time(), *details]
     # The newline comes first, so that a partial write after kill -9 does not corrupt the next line.
     os.write(int(os.environ["CALLS_FD"]), b"\n" + json.dumps(line).encode())

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from tests.system.chaos.handler import HANDLERS, script_header
-from tests.system.guarantees.history import Called, Content, Forwarded, History, Produced
+from tests.system.guarantees.history import Called, Content, Forwarded, History, Produced, Replayed
 
 # A write may have been in flight for this many seconds when its process is stopped. A call that a worker was
 # given before a freeze may start this many seconds after it.
@@ -26,6 +26,11 @@ def recorded(deployment):
         history.forwards.append(_forwarded(letter, None))
         reasons[letter["reason"]] += 1
     history.calls = sorted(_calls(deployment.replicas.directory / "calls"), key=lambda call: call.at)
+    history.replays = [
+        Replayed(each.id, each.handler, each.at)
+        for each in history.forwards
+        if each.replays and not each.attempts
+    ]
     history.late = set(_late(history, deployment.interruptions))
     return history, reasons
 
@@ -51,18 +56,19 @@ def _forwarded(record, due):
         content=Content(record.key, record.value, tuple(own)),
         at=record.timestamp / 1000,
         due=due,
+        replays=int(record["replays"]),
         block_size=sum(len(name) + len(value) for name, value in record.headers[len(own) :]),
     )
 
 
 def _calls(path):
     latest = {}
-    for kind, handler, partition, offset, attempt, pid, at, *details in _lines(path):
-        call_key = handler, partition, offset, attempt, pid
+    for kind, handler, partition, offset, attempt, replays, pid, at, *details in _lines(path):
+        call_key = handler, partition, offset, attempt, replays, pid
         if kind == "call":
             key, value, headers = details
             content = Content(_bytes(key), _bytes(value), tuple((name, _bytes(it)) for name, it in headers))
-            latest[call_key] = Called((partition, offset), handler, attempt, content, pid, at, clock=at)
+            latest[call_key] = Called((partition, offset), handler, attempt, content, pid, at, at, replays)
             yield latest[call_key]
         else:
             latest[call_key].ended, latest[call_key].succeeded = at, details[0]

@@ -3,12 +3,15 @@
 Both phases run under load. The guarantees are checked after each phase, once everything is committed.
 """
 
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 
+from redrive import Config, DeadLetters
 from tests.support.waiting import wait_until
 from tests.system.chaos.faults import Faults
 from tests.system.chaos.load import Load
@@ -17,6 +20,7 @@ from tests.system.guarantees.checkers import ALWAYS, repeats, violations
 from tests.system.guarantees.history import History
 
 SECONDS_BETWEEN_FAULTS = 3
+SECONDS_BETWEEN_REPLAYS = 1
 
 
 @dataclass
@@ -64,16 +68,21 @@ class Round:
     def restart_cleanly(self, *, backlog, records=0):
         """Restarts the replicas in turn, each with a full buffer, while `backlog` records wait in Kafka.
 
-        It goes on until every replica has been restarted and `records` have been committed.
+        It goes on until every replica has been restarted and `records` have been committed. Meanwhile
+        dead letters hold their keys, and an operator replays them.
         """
-        with self._load.keeping_backlog(backlog):
-            while self.clean_restarts < 3 or self._load.sent - backlog < records:
-                slot = self.clean_restarts % 3
-                self._deployment.wait_for_full_buffer(slot)
-                self._deployment.restart(slot)
-                self._deployment.wait_for_members()
-                self.clean_restarts += 1
-        return self.check(clean=True)
+        with _replaying(self._deployment):
+            with self._load.keeping_backlog(backlog):
+                while self.clean_restarts < 3 or self._load.sent - backlog < records:
+                    slot = self.clean_restarts % 3
+                    self._deployment.wait_for_full_buffer(slot)
+                    self._deployment.restart(slot)
+                    self._deployment.wait_for_members()
+                    self.clean_restarts += 1
+            self._deployment.wait_for_commits()
+        result = self.check(clean=True)
+        assert result.history.replays, "No dead letter was replayed."
+        return result
 
     def run_with_faults(self, schedule, *, records=0):
         """Injects the faults. The load runs until the last has ended and `records` more have been sent."""
@@ -94,10 +103,29 @@ class Round:
         return check(self._deployment, self._load, clean=clean)
 
 
+@contextmanager
+def _replaying(deployment):
+    """Replays the pending dead letters again and again, until the `with` block ends."""
+    stop, direct = threading.Event(), {"kafka": {"bootstrap.servers": deployment.kafka.address}}
+
+    def replay():
+        with DeadLetters(Config(**deployment.settings(port=0) | direct)) as dead_letters:
+            while not stop.wait(SECONDS_BETWEEN_REPLAYS):
+                dead_letters.replay()
+
+    with ThreadPoolExecutor(1) as pool:
+        replaying = pool.submit(replay)
+        try:
+            yield
+        finally:
+            stop.set()
+            replaying.result()
+
+
 def check(deployment, load, *, clean, ordering="strict"):
     """Waits until everything is committed, and runs the checkers. If `clean`, a repeat is a violation."""
     deployment.wait_for_commits()
     history, dead_letters = recorded(deployment)
-    history.ordering = ordering
+    history.ordering, history.holds_keys = ordering, deployment.holds_keys
     assert len(history.produced) >= load.sent, "Kafka itself lost some of the load"
     return RoundResult(history, dead_letters, violations(history, clean=clean))
