@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 from typing import NamedTuple
+from unittest.mock import patch
 
 from benchmarks.kafka import kafka_address
 from redrive.core.model.envelope import Envelope
@@ -125,7 +126,9 @@ def measure_release(address: str, letters: int) -> dict[str, Cost]:
 
 
 def replay(kafka: Kafka, letters: int) -> Cost:
-    cost, output = run(kafka, "replay", "--yes")
+    # This is the release's default. Under strict order, a replay would also need the source's records.
+    with patch.dict(os.environ, REDRIVE_ORDERING="key"):
+        cost, output = run(kafka, "replay", "--yes")
     assert json.loads(output)["done"] == kafka.count(kafka.fast) == letters, output
     return cost
 

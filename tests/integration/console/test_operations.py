@@ -109,3 +109,16 @@ def test_the_first_page_shows_an_open_breaker_and_the_forecast(kafka, console, p
         expect(page.locator("#banners")).to_contain_text("A breaker is open")
         expect(page.locator("main p", has_text="breaker")).to_contain_text("is held by its breaker")
         expect(page.locator("#outlook")).to_contain_text("The backlog is not shrinking")
+
+
+def test_a_replay_asks_before_it_sends_what_may_undo_newer_work(kafka, console, page):
+    prepare(kafka)
+    kafka.send_all([letter(kafka, 0, key="not in the source")], kafka.dlq)
+    page.goto(f"{console()}/letters/{kafka.dlq}:0:0")
+    button(page, "Replay").click()
+    expect(page.locator("#outcome")).to_have_text("0 replayed, 1 held back.")
+    button(page, "Also send the 1").click()
+    expect(page.locator(".command")).to_contain_text("--no-check-superseded")
+    button(page, "Yes, replay").click()
+    expect(button(page, "Stop waiting")).to_be_visible()
+    assert kafka.count(kafka.waiting) == 1

@@ -162,8 +162,8 @@ def test_commands_show_and_search_an_avro_key_and_a_transform_keeps_the_branch(k
     assert listed["decoded_key"] == {"id": 42, "n": "abc"}
 
     with DeadLetters(kafka.config(**settings)) as letters:
-        letters.replay(transform=lambda _: {"by": {"ref": "y"}})
-    assert kafka.read(kafka.fast, 1)[0].value == value[:-1] + b"y"
+        letters.replay(transform=lambda _: {"by": {"ref": "y"}}, check_superseded=False)
+    assert kafka.read(kafka.waiting, 1)[0].value == value[:-1] + b"y"
 
     redrive(
         "produce", kafka.topic, "--key", '{"id": 42, "n": "abc"}', "-c", config, stdin='{"by": {"ref": "x"}}'

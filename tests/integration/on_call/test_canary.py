@@ -3,6 +3,7 @@ import pytest
 from redrive import BusinessError, ConfigError, DeadLetters, Defer, Service
 from tests.support.handlers import Recorder, always
 from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
 
 
 def fill(kafka, count, **fields):
@@ -41,11 +42,20 @@ def test_the_first_step_samples_every_cause_and_keeps_each_keys_order(kafka, let
     dead = [letter(kafka, n, key=f"{name}{n % 5}", error_type=name) for n, name in enumerate(types)]
     kafka.send_all(reversed(dead), topic=kafka.dlq)
     with Service(kafka.config(handler := Recorder())):
-        letters.replay(canary=True)
+        letters.replay(canary=True, check_superseded=False)
     assert {types[message.offset] for message in handler.calls[:10]} == set(types)
     for key in {message.key for message in handler.calls}:
         offsets = [message.offset for message in handler.calls if message.key == key]
         assert offsets == sorted(offsets)
+
+
+def test_a_step_that_waits_behind_a_failing_letter_of_its_key_says_so(kafka, letters):
+    fill(kafka, 30, key="same")
+    with Service(kafka.config(always(ConnectionError()), retry_levels=[{"delay": "1h"}])):
+        wait_until(lambda: kafka.members(f"{kafka.group}-retry-waiting") == [1])
+        outcome = letters.replay(canary=True, canary_timeout="10s", check_superseded=False)
+    assert "9 of 10 had no first attempt" in outcome.stopped
+    assert "behind older messages of their keys" in outcome.stopped
 
 
 def test_it_stops_when_no_service_runs(kafka, letters):
@@ -95,7 +105,11 @@ def test_duplicates_are_told_from_messages_that_ran(kafka, redis):
     assert len(handler.calls) == 1
 
 
-def test_the_preview_counts_superseded_letters_and_they_can_be_left_out(kafka, cli, letters):
+def test_under_key_order_the_preview_counts_superseded_letters_and_they_can_be_left_out(
+    kafka, cli, monkeypatch
+):
+    monkeypatch.setenv("REDRIVE_ORDERING", "key")
+    letters = DeadLetters(kafka.config(ordering="key"))
     prepare(kafka)
     keys = ["a", "b", None, "a", None]
     kafka.send_all({"key": key, "value": 0} for key in keys)

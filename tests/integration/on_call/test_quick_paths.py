@@ -61,9 +61,9 @@ def test_stats_and_replay_give_what_whole_dead_letters_would(kafka, monkeypatch)
         assert letters.stats().by_error == stats_of(map(unwrap, letters.list())).by_error
 
         pending = list(map(unwrap, letters.list()))
-        outcome = letters.replay(to_handler="default")
+        outcome = letters.replay(to_handler="default", check_superseded=False)
 
-    written = kafka.read(kafka.fast, outcome.done)
+    written = kafka.read(kafka.waiting, outcome.done)
     now = (int(written[0]["replayed-at"]) + 0.5) / 1000
     context = OpsContext(kafka.config(), kafka.dlq, None)
     builder = ReplayRecordBuilder(context, Destination(handler="default"), now, max_replays=3)

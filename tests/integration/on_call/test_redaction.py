@@ -31,7 +31,7 @@ def old_letters(kafka, cli, tmp_path):
 def test_no_command_shows_a_masked_part(kafka, cli, old_letters):
     commands = [("dlq", name) for name in ("stats", "list", "explain")]
     commands += [("dlq", "show", f"{kafka.dlq}:0:{offset}") for offset in (0, 1)]
-    commands += [("find", "--where", "key=k"), ("dlq", "replay", "--dry-run")]
+    commands += [("find", "--where", "key=k"), ("dlq", "replay", "--dry-run", "--no-check-superseded")]
     for command in commands:
         for flags in ((), ("--json",)):
             done = cli(*command, *flags)
@@ -53,8 +53,8 @@ def test_exports_and_replays_are_whole(kafka, cli, old_letters):
     exported = cli("dlq", "export", "-")
     assert IBAN in exported.stdout
     assert "An export is not masked" in exported.stderr
-    cli("dlq", "replay", "--yes")
-    replayed = kafka.read(kafka.fast, 2)[0]
+    cli("dlq", "replay", "--yes", "--no-check-superseded")
+    replayed = kafka.read(kafka.waiting, 2)[0]
     assert (replayed.value, replayed.own_headers) == (PAYLOAD, HEADERS)
 
 

@@ -11,13 +11,18 @@ from tests.support.handlers import Recorder, always
 from tests.support.letters import letter, prepare
 from tests.support.waiting import wait_until
 
+# The tests write dead letters that have no record in the source.
+REPLAY_ALL = "dlq", "replay", "--yes", "--no-check-superseded"
+
 
 def fails_until_replayed():
     return Recorder(lambda message: not message.replays and BusinessError())
 
 
 def replayed_ids(kafka):
-    return Counter(json.loads(each.value)["id"] for each in kafka.read(kafka.fast))
+    return Counter(
+        json.loads(each.value)["id"] for each in kafka.read(kafka.fast) + kafka.read(kafka.waiting)
+    )
 
 
 def test_a_filtered_replay_and_two_full_replays_run_each_dead_letter_once(kafka, cli):
@@ -44,11 +49,11 @@ def test_a_filtered_replay_and_two_full_replays_run_each_dead_letter_once(kafka,
 def test_a_replay_that_is_ended_midway_loses_nothing_and_resumes(kafka, cli, stop_signal, max_repeats):
     prepare(kafka, partitions=2)
     kafka.send_all((letter(kafka, n, key=str(n)) for n in range(1000)), kafka.dlq)
-    replay = cli.start("dlq", "replay", "--yes", "--rate", "100/s", "--batch-size", "50")
-    wait_until(lambda: kafka.count(kafka.fast) >= 120)
+    replay = cli.start(*REPLAY_ALL, "--rate", "100/s", "--batch-size", "50")
+    wait_until(lambda: kafka.count(kafka.waiting) >= 120)
     replay.send_signal(stop_signal)
     assert replay.wait(30) != 0
-    cli("dlq", "replay", "--yes")
+    cli(*REPLAY_ALL)
     sent = replayed_ids(kafka)
     assert set(sent) == set(range(1000))
     assert sent.total() - 1000 <= max_repeats
@@ -58,7 +63,7 @@ def test_two_replays_at_once_send_nothing_twice_and_each_finishes_its_own_select
     prepare(kafka, partitions=4)
     kafka.send_all((letter(kafka, n, key=str(n)) for n in range(1200)), kafka.dlq)
     selections = [["--where", "key=*[0-6]"], ["--where", "key=*[3-9]"]]
-    replays = [cli.start("dlq", "replay", "--yes", "--rate", "200", *each) for each in selections]
+    replays = [cli.start(*REPLAY_ALL, "--rate", "200", *each) for each in selections]
     assert [replay.wait(120) for replay in replays] == [0, 0]
     assert replayed_ids(kafka) == dict.fromkeys(range(1200), 1)
 
@@ -68,7 +73,7 @@ def test_a_keys_messages_are_replayed_in_the_order_of_their_origin(kafka, letter
     prepare(kafka)
     kafka.send_all((letter(kafka, n, key="same") for n in numbers), kafka.dlq)
     with Service(kafka.config(handler)):
-        letters.replay(wait=True, batch_size=7)
+        letters.replay(wait=True, batch_size=7, check_superseded=False)
     assert [value["id"] for value in handler.values] == list(range(100))
 
 

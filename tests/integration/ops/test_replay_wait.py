@@ -21,7 +21,7 @@ def test_a_wait_reads_each_record_once_and_follows_the_checkpoint(kafka, monkeyp
             yield record
 
     monkeypatch.setattr(Tail, "read", counted_read)
-    with DeadLetters(kafka.config()) as letters:
+    with DeadLetters(kafka.config(ordering="key")) as letters:
         context = letters._context
         follower = LadderFollower(context, 0)
         letters.replay()
