@@ -117,9 +117,8 @@ def test_an_edit_or_a_download_neither_reveals_nor_overwrites_a_masked_value(kaf
     edit(page, '"to": "***"', '"to": "y"')
     press(page, "Also send the 1")  # The source has no record of this dead letter.
     send(page)
-    assert [each.value for each in kafka.read(kafka.waiting, 1)] == [
-        b'{"iban":"DE02SECRET","n":1.10,"to":"y"}'
-    ]
+    sent = [each.value for each in kafka.read(kafka.waiting, 1)]
+    assert sent == [b'{"iban":"DE02SECRET","n":1.10,"to":"y"}']
 
 
 def test_an_avro_letter_opens_without_the_registry_and_is_edited_with_it(kafka, console, page):

@@ -105,9 +105,7 @@ def test_duplicates_are_told_from_messages_that_ran(kafka, redis):
     assert len(handler.calls) == 1
 
 
-def test_under_key_order_the_preview_counts_superseded_letters_and_they_can_be_left_out(
-    kafka, cli, monkeypatch
-):
+def test_under_key_order_superseded_letters_are_counted_and_can_be_left_out(kafka, cli, monkeypatch):
     monkeypatch.setenv("REDRIVE_ORDERING", "key")
     letters = DeadLetters(kafka.config(ordering="key"))
     prepare(kafka)
