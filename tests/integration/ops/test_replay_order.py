@@ -12,6 +12,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from redrive import BusinessError, DeadLetters, RedriveError, Service
+from redrive.adapters.kafka.errors import Denied
+from redrive.ops.replay import superseded
 from tests.support.handlers import Recorder, always
 from tests.support.letters import letter, prepare
 from tests.support.waiting import wait_until
@@ -105,6 +107,18 @@ def test_a_letter_stays_pending_if_the_source_cannot_tell(kafka, letters, loss):
     outcome = letters.replay()
     assert (outcome.done, outcome.superseded, outcome.maybe_superseded) == (0, 0, 1)
     assert letters.replay(check_superseded=False).done == 1
+
+
+def test_a_letter_with_a_key_stays_pending_if_the_source_may_not_be_read(kafka, letters, monkeypatch):
+    def deny(*_):
+        raise Denied("Reading the source is not allowed.")
+
+    prepare(kafka)
+    kafka.send_all([letter(kafka, 0, key="k"), letter(kafka, 1)], kafka.dlq)
+    monkeypatch.setattr(superseded, "scan", deny)
+    outcome = letters.replay()
+    assert (outcome.done, outcome.superseded, outcome.maybe_superseded) == (1, None, 1)
+    assert any("not allowed" in note for note in outcome.notes)
 
 
 def test_a_newer_letter_that_is_not_selected_supersedes_nothing(kafka, letters):

@@ -50,7 +50,7 @@ class Replay:
             self._select_and_spool(spool, chooser, has_preview=bool(consent.confirm or consent.dry_run))
             spool.require_topics(context.cluster)
             outcome.notes[:0] = self._repeats.warnings()
-            if outcome.selected and outcome.superseded is None:
+            if outcome.selected and outcome.superseded is None and not outcome.maybe_superseded:
                 outcome.notes.append("Replayed messages arrive after newer ones of the same key.")
             elif outcome.selected and not (outcome.superseded or outcome.maybe_superseded):
                 reached = " that the service has gone on to" if self._builder.is_strict else " in the source"
