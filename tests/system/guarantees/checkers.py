@@ -97,6 +97,16 @@ def undone(history):
                 yield f"{older} succeeded at {last}, after the last end of {newer}"
 
 
+def reopened(history):
+    """A retry stage's commit covers all that an earlier one did, as newer messages may have run since."""
+    covered = defaultdict(Counter)
+    for commit in history.commits:
+        if partition := commit.retry_partition:
+            before, covered[partition] = covered[partition], Counter(commit.covers)
+            for id, handler, _ in before - covered[partition]:
+                yield f"{id} was reopened for {handler} in {partition} at {commit.at}"
+
+
 def outputs_out_of_order(history):
     """A message's outputs for one key are first stored in the order in which they were published."""
     stored = dict(_output_times(history))
@@ -185,6 +195,7 @@ ALWAYS = [
     altered,
     out_of_order,
     undone,
+    reopened,
     outputs_out_of_order,
     run_though_marked,
     unbounded,

@@ -96,6 +96,8 @@ class Committed:
 
     at: float
     covers: list
+    retry_partition: object = None
+    """Set for the commits of a level or of the waiting stage."""
 
 
 @dataclass

@@ -5,10 +5,12 @@ from tests.system.guarantees.checkers import repeats, violations
 from tests.system.simulation.scenario import Scenario
 from tests.system.simulation.simulation import Simulation
 
+DRAWS = [Scenario.draw, Scenario.draw_ordered, Scenario.draw_incident] * 2 + [Scenario.draw_many_handovers]
+
 
 def figures(seed):
-    """Runs a seed, and raises if it breaks a guarantee. A third are incidents, and a third test key order."""
-    simulation = Simulation(seed, (Scenario.draw, Scenario.draw_ordered, Scenario.draw_incident)[seed % 3])
+    """Runs a seed, and raises if it breaks a guarantee."""
+    simulation = Simulation(seed, DRAWS[seed % len(DRAWS)])
     try:
         history = simulation.run()
         found = violations(history, clean=simulation.scenario.repeats_nothing)

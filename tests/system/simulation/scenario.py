@@ -42,6 +42,7 @@ class Scenario:
     has_small_commits: bool = False
     """Whether half of the retry stages' commits have room for only one open offset."""
     replays: bool = False
+    most_disruptions: int = 14
     is_incident: bool = False
     """Whether the run has an outage, deferrals and operators' orders."""
 
@@ -111,6 +112,17 @@ class Scenario:
         scenario.keys, scenario.records = rng.choice([2, 6, 15]), rng.randint(10, 50)
         if scenario.faults:
             scenario.faults |= set(rng.sample(["crash", "slow looks", "crash after lost commits"], 2))
+        return scenario
+
+    @classmethod
+    def draw_many_handovers(cls, rng):
+        """A run under strict order, with many handovers and with no store to hide a repeat."""
+        scenario = cls.draw_ordered(rng)
+        scenario.settings |= {"idempotency": None, "buffer": {"records": 1000}, "concurrency": 16}
+        scenario.partitions, scenario.replicas, scenario.records, scenario.keys = 1, 3, 50, 20
+        scenario.has_small_commits, scenario.most_disruptions, scenario.hold = True, 40, 0.05
+        scenario.max_waiting_jobs, scenario.max_copies = 1000, 1_000_000
+        scenario.faults &= {"crash after lost commits"}
         return scenario
 
     @classmethod

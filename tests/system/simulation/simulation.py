@@ -78,7 +78,7 @@ class Simulation:
         self.groups.fill()
         for id, time in enumerate(sorted(self.rng.uniform(0, 4) for _ in range(self.scenario.records))):
             self.after(time, self._produce, id)
-        for _ in range(self.rng.randint(1, 14)):
+        for _ in range(self.rng.randint(1, self.scenario.most_disruptions)):
             self.after(self.rng.uniform(0, FAULTS_END), inject_fault, self)
         if self.incident:
             self.incident.schedule()
@@ -165,7 +165,8 @@ class Simulation:
             checkpoint = replace(checkpoint, whole=last[1])
         metadata = encode_metadata(checkpoint, effect.status, limit)
         if self.cluster.commit(id.level, id[1:], replica, checkpoint.offset, metadata):
-            self.history.commits.append(Committed(self.now, list(self._covered(id, self.inherited(id)))))
+            covers = list(self._covered(id, self.inherited(id)))
+            self.history.commits.append(Committed(self.now, covers, id if id.level else None))
         return True
 
     def inherited(self, id):
