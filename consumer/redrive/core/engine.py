@@ -109,19 +109,20 @@ class Engine:
             self._stages[partition.id.level].revoke(partition, cancel_at, deadline)
         self._forget(partitions)
 
-    def may_have_lost_all(self) -> None:
-        """The process has stood still for so long that others may own its partitions.
+    def lost(self, ids: Iterable[PartitionId]) -> None:
+        """Others may own these partitions already. The driver must still revoke them.
 
-        Nothing more is written for them, because it could arrive after the work of their next owners. Each is
-        taken over again, if it turns out to be this process's after all.
+        Nothing more is written for them, because it could arrive after the work of their next owners.
         """
-        partitions = self._partitions()
+        partitions = [partition for id in ids if (partition := self._stages[id.level].get(id))]
         for partition in partitions:
             partition.abandon()
-            self._partition_effects.append(Reload(partition.id))
         self._forget(partitions)
-        self._forwarder.drop_unsent()
-        self._publisher.drop_unsent()
+
+    def may_have_lost_all(self) -> None:
+        """The process has stood still for longer than a session lasts. Each partition is taken over again."""
+        self.lost(ids := [each.id for each in self._partitions()])
+        self._partition_effects += map(Reload, ids)
 
     def begin_look(self) -> None:
         """The driver begins a look after this call, and reports it with `looked`. See `next_look`."""

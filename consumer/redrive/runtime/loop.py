@@ -18,7 +18,7 @@ from redrive.adapters.kafka.produce.writer import Writer
 from redrive.adapters.log import Throttle
 from redrive.adapters.store.batcher import StoreBatcher
 from redrive.adapters.threads import Threads, heartbeat, no_heartbeat
-from redrive.core.buffer.partition_effects import Commit
+from redrive.core.buffer.partition_effects import Commit, PartitionEffect
 from redrive.core.buffer.spill import Scratch
 from redrive.core.engine import Engine
 from redrive.core.model.observer import Observer
@@ -174,6 +174,8 @@ class Loop:
         self.inbox.post(self._fetched, fetch)
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
+        if not within:
+            self.inbox.post(self._engine.lost, ids)
         now = time.time()
         latest = min(now + within, self._drained_by)
         self.inbox.post(self._engine.revoked, ids, min(now + self._shutdown.timeout, latest), latest)
@@ -278,10 +280,15 @@ class Loop:
         if effects.forwards or effects.outputs:
             self._writer.send(effects.forwards, effects.outputs)
         for effect in effects.partitions:
-            if isinstance(effect, Commit) and effect.final:
-                self._owned.discard(effect.partition)
-            self.readers[effect.partition.level].apply(effect)
+            self._apply(effect)
         self._let_readers_read(effects.calls)
+
+    def _apply(self, effect: PartitionEffect) -> None:
+        if isinstance(effect, Commit) and effect.final:
+            self._owned.discard(effect.partition)
+            if effect.leaves_work:
+                self._writer.drop_unsent()
+        self.readers[effect.partition.level].apply(effect)
 
     def _let_readers_read(self, calls: list[Call]) -> None:
         now = time.monotonic()

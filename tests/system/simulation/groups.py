@@ -57,6 +57,7 @@ class Groups:
 
     def _tell_lost(self, replica, id):
         if id in replica.positions and self._owners.get(id) is not replica:
+            replica.engine.lost([id])
             replica.revoke(id, then=self.fill, within=0)
 
     def _free(self, replica, id):

@@ -78,7 +78,7 @@ class ProgressMonitor:
     def _is_blocked(self, partition, record):
         """A key that stays blocked for no reason keeps the run from finishing, which is checked elsewhere."""
         mover, job = self._replica.engine._mover, Job(partition, record)
-        return record.key is not None and any(mover.is_blocked(job, name) for name in self._config.handlers)
+        return any(mover.is_blocked(job, name) for name in self._config.handlers)
 
 
 class MemoryMonitor:

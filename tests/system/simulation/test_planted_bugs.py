@@ -135,15 +135,15 @@ def lend_without_limit(patch):
     ("bug", "checker", "seed"),
     [
         (commit_before_the_forward_is_acknowledged, "lost", 0),
-        (treat_a_claim_as_done, "lost", 4),
+        (treat_a_claim_as_done, "lost", 9),
         (release_a_key_early, "out_of_order", 6),
         (run_a_retry_early, "early", 0),
-        (keep_a_later_timer, "late", 1),
-        (forget_what_each_handler_has_finished, "repeats", 3),
+        (keep_a_later_timer, "late", 0),
+        (forget_what_each_handler_has_finished, "repeats", 32),
         (claim_all_below_a_handlers_highest_offset, "lost", 8),
         (finish_before_the_output_is_acknowledged, "lost", 0),
-        (mark_a_late_success_that_published, "lost", 22),
-        (lend_without_limit, "unbounded", 18),
+        (mark_a_late_success_that_published, "lost", 9),
+        (lend_without_limit, "unbounded", 27),
     ],
 )
 def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker, seed):
@@ -153,7 +153,7 @@ def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker, seed):
 
 @pytest.mark.parametrize(
     ("bug", "checker", "seed"),
-    [(raise_an_inherited_due_by, "lost", 29), (start_before_the_inherited_checkpoint_is_read, "repeats", 30)],
+    [(raise_an_inherited_due_by, "lost", 29), (start_before_the_inherited_checkpoint_is_read, "repeats", 24)],
 )
 def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker, seed):
     bug(monkeypatch.setattr)
@@ -162,14 +162,22 @@ def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker, 
 
 
 def test_deliberate_starvation_is_caught(monkeypatch):
+    def draw(rng):
+        scenario = Scenario.draw_changing_buffers(rng)
+        scenario.faults, scenario.partitions, scenario.replicas, scenario.keys = set(), 3, 1, 1
+        scenario.records, scenario.most_disruptions = 150, 1
+        scenario.settings |= {"ordering": "key", "concurrency": 16, "batch": None, "buffer": {}}
+        return scenario
+
     def stalls(seed):
-        simulation = Simulation(seed)
+        simulation = Simulation(seed, draw)
         with suppress(AssertionError):  # This bug can keep a run from ever finishing.
             simulation.run()
         return list(starved(simulation.history))
 
+    assert not stalls(0)
     stop_reading_main_when_any_partition_has_a_backlog(monkeypatch.setattr)
-    assert_caught(stalls, 59)
+    assert_caught(stalls, 0, seeds=20)
 
 
 def ignore_a_pause(patch):
@@ -195,10 +203,10 @@ def forget_a_keys_success(patch):
 @pytest.mark.parametrize(
     ("bug", "checker", "seed"),
     [
-        (ignore_a_pause, "not_held", 2),
-        (never_hold, "not_held", 0),
+        (ignore_a_pause, "not_held", 4),
+        (never_hold, "not_held", 11),
         (spend_an_attempt_on_a_deferral, "deferred_wrongly", 1),
-        (forget_a_keys_success, "stale", 28),
+        (forget_a_keys_success, "stale", 7),
     ],
 )
 def test_a_deliberate_bug_of_incidents_is_caught(monkeypatch, bug, checker, seed):

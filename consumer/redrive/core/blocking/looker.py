@@ -150,7 +150,7 @@ class Looker:
                 block.due if stage else origin.offset,
                 self._sources[origin.topic, origin.partition],
             )
-            copies.add(record.offset, keys, value, len(record.value or b"") + len(record.key or b""), source)
+            copies.add(record.offset, keys, value, record.length, source)
             if unknown and not self._ids.knows(labels.handler):
                 unknown.add(record.offset, keys, value, 0, source)
             self._changed.add(stage)

@@ -2,11 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from redrive.core.stored.checkpoint import handled_below
 from redrive.core.util.ranges import Ranges, includes
-
-# More ranges than this never fit into a commit's metadata.
-_MAX_RANGES = 5000
 
 
 class HandlerOffsets:
@@ -44,8 +40,7 @@ class HandlerOffsets:
             ranges = [*self._inherited.get(handler, ()), *own]
             if merged := _merged((max(low, start), high) for low, high in ranges if high > start):
                 found[handler] = merged
-        limits = [ranges[_MAX_RANGES][0] for ranges in found.values() if len(ranges) > _MAX_RANGES]
-        return handled_below(found, min(limits)) if limits else dict(found)
+        return dict(found)
 
     def _own_ranges(self, handler: str, start: int, assumed: int) -> Iterable[tuple[int, int]]:
         end = max(self._ends.get(handler, 0), assumed + 1)

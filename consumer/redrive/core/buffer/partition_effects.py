@@ -33,6 +33,8 @@ class Commit(Struct, frozen=True):
     checkpoint: Checkpoint
     final: bool = False
     status: PartitionStatus | None = None
+    leaves_work: bool = False
+    """Whether a write may still be unsent. The driver must drop it, or it could overtake the next owner."""
 
 
 PartitionEffect = StopFetching | StartFetching | Reload | Commit

@@ -194,7 +194,8 @@ class Stage:
                 cancel_calls(partition)
                 self._handovers[partition] = handover._replace(cancel_at=math.inf)
             if not partition.in_flight or now >= handover.deadline:
-                self._emit(Commit(partition.id, partition.close(), final=True))
+                leaves_work = partition.in_flight > 0
+                self._emit(Commit(partition.id, partition.close(), final=True, leaves_work=leaves_work))
                 del self._handovers[partition], self._partitions[partition.id]
                 self._uncommitted.pop(partition, None)
                 self._divide_buffer()

@@ -89,12 +89,9 @@ class Publisher:
     def take(self) -> list[Output]:
         """The outputs to hand to the producer now."""
         outgoing, self._outgoing = self._outgoing, []
-        return outgoing
-
-    def drop_unsent(self) -> None:
-        """Give up the outputs that `take` has yet to return, because their partitions may be lost."""
-        for output in self.take():
+        for output in [each for each in outgoing if self._unanswered[each].message.job.partition.is_closed]:
             self._end_stream(self._unanswered.pop(output), _HANDED_OVER)
+        return [each for each in outgoing if each in self._unanswered]
 
     def acknowledged(self, output: Output) -> None:
         """The broker has stored the output, so the next of its stream may go."""

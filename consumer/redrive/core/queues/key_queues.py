@@ -87,12 +87,14 @@ class KeyQueues:
     def take(self, wanted: int, into: deque[Job]) -> None:
         """Move up to `wanted` jobs whose turn has come to `into`."""
         ready, new, first = self._ready, self._new, self._first
+        gate = self._active_gate()
         while ready and wanted:
-            into.append(ready.popleft())
-            wanted -= 1
+            job = ready.popleft()
+            if not (gate and gate.takes(job, self)):  # A replay may have blocked its key since its turn came.
+                into.append(job)
+                wanted -= 1
         if self._too_many_wait():
             return
-        gate = self._active_gate()
         while new and wanted:
             job = new.popleft()
             if job.is_new:
@@ -124,9 +126,8 @@ class KeyQueues:
             key = job.record.key if self._by_key else self._common_key
             if self.is_first(job) if job.is_new else key is None or key not in keys:
                 keys.add(key)
-                if key is None or not (gate and gate.is_blocked(job, self.handler)):
-                    jobs.append(job)
-        return jobs
+                jobs.append(job)
+        return [job for job in jobs if not gate.is_blocked(job, self.handler)] if gate else jobs
 
     def take_out_of_turn(self, job: Job) -> None:
         """Take one of the `first_jobs`, ahead of the others."""

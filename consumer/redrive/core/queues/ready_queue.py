@@ -65,6 +65,11 @@ class ReadyQueue:
         """Ask `gate` about each job whose turn has come. Call this before any job is added."""
         self._gate = gate
 
+    def ask_gate_again(self, partition: Partition) -> None:
+        """Give up the partition's ready jobs whose keys have been blocked since they were taken."""
+        if (gate := self._gate) and (key_queues := self._key_queues.get(partition)):
+            extract(self._ready, lambda job: job.partition is partition and gate.takes(job, key_queues))
+
     def add(
         self,
         partition: Partition,

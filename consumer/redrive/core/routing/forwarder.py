@@ -42,7 +42,7 @@ class Forwarder:
         self._ids = count()
         # The partitions take turns, so that one with many dead letters does not hold up the others.
         self._rate_limited: OrderedDict[Partition, deque[_PendingForward]] = OrderedDict()
-        self._outgoing: list[Forward] = []
+        self._outgoing: list[_PendingForward] = []
         self._unanswered: dict[int, _PendingForward] = {}
 
     @property
@@ -69,13 +69,8 @@ class Forwarder:
                 if queue:
                     self._rate_limited[partition] = queue
         outgoing, self._outgoing = self._outgoing, []
-        return outgoing
-
-    def drop_unsent(self) -> None:
-        """Forget the forwards that `take` has yet to return, because their partitions may be lost."""
-        for forward in self._outgoing:
-            self._unanswered.pop(forward.id).job.partition.work_ended()
-        self._outgoing = []
+        # The next owner of a closed partition repeats the work, and a copy could arrive after newer messages.
+        return [self._forward(each) for each in outgoing if not each.job.partition.is_closed]
 
     def acknowledged(self, forward: Forward) -> None:
         """The broker has stored the record, so its job is finished."""
@@ -103,21 +98,13 @@ class Forwarder:
             pending.job.release_key()
 
     def _dispatch(self, pending: _PendingForward) -> None:
-        job, id = pending.job, next(self._ids)
-        if job.partition.is_closed:
-            return  # The next owner repeats the work, and this copy could arrive after newer messages.
-        job.partition.work_started()
+        pending.job.partition.work_started()
+        self._outgoing.append(pending)
+
+    def _forward(self, pending: _PendingForward) -> Forward:
+        job, envelope, id = pending.job, pending.envelope, next(self._ids)
         self._unanswered[id] = pending
-        headers = with_block(job.record.headers, pending.envelope)
-        self._outgoing.append(
-            Forward(
-                id,
-                pending.topic,
-                job.delivery,
-                pending.envelope,
-                headers,
-                pending.refusals,
-                job.error,
-                pending.partition,
-            )
+        headers = with_block(job.record.headers, envelope)
+        return Forward(
+            id, pending.topic, job.delivery, envelope, headers, pending.refusals, job.error, pending.partition
         )

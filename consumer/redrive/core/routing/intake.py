@@ -49,6 +49,7 @@ class Intake:
         self._timers = timers
         self._observer = observer
         self._clock = clock
+        self._grace_ends: dict[str, float] = {}
         # Most services have one handler that takes everything, so their records need no matching.
         first, *others = plan.policies
         self._only_queue = None if others or first.when else queues[first.name][MAIN]
@@ -127,7 +128,11 @@ class Intake:
         return select_identity(selectors, record, topic, self._payloads[policy.name])
 
     def _await_rollout(self, job: Job, why: str) -> None:
-        self._timers.at(self._clock() + ROLLOUT_GRACE, job.partition, self._unroutable, (job, why))
+        until = self._clock() + ROLLOUT_GRACE
+        if job.partition.waiting is not None:
+            # That stage releases a key's records one at a time, so they must not each wait for this long.
+            until = self._grace_ends.setdefault(why, until)
+        self._timers.at(until, job.partition, self._unroutable, (job, why))
 
     def _unroutable(self, case: tuple[Job, str]) -> None:
         job, why = case

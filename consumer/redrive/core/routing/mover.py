@@ -9,7 +9,7 @@ from redrive.core.blocking.blocked_keys import BlockedKeys
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan
+from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.queues import key_queues
 from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import KeyQueues
@@ -51,8 +51,9 @@ class Mover:
         self._held: dict[Partition, dict[Job, _Held]] = {}  # oldest first
         self.next_step = math.inf
         """When to call `step`."""
-        for policy in plan.policies:
-            queues[policy.name][MAIN].use_gate(self)
+        self._queues = [queues[policy.name][MAIN] for policy in plan.policies]
+        for queue in self._queues:
+            queue.use_gate(self)
 
     @property
     def is_holding(self) -> bool:
@@ -68,10 +69,11 @@ class Mover:
                     yield job.key_order.handler, job
 
     def is_blocked(self, job: Job, handler: str) -> bool:
-        """Whether a job that has a key would be taken, and not run."""
+        """Whether `takes` would take the job."""
         blocked, record = _blocked_keys(job.partition), job.record
         key = blocked.ids.of(handler, record, record.key)
-        return record.headers_unreadable or _must_wait(blocked, key, job)
+        has_key = record.key is not None or self._plan.ordering is Ordering.PARTITION
+        return has_key and (record.headers_unreadable or _must_wait(blocked, key, job))
 
     def takes(self, job: Job, queues: KeyQueues, previous: Job | None = None) -> bool:
         """Take over a job unless it may run. `previous` is the job of its key that has just finished."""
@@ -94,6 +96,8 @@ class Mover:
         for job in [job for job, each in held.items() if not _must_wait(blocked, each.key, job)]:
             partition.wait_ended()
             held.pop(job).queues.make_ready(job)
+        for queue in self._queues if blocked.may_block else ():
+            queue.ask_gate_again(partition)
         if held and not partition.is_capped:
             blocked.want_look()
         self._set_next_step()

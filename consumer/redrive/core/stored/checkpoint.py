@@ -61,7 +61,7 @@ class Checkpoint:
         """Return a copy that says nothing of the offsets from `limit` on."""
         if self.offset >= limit:
             return replace(self, offset=limit, end=0, due_by=0, open=(), keyed=False, handled={}, whole=())
-        return replace(self.cut(min(self.end, limit)), handled=handled_below(self.handled, limit), whole=())
+        return replace(self.cut(min(self.end, limit))._without_handled_from(limit), whole=())
 
     def moved_to(self, first: int) -> "Checkpoint":
         """Return the checkpoint to use after the records below `first` have been deleted.
@@ -81,12 +81,20 @@ class Checkpoint:
             return text
         if self.handled:
             starts = sorted(start for ranges in self.handled.values() for start, _ in ranges)
-            return replace(self, handled=handled_below(self.handled, starts[len(starts) // 2])).encode(limit)
+            return self._without_handled_from(starts[len(starts) // 2]).encode(limit)
         too_long = bisect.bisect_right(self.open, limit, key=lambda end: len(self.cut(end)._encode()))
         if too_long:
             return self.cut(self.open[too_long - 1])._encode()
         # The topic's id matters more than the witness, because only the id keeps records from being skipped.
         return replace(self, witness=None).encode(limit) if self.witness else ""
+
+    def _without_handled_from(self, limit: int) -> "Checkpoint":
+        """If a handler repeated a message and not the later ones of its key, the key would end on the older.
+
+        So everything is cut at the same offset. A keyed checkpoint keeps the later ones open by itself.
+        """
+        handled = {name: kept for name, each in self.handled.items() if (kept := ranges_below(each, limit))}
+        return replace(self if self.keyed else self.cut(min(self.end, limit)), handled=handled)
 
     def _encode(self) -> str:
         handled = {name: _pack(0, list(chain(*ranges))) for name, ranges in self.handled.items()}
@@ -158,15 +166,6 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     """It may have any type, so that damage to it does not hide the topic's id."""
     levels: tuple[str, ...] = ()
     whole: tuple[int, ...] = ()
-
-
-def handled_below(handled: Mapping[str, Ranges], limit: int) -> dict[str, Ranges]:
-    """Shorten every handler's ranges at the same offset.
-
-    Handlers may share their keys' order. If one repeated a message, and another did not repeat the later
-    ones of its key, the key would end on the older message.
-    """
-    return {name: kept for name, ranges in handled.items() if (kept := ranges_below(ranges, limit))}
 
 
 def under_other_id(offset: int, metadata: str | None, topic_id: str) -> Checkpoint | None:

@@ -131,7 +131,8 @@ def test_under_another_ordering_only_the_waiting_topic_blocks():
 @pytest.mark.parametrize("limit", ["count", "bytes"])
 def test_a_partition_is_capped_while_it_has_too_many_copies(monkeypatch, limit):
     monkeypatch.setattr(looker, "MAX_COPIES", 10 if limit == "count" else 1000)
-    looking = Looking(buffer={"scratch": 1000, "bytes": 500} if limit == "bytes" else {})
+    length = MemoryLog("t").append(b"a", b"x" * 100, retry_headers(START), START).length
+    looking = Looking(buffer={"scratch": 2 * 9 * length, "bytes": length // 2} if limit == "bytes" else {})
     looking.write(WAITING, *"abcdefghi")
     assert not looking.look().capped
     looking.write(WAITING, "j")

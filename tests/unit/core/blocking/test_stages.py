@@ -8,7 +8,7 @@ from redrive.core.buffer.partition_effects import Reload, StopFetching
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import Origin
 from redrive.core.routing.mover import HOLD
-from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
+from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader, decode_checkpoint
 from redrive.core.stored.header_writer import write_block
 from redrive.testing.memory import MemoryLog
 from tests.support.engine_driver import DOWN, START, EngineDriver
@@ -194,3 +194,34 @@ def test_a_process_that_may_have_lost_its_partitions_forwards_nothing(is_running
     driver.step(60)
     assert (driver.forwards, driver.effects) == ([], [Reload(driver.id())])
     assert driver.checkpoint().offset == 0
+
+
+@pytest.mark.parametrize("batch", [None, {"size": 5, "wait": "1s"}])
+def test_a_replay_blocks_a_message_whose_turn_has_come_and_that_has_not_started(batch):
+    driver = strict(concurrency=1, batch=batch)
+    driver.feed("a", "a")
+    driver.step(1)
+    driver.engine.called(driver.running.pop(), None)
+    if batch:
+        driver.step()
+    driver.look(retrying(driver, "a"))
+    driver.step(2)
+    assert driver.running == []
+
+
+def test_a_removed_handlers_waiting_records_share_one_grace_period():
+    driver = strict()
+    envelope = Envelope("g", "removed", Origin("t", 0, 0, 0), due=int(START * 1000))
+    driver.feed("a", "a", level=WAITING, headers=write_block(envelope))
+    driver.look(Look())
+    driver.step(600)
+    driver.acknowledge()
+    driver.step()
+    assert [each.envelope.reason for each in driver.forwards] == ["unroutable"]
+
+
+def test_a_shortened_checkpoint_reopens_a_handlers_later_records_with_its_earlier_one():
+    handled = {"plain": [(start, start + 1) for start in range(0, 400, 3)] + [(500, 502)]}
+    whole = Checkpoint(0, end=502, open=(*range(400), 500), handled=handled)
+    cut = decode_checkpoint(whole.encode(len(whole.encode()) - 1))
+    assert not CheckpointReader(cut).is_finished(501, 0)

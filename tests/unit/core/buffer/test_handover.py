@@ -21,7 +21,10 @@ def test_a_call_that_outlasts_it_is_left_to_the_new_owner():
     driver.engine.revoked([driver.id()], START + 25)
     driver.step(25)
     driver.end(0, DOWN)
-    assert (driver.effects, driver.forwards) == ([Commit(driver.id(), Checkpoint(0), final=True)], [])
+    assert (driver.effects, driver.forwards) == (
+        [Commit(driver.id(), Checkpoint(0), final=True, leaves_work=True)],
+        [],
+    )
 
 
 def test_under_strict_order_it_cancels_a_call_that_outlasts_it_and_waits_for_its_end():

@@ -117,7 +117,6 @@ def test_a_handover_waits_for_outputs_and_gives_them_up_at_its_deadline():
     answer(driver, Refusal.TEMPORARY)
     assert driver.effects == []
     driver.step(25)
-    answer(driver, Refusal.TEMPORARY)
     driver.step(25)
     assert (driver.outputs, driver.forwards, driver.effects[0].checkpoint.offset) == ([], [], 0)
 

@@ -1,6 +1,7 @@
 """Commits checkpoints for one consumer."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -37,13 +38,15 @@ class Committer:
         self._throttle = throttle
         self._latest: dict[PartitionRef, Commit] = {}
         self._unsent: set[PartitionRef] = set()
-        self._inherited: dict[PartitionRef, tuple[Checkpoint, float]] = {}  # with the time of the takeover
+        self._inherited: dict[PartitionRef, Checkpoint] = {}
         self._metadata_limit = METADATA_LIMIT
-        self._retry_at = 0.0
+        self._retry_at, self._levels_expire_at = 0.0, math.inf
 
     def take_over(self, ref: PartitionRef, inherited: Checkpoint) -> None:
         """Keep the inherited checkpoint's `initial_partitions`, levels and witness in later commits."""
-        self._inherited[ref] = replace(inherited, open=(), handled={}), time.monotonic()
+        self._inherited[ref] = replace(inherited, open=(), handled={})
+        if set(inherited.levels) - set(self._levels):
+            self._levels_expire_at = time.monotonic() + _NAME_LEVELS_FOR
         self.witnesses.take_over(ref, inherited.witness)
 
     def confirm_ids(self, refs: Iterable[PartitionRef], asked_at: float) -> None:
@@ -66,6 +69,9 @@ class Committer:
 
     def send(self, consumer: Consumer) -> None:
         """Commit the unsent checkpoints asynchronously. The client passes the result to `on_commit`."""
+        if time.monotonic() >= self._levels_expire_at:
+            self._unsent, self._levels_expire_at = set(self._latest), math.inf
+            self._inherited = {ref: replace(each, levels=()) for ref, each in self._inherited.items()}
         if self._unsent and time.monotonic() >= self._retry_at:
             due = {ref for ref in self._unsent if not self._records or self._records.is_due(ref)}
             if offsets := self._offsets(due):
@@ -127,13 +133,12 @@ class Committer:
         return offsets
 
     def _offset(self, ref: PartitionRef) -> TopicPartition:
-        commit, (inherited, taken_at) = self._latest[ref], self._inherited[ref]
-        earlier_levels = inherited.levels if time.monotonic() < taken_at + _NAME_LEVELS_FOR else ()
+        commit, inherited = self._latest[ref], self._inherited[ref]
         checkpoint = replace(
             commit.checkpoint,
             initial_partitions=inherited.initial_partitions,
             witness=self.witnesses.witness(ref),
-            levels=tuple(dict.fromkeys((*self._levels, *earlier_levels))),
+            levels=tuple(dict.fromkeys((*self._levels, *inherited.levels))),
         )
         if self._records and not checkpoint.whole and needs_records(checkpoint, self._metadata_limit):
             checkpoint = replace(checkpoint, whole=self._records.write(ref, checkpoint))
