@@ -8,7 +8,7 @@ def test_check_prints_the_schedule_and_reaches_kafka_without_creating_anything(k
     assert "     11  retry-very-slow  30m ±50%  1h11m" in done.stdout.splitlines()
     assert " \n" not in done.stdout
     assert "Kafka answers" in done.stderr
-    assert "will create 6 missing topics." in done.stderr
+    assert "will create 7 missing topics." in done.stderr
     assert kafka.dlq not in kafka.topics()
 
 

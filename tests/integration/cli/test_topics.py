@@ -1,5 +1,11 @@
 import json
+from unittest.mock import Mock
 
+import pytest
+
+from redrive import Service
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.errors import Denied
 from tests.support.kafka import redrive
 
 
@@ -64,3 +70,10 @@ def test_under_hold_key_the_waiting_topic_must_keep_records_as_long_as_the_dlq(k
     assert done.returncode == 1
     assert "could be lost" in done.stderr
     assert "Set retention.ms=-1" in done.stderr
+
+
+def test_a_topic_that_the_service_may_not_create_names_the_command_to_run(kafka, monkeypatch):
+    kafka.create()
+    monkeypatch.setattr(Cluster, "create", Mock(side_effect=Denied("Not allowed.")))
+    with pytest.raises(Denied, match="redrive topics apply"), Service(kafka.config(lambda message: None)):
+        pass

@@ -68,7 +68,7 @@ def test_a_search_shows_the_timeline_of_each_message_and_cannot_probe_a_masked_v
         expect(messages.locator(".tag")).to_have_text(["finished", "waiting"])
     expect(messages).to_contain_text(MARKUP)
     link = page.get_by_role("link", name="Open the waiting retry")
-    expect(link).to_have_attribute("href", f"./retries/{kafka.fast}%3A0%3A0?handler=default")
+    expect(link).to_have_attribute("href", f"./retries/{kafka.fast}%3A0%3A0")
     expect_text_that_fits_a_phone(page)
 
     search("many")

@@ -1,6 +1,10 @@
 import re
 import time
+from unittest.mock import Mock
 
+from redrive import Service
+from redrive.adapters.kafka.errors import Denied
+from redrive.core.blocking.looker import Looker
 from tests.integration.monitoring.scraping import MonitoredReplica
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
@@ -162,3 +166,16 @@ def test_a_capped_partition_is_reported_and_asks_for_no_more_replicas(kafka, rep
     kafka.send_all({"key": "a", "value": {"id": id, "fail": 1, "pad": "x" * 50_000}} for id in range(200))
     service.wait_for(1, "capped_partitions")
     assert service.values("due_records", stage="main") == [0]
+
+
+def test_a_look_that_keeps_failing_is_reported_until_it_succeeds(kafka, monkeypatch):
+    kafka.create()
+    with Service(kafka.config(lambda message: None)) as service:
+
+        def shows(value):
+            return f'redrive_look_failing{{group="{kafka.group}"}} {value}'.encode() in service.metrics()
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Looker, "look", Mock(side_effect=Denied("Not allowed.")))
+            wait_until(lambda: shows(1.0))
+        wait_until(lambda: shows(0.0))
