@@ -3,7 +3,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from redrive import Service
+from redrive import RedriveError, Service
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.errors import Denied
 from tests.support.kafka import redrive
@@ -50,10 +50,11 @@ def test_a_compacted_waiting_topic_is_refused(kafka, configure):
     kafka.create()
     kafka.create(f"{kafka.topic}-retry-waiting", cleanup_policy="compact")
     configure()
-    for command in ("check", "run"):
-        done = redrive(command)
-        assert done.returncode == 1
-        assert "Set cleanup.policy=delete" in done.stdout + done.stderr
+    done = redrive("check")
+    assert done.returncode == 1
+    assert "could be lost" in done.stderr
+    with pytest.raises(RedriveError, match="is compacted"), Service(kafka.config(lambda message: None)):
+        pass
 
 
 def test_under_hold_key_the_waiting_topic_must_keep_records_as_long_as_the_dlq(kafka, configure):

@@ -110,7 +110,7 @@ def test_error_texts_add_no_series_and_error_types_add_a_limited_number(kafka, r
     )
     kafka.send({"id": 0})
     service.wait_for(1, "dlq_pending_records")
-    service.wait_for(3, "stage_partitions")
+    service.wait_for(4, "stage_partitions")
     before = len(service.samples())
 
     kafka.send(*({"id": id} for id in range(5000)))
