@@ -161,7 +161,7 @@ def test_messages_behind_a_retry_count_as_moved_and_waiting_but_never_as_retries
 
 def test_a_capped_partition_is_reported_and_asks_for_no_more_replicas(kafka, replicas):
     kafka.create()
-    settings = kafka.settings(retry_levels=AN_HOUR, buffer={"bytes": "1MiB", "scratch": 0})
+    settings = kafka.settings(retry_levels=AN_HOUR, buffer={"bytes": "1MiB", "scratch": "2MiB"})
     service = MonitoredReplica(replicas, settings)
     kafka.send_all({"key": "a", "value": {"id": id, "fail": 1, "pad": "x" * 50_000}} for id in range(200))
     service.wait_for(1, "capped_partitions")
@@ -176,6 +176,6 @@ def test_a_look_that_keeps_failing_is_reported_until_it_succeeds(kafka, monkeypa
             return f'redrive_look_failing{{group="{kafka.group}"}} {value}'.encode() in service.metrics()
 
         with monkeypatch.context() as patch:
-            patch.setattr(Looker, "look", Mock(side_effect=Denied("Not allowed.")))
+            patch.setattr(Looker, "steps", Mock(side_effect=Denied("Not allowed.")))
             wait_until(lambda: shows(1.0))
         wait_until(lambda: shows(0.0))
