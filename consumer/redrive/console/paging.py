@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 
 R = TypeVar("R")
 
-Position = tuple[int, str, int, int, str]
-"""A row's place in its list: a time, a topic, a partition, an offset and a handler. Lists ascend by it."""
+Position = tuple[int, str, int, int]
+"""A row's place in its list: a time, a topic, a partition and an offset. Lists ascend by it."""
 
 _PAGE_SIZE = 25
-_CURSOR = re.compile(r"(-?[0-9]{1,19}):([^:]+):([0-9]{1,9}):(-?[0-9]{1,19}):(.*)", re.DOTALL)
+_CURSOR = re.compile(r"(-?[0-9]{1,19}):([^:]+):([0-9]{1,9}):(-?[0-9]{1,19})")
 
 
 @dataclass(frozen=True)
@@ -62,4 +62,4 @@ def _cursor(position: Position) -> str:
 
 def _parse(cursor: str) -> Position | None:
     found = _CURSOR.fullmatch(cursor)
-    return (int(found[1]), found[2], int(found[3]), int(found[4]), found[5]) if found else None
+    return (int(found[1]), found[2], int(found[3]), int(found[4])) if found else None

@@ -34,9 +34,9 @@ class Row(Struct, gc=False):
     kind: int
     status: Status
 
-    def position(self) -> tuple[int, str, int, int, str]:
+    def position(self) -> tuple[int, str, int, int]:
         """Return a key that ascends from the newest dead letter to the oldest."""
-        return -self.failed_at, *self.ref, -self.offset, ""
+        return -self.failed_at, *self.ref, -self.offset
 
 
 class LiveCounts:

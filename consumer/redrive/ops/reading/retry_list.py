@@ -37,9 +37,9 @@ class RetryRow(Struct, gc=False):
     offset: int
     level: int
 
-    def position(self) -> tuple[int, str, int, int, str]:
+    def position(self) -> tuple[int, str, int, int]:
         """Return a key that ascends along the list."""
-        return self.due, self.topic, self.partition, self.offset, ""
+        return self.due, self.topic, self.partition, self.offset
 
 
 @dataclass
