@@ -12,7 +12,7 @@ def test_a_service_is_live_on_an_empty_topic_without_partitions_and_without_kafk
     def assert_healthy():
         # The engine's loop answers each scrape, so a successful scrape proves that the loop is running right
         # now.
-        assert all(each.total("stage_running") == 2 for each in both)
+        assert all(each.total("stage_running") == 3 for each in both)
         assert {each.probe(name) for each in both for name in ("livez", "readyz")} == {200}
 
     wait_until(lambda: kafka.members() == [0, 1])
