@@ -69,8 +69,9 @@ def test_a_late_success_marks_the_message_done(kafka, redis):
     levels = [{"delay": "5s"}]
     kafka.create()
     kafka.send(1)
+    store = {"redis_url": redis.url}
     with Service(
-        kafka.config(handler, timeout="200ms", retry_levels=levels, idempotency={"redis_url": redis.url})
+        kafka.config(handler, ordering="key", timeout="200ms", retry_levels=levels, idempotency=store)
     ):
         kafka.read(kafka.fast, 1)
         release.set()

@@ -115,6 +115,7 @@ class Deployment:
             },
             format="bytes",
             concurrency=32,
+            shutdown_timeout="50s",  # On a busy host, a clean stop can take longer than the default allows.
             kafka={
                 "bootstrap.servers": self._bootstrap,
                 "session.timeout.ms": self.session * 1000,
