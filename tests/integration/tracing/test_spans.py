@@ -54,7 +54,9 @@ def test_every_retry_and_replay_is_a_child_of_the_producers_span(kafka, replicas
     service.stop()
     first, _, replayed = spans = collector.spans()
     assert {(span.trace_id.hex(), span.parent_span_id.hex()) for span in spans} == {(TRACE, PRODUCER)}
-    assert [span.name for span in spans] == [f"process {on}" for on in (kafka.topic, kafka.fast, kafka.fast)]
+    assert [span.name for span in spans] == [
+        f"process {on}" for on in (kafka.topic, kafka.fast, kafka.waiting)
+    ]
     assert [attributes(span)["redrive.attempt"] for span in spans] == [1, 2, 1]
     assert {
         "messaging.system": "kafka",

@@ -56,7 +56,7 @@ def _forwarded(record, due):
         content=Content(record.key, record.value, tuple(own)),
         at=record.timestamp / 1000,
         due=due,
-        replays=int(record["replays"]),
+        replays=int(dict(record.headers).get("redrive-replays", 0)),
         block_size=sum(len(name) + len(value) for name, value in record.headers[len(own) :]),
     )
 
