@@ -69,9 +69,9 @@ class LevelSettings(Section):
 
 
 class BreakerSettings(Section):
-    """The `breaker:` section. `adaptive` replaces the levels' breakers with one for the whole handler."""
+    """The `breaker:` section. `adaptive` adds one breaker for the whole handler to those of the levels."""
 
-    adaptive: bool = False
+    adaptive: bool = True
     threshold: Count = 10
     reset_timeout: PositiveDuration = 30
     main: bool = False
@@ -95,8 +95,6 @@ class RetrySettings(Section):
 
     def breakers(self) -> dict[int, BreakerPlan]:
         """Return the breaker settings of each level that has a breaker. Level 0 is the main stage."""
-        if self.breaker.adaptive:
-            return {}
         wanted = [self.breaker.main, *(level.has_breaker(n) for n, level in enumerate(self.retry_levels, 1))]
         return {level: self.breaker.plan() for level, has_one in enumerate(wanted) if has_one}
 

@@ -5,8 +5,7 @@ is not thread-safe, so the driver must make one call at a time.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from random import Random
 
@@ -30,6 +29,7 @@ from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Ref
 from redrive.core.queues.key_queues import Keys
 from redrive.core.queues.ready_queue import ReadyQueue
 from redrive.core.reporter import Reporter
+from redrive.core.routing.expiry import Expiry
 from redrive.core.routing.forwarder import Forwarder
 from redrive.core.routing.intake import Intake
 from redrive.core.routing.mover import Mover
@@ -74,6 +74,7 @@ class Engine:
         router = Router(plan, hooks, queues, self._forwarder, timers, observer, rng)
         self._looks = Looks(plan)
         self._mover = Mover(plan, queues, router, self._forwarder, observer, clock)
+        self._expiry = Expiry(plan, queues, router, self._mover)
         self._intake = Intake(plan, hooks, queues, router, timers, observer, clock)
         self._scheduler = Scheduler(hooks, self._intake, timers, clock)
         self._publisher = Publisher(plan.buffer_bytes, timers, observer)
@@ -142,6 +143,7 @@ class Engine:
                 else:
                     partition.waiting.looked(expects_change=self._looks.expects_change(now))
                 self._scheduler.release_due(partition)
+        self._dispatcher.traffic.is_blocked = bool(look.waiting) or self._mover.is_holding
 
     def fetched(self, fetch: Fetch) -> None:
         """A consumer has read records. Those that do not fit are asked for again with `StartFetching`."""
@@ -155,6 +157,10 @@ class Engine:
             partition = stage.get(PartitionId(level, entry.topic, entry.partition))
             if partition and level != MAIN and not partition.is_revoked:
                 self._carry_out(entry, partition)
+
+    def retentions_read(self, retentions: Mapping[str, float]) -> None:
+        """This is the retention that each stage's topic has now, in seconds."""
+        self._expiry.retentions = retentions
 
     def obey(self, directive: Directive) -> None:
         """An operator has set a pause, a limit or a bypass of the breakers, or has lifted one."""
@@ -201,11 +207,12 @@ class Engine:
     def commit(self) -> None:
         """Have the next step commit every partition that has finished records, or has news."""
         now, dispatcher = self._clock(), self._dispatcher
-        reports = self._reporter.reports(
-            self._partitions(), dispatcher.holds(now), dispatcher.directive_sequence, now
+        traffic = dispatcher.traffic_status()
+        statuses = self._reporter.statuses(
+            self._partitions(), dispatcher.holds(now), dispatcher.directive_sequence, traffic, now
         )
         for stage in self._stages:
-            stage.commit(reports)
+            stage.commit(statuses)
 
     def stop(self) -> None:
         """Start no more calls. The driver must still revoke the partitions."""
@@ -228,6 +235,8 @@ class Engine:
         self._timers.run(now)
         if now >= self._mover.next_step:
             self._mover.step(now)
+        if now >= self._expiry.next_step:
+            self._expiry.step(self._partitions(), self._dispatcher.holds(now), now)
         calls = self._dispatcher.start_calls(now)
         forwards = self._forwarder.take(now)
         cancel_calls = self._dispatcher.cancel_calls
@@ -246,6 +255,7 @@ class Engine:
             self._timers.next_at,
             self._forwarder.next_step,
             self._mover.next_step,
+            self._expiry.next_step,
             self._dispatcher.next_step,
             *(stage.next_deadline for stage in self._stages),
         )
@@ -258,9 +268,13 @@ class Engine:
     @property
     def waits_for_look(self) -> bool:
         """Whether any record waits for a key that is blocked, or for a partition's first look."""
-        return self._mover.is_holding or any(
-            each.blocked and (not each.blocked.has_looked or (each.waiting and each.waiting.blocked_keys))
-            for each in self._partitions()
+        return (
+            self._dispatcher.traffic.is_blocked
+            or self._mover.is_holding
+            or any(
+                each.blocked and (not each.blocked.has_looked or (each.waiting and each.waiting.blocked_keys))
+                for each in self._partitions()
+            )
         )
 
     # State
@@ -278,13 +292,7 @@ class Engine:
         now, dispatcher, partitions = self._clock(), self._dispatcher, self._partitions()
         held = self._reporter.held(partitions, holds := dispatcher.holds(now))
         snapshots = tuple(each.snapshot(now, each in held) for each in partitions)
-        breakers = dispatcher.breakers()
-        if not any(each.unfinished for each in snapshots):
-            # Only a success ends an adaptive breaker's hold. With nothing to hold, it raises no alert.
-            breakers = tuple(
-                replace(each, state="closed") if each.level is None else each for each in breakers
-            )
-        return Snapshot(now, snapshots, breakers, holds, dispatcher.rate_limits())
+        return Snapshot(now, snapshots, dispatcher.breakers(), holds, dispatcher.rate_limits())
 
     def _partitions(self) -> list[Partition]:
         return [partition for stage in self._stages for partition in stage.partitions]

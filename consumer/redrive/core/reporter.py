@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from redrive.core.buffer.partition import Partition
-from redrive.core.model.plan import Plan
+from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.snapshot import Hold
 from redrive.core.queues.ready_queue import ReadyQueues
 from redrive.core.stored.partition_status import PartitionStatus
@@ -17,7 +17,7 @@ _EMPTY = PartitionStatus()
 
 
 class Reporter:
-    """Makes the report that each partition's commit carries. `replica` names this process in them."""
+    """Makes the status that each partition's commit carries. `replica` names this process in them."""
 
     def __init__(self, plan: Plan, queues: ReadyQueues, replica: str) -> None:
         self._handlers = len(plan.policies)
@@ -39,22 +39,31 @@ class Reporter:
             if handlers[each.id.level] == self._handlers or 2 * jobs[each] >= each.tracker.count > 0
         }
 
-    def reports(
-        self, partitions: Sequence[Partition], holds: Sequence[Hold], directive: int, now: float
+    def statuses(
+        self,
+        partitions: Sequence[Partition],
+        holds: Sequence[Hold],
+        directive: int,
+        traffic: PartitionStatus,
+        now: float,
     ) -> dict[Partition, PartitionStatus]:
-        """A report for each partition that has anything to report. Call this once for each commit."""
+        """A status for each partition that has anything to tell. Call this once for each commit.
+
+        Those of `main` also get the fields of `traffic`.
+        """
         self._samples = {each: self._samples.get(each) or deque(maxlen=_SAMPLES + 1) for each in partitions}
-        held, reports = self.held(partitions, holds), {}
+        held, statuses = self.held(partitions, holds), {}
         for each in partitions:
-            report = PartitionStatus(
+            status = replace(
+                traffic if each.id.level == MAIN else _EMPTY,
                 directive=directive,
                 rate=self._rate(each, now),
                 held=each in held,
                 holds={hold.handler: hold.cause.value for hold in holds if hold.level == each.id.level},
             )
-            if report != _EMPTY:
-                reports[each] = replace(report, replica=self._replica)
-        return reports
+            if status != _EMPTY:
+                statuses[each] = replace(status, replica=self._replica)
+        return statuses
 
     def _rate(self, partition: Partition, now: float) -> float:
         tracker, samples = partition.tracker, self._samples[partition]
@@ -63,5 +72,5 @@ class Reporter:
             return 0  # What the previous owner finished is not this process's work.
         samples.append((now, finished))
         then, finished_then = samples[0]
-        # With only two digits, a steady rate gives the same report again, which needs no commit.
+        # With only two digits, a steady rate gives the same status again, which needs no commit.
         return float(f"{max(finished - finished_then, 0) / (now - then):.2g}") if now > then else 0

@@ -43,8 +43,7 @@ class ClusterPoller:
         self._commanded = commanded
         self._obey = obey
         self._main_committed = main_committed
-        is_adaptive = any(policy.adaptive_breaker for policy in plan.policies)
-        self._follows_main = is_adaptive and all(reader.level != MAIN for reader in readers)
+        self._follows_main = all(reader.level != MAIN for reader in readers)
         self._throttle = throttle
         self._topics = [topic for reader in readers for topic in names.topics(reader.level)]
         # Each ledger has a reader of its own, so that one that cannot be read does not hide the others.

@@ -182,7 +182,7 @@ def repeats(history):
     made = Counter(
         (each.id, each.handler, each.replays, each.attempt, each.fallback)
         for each in history.calls
-        if not each.deferred_for
+        if not (each.deferred_for or each.is_free_probe)
     )
     for (id, handler, _, attempt, _), count in made.items():
         yield from [f"attempt {attempt} of {id} was repeated for {handler}"] * (count - 1)

@@ -49,6 +49,8 @@ class Called:
     outputs: int = 0
     """How many records it published."""
     deferred_for: float = 0
+    is_free_probe: bool = False
+    """Whether it was a breaker's probe that failed and spent no attempt."""
 
 
 @dataclass

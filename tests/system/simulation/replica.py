@@ -42,6 +42,8 @@ class Replica(Observer):
         self._lost_commits, self._assigned_as, self._looks = {}, {}, SimulatedLooks(self, plan_of(config))
         self.ownerships, self.has_stood_still, self.loses_commits = {}, False, False
         self.progress, self._memory = ProgressMonitor(self, config), MemoryMonitor(self, config)
+        if retention := simulation.scenario.retention:
+            self.engine.retentions_read({topic: retention for topic, _ in simulation.cluster.logs})
         for entry in simulation.commands:
             self.engine.commanded(entry)
         self.holds = simulation.incident and simulation.incident.watch(self, config)
@@ -97,6 +99,13 @@ class Replica(Observer):
         self.simulation.history.skips.append(
             (json.loads(delivery.record.value)["id"], handler, self.simulation.now)
         )
+
+    def probe_repeated(self, delivery, handler):
+        message = json.loads(delivery.record.value)["id"], handler
+        calls = (
+            each for each in reversed(self.simulation.history.calls) if (each.id, each.handler) == message
+        )
+        next(each for each in calls if each.replica is self).is_free_probe = True
 
     def superseded(self, delivery, handler):
         id, history = json.loads(delivery.record.value)["id"], self.simulation.history

@@ -42,6 +42,8 @@ class Scenario:
     has_small_commits: bool = False
     """Whether half of the retry stages' commits have room for only one open offset."""
     replays: bool = False
+    retention: float | None = None
+    """What the engines are told of their topics. The simulated Kafka deletes nothing."""
     most_disruptions: int = 14
     is_incident: bool = False
     """Whether the run has an outage, deferrals and operators' orders."""
@@ -60,6 +62,7 @@ class Scenario:
             handlers["a"]["fallback"] = print
         settings = {
             "handlers": handlers,
+            "max_deferral": "20s",
             "ordering": rng.choice(["strict", "key", "key", "partition", "none"]),
             "retry_levels": [
                 {
@@ -79,6 +82,7 @@ class Scenario:
                 "threshold": rng.choice([1, 3]),
                 "reset_timeout": "500ms",
                 "main": rng.random() < 0.2,
+                "adaptive": False,
             },
             "dlq": {
                 "never_save": {"header.drop": "1"},
@@ -131,6 +135,7 @@ class Scenario:
         scenario = cls.draw(rng)
         scenario.is_incident, settings = True, scenario.settings
         settings["breaker"]["adaptive"] = rng.random() < 0.6
+        scenario.retention = rng.choice([None, None, 3])
         if settings["idempotency"]:
             settings["ordering"] = rng.choice(["latest", settings["ordering"]])
             settings["shared_rate_limit"] = rng.choice([None, f"{SHARED_RATE}/s"])

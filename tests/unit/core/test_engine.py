@@ -127,7 +127,11 @@ class TestWhatLeavesTheEngine:
         (partition,) = snapshot.partitions
         assert (partition.position, partition.unfinished, partition.waiting) == (3, 3, 1)
         assert partition.buffer_used == 0.3
-        assert [(each.level, each.state) for each in snapshot.breakers] == [(3, "closed"), (4, "closed")]
+        assert [(each.level, each.state) for each in snapshot.breakers] == [
+            (None, "closed"),
+            (3, "closed"),
+            (4, "closed"),
+        ]
 
 
 class TestStrangeRetries:

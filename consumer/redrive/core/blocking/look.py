@@ -34,11 +34,16 @@ class KeyIds:
 
     def __init__(self, plan: Plan) -> None:
         self._by_partition = plan.ordering is Ordering.PARTITION
+        self._by_key = plan.ordering is not Ordering.NONE
         self._queues = {
             name: "" if plan.shares_keys(policy) else policy.name
             for policy in plan.policies
             for name in (policy.name, *policy.aliases)
         }
+
+    def is_ordered(self, key: bytes | None) -> bool:
+        """Whether a message with this key waits for any other."""
+        return self._by_partition or (key is not None and self._by_key)
 
     def knows(self, handler: str) -> bool:
         """Whether the config has this handler, by its name or by an alias."""
@@ -51,6 +56,6 @@ class KeyIds:
 
     def blocked_by(self, handler: str, origin: Origin, key: bytes | None) -> set[int]:
         """The keys that a copy blocks. A handler that the config lacks may share its order with any other."""
-        if key is None and not self._by_partition:
+        if not self.is_ordered(key):
             return set()
         return {self.of(each, origin, key) for each in ([handler] if self.knows(handler) else self._queues)}

@@ -121,6 +121,10 @@ class Partition:
             records.append(due.popleft())
         return records
 
+    def take_expired(self, cutoff: float) -> list[Record]:
+        """Remove and return waiting records that are blocked, and were written by `cutoff`."""
+        return [] if self.waiting is None else self.waiting.take_expired(cutoff, self._may_load)
+
     @property
     def has_due(self) -> bool:
         """Whether `take_due` has left due records behind."""

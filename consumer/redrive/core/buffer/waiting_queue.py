@@ -11,8 +11,8 @@ from redrive.core.buffer.spill import Spill
 from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock
 
-# A key's array has this many numbers for each record: its offset, origin offset, size and slot.
-_FIELDS = 4
+# A key's array has this many numbers for each record: its offset, origin offset, timestamp, size and slot.
+_FIELDS = 5
 # Nothing else runs while records are saved or loaded, so this many go at a time.
 _AT_ONCE = 250
 
@@ -49,11 +49,14 @@ class WaitingQueue:
         """Add a record behind the earlier ones of its key."""
         block = HeaderBlock(record)
         origin, slot = block.origin or record.location, self._spill.new_slot()
-        key = self._blocked.ids.of(block.labels.handler, origin, record.key)
+        ids = self._blocked.ids
+        key = (
+            ids.of(block.labels.handler, origin, record.key) if ids.is_ordered(record.key) else -record.offset
+        )
         if key not in self._by_key:
             self._by_key[key] = array("q")
             self._blocked_keys.add(key)
-        self._by_key[key].extend((record.offset, origin.offset, record.size, slot))
+        self._by_key[key].extend((record.offset, origin.offset, record.timestamp, record.size, slot))
         self._in_memory[slot], self._last_offset = record, record.offset
         self._blocked.want_look()
 
@@ -101,33 +104,47 @@ class WaitingQueue:
     ) -> list[Record]:
         """Remove and return the first record of each key that is free, as far as `make_room` allows."""
         due: list[Record] = []
-        loads = 0
-        while self._free_keys and loads < _AT_ONCE:
-            key = self._free_keys[0]
-            _, _, size, slot = self._by_key[key][:_FIELDS]
-            if not self._may_run(key):
+        while self._free_keys and len(due) < _AT_ONCE:
+            if not self._may_run(self._free_keys[0]):
                 self._blocked_keys.add(self._free_keys.popleft())
                 self._blocked.want_look()
-                continue
-            if (record := self._in_memory.pop(slot, None)) is None:
-                if not (make_room(size, 1.0) or self._make_room(size, make_room)):
-                    break
-                if (record := self._spill.load_single(slot)) is None:
-                    break  # It stays open in the checkpoint, and is read from Kafka again.
-                loads += 1
-            del self._by_key[key][:_FIELDS]
-            self._released[record.offset] = self._free_keys.popleft()
-            due.append(record)
+            elif record := self._release(self._free_keys[0], make_room):
+                self._free_keys.popleft()
+                due.append(record)
+            else:
+                break
         return due
+
+    def take_expired(self, cutoff: float, make_room: Callable[[int, float], bool]) -> list[Record]:
+        """Remove and return the first record of each blocked key, if it was written by `cutoff`."""
+        expired: list[Record] = []
+        for key in [key for key in self._blocked_keys if self._by_key[key][2] <= cutoff][:_AT_ONCE]:
+            if record := self._release(key, make_room):
+                self._blocked_keys.remove(key)
+                expired.append(record)
+        return expired
 
     def next_time(self, now: float) -> float:
         """When `take_due` next has something to do, if no record finishes and no look ends before."""
+        if self._free_keys and self._by_key[self._free_keys[0]][_FIELDS - 1] in self._in_memory:
+            return now
         return now + NO_ROOM_DELAY if self._free_keys else math.inf
 
     def close(self) -> None:
         """Free the records' slots in the scratch file."""
         slots = (slot for numbers in self._by_key.values() for slot in numbers[_FIELDS - 1 :: _FIELDS])
         self._spill.drop([slot for slot in slots if slot not in self._in_memory])
+
+    def _release(self, key: int, make_room: Callable[[int, float], bool]) -> Record | None:
+        """Returns `None` if there is no room, or if the record is lost and must be read from Kafka again."""
+        size, slot = self._by_key[key][_FIELDS - 2 : _FIELDS]
+        record = self._in_memory.pop(slot, None)
+        if record is None and (make_room(size, 1.0) or self._make_room(size, make_room)):
+            record = self._spill.load_single(slot)
+        if record is not None:
+            del self._by_key[key][:_FIELDS]
+            self._released[record.offset] = key
+        return record
 
     def _make_room(self, size: int, make_room: Callable[[int, float], bool]) -> bool:
         self.spill_all()

@@ -2,20 +2,20 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from random import Random
 
 from redrive.core.dispatch.auto_rate import AutoRate
 from redrive.core.dispatch.breaker import Breaker
 from redrive.core.dispatch.probes import ProbeChooser
+from redrive.core.dispatch.traffic import QUIET_AFTER, Traffic
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN
-from redrive.core.model.snapshot import BreakerSnapshot, HoldCause
+from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.work import Faults
 from redrive.core.queues.ready_queue import CallState, ReadyQueue
-from redrive.core.stored.partition_status import PartitionStatus
 
 _MIN_BUDGET = 20
 _FIRST_INTERVAL = 0.1
@@ -25,17 +25,26 @@ _MAX_INTERVAL = 2.0
 class AdaptiveBreaker(Breaker):
     """Holds a handler's records once a budget of failed calls is spent. Any success refills the budget.
 
-    While it holds, one probe runs at a time. A probe with a message that has failed before brings that
-    message nearer to the DLQ, so such probes may be up to `retry_interval` seconds apart. While `auto_rate`
-    can be lowered, a refusal by a busy system spends nothing.
+    While it holds, one probe runs at a time. A probe with a retry spends no attempt, and such probes may be
+    up to `retry_interval` seconds apart. While `auto_rate` can be lowered, a refusal by a busy system spends
+    none of the budget.
+
+    It holds only while there are untried messages to protect. On an idle service, retries follow the ladder.
     """
 
     def __init__(
-        self, handler: str, retry_interval: float, auto_rate: AutoRate | None, observer: Observer, rng: Random
+        self,
+        handler: str,
+        retry_interval: float,
+        auto_rate: AutoRate | None,
+        traffic: Traffic,
+        observer: Observer,
+        rng: Random,
     ) -> None:
         self._handler = handler
         self._retry_interval = max(retry_interval, _MAX_INTERVAL)
         self._auto_rate = auto_rate
+        self._traffic = traffic
         self._observer = observer
         self._rng = rng
         self._full_budget = self._budget = _MIN_BUDGET
@@ -43,13 +52,23 @@ class AdaptiveBreaker(Breaker):
         # The times from which the interval counts, for a probe with a first attempt and for one with a retry.
         # First attempts that neither fail nor succeed move only the first, so they cannot starve the retries.
         self._last_result = self._last_retry_result = -math.inf
-        self._probes: ProbeChooser | None = None  # It is set while the budget is spent.
+        self._probes: ProbeChooser | None = None  # It is set while the breaker holds.
         self._probe: CallState | None = None
         self._bypassed: set[int] = set()
         self._is_held_by_main = False
+        self._opened_at = self._quiet_at = -math.inf
 
-    @property
-    def chooses_probes(self) -> bool:
+    def update(self, untried_at: float, now: float) -> bool:
+        """While other processes hold and probe on `main`, this one holds without probing.
+
+        Otherwise the few records that failed before `main` began to hold would climb on to the DLQ.
+        """
+        self._quiet_at = untried_at + QUIET_AFTER
+        if self._probes and now >= self._quiet_at:
+            self._stop_holding(is_idle=True)
+        if self._traffic.is_probed_on_main(self._handler, now) != self._is_held_by_main:
+            self._is_held_by_main = not self._is_held_by_main
+            self.probe_now(MAIN)
         return self._probes is not None and not self._is_held_by_main
 
     def limit(self, level: int, now: float) -> int:
@@ -59,10 +78,10 @@ class AdaptiveBreaker(Breaker):
         return (self._probes is not None or self._is_held_by_main) and level not in self._bypassed
 
     def probe_at(self, level: int) -> float:
-        if self._probe or not self.chooses_probes:
+        if self._probe or not self._probes or self._is_held_by_main:
             return math.inf
         if level != MAIN:
-            return self._last_retry_result + self._interval
+            return min(self._last_retry_result + self._interval, self._quiet_at)
         return self._last_result + min(self._interval, _MAX_INTERVAL)
 
     def take_probe(
@@ -84,7 +103,7 @@ class AdaptiveBreaker(Breaker):
         if self.is_holding(calls[0].queue.level):
             self._probe = calls[0]
 
-    def ended(self, call: CallState, faults: Faults, now: float) -> None:
+    def ended(self, call: CallState, faults: Faults, now: float) -> float | None:
         """Count a call's result. A batch succeeds if any of its messages does."""
         if not (faults and all(faults)):
             # A probe that passes shows that the records were at fault, and more like them may follow.
@@ -95,12 +114,14 @@ class AdaptiveBreaker(Breaker):
             self.cancel(call, now)
         elif call is self._probe:
             self._probe_failed(call, [each for each in faults if each], now)
+            return self._opened_at
         elif not self._probes and any(each and self._spends_budget(each) for each in faults):
             self._budget -= 1
             self._last_result = self._last_retry_result = now
-            if not self._budget:
-                self._probes = ProbeChooser(self._rng)
+            if self._budget <= 0 and now < self._quiet_at:
+                self._probes, self._opened_at = ProbeChooser(self._rng), now
                 self._observer.holding_changed(self._handler, True)
+        return None
 
     def cancel(self, call: CallState, now: float) -> None:
         if call is self._probe:
@@ -114,22 +135,14 @@ class AdaptiveBreaker(Breaker):
             self._refill()
         self._bypassed = levels
 
-    def main_committed(self, statuses: Sequence[PartitionStatus]) -> None:
-        """Hold without probing, while the breakers of other processes hold and probe on `main`.
-
-        Without this, the few records that failed before `main` began to hold would climb on to the DLQ.
-        """
-        causes = {each.holds.get(self._handler) for each in statuses}
-        if (causes == {HoldCause.BREAKER}) != self._is_held_by_main:
-            self._is_held_by_main = not self._is_held_by_main
-            self.probe_now(MAIN)
-
     def snapshot(self) -> list[BreakerSnapshot]:
         state = "closed" if not self._probes else "half-open" if self._probe else "open"
         return [BreakerSnapshot(self._handler, None, state)]
 
     def _probe_failed(self, call: CallState, faults: list[Fault], now: float) -> None:
         self._probe, has_failed = None, any(map(self._spends_budget, faults))
+        if not call.jobs[0].attempts:
+            self._traffic.probed_at = now
         if any(each.category is not Category.DESERIALIZATION for each in faults):
             self._last_result = now
             if has_failed or call.queue.level != MAIN:
@@ -138,10 +151,13 @@ class AdaptiveBreaker(Breaker):
             self._interval = min(2 * self._interval, self._retry_interval)
 
     def _refill(self) -> None:
-        self._budget, self._interval, self._probe = self._full_budget, _FIRST_INTERVAL, None
+        self._budget = self._full_budget
         if self._probes:
-            self._probes = None
-            self._observer.holding_changed(self._handler, False)
+            self._stop_holding(is_idle=False)
+
+    def _stop_holding(self, *, is_idle: bool) -> None:
+        self._probes, self._probe, self._interval = None, None, _FIRST_INTERVAL
+        self._observer.holding_changed(self._handler, False, is_idle)
 
     def _spends_budget(self, fault: Fault) -> bool:
         is_slowing_down = fault.is_overload and self._auto_rate is not None and self._auto_rate.can_slow_down

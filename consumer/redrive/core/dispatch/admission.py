@@ -7,10 +7,11 @@ from functools import partial
 from random import Random
 
 from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
-from redrive.core.dispatch.breaker import Breaker
+from redrive.core.dispatch.breaker import BothBreakers, Breaker
 from redrive.core.dispatch.level_breakers import LevelBreakers
 from redrive.core.dispatch.overload import RetryOverload
 from redrive.core.dispatch.rate_limits import RateLimits
+from redrive.core.dispatch.traffic import Traffic
 from redrive.core.idempotency.claims import Claims
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Policy
@@ -24,7 +25,13 @@ class Admission:
     """Shares one handler's capacity among its stages. `queues` has a ready queue for each level."""
 
     def __init__(
-        self, policy: Policy, queues: list[ReadyQueue], claims: Claims | None, observer: Observer, rng: Random
+        self,
+        policy: Policy,
+        queues: list[ReadyQueue],
+        claims: Claims | None,
+        traffic: Traffic,
+        observer: Observer,
+        rng: Random,
     ) -> None:
         self.policy = policy
         self.limits = RateLimits(policy)
@@ -32,7 +39,10 @@ class Admission:
         self._main = queues[MAIN]
         self._levels = deque(queues[1:])
         self._claims = claims
-        self.breaker = _breaker_of(policy, self.limits, observer, rng)
+        self.breaker = _breaker_of(policy, self.limits, traffic, observer, rng)
+        self._traffic = traffic
+        self.untried_at = -math.inf
+        """When the handler last had a message that had had no call."""
         self._claiming_probe: CallState | None = None
         self._paused: set[int] = set()
         self._running = 0
@@ -59,7 +69,9 @@ class Admission:
         at a time, as under a rate limit, retries and `main` take turns.
         """
         self._next_step = math.inf
-        if not (chooses_probes := self.breaker.chooses_probes):
+        if self._main.has_jobs or self._traffic.is_blocked or self._queues[-1].has_jobs:
+            self.untried_at = now
+        if not (chooses_probes := self.breaker.update(self.untried_at, now)):
             self._claiming_probe = None
         if self._claims:
             levels = list(filter(self._has_work, self._levels))
@@ -85,7 +97,9 @@ class Admission:
             self._running_retries -= 1
         elif faults:
             self._overload.main_called(faults, now)
-        self.breaker.ended(call, faults, now)
+        opened_at = self.breaker.ended(call, faults, now)
+        if opened_at is not None and call.queue.level != MAIN:
+            call.spends_attempt = now >= opened_at + self.policy.ladder.max_deferral
         if auto := self.limits.auto:
             auto.record(len(call.jobs), faults, now)
 
@@ -189,7 +203,13 @@ class Admission:
             self._levels.append(queue)
 
 
-def _breaker_of(policy: Policy, limits: RateLimits, observer: Observer, rng: Random) -> Breaker:
-    if plan := policy.adaptive_breaker:
-        return AdaptiveBreaker(policy.name, plan.reset_timeout, limits.auto, observer, rng)
-    return LevelBreakers(policy, observer)
+def _breaker_of(
+    policy: Policy, limits: RateLimits, traffic: Traffic, observer: Observer, rng: Random
+) -> Breaker:
+    """The adaptive breaker is quick. The levels' also see an outage in which some events still succeed."""
+    levels = LevelBreakers(policy, traffic, observer)
+    if not (plan := policy.adaptive_breaker):
+        return levels
+    return BothBreakers(
+        AdaptiveBreaker(policy.name, plan.reset_timeout, limits.auto, traffic, observer, rng), levels
+    )

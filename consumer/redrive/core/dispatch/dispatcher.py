@@ -10,6 +10,7 @@ from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.controls import Controls
 from redrive.core.dispatch.publisher import Publisher
+from redrive.core.dispatch.traffic import Traffic, rounded
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
@@ -23,12 +24,8 @@ from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
 from redrive.core.routing.router import Router
 from redrive.core.stored.control import Directive
-from redrive.core.stored.partition_status import decode_status
+from redrive.core.stored.partition_status import PartitionStatus, decode_status
 from redrive.core.util.timers import Timers
-
-# Each failed probe changes a commit. If none has changed for this long, `main` has no records to probe with,
-# or has crashed. The levels must then probe for themselves.
-_PROBING_WITHIN = 60.0
 
 
 class Dispatcher:
@@ -58,10 +55,11 @@ class Dispatcher:
         self._isolation = Isolation(self._leases, self._claims, self._cancel)
         # Probes have a random generator of their own, so that choosing one does not change any jitter.
         rng = Random(replica)
+        self.traffic = Traffic()
         claims = self._claims if self._has_store else None
         self._admissions = {
             each.name: Admission(
-                each, queues[each.name], None if each.fallback_for else claims, observer, rng
+                each, queues[each.name], None if each.fallback_for else claims, self.traffic, observer, rng
             )
             for each in plan.with_fallbacks
         }
@@ -69,8 +67,6 @@ class Dispatcher:
         self._handlers = [self._admissions[each.name] for each in plan.policies]
         self._shared_rates = [each.limits.shared for each in self._handlers if each.limits.shared]
         self._controls = Controls(self._handlers, plan.names.stages, observer)
-        self._main_metadata: Sequence[str | None] = ()
-        self._main_changed_at = -math.inf
         self._ids = count()
         self._running: dict[Call, CallState] = {}
         self._cancellations: list[Call] = []
@@ -172,13 +168,18 @@ class Dispatcher:
             shared.answered(requests, answers, self._clock())
 
     def main_committed(self, metadata: Sequence[str | None]) -> None:
-        """Follow the holds that other processes report in their commits on `main`."""
-        now = self._clock()
-        if metadata != self._main_metadata:
-            self._main_metadata, self._main_changed_at = metadata, now
-        is_probing = now <= self._main_changed_at + _PROBING_WITHIN
+        """Learn of the traffic and the holds that other processes report in their commits on `main`."""
+        self.traffic.main_committed(list(map(decode_status, metadata)), self._clock())
         for admission in self._handlers:
-            admission.breaker.main_committed([decode_status(each) for each in metadata if is_probing])
+            admission.untried_at = max(admission.untried_at, self.traffic.untried_on_main_at)
+
+    def traffic_status(self) -> PartitionStatus:
+        """What `main`'s commits tell those processes."""
+        untried_at = max(each.untried_at for each in self._handlers)
+        traffic = self.traffic
+        return PartitionStatus(
+            untried=rounded(untried_at), blocked=traffic.is_blocked, probed=rounded(traffic.probed_at)
+        )
 
     def obey(self, directive: Directive) -> None:
         """Obey an operator's directive from the next step on."""
@@ -262,6 +263,10 @@ class Dispatcher:
             self._leases.end(job, Operation.GIVE_BACK)  # The partition's new owner runs it again.
         elif call.is_cancelled:
             self._requeue(job, call.queue)
+        elif not call.spends_attempt and fault.category.retryable and fault.deferral is None:
+            self._leases.end(job, Operation.RELEASE)
+            self._observer.probe_repeated(job.delivery, call.queue.policy.name)
+            call.queue.add_again(job)
         else:
             self._router.failed(job, call.queue.policy, fault, now)
             self._leases.end(job, Operation.RELEASE)

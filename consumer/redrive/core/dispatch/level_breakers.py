@@ -5,12 +5,12 @@ Calls do not go through pybreaker, which would run them one at a time and time i
 
 import math
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 
 import pybreaker
 
 from redrive.core.dispatch.breaker import Breaker
+from redrive.core.dispatch.traffic import Traffic
 from redrive.core.model.errors import Category, TransientError
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
@@ -18,7 +18,6 @@ from redrive.core.model.plan import BreakerPlan, Policy
 from redrive.core.model.snapshot import BreakerSnapshot
 from redrive.core.model.work import Faults
 from redrive.core.queues.ready_queue import CallState
-from redrive.core.stored.partition_status import PartitionStatus
 
 
 class _Circuit:
@@ -100,12 +99,13 @@ class _Circuit:
 class LevelBreakers(Breaker):
     """The breakers of one handler's levels. Each probes with its level's next call."""
 
-    def __init__(self, policy: Policy, observer: Observer) -> None:
+    def __init__(self, policy: Policy, traffic: Traffic, observer: Observer) -> None:
         self._policy = policy
+        self._traffic = traffic
         self._observer = observer
         # A circuit that an operator has bypassed is left out.
         self._circuits = {level: _Circuit(plan) for level, plan in policy.breakers.items()}
-        self._open: set[_Circuit] = set()  # Half-open circuits count as open.
+        self._open: dict[_Circuit, float] = {}  # when each opened; half-open circuits count as open
 
     def limit(self, level: int, now: float) -> int:
         return self._circuits[level].limit(now) if level in self._circuits else sys.maxsize
@@ -121,17 +121,24 @@ class LevelBreakers(Breaker):
             for call in calls:
                 call.breaker_epoch = circuit.admit()
 
-    def ended(self, call: CallState, faults: Faults, now: float) -> None:
+    def ended(self, call: CallState, faults: Faults, now: float) -> float | None:
         """Count a call's result on its level. A success lets the other levels probe at once."""
+        opened_at = None
         if circuit := self._circuits.get(level := call.queue.level):
             before = circuit.state
             circuit.record(call.breaker_epoch, faults, now)
+            if circuit.state == "closed":
+                self._open.pop(circuit, None)
+            elif circuit.state != before:
+                opened_at = self._open.get(circuit)
+                self._open.setdefault(circuit, now)
             if circuit.state != before:
-                (self._open.discard if circuit.state == "closed" else self._open.add)(circuit)
                 self._observer.breaker_changed(self._policy.name, level, circuit.state)
         if self._open and not (faults and all(faults)):
-            for other in self._open - {circuit}:
+            for other in self._open.keys() - {circuit}:
                 other.probe_now()
+        # With few keys, the messages that block them are the only probes, and would soon be used up.
+        return opened_at if self._traffic.is_blocked else None
 
     def cancel(self, call: CallState, now: float) -> None:
         if circuit := self._circuits.get(call.queue.level):
@@ -145,12 +152,8 @@ class LevelBreakers(Breaker):
         for level, plan in self._policy.breakers.items():
             if level not in levels:
                 self._circuits.setdefault(level, _Circuit(plan))
-            elif (circuit := self._circuits.pop(level, None)) in self._open:
-                self._open -= {circuit}
+            elif (circuit := self._circuits.pop(level, None)) and self._open.pop(circuit, None) is not None:
                 self._observer.breaker_changed(self._policy.name, level, "closed")
-
-    def main_committed(self, statuses: Sequence[PartitionStatus]) -> None:
-        """Each level's breaker decides alone."""
 
     def snapshot(self) -> list[BreakerSnapshot]:
         """The state of each breaker. One that is bypassed counts as closed."""

@@ -12,7 +12,7 @@ _SKIPS_PER_SLOWDOWN = 25
 
 
 class ProbeChooser:
-    """Takes the newest record and a random one in turn, among those with the fewest attempts.
+    """Takes the newest record and a random one in turn, among those that have failed the least.
 
     The oldest record is the worst choice, because bad records come in runs. Use one chooser for one hold.
     """
@@ -52,4 +52,4 @@ def _with_fewest_attempts(queues: list[ReadyQueue]) -> list[tuple[ReadyQueue, li
 
 def _rank(job: Job) -> tuple[bool, int]:
     """A deferred job comes last. It spends no attempts, so it could otherwise take every probe."""
-    return job.is_deferred, job.attempts
+    return job.is_deferred, job.attempts + job.free_probes

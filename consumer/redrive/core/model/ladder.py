@@ -28,6 +28,7 @@ class Reason(StrEnum):
         CRASHED: The process repeatedly died while it handled the message.
         OPERATOR: Someone ran `redrive retries dead-letter`.
         UNROUTABLE: The record's header block is damaged, or names an unknown version or handler.
+        RETENTION: A breaker, a pause or a blocked key held the message until Kafka was about to delete it.
     """
 
     NOT_RETRYABLE = "not-retryable"
@@ -36,6 +37,7 @@ class Reason(StrEnum):
     CRASHED = "crashed"
     OPERATOR = "operator"
     UNROUTABLE = "unroutable"
+    RETENTION = "retention"
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,11 @@ class Observer:
     def moved(self, delivery: Delivery, envelope: Envelope) -> None:
         """A message goes to the waiting topic, because an earlier message of its key is unfinished."""
 
-    def holding_changed(self, handler: str, is_holding: bool) -> None:
-        """The adaptive breaker has begun or ceased to hold a handler's records."""
+    def holding_changed(self, handler: str, is_holding: bool, is_idle: bool = False) -> None:
+        """The adaptive breaker has begun or ceased to hold. `is_idle` if it ceased for lack of traffic."""
+
+    def probe_repeated(self, delivery: Delivery, handler: str) -> None:
+        """A breaker's probe has failed. Its message stays due, and has spent no attempt."""
 
     def directive_changed(self, description: str, is_in_force: bool) -> None:
         """An operator's pause, limit or bypass of the breakers has begun or ended."""

@@ -118,7 +118,7 @@ class Policy:
     breakers: Mapping[int, BreakerPlan] = field(default_factory=dict)
     """The circuit breakers, by level number."""
     adaptive_breaker: BreakerPlan | None = None
-    """The breaker for all of the handler's stages. If there is one, `breakers` is empty."""
+    """The breaker for all of the handler's stages."""
     finds_rate_limit: bool = False
     """Whether `rate_limit` is `auto`."""
     shared_rate_limit: float | None = None
@@ -179,7 +179,7 @@ class Plan:
     waits_on_new_topic_id: bool = False
     """Whether `on_new_topic_id` is `wait`."""
     topic_retentions: Mapping[str, float] = field(default_factory=dict)
-    """The retention that each level's topic really has, if the driver knows it."""
+    """The retention that each stage's topic really has, if the driver knows it."""
 
     def shares_keys(self, policy: Policy) -> bool:
         """Whether the handler is one of those that keep the order of each key together."""

@@ -52,6 +52,8 @@ class Job(Struct, eq=False):
     """Whether the job went into a batch behind an earlier job of its key."""
     handler: str = ""
     """The handler's name, if the partition tracks each handler's offsets."""
+    free_probes: int = 0
+    """How often it has failed as a breaker's probe, and spent no attempt."""
     is_new: bool = False
     """Whether it joined a key queue that handlers share, and its own handler has yet to come to it."""
     moving_since: float | None = None

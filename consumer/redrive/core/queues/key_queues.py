@@ -68,7 +68,7 @@ class KeyQueues:
         """Whether a job is ready or new. Jobs behind the first of their key do not count."""
         return bool(self._ready or self._new)
 
-    def add(self, record: Record, envelope: Envelope | None, identity: str | None, handler: str) -> None:
+    def add(self, record: Record, envelope: Envelope | None, identity: str | None, handler: str) -> Job:
         """Add a job, behind the earlier jobs of its key. The arguments are `Job`'s fields."""
         if not (self._new or self._ready):
             self._on_jobs(self)
@@ -76,6 +76,7 @@ class KeyQueues:
         if self._is_shared:
             self._join(job)
             job.is_new = True
+        return job
 
     def add_all(self, records: list[Record]) -> None:
         """Add first attempts that have no identity. This is much quicker than calling `add` for each."""

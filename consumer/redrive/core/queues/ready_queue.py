@@ -28,6 +28,8 @@ class CallState(Struct, eq=False):
     is_suspect: bool = False
     """Whether one of its messages may have crashed the process before."""
     is_cancelled: bool = False
+    spends_attempt: bool = True
+    """False for a failed probe whose message stays due."""
     has_replay: bool = False
     """Whether one of its records has a replay id."""
 
@@ -88,6 +90,25 @@ class ReadyQueue:
     def add_ready(self, job: Job) -> None:
         """Queue a job that already has its key's turn."""
         self._ready.append(job)
+
+    def add_again(self, job: Job) -> None:
+        """Queue a retry that has run again, behind all the others."""
+        if job.key_order:
+            job.key_order.release(job)
+        if not job.partition.is_revoked:
+            again = self._key_queues_of(job.partition).add(job.record, job.envelope, job.identity, "")
+            again.free_probes = job.free_probes + 1
+
+    def take_oldest(self, partition: Partition) -> Job | None:
+        """Remove the partition's next job whose turn has come."""
+        jobs = deque(extract(self._ready, lambda job: job.partition is partition))
+        if not jobs and (key_queues := self._key_queues.get(partition)) and key_queues.has_jobs:
+            key_queues.take(1, jobs)
+            if not key_queues.has_jobs:
+                self._round_robin.remove(key_queues)
+        oldest = jobs.popleft() if jobs else None
+        self._ready.extendleft(reversed(jobs))
+        return oldest
 
     def add_later(self, job: Job, time: float, timers: Timers) -> None:
         """Queue a job at `time`, unless its partition is revoked by then. It keeps its key's turn."""

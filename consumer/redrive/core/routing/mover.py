@@ -9,7 +9,7 @@ from redrive.core.blocking.blocked_keys import BlockedKeys
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Ordering, Plan
+from redrive.core.model.plan import MAIN, Plan
 from redrive.core.queues import key_queues
 from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import KeyQueues
@@ -72,8 +72,9 @@ class Mover:
         """Whether `takes` would take the job."""
         blocked, record = _blocked_keys(job.partition), job.record
         key = blocked.ids.of(handler, record, record.key)
-        has_key = record.key is not None or self._plan.ordering is Ordering.PARTITION
-        return has_key and (record.headers_unreadable or _must_wait(blocked, key, job))
+        return blocked.ids.is_ordered(record.key) and (
+            record.headers_unreadable or _must_wait(blocked, key, job)
+        )
 
     def takes(self, job: Job, queues: KeyQueues, previous: Job | None = None) -> bool:
         """Take over a job unless it may run. `previous` is the job of its key that has just finished."""
@@ -107,6 +108,14 @@ class Mover:
         for partition, held in self._held.items():
             self._move_held(partition, [job for job, each in held.items() if each.until <= now])
         self._set_next_step()
+
+    def take_capped(self, partition: Partition, cutoff: float) -> list[tuple[Job, str]]:
+        """Give up the held jobs that cannot be moved and were written by `cutoff`, each with its handler."""
+        held = self._held.get(partition, {}) if partition.is_capped else {}
+        jobs = [job for job in held if 0 < job.record.timestamp <= cutoff]
+        for _ in jobs:
+            partition.wait_ended()
+        return [(job, held.pop(job).queues.handler) for job in jobs]
 
     def forget_revoked(self) -> None:
         """Drop the jobs of revoked partitions. Their next owner reads them again."""
@@ -147,14 +156,18 @@ class Mover:
             self._move(job, self._held[partition].pop(job), self._clock())
 
     def _move(self, job: Job, held: _Held, since: float) -> None:
+        job.moving_since = since
+        self.move(job, held.queues.handler)
+
+    def move(self, job: Job, handler: str) -> None:
+        """Move a job that has its key's turn to the waiting topic."""
         names, record, blocked = self._plan.names, job.record, _blocked_keys(job.partition)
         assert names.waiting is not None
         topic = names.topic(names.waiting, record.topic)
         # A key's copies must stay in one partition, even if the topic has gained partitions.
-        if (number := blocked.waiting_partition(held.key)) is None:
+        if (number := blocked.waiting_partition(blocked.ids.of(handler, record, record.key))) is None:
             number = record.partition % max(blocked.look.partitions.get(topic, 1), 1)
-        envelope = Envelope(names.group, held.queues.handler, record.location, due=int(self._clock() * 1000))
-        job.moving_since = since
+        envelope = Envelope(names.group, handler, record.location, due=int(self._clock() * 1000))
         self._observer.moved(job.delivery, envelope)
         self._forwarder.send(job, topic, envelope, number)
 

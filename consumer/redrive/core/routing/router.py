@@ -70,12 +70,16 @@ class Router:
         self._give_up.dead_letter(job, envelope.dead(reason))
 
     def dead_letter_on_command(self, job: Job, now: float) -> None:
-        """Dead-letter a record that an operator has named. Its last failure, if any, stays its cause."""
+        """Dead-letter a record that an operator has named."""
         assert job.envelope is not None
-        if job.envelope.failures:
-            self._give_up.dead_letter(job, job.envelope.dead(Reason.OPERATOR))
+        self.dead_letter_uncalled(job, job.envelope.handler, Reason.OPERATOR, _NEVER_CALLED, now)
+
+    def dead_letter_uncalled(self, job: Job, handler: str, reason: Reason, fault: Fault, now: float) -> None:
+        """Dead-letter a job without another call. Its last failure stays its cause, or else `fault` is."""
+        if job.envelope and job.envelope.failures:
+            self._give_up.dead_letter(job, job.envelope.dead(reason))
         else:
-            self.dead_letter(job, job.envelope.handler, Reason.OPERATOR, _NEVER_CALLED, now)
+            self.dead_letter(job, handler, reason, fault, now)
 
     def dead_letter_unreadable(self, job: Job, handler: str, now: float) -> None:
         """Dead-letter a record whose headers cannot be read."""

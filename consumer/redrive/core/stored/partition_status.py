@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
-STATUS_LIMIT = 200
+STATUS_LIMIT = 260
 # If a broker allows less metadata than this, the checkpoint gets all of it.
 _MIN_METADATA = 1000
 _FIELD = ',"report":'
 
 
 class PartitionStatus(Struct, frozen=True, omit_defaults=True):
-    """The state of a partition's owner. No decision about a record depends on it."""
+    """The state of a partition's owner. Only breakers act on it. Times are in epoch seconds."""
 
     replica: str = ""
     """A random name for the process."""
@@ -27,6 +27,12 @@ class PartitionStatus(Struct, frozen=True, omit_defaults=True):
     """Whether a hold keeps the partition's records from running."""
     holds: dict[str, str] = {}
     """The cause of each handler's hold on the partition's stage."""
+    untried: int = 0
+    """On `main`, when the process last had a message that had had no call."""
+    blocked: bool = False
+    """On `main`, whether such messages wait behind blocked keys."""
+    probed: int = 0
+    """On `main`, when the process's adaptive breaker last probed with such a message."""
 
 
 class _Stored(Struct):

@@ -13,6 +13,12 @@ from redrive.core.redaction.parts import Redaction
 from redrive.core.util.exceptions import name_of
 from redrive.core.util.units import to_datetime
 
+_HOLDING = (
+    "Many calls in a row have failed, which looks like an outage. Records wait until a probe succeeds, "
+    "or until there has been no new message for two minutes"
+)
+_IDLE = "There has been no new message for two minutes, so retries follow the ladder again"
+
 
 class FailureLog(Observer):
     """Writes a log line for each failure, and a summary when many are alike."""
@@ -85,10 +91,14 @@ class FailureLog(Observer):
         )
         self._throttle.log(severity, text, level, stage=self._stages[level], handler=handler)
 
-    def holding_changed(self, handler: str, is_holding: bool) -> None:
+    def holding_changed(self, handler: str, is_holding: bool, is_idle: bool = False) -> None:
         severity, text = (logging.WARNING, "Breaker open") if is_holding else (logging.INFO, "Breaker closed")
-        effect = "Records are held until a probe succeeds" if is_holding else None
+        effect = _HOLDING if is_holding else _IDLE if is_idle else None
         self._throttle.log(severity, text, handler, stage="all", handler=handler, effect=effect)
+
+    def probe_repeated(self, delivery: Delivery, handler: str) -> None:
+        text = "A probe failed, and its message keeps its attempts because others wait behind it"
+        self._throttle.log(logging.WARNING, text, handler, handler=handler, origin=str(delivery.origin))
 
     def directive_changed(self, description: str, is_in_force: bool) -> None:
         severity, text = (

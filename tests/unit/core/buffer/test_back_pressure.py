@@ -17,7 +17,9 @@ def test_fetching_stops_at_the_partitions_share_and_starts_again_where_it_stoppe
 
 
 def test_a_blocked_partition_is_stopped_alone_and_the_other_goes_on():
-    driver = EngineDriver(ordering="strict", buffer={"records": 4 * MAX_WAITING_JOBS})
+    driver = EngineDriver(
+        ordering="strict", breaker={"adaptive": False}, buffer={"records": 4 * MAX_WAITING_JOBS}
+    )
     driver.assign(number=1)
     driver.feed(*map(str, range(3 * MAX_WAITING_JOBS)))
     while driver.running:

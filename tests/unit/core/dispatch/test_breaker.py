@@ -4,7 +4,7 @@ from redrive import BusinessError
 from tests.support.handlers import Recorder, always, harness_after_sending
 
 BY_ID = {"idempotency": {"key": "value.id"}}
-ON_MAIN = {"breaker": {"main": True}, "concurrency": 1, "retry_levels": [{"delay": "2h"}]}
+ON_MAIN = {"breaker": {"main": True, "adaptive": False}, "concurrency": 1, "retry_levels": [{"delay": "2h"}]}
 
 # Every test runs without and with an idempotency store, because claims change when a call may start.
 pytestmark = pytest.mark.parametrize("store", [{}, BY_ID], ids=["alone", "with a store"])
@@ -37,7 +37,9 @@ def test_a_probe_that_never_reaches_the_handler_lets_the_next_message_probe(stor
 def test_a_success_on_another_stage_allows_a_probe_at_once(store):
     handler = always(ConnectionError())
     levels = [{"enable_jitter": False, "circuit_breaker": True}]
-    harness = harness_after_sending(range(10), handler, {"retry_levels": levels} | store)
+    harness = harness_after_sending(
+        range(10), handler, {"retry_levels": levels, "breaker": {"adaptive": False}} | store
+    )
     harness.advance(5)
     assert len(harness.calls) == 20
     handler.error = lambda _: None

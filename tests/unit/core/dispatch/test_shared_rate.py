@@ -16,7 +16,7 @@ def calls(service):
 
 @pytest.mark.parametrize("settings", [{}, {"batch": {"size": 25}}])
 def test_several_processes_keep_to_the_limit_together(settings):
-    service = service_with("200/s", lambda _: DOWN, apart=True, **settings)
+    service = service_with("200/s", lambda _: DOWN, apart=True, breaker={"adaptive": False}, **settings)
     service.send(3000)
     service.run(10)
     assert calls(service) == pytest.approx(2000, rel=0.06)

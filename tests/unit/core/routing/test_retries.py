@@ -44,7 +44,12 @@ def test_the_category_decides_how_far_a_message_climbs(error, payload, calls, ca
 def test_each_record_gets_its_own_random_wait_within_the_levels_jitter():
     ladder = [(1, 0.1)] * 3 + [(30, 0.2)] * 3 + [(300, 0.3)] * 2 + [(1800, 0.5)] * 2
     drawn = zip(
-        *map(waits, run_failing(ConnectionError(), count=200, breaker={"threshold": 1000}).dead_letters),
+        *map(
+            waits,
+            run_failing(
+                ConnectionError(), count=200, breaker={"threshold": 1000, "adaptive": False}
+            ).dead_letters,
+        ),
         strict=True,
     )
     for (delay, jitter), seen in zip(ladder, drawn, strict=True):
