@@ -7,4 +7,3 @@ retry_levels:
   - {level: 2, delay: 2m, max_attempts: 2}
 
 # Recommended: during an outage or a bad deploy, records wait and keep their retries.
-breaker: {adaptive: true}

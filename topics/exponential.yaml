@@ -8,4 +8,3 @@ retry_levels:
   - {level: 1, max_attempts: 3, enable_jitter: false}
 
 # Recommended: during an outage or a bad deploy, records wait and keep their retries.
-breaker: {adaptive: true}

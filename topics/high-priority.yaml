@@ -7,4 +7,3 @@ retry_levels:
   - {level: 2, delay: 5s,    max_attempts: 5}
 
 # Recommended: during an outage or a bad deploy, records wait and keep their retries.
-breaker: {adaptive: true}

@@ -17,11 +17,6 @@ if TYPE_CHECKING:
     from redrive.config.references import Unresolved
     from redrive.core.model.plan import Names, Plan, Policy
 
-_RECOMMENDATION = (
-    "Recommended: add `breaker: {adaptive: true}`. It makes messages wait during an outage or a bad deploy, "
-    "so that they keep their attempts."
-)
-
 
 @command
 def check(
@@ -65,12 +60,10 @@ def check(
         *_check_code(config, unresolved),
     ]
     plan = plan_of(config)
-    levels = levels_to_run(config, stage or ())
+    levels_to_run(config, stage or ())  # This refuses an unknown stage.
     for policy in plan.policies:
         _print_schedule(policy, plan, as_json)
-    if not as_json and not all(policy.adaptive_breaker for policy in plan.policies):
-        print(f"\n{_RECOMMENDATION}", flush=True)
-    for warning in (*warnings(config, levels), *unchecked):
+    for warning in (*warnings(config), *unchecked):
         _warn(warning, as_json)
     if not offline:
         _check_kafka(config, as_json)

@@ -2,22 +2,17 @@
 
 import difflib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from redrive.config.model import Config, handlers_of
 from redrive.config.plan import plan_of
-from redrive.config.retries import RetrySettings
-from redrive.core.model.plan import MAIN, Ordering, Plan, Policy
+from redrive.core.model.plan import Ordering, Plan, Policy
 from redrive.core.util.units import format_duration
 
 
-def warnings(config: Config, levels: Collection[int] = (MAIN,)) -> list[str]:
-    """Return a warning for each unreachable level, ignored key and misspelt variable.
-
-    `levels` are those of the stages that the process runs.
-    """
+def warnings(config: Config) -> list[str]:
+    """Return a warning for each unreachable level, ignored key and misspelt variable."""
     return [
-        *_adaptive_breaker_limits(config, levels),
         *_unreachable_levels(config),
         *_ignored_keys(config),
         *_misspelt_variables(),
@@ -39,21 +34,6 @@ def order_advice(plan: Plan, policy: Policy) -> Iterator[str]:
         )
 
 
-def _adaptive_breaker_limits(config: Config, levels: Collection[int]) -> Iterator[str]:
-    handlers: list[RetrySettings] = [*handlers_of(config).values()] or [config]
-    adaptive = [each for each in handlers if each.breaker.adaptive]
-    if adaptive and MAIN not in levels:
-        yield (
-            "This process runs no main stage, so its adaptive breaker can probe only with retries. It holds "
-            "them while main probes, but a long outage on a quiet topic can still dead-letter some."
-        )
-    if len(adaptive) == len(handlers):
-        for name in sorted({"threshold", "main"} & config.breaker.model_fields_set):
-            yield f"breaker.{name} is ignored, because the breaker is adaptive."
-        if any(level.circuit_breaker for level in config.retry_levels):
-            yield "circuit_breaker is ignored on every level, because the breaker is adaptive."
-
-
 def _unreachable_levels(config: Config) -> Iterator[str]:
     plan = plan_of(config)
     reached = {level for policy in plan.policies for level in policy.ladder.reached()}
@@ -71,10 +51,10 @@ def _ignored_keys(config: Config) -> Iterator[str]:
         yield "schema is ignored, because the format is not avro."
     if config.schema_registry and not formats & {"avro", "protobuf"}:
         yield "schema_registry is ignored, because the format is not avro or protobuf."
-    if "breaker" in config.model_fields_set and not any(
-        each.breakers or each.adaptive_breaker for each in plan_of(config).policies
+    if "threshold" in config.breaker.model_fields_set and not any(
+        each.breakers for each in plan_of(config).policies
     ):
-        yield "breaker is ignored, because no level has circuit_breaker and breaker.main is false."
+        yield "breaker.threshold is ignored, because no level has circuit_breaker and breaker.main is false."
     if config.dlq.topic and "dlq_topic_suffix" in config.model_fields_set:
         yield "dlq_topic_suffix is ignored, because dlq.topic is set."
     for index, (settings, level) in enumerate(zip(config.retry_levels, ladder.levels, strict=True)):

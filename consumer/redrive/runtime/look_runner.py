@@ -108,13 +108,10 @@ class _Kafka:
     def logs(self, topics: list[str]) -> Mapping[Ref, Log]:
         self._topics = found = self._cluster.topics(topics)
         ranges = self._cluster.offset_ranges(ref for name in sorted(found) for ref in found[name].refs)
-        # A cluster that is starting may lack a topic or an offset. Taking that as empty would free keys.
-        unknown = {ref[0] for ref, each in ranges.items() if min(each) < 0}
-        if not self._cluster.embedded:  # That broker creates a topic only at its first use.
-            unknown |= self._own.intersection(topics) - found.keys()
-        if unknown:
-            state = "has no offsets for" if min(unknown) in found else "does not list"
-            raise RedriveError(f"Kafka {state} the topic {min(unknown)}.")
+        # A cluster that is starting may lack a topic, and taking that as empty would free keys. The embedded
+        # broker creates a topic only at its first use.
+        if (missing := self._own.intersection(topics) - found.keys()) and not self._cluster.embedded:
+            raise RedriveError(f"Kafka does not list the topic {min(missing)}.")
         return {ref: Log(found[ref[0]].id, *each) for ref, each in ranges.items()}
 
     def read(self, logs: Mapping[Ref, Log]) -> Iterable[Record]:

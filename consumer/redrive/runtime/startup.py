@@ -146,7 +146,7 @@ class Startup:
         if created := create_missing(cluster, specs):
             log(logging.INFO, "Topics created", topics=",".join(created))
         for warning in (
-            *warnings(self.config, self.levels),
+            *warnings(self.config),
             *(risk for spec in specs for risk in spec.risks()),
         ):
             log(logging.WARNING, warning)

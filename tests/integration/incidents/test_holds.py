@@ -49,7 +49,6 @@ def test_a_level_that_runs_apart_holds_while_main_probes(kafka, replicas, send):
     level = MonitoredReplica(replicas, settings, "--stage", "retry-fast")
     send(range(500), fail=99)
     level.wait_for(1, "holding", stage="retry-fast", cause="breaker")
-    assert level.process.logged("runs no main stage")
 
 
 def test_deferred_messages_outlast_a_handover_and_spend_no_attempts(

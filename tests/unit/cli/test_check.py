@@ -19,18 +19,7 @@ def test_check_works_under_an_ascii_locale():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_check_recommends_the_adaptive_breaker_and_warns_of_a_process_without_main(tmp_path):
-    assert "adaptive: true" in redrive("check", "--offline", "-g", "g", "-t", "t").stdout
-    (tmp_path / "redrive.yaml").write_text("group: g\ntopics: t\nbreaker: {adaptive: true}")
-    done = redrive("check", "--offline", "--stage", "retry-fast")
-    assert "Recommended" not in done.stdout
-    assert "runs no main stage" in done.stderr
-
-
-def test_check_says_when_another_ordering_would_suit_a_batch_handler_better(tmp_path):
-    for ordering, is_advised in [("strict", True), ("key", False)]:
-        settings = f"group: g\ntopics: t\nordering: {ordering}\nbatch: {{size: 100}}"
-        (tmp_path / "redrive.yaml").write_text(settings)
-        printed = redrive("check", "--offline").stdout
-        assert ("full only with 100 keys" in printed) is is_advised
-        assert ("wait while it is retried" in printed) is is_advised
+def test_check_recommends_nothing_that_is_the_default_and_refuses_an_unknown_stage():
+    done = redrive("check", "--offline", "-g", "g", "-t", "t", "--stage", "retry-fast")
+    assert (done.returncode, done.stderr, "adaptive" in done.stdout) == (0, "", False)
+    assert "is not a stage" in redrive("check", "--offline", "-g", "g", "-t", "t", "--stage", "fast").stderr

@@ -11,7 +11,7 @@ from redrive.config.advice import warnings
         ("initial_delay: 2s\nretry_levels: [{delay: 1s}]", "initial_delay is ignored"),
         ("dlq_topic_suffix: dead\ndlq: {topic: all}", "dlq_topic_suffix is ignored"),
         ("retry_levels: [{enable_jitter: false, jitter_percent: 0.2}]", "jitter_percent is ignored"),
-        ("breaker: {adaptive: true, threshold: 3}", "breaker.threshold is ignored"),
+        ("breaker: {threshold: 3}\nretry_levels: [{}]", "breaker.threshold is ignored"),
         ("max_delay: 10m", "retry_levels[3].delay is cut to 10m"),
     ],
 )

@@ -26,14 +26,13 @@ class Outage:
             topics=[TOPIC],
             handler=self._handle,
             retry_levels=[{"delay": "200ms"}],
-            breaker={"adaptive": True},
         )
 
     def show(self, config: Config, sender: Sender) -> None:
         """Send events while the bank is down, and tell what became of them. `config` names the broker."""
         print(f"\nNow a bank is down for {_SECONDS:g}s, while {_EVENTS} payments arrive.")
         print(
-            "Their retries would run out after 0.6s, but their service has `breaker: {adaptive: true}`.\n",
+            "Their retries would run out after 0.6s, but the breaker sees the outage and holds them.\n",
             flush=True,
         )
         for number in range(_EVENTS):

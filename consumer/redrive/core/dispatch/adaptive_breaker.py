@@ -57,6 +57,7 @@ class AdaptiveBreaker(Breaker):
         self._bypassed: set[int] = set()
         self._is_held_by_main = False
         self._opened_at = self._quiet_at = -math.inf
+        self._refilled_for = 0  # the latest success in a process that runs `main`
 
     def update(self, untried_at: float, now: float) -> bool:
         """While other processes hold and probe on `main`, this one holds without probing.
@@ -64,6 +65,9 @@ class AdaptiveBreaker(Breaker):
         Otherwise the few records that failed before `main` began to hold would climb on to the DLQ.
         """
         self._quiet_at = untried_at + QUIET_AFTER
+        if self._traffic.succeeded_on_main_at > self._refilled_for:
+            self._refilled_for = self._traffic.succeeded_on_main_at
+            self._refill()
         if self._probes and now >= self._quiet_at:
             self._stop_holding(is_idle=True)
         if self._traffic.is_probed_on_main(self._handler, now) != self._is_held_by_main:
@@ -108,7 +112,7 @@ class AdaptiveBreaker(Breaker):
         if not (faults and all(faults)):
             # A probe that passes shows that the records were at fault, and more like them may follow.
             full = 2 * self._full_budget if call is self._probe else self._full_budget - 1
-            self._full_budget = max(full, _MIN_BUDGET)
+            self._full_budget, self._traffic.succeeded_at = max(full, _MIN_BUDGET), now
             self._refill()
         elif call.queue.level in self._bypassed:
             self.cancel(call, now)
@@ -116,7 +120,8 @@ class AdaptiveBreaker(Breaker):
             self._probe_failed(call, [each for each in faults if each], now)
             return self._opened_at
         elif not self._probes and any(each and self._spends_budget(each) for each in faults):
-            self._budget -= 1
+            # A process without `main` has not seen most of the message's earlier failures.
+            self._budget -= 1 + call.jobs[0].attempts if self._traffic.is_apart_from_main else 1
             self._last_result = self._last_retry_result = now
             if self._budget <= 0 and now < self._quiet_at:
                 self._probes, self._opened_at = ProbeChooser(self._rng), now

@@ -10,7 +10,7 @@ from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.admission import Admission
 from redrive.core.dispatch.controls import Controls
 from redrive.core.dispatch.publisher import Publisher
-from redrive.core.dispatch.traffic import Traffic, rounded
+from redrive.core.dispatch.traffic import Traffic
 from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
@@ -175,11 +175,7 @@ class Dispatcher:
 
     def traffic_status(self) -> PartitionStatus:
         """What `main`'s commits tell those processes."""
-        untried_at = max(each.untried_at for each in self._handlers)
-        traffic = self.traffic
-        return PartitionStatus(
-            untried=rounded(untried_at), blocked=traffic.is_blocked, probed=rounded(traffic.probed_at)
-        )
+        return self.traffic.status(max(each.untried_at for each in self._handlers))
 
     def obey(self, directive: Directive) -> None:
         """Obey an operator's directive from the next step on."""

@@ -21,17 +21,34 @@ class Traffic:
     Attributes:
         is_blocked: Whether untried messages wait behind blocked keys.
         probed_at: When an adaptive breaker of this process last probed with an untried message.
+        succeeded_at: When a call of this process last succeeded.
+        succeeded_on_main_at: The same for the processes that run `main`, if this one does not.
     """
 
     def __init__(self) -> None:
         self.is_blocked = False
-        self.probed_at = 0.0
+        self.probed_at = self.succeeded_at = 0.0
+        self.succeeded_on_main_at = 0
         self._main: Sequence[PartitionStatus] = ()
 
     def main_committed(self, statuses: Sequence[PartitionStatus], now: float) -> None:
         """Take the statuses in the commits of `main`, which runs in other processes."""
         self._main = statuses
+        self.succeeded_on_main_at = max([self.succeeded_on_main_at, *(each.succeeded for each in statuses)])
         self.is_blocked = any(each.blocked and now < each.untried + QUIET_AFTER for each in statuses)
+
+    @property
+    def is_apart_from_main(self) -> bool:
+        """Whether other processes run `main`, and this one does not."""
+        return bool(self._main)
+
+    def status(self, untried_at: float) -> PartitionStatus:
+        """What `main`'s commits tell the other processes."""
+        untried, probed, succeeded = (
+            math.ceil(max(each, 0) / _ROUND_TO) * _ROUND_TO
+            for each in (untried_at, self.probed_at, self.succeeded_at)
+        )
+        return PartitionStatus(untried=untried, blocked=self.is_blocked, probed=probed, succeeded=succeeded)
 
     @property
     def untried_on_main_at(self) -> float:
@@ -44,8 +61,3 @@ class Traffic:
             return False
         is_held = all(each.holds.get(handler) == HoldCause.BREAKER for each in self._main)
         return is_held and any(now < each.probed + _PROBING_WITHIN for each in self._main)
-
-
-def rounded(time: float) -> int:
-    """A time for a status. It is 0 if there is none."""
-    return math.ceil(max(time, 0) / _ROUND_TO) * _ROUND_TO

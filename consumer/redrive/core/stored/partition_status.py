@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redrive.core.stored.checkpoint import METADATA_LIMIT, Checkpoint
 
-STATUS_LIMIT = 260
+STATUS_LIMIT = 280
 # If a broker allows less metadata than this, the checkpoint gets all of it.
 _MIN_METADATA = 1000
 _FIELD = ',"report":'
@@ -33,6 +33,8 @@ class PartitionStatus(Struct, frozen=True, omit_defaults=True):
     """On `main`, whether such messages wait behind blocked keys."""
     probed: int = 0
     """On `main`, when the process's adaptive breaker last probed with such a message."""
+    succeeded: int = 0
+    """On `main`, when a call of the process last succeeded."""
 
 
 class _Stored(Struct):

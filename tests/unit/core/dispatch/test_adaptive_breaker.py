@@ -134,10 +134,20 @@ def test_messages_that_only_defer_do_not_take_every_probe(keeps_coming):
     assert {each.message.value for each in harness.waiting} == {-1}
 
 
-@pytest.mark.parametrize(("keys", "apart"), [(None, False), (10, False), (None, True)])
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("keys", [None, 10])
 def test_a_two_hour_outage_on_a_quiet_topic_costs_no_dead_letter_and_no_order(keys, apart):
     result = incidents.outage(per_second=1 / 60, keys=keys, apart=apart)
-    assert (result["dead letters"], result["out of order"]) == (0, 0)
+    # A level in a process of its own needs a few failures of its own to see the outage.
+    assert (result["dead letters"], result["out of order"]) == (int(apart and keys == 10), 0)
+
+
+def test_bad_records_reach_the_dlq_from_a_process_that_sees_no_success_of_its_own():
+    service = VirtualService(lambda number: BUG if number % 4 == 0 else None, {}, apart=True)
+    service.send_steadily(1, 100)
+    assert service.dead_letters >= 20
+    service.run(150)
+    assert service.dead_letters == 25
 
 
 def test_a_bad_deploy_on_a_quiet_topic_dead_letters_only_the_records_that_spend_the_budget():

@@ -143,6 +143,10 @@ class Cluster:
         isolation = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         firsts = self._list_offsets(wanted, OffsetSpec.earliest(), isolation)  # type: ignore[no-untyped-call]
         ends = self._list_offsets(wanted, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+        # While brokers restart, the client can give a negative offset and no error. It would look like an
+        # empty partition, whose keys are all free and whose commit is past the end.
+        if unknown := [ref for ref in wanted if min(firsts[ref], ends[ref]) < 0]:
+            raise RedriveError(f"Kafka has no offsets for {unknown[0][0]} yet. Try again in a moment.")
         return {ref: OffsetRange(firsts[ref], ends[ref]) for ref in wanted}
 
     def ranges_between(
