@@ -138,6 +138,8 @@ replay:
     args: []
     resources: {}
     backoffLimit: 2
+  # Replays exhausted transient failures, each at most twice. If `args` has --category, --reason, --error,
+  # --cause or --filter, that chooses the failures instead.
   cronJob:
     enabled: false
     schedule: "*/10 * * * *"

@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 from redrive.adapters.log import log
 from redrive.config.model import Config
 from redrive.config.section import config_error
-from redrive.core.model.dead_letter import DeadLetter, Status
+from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.stored.control import ControlAction
 from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext, ProgressCallback
@@ -186,7 +186,7 @@ class DeadLetters:
         Args:
             confirm: A function that takes an `Outcome` with the preview, and returns whether to go on.
             pdb: Open the debugger at each failure.
-            **filters: Which dead letters to try. By default, all pending ones.
+            **filters: Which dead letters to try. By default, one pending one of each handler and cause.
 
         Raises:
             ConfigError: The code cannot be loaded, or a filter's value is invalid.
@@ -321,18 +321,15 @@ class DeadLetters:
             dry_run: Only build the preview.
             confirm: A function that takes the `Outcome` and returns whether to go on.
             note: Why you do this. `history` shows it.
-            **filters: Which dead letters to delete, pending or not. With no filters, or only `limit`, it
-                deletes only those that are not pending.
+            **filters: Which dead letters to delete, among the replayed and discarded ones. Pending ones are
+                deleted only with a `status` of `"pending"` or `"all"`.
 
         Raises:
             RedriveError: Kafka refused to delete, the ledger cannot be written, the DLQ was deleted after
                 the preview, or reading failed as in `list`.
             ConfigError, TransientError, TypeError: As for `list`.
         """
-        selection = Selection(self._context, filters, "all")
-        if not selection.has_filters:
-            selection.statuses.remove(Status.PENDING)
-        return purge(self._context, selection, Consent(dry_run, confirm, note))
+        return purge(self._context, filters, Consent(dry_run, confirm, note))
 
     def export(self, path: str | os.PathLike[str], **filters: Unpack[Filters]) -> int:
         """Write dead letters to a new file of JSON lines, and return how many were written.

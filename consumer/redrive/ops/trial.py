@@ -24,7 +24,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Filters, Selection
-from redrive.ops.selection.stats import stats_of
+from redrive.ops.selection.stats import Kind, stats_of
 
 _WARNING = (
     "Redrive writes nothing to Kafka or Redis, but the handler's own effects are real: "
@@ -135,10 +135,23 @@ def run_trials(
 ) -> Iterator[Trial]:
     """Ask for consent, and then yield the result of each selected dead letter as soon as it has run."""
     selection, snapshot = Selection(context, filters), DlqSnapshot(context)
-    preview = Outcome(stats_of(snapshot.selected(selection)))
+    samples = all(value is None for value in filters.values())
+
+    def chosen() -> Iterator[FailedRecord]:
+        seen = set[object]()
+        for letter in snapshot.selected(selection):
+            if not samples:
+                yield letter
+            elif (cause := (letter.handler, Kind.of(letter).cause)) not in seen:
+                seen.add(cause)
+                yield letter
+
+    preview = Outcome(stats_of(chosen()))
     if preview.selected:
         preview.notes.append(_WARNING)
+        if samples:
+            preview.notes.append("This is one of each cause. To try more, give a filter or --limit.")
     if Consent(confirm=confirm).given(preview):
         with _open_trials(context) as trials:
-            for letter in snapshot.selected(selection):
+            for letter in chosen():
                 yield trials.run(letter, debug=pdb)

@@ -141,10 +141,10 @@ running. Kubernetes stops it only after Redrive has drained, and it does not kee
 {{- toJson $containers }}
 {{- end }}
 
-{{/* The spec of a replay Job. Takes (list $ settings). */}}
+{{/* The spec of a replay Job. Takes (list $ defaultArguments settings). */}}
 {{- define "redrive.replayJob" -}}
 {{- $job := last . }}
-{{- $args := list "dlq" "replay" "--yes" }}
+{{- $args := concat (list "dlq" "replay" "--yes") (index . 1) }}
 {{- range $job.args }}
   {{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
   {{- $args = append $args (kindIs "string" . | ternary . (int64 .)) }}

@@ -18,5 +18,10 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      {{- include "redrive.replayJob" (list . $cron) | nindent 6 }}
+      {{- /* A person's replay has a limit of 3, so it still sends what the schedule has given up on. */}}
+      {{- $defaults := list "--max-replays" "2" }}
+      {{- if not (regexMatch "(^| )--(category|reason|error|cause|filter)[= ]" (join " " $cron.args)) }}
+        {{- $defaults = concat $defaults (list "--category" "transient" "--reason" "exhausted") }}
+      {{- end }}
+      {{- include "redrive.replayJob" (list . $defaults $cron) | nindent 6 }}
 {{- end }}

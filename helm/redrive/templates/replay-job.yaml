@@ -1,5 +1,5 @@
 {{- if .Values.replay.job.enabled }}
-{{- $spec := include "redrive.replayJob" (list . .Values.replay.job) }}
+{{- $spec := include "redrive.replayJob" (list . (list) .Values.replay.job) }}
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -49,7 +49,7 @@ def test_the_local_code_runs_with_its_lifespan_and_middleware_and_nothing_is_wri
     # Nothing listens at this address, so any use of Redis would fail.
     redis = {"redis_url": "redis://127.0.0.1:1"}
     config = kafka.config(handle, lifespan=lifespan, middleware=[middleware], idempotency=redis)
-    passed, failed, deferred = DeadLetters(config).try_()
+    passed, failed, deferred = DeadLetters(config).try_(limit=3)
 
     assert (passed.result, passed.unsent) == ("passed", ["invoices"])
     assert (failed.result, failed.error) == ("failed", "KeyError: 'vendor'")
@@ -64,9 +64,15 @@ def test_the_command_warns_and_asks_before_any_call(cli, app):
     refused = cli("dlq", "try", stdin="n\n", code=1)
     assert "own effects are real" in refused.stderr
     assert "called" not in refused.stdout
-    tried = cli("dlq", "try", stdin="y\n", code=1)
+    tried = cli("dlq", "try", "--limit", "3", stdin="y\n", code=1)
     assert "2 passed, 1 still fail" in tried.stdout
     assert 'return 1 / message.value["id"]' in tried.stdout
+
+
+def test_without_a_filter_one_letter_of_each_cause_is_tried(kafka):
+    kafka.send_all([letter(kafka, number, error_type="Other") for number in (3, 4)], topic=kafka.dlq)
+    DeadLetters(kafka.config(handler := Recorder())).try_()
+    assert handler.values == [{"id": 0}, {"id": 3}]
 
 
 def test_json_holds_nothing_that_the_handler_prints(kafka, cli, app):

@@ -156,6 +156,15 @@ def test_a_bad_line_is_named_and_nothing_is_imported(kafka, cli, tmp_path):
     assert kafka.count(kafka.dlq) == 2
 
 
+def test_a_purge_by_age_deletes_pending_letters_only_if_their_status_is_named(kafka, cli, letters):
+    prepare(kafka)
+    kafka.send_all((letter(kafka, n, age=8 * 86_400) for n in range(3)), kafka.dlq)
+    letters.discard(limit=1)
+    assert "2 pending will stay" in cli("dlq", "purge", "--older-than", "7d", "--yes").stderr
+    assert offsets(letters, status="all") == [1, 2]
+    assert letters.purge(older_than="7d", status="pending").done == 2
+
+
 def test_an_empty_filter_or_a_limit_alone_purges_nothing_that_is_pending(kafka, letters):
     prepare(kafka)
     kafka.send_all((letter(kafka, n) for n in range(3)), kafka.dlq)

@@ -62,7 +62,7 @@ def test_a_key_stays_blocked_through_a_restart_until_its_letter_is_removed(kafka
         kafka.send("other", key="other")
         kafka.wait_for_commit()
         assert handler.values == [1, "other"]
-        outcome = getattr(letters, command)(where={"key": "k"})
+        outcome = getattr(letters, command)(where={"key": "k"}, status="pending")
         kafka.wait_until_finished()
     assert handler.values == [1, "other", 2, 3]
     assert "1 of them holds its key" in outcome.notes[0]

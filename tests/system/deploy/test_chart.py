@@ -149,7 +149,15 @@ def test_keda_scales_each_stage_on_due_records_and_owns_its_replica_count():
 def test_the_scheduled_replay_runs_every_ten_minutes_with_its_arguments():
     cron = render_one("CronJob", replay={"cronJob": {"enabled": True, "args": ["--limit", 1_000_000]}})
     assert cron["spec"]["schedule"] == "*/10 * * * *"
-    assert container_of(cron)["args"] == ["dlq", "replay", "--yes", "--limit", "1000000"]
+    assert " ".join(container_of(cron)["args"]) == (
+        "dlq replay --yes --max-replays 2 --category transient --reason exhausted --limit 1000000"
+    )
+
+
+@pytest.mark.parametrize("args", [["--category", "poison"], ["--rate", "5/s", "--reason=expired"]])
+def test_a_scheduled_replay_that_chooses_its_failures_still_leaves_a_replay_for_a_person(args):
+    cron = render_one("CronJob", replay={"cronJob": {"enabled": True, "args": args}})
+    assert container_of(cron)["args"] == ["dlq", "replay", "--yes", "--max-replays", "2", *args]
 
 
 @pytest.mark.parametrize(

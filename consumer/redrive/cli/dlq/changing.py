@@ -186,8 +186,8 @@ def discard(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLe
 def purge(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions) -> None:
     """Delete dead letters from Kafka permanently.
 
-    Without filters, this deletes replayed and discarded dead letters. With filters, it deletes the ones that
-    match, even if they are pending, and the replayed and discarded ones before them.
+    This deletes the replayed and discarded dead letters that match, and those before them. Pending ones are
+    deleted only with --status pending or --status all.
 
     \b
     Example:

@@ -31,7 +31,7 @@ def try_(
     """Test a fix by running your local handler on dead letters.
 
     The dead letters stay in the DLQ, and Redrive writes nothing to Kafka or Redis. The handler's own effects,
-    such as database writes, are real.
+    such as database writes, are real. Without filters it takes one dead letter of each cause.
 
     \b
     Example:

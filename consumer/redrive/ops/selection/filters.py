@@ -82,7 +82,6 @@ class Selection:
     def __init__(self, context: OpsContext, filters: Filters, default_status: str = "pending") -> None:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f'"{name}" is not a filter. {suggestion(name, Filters.__annotations__)}')
-        self.has_filters = any(value is not None for name, value in filters.items() if name != "limit")
         self.limit = filters.get("limit")
         if self.limit is not None and self.limit < 0:
             raise config_error("", "limit", "is negative. Write 0 or more.")
