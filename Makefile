@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 6
-OFFLINE := tests/unit tests/system/simulation/test_simulation.py tests/system/simulation/test_planted_bugs.py
+OFFLINE := tests/unit tests/system/simulation/runs
 
 .PHONY: demo quick test test-chaos test-offline test-servers lint docs soak bench clean
 

@@ -1,0 +1,3 @@
+from tests.integration.ops.conftest import cli, letters
+
+__all__ = ["cli", "letters"]
