@@ -127,25 +127,17 @@ def _is_unresolved(name: str, unresolved: "list[Unresolved]") -> bool:
 def _check_kafka(config: "Config", as_json: bool) -> None:
     from redrive.adapters.kafka.admin.cluster import Cluster
     from redrive.adapters.kafka.admin.topics import (
-        require_ledger_retention,
-        require_present,
-        require_waiting_retention,
+        require_usable,
         topic_specs,
     )
     from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.consume.backlog import check_removed_levels
-    from redrive.config.model import names_of
 
     cluster = Cluster(Clients(config))
     specs = topic_specs(cluster, config)
     for spec in specs:
         for risk in spec.risks():
             _warn(risk, as_json)
-    require_ledger_retention(specs)
-    require_waiting_retention(specs, config)
-    check_removed_levels(cluster, names_of(config))
-    if not config.create_topics:
-        require_present(specs)
+    require_usable(cluster, specs, config)
     missing = sum(not spec.exists for spec in specs)
     to_create = f" `redrive run` will create {format_count(missing, 'missing topic')}." if missing else ""
     print_stderr(f"Kafka answers at {cluster.clients.address}.{to_create}")

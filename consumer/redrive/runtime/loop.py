@@ -124,11 +124,6 @@ class Loop:
         shutdown.on_request(inbox.wrap(self._drain))
 
     @property
-    def failure(self) -> BaseException | None:
-        """What has made the service stop, if it has failed."""
-        return self._shutdown.failure
-
-    @property
     def owned_partitions(self) -> set[PartitionId]:
         """The partitions that the stages own now. Safe from any thread."""
         return self._owned.copy()

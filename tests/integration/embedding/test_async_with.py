@@ -106,7 +106,7 @@ async def test_a_slow_start_leaves_the_loop_free_and_can_be_cancelled(
         (tmp_path / f"{kafka.topic}.py").write_text(source)
         handler = f"{kafka.topic}:handle"
     else:
-        monkeypatch.setattr("redrive.runtime.startup.Startup._prepare_topics", gate)
+        monkeypatch.setattr("redrive.runtime.run.Run._prepare_topics", gate)
     service = Service(kafka.config(handler))
     entering = asyncio.create_task(service.__aenter__())
     await gate.reached()
@@ -137,7 +137,7 @@ async def test_a_cancelled_block_still_drains(kafka, cancellations):
     serving = asyncio.create_task(serve())
     await called.wait()
     serving.cancel()
-    await to_thread(wait_until, lambda: service._shutdown.is_requested)
+    await to_thread(wait_until, lambda: service._run.shutdown.is_requested)
     assert not serving.done()
     if cancellations == 2:
         serving.cancel()

@@ -58,7 +58,7 @@ def test_a_truncated_log_is_read_again_from_the_first_unfinished_record(kafka):
         wait_until(lambda: len(handler.calls) == 10)
         # A single broker cannot lose the end of its log. The test rewinds the client instead, as an unclean
         # leader election would.
-        reader = service._loop.readers[0]
+        reader = service._run.loop.readers[0]
 
         # This runs on the reader's thread, because another thread might wait for the client's lock for ever.
         def seek_once():
@@ -100,10 +100,10 @@ def test_a_fatal_producer_error_fails_the_service_and_loses_nothing(kafka):
 
     def break_the_producer():
         with service:
-            loop = service._loop
+            loop = service._run.loop
             raise_fatal_error(loop._writer._batching)
             kafka.send(1)
-            wait_until(lambda: loop.failure)
+            wait_until(lambda: service._run.shutdown.failure)
 
     with pytest.raises(RedriveError, match="failed permanently"):
         break_the_producer()

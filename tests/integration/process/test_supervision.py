@@ -86,7 +86,7 @@ def test_livez_fails_while_a_failure_is_drained_and_not_during_a_slow_start(kafk
 
 def test_a_stuck_engine_fails_livez_and_then_ends_the_service(kafka, release, monkeypatch):
     monkeypatch.setattr("redrive.runtime.loop._STUCK_AFTER", 1)
-    monkeypatch.setattr("redrive.runtime.supervisor._RECOVERY_TIME", 1)
+    monkeypatch.setattr("redrive.runtime.run._RECOVERY_TIME", 1)
     address, dlq = f"127.0.0.1:{free_port()}", {"save_if": lambda _: release.wait(120)}
     kafka.create()
     kafka.send(1)
@@ -104,7 +104,7 @@ def test_a_stuck_engine_fails_livez_and_then_ends_the_service(kafka, release, mo
 
 def test_a_stuck_consumer_ends_the_service(kafka, release, monkeypatch):
     monkeypatch.setattr("redrive.adapters.kafka.consume.reader._STUCK_AFTER", 1)
-    monkeypatch.setattr("redrive.runtime.supervisor._RECOVERY_TIME", 0)
+    monkeypatch.setattr("redrive.runtime.run._RECOVERY_TIME", 0)
     monkeypatch.setattr("redrive.runtime.loop.Loop.fetched", lambda *_: release.wait(120))
     kafka.create()
     kafka.send(1)

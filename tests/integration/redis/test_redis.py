@@ -7,8 +7,7 @@ from contextlib import nullcontext
 import pytest
 
 from redrive import RedriveError, Service
-from redrive.adapters.store.redis import StoreRejected
-from redrive.core.model.store import GRANTED, Operation, Request
+from redrive.core.model.store import GRANTED, Operation, Request, StoreRejected
 from tests.integration.redis.test_store_contract import store_at
 from tests.support.handlers import Recorder
 from tests.support.kafka import redrive

@@ -5,13 +5,16 @@ import threading
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.store.memory import MemoryStore
-from redrive.adapters.store.redis import RedisStore, StoreRejected, StoreUnavailable
 from redrive.adapters.threads import Spawn
 from redrive.config.model import Config
-from redrive.core.model.store import GRANTED, Answer, Request
+from redrive.core.model.store import GRANTED, Answer, Request, StoreRejected, StoreUnavailable
+
+if TYPE_CHECKING:
+    from redrive.adapters.store.redis import RedisStore
 
 _MAX_BATCH = 2000  # Batches are limited because Redis serves nobody else while a script runs.
 _RETRY_AFTER = 0.25
@@ -28,7 +31,7 @@ class StoreBatcher:
     granted instead.
     """
 
-    def __init__(self, store: RedisStore | MemoryStore, throttle: Throttle, *, proceed: bool) -> None:
+    def __init__(self, store: "RedisStore | MemoryStore", throttle: Throttle, *, proceed: bool) -> None:
         self.up = True
         self._store = store
         self._throttle = throttle
@@ -113,6 +116,9 @@ def batcher_for(config: Config, throttle: Throttle, *, embedded: bool) -> StoreB
     settings = config.idempotency
     if settings is None:
         return None
+    # Importing the Redis client takes a quarter of a service's import time.
+    from redrive.adapters.store.redis import RedisStore
+
     in_memory = embedded and not settings.redis_url
     store = MemoryStore(settings, time.time) if in_memory else RedisStore(config, settings)
     try:

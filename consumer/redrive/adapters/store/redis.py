@@ -16,8 +16,15 @@ from redis import exceptions as errors
 from redrive.adapters.store.connection import Address
 from redrive.config.idempotency import IdempotencySettings
 from redrive.config.model import Config, setting_error
-from redrive.core.model.errors import RedriveError
-from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Request
+from redrive.core.model.store import (
+    GRANTED,
+    Answer,
+    ClaimState,
+    Operation,
+    Request,
+    StoreRejected,
+    StoreUnavailable,
+)
 from redrive.core.util.text import redacted
 
 _SCRIPT = files(__package__).joinpath("serve.lua").read_text()
@@ -31,14 +38,6 @@ _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.M
 # redis-py has no exception class for an ACL denial inside a script or for a login that Sentinel rejects, so
 # these are recognised by their text.
 _REFUSAL_PATTERN = re.compile("ACL failure|user executing the script|AuthenticationError")
-
-
-class StoreUnavailable(RedriveError):
-    """The store cannot serve requests."""
-
-
-class StoreRejected(StoreUnavailable):
-    """The store is reachable but rejects the service, for example its login. A retry is unlikely to help."""
 
 
 class RedisStore:

@@ -4,6 +4,16 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from redrive.core.model.errors import RedriveError
+
+
+class StoreUnavailable(RedriveError):
+    """The store cannot serve requests."""
+
+
+class StoreRejected(StoreUnavailable):
+    """The store is reachable but rejects the service, for example its login. A retry is unlikely to help."""
+
 
 class Operation(StrEnum):
     """What a request asks the store to do with a message's claim, a key's lease or a shared rate limit."""

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 from prometheus_client import Metric
 
@@ -18,6 +20,27 @@ _OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate", "supe
 _NOT_FINAL = ["retry", "deferred"]
 _SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
 _MAX_ERROR_TYPES = 50
+_HELP = {
+    "messages": "Messages that left a stage, by outcome.",
+    "errors": "Failed attempts.",
+    "retries": "Retries scheduled.",
+    "dead_letters": "Dead letters written.",
+    "dropped": "Failed messages that a DLQ rule dropped instead of saving.",
+    "duplicates": "Messages skipped as duplicates of one that was already handled.",
+    "superseded": "Messages dropped because a newer message with the same key succeeded.",
+    "moved": "Messages moved to the waiting topic, behind an earlier message of their key.",
+    "replayed": "Replayed messages, by their final outcome.",
+    "published": "Records that handlers published and Kafka acknowledged.",
+    "publish_refused": "Writes of published records that Kafka refused.",
+    "unmatched": "Records that matched no handler's `when` condition.",
+    "forwards_refused": "Writes to a retry or dead-letter topic that Kafka refused.",
+    "skipped_offsets": "Offsets that Kafka deleted before the service had finished them.",
+    "new_topic_id_restarts": "Partitions read from their beginning after a new topic id.",
+    "dead_letter_hooks": "Dead letters passed to on_dead_letter or Sentry, by outcome.",
+    "handler_seconds": "The duration of handler calls, in seconds.",
+    "attempts_until_success": "The number of the attempt on which a message succeeded.",
+    "retry_lateness_seconds": "Seconds between a retry's due time and the start of its call.",
+}
 
 
 class Counters(Observer):
@@ -29,99 +52,35 @@ class Counters(Observer):
         self._error_types: set[str] = set()
         topic, stage = names.sources, names.stages
         own = [each for source in topic for each in names.own_topics(source)]
-        self._messages = LabeledCounter(
-            "messages",
-            "Messages that left a stage, by outcome.",
-            topic=topic,
-            handler=handler,
-            stage=stage,
-            outcome=[*_OUTCOMES, *_NOT_FINAL],
-        )
-        kinds = {"category": [each.value for each in Category], "error_type": ["other"]}
-        self._errors = LabeledCounter(
-            "errors", "Failed attempts.", topic=topic, handler=handler, stage=stage, **kinds
-        )
-        self._retries = LabeledCounter(
-            "retries", "Retries scheduled.", topic=topic, handler=handler, stage=[], level=[]
-        )
-        for labels in (
-            (t, h, stage[n], str(n)) for t in topic for h in handler for n, _ in enumerate(names.suffixes, 1)
-        ):
-            self._retries.add(*labels, count=0)
-        reasons, rules = [each.value for each in Reason], ["never_save", "save_if", "on_exhausted"]
-        self._dead = LabeledCounter(
-            "dead_letters", "Dead letters written.", topic=topic, handler=handler, reason=reasons
-        )
-        self._dropped = LabeledCounter(
-            "dropped",
-            "Failed messages that a DLQ rule dropped instead of saving.",
-            topic=topic,
-            handler=handler,
-            rule=rules,
-        )
-        self._duplicates = LabeledCounter(
-            "duplicates",
-            "Messages skipped as duplicates of one that was already handled.",
-            topic=topic,
-            handler=handler,
-        )
-        self._superseded = LabeledCounter(
-            "superseded",
-            "Messages dropped because a newer message with the same key succeeded.",
-            topic=topic,
-            handler=handler,
-        )
-        self._moved = LabeledCounter(
-            "moved",
-            "Messages moved to the waiting topic, behind an earlier message of their key.",
-            topic=topic,
-            handler=handler,
-        )
-        self._replayed = LabeledCounter(
-            "replayed",
-            "Replayed messages, by their final outcome.",
-            topic=topic,
-            handler=handler,
-            outcome=_OUTCOMES,
-        )
-        self._published = LabeledCounter(
-            "published", "Records that handlers published and Kafka acknowledged.", handler=handler
-        )
-        self._publish_refused = LabeledCounter(
-            "publish_refused", "Writes of published records that Kafka refused.", handler=handler
-        )
-        self._unmatched = LabeledCounter(
-            "unmatched", "Records that matched no handler's `when` condition.", topic=topic
-        )
-        self._refused = LabeledCounter(
-            "forwards_refused", "Writes to a retry or dead-letter topic that Kafka refused.", topic=own
-        )
         read = [each for level in range(len(stage)) for each in names.topics(level)]
-        self._skipped = LabeledCounter(
-            "skipped_offsets", "Offsets that Kafka deleted before the service had finished them.", topic=read
-        )
-        self._restarts = LabeledCounter(
-            "new_topic_id_restarts", "Partitions read from their beginning after a new topic id.", topic=read
-        )
-        self._seconds = Histogram(
-            "handler_seconds",
-            "The duration of handler calls, in seconds.",
-            _SECONDS,
-            handler=handler,
-            stage=stage,
-        )
-        self._attempts = Histogram(
-            "attempts_until_success",
-            "The number of the attempt on which a message succeeded.",
-            [1, 2, 3, 4, 7, 9, 11, 20],
-            handler=handler,
-        )
+        # These count a handler's messages, so their first labels are the topic and the handler.
+        counter = partial(LabeledCounter, topic=topic, handler=handler)
+        outcomes, reasons = [*_OUTCOMES, *_NOT_FINAL], [each.value for each in Reason]
+        kinds = {"category": [each.value for each in Category], "error_type": ["other"]}
+        rules = ["never_save", "save_if", "on_exhausted"]
+        self._messages = counter("messages", stage=stage, outcome=outcomes)
+        self._errors = counter("errors", stage=stage, **kinds)
+        self._retries = counter("retries", stage=[], level=[])
+        for source, name, level in product(topic, handler, range(1, len(names.suffixes) + 1)):
+            self._retries.add(source, name, stage[level], str(level), count=0)
+        self._dead = counter("dead_letters", reason=reasons)
+        self._dropped = counter("dropped", rule=rules)
+        self._duplicates = counter("duplicates")
+        self._superseded = counter("superseded")
+        self._moved = counter("moved")
+        self._replayed = counter("replayed", outcome=_OUTCOMES)
+        self._published = LabeledCounter("published", handler=handler)
+        self._publish_refused = LabeledCounter("publish_refused", handler=handler)
+        self._unmatched = LabeledCounter("unmatched", topic=topic)
+        self._refused = LabeledCounter("forwards_refused", topic=own)
+        self._skipped = LabeledCounter("skipped_offsets", topic=read)
+        self._restarts = LabeledCounter("new_topic_id_restarts", topic=read)
+        hooks, hook_outcomes = ["on_dead_letter", "sentry"], ["success", "failure", "skipped"]
+        self.hooks = LabeledCounter("dead_letter_hooks", hook=hooks, outcome=hook_outcomes)
+        self._seconds = Histogram("handler_seconds", _SECONDS, handler=handler, stage=stage)
+        self._attempts = Histogram("attempts_until_success", [1, 2, 3, 4, 7, 9, 11, 20], handler=handler)
         self._lateness = Histogram(
-            "retry_lateness_seconds",
-            "Seconds between a retry's due time and the start of its call.",
-            [*_SECONDS, 1800],
-            handler=handler,
-            stage=names.suffixes,
+            "retry_lateness_seconds", [*_SECONDS, 1800], handler=handler, stage=names.suffixes
         )
         self._fallback_for = {
             each.name: each.fallback_for for each in plan.with_fallbacks if each.fallback_for
@@ -146,7 +105,7 @@ class Counters(Observer):
                 self._attempts.series[handler,].observe(1, count)
                 successes[topic] = 0
         metrics = (each for each in vars(self).values() if isinstance(each, LabeledCounter | Histogram))
-        return (each.family(self._names.group) for each in metrics)
+        return (each.family(self._names.group, _HELP[each.name]) for each in metrics)
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
         if faults is None and call.level == MAIN and (first := self._first_attempts.get(call.handler)):
@@ -185,11 +144,8 @@ class Counters(Observer):
 
     def forwarded(self, forward: Forward, stored_at: Origin) -> None:
         if reason := forward.envelope.reason:
-            self._dead.add(
-                self._topic_label(forward.delivery),
-                self._handler_label(forward.envelope.handler),
-                reason.value,
-            )
+            handler = self._handler_label(forward.envelope.handler)
+            self._dead.add(self._topic_label(forward.delivery), handler, reason.value)
 
     def refused(self, forward: Forward, cause: str) -> None:
         self._refused.add(forward.topic)
@@ -229,8 +185,7 @@ class Counters(Observer):
 
     def _count_outcome(self, delivery: Delivery, handler: str, outcome: str) -> None:
         envelope, topic = delivery.envelope, self._topic_label(delivery)
-        if handler not in self._handlers:
-            handler = "unknown"
+        handler = self._handler_label(handler)
         self._messages.counts[topic, handler, self._stages[delivery.level], outcome] += 1
         if envelope and envelope.replays and outcome not in _NOT_FINAL:
             self._replayed.add(topic, handler, outcome)

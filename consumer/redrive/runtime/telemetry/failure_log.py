@@ -17,6 +17,7 @@ _HOLDING = (
     "Many calls in a row have failed, which looks like an outage. Records wait until a probe succeeds, "
     "or until there has been no new message for two minutes"
 )
+_NOT_FORWARDED = "The message is not in its retry or dead-letter topic yet, so its offset is not committed"
 _IDLE = "There has been no new message for two minutes, so retries follow the ladder again"
 
 
@@ -35,16 +36,9 @@ class FailureLog(Observer):
             (logging.ERROR, "Dead-lettering") if envelope.reason else (logging.WARNING, "Will retry")
         )
         if self._throttle.should_log(severity, text, f"{self._stages[delivery.level]}: {failure.error_type}"):
-            log(
-                severity,
-                text,
-                **self._fields(delivery, envelope),
-                category=failure.category,
-                error_type=failure.error_type,
-                error=failure.message,
-                reason=envelope.reason,
-                due=envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds"),
-            )
+            error = {"category": failure.category, "error_type": failure.error_type, "error": failure.message}
+            due = envelope.due and to_datetime(envelope.due).isoformat(timespec="milliseconds")
+            log(severity, text, **self._fields(delivery, envelope), **error, reason=envelope.reason, due=due)
 
     def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
         if rule == "on_exhausted" and self._drops_in_full:
@@ -57,27 +51,15 @@ class FailureLog(Observer):
 
     def rule_failed(self, delivery: Delivery, envelope: Envelope, error: BaseException) -> None:
         text = "A DLQ rule could not decide, so the record is saved"
-        self._throttle.log(
-            logging.WARNING,
-            text,
-            **self._fields(delivery, envelope),
-            error_type=name_of(type(error), "__name__"),
-        )
+        error_type = name_of(type(error), "__name__")
+        self._throttle.log(logging.WARNING, text, **self._fields(delivery, envelope), error_type=error_type)
 
     def refused(self, forward: Forward, cause: str) -> None:
         text = "A forward was refused; the record stays unfinished and is tried again"
         if self._throttle.should_log(logging.ERROR, text, forward.topic):
             fields = self._fields(forward.delivery, forward.envelope)
-            log(
-                logging.ERROR,
-                text,
-                **fields,
-                to=forward.topic,
-                cause=cause,
-                bytes=forward.delivery.record.length,
-                effect="The message is not in its retry or dead-letter topic yet, "
-                "so its offset is not committed",
-            )
+            fields |= {"to": forward.topic, "cause": cause, "bytes": forward.delivery.record.length}
+            log(logging.ERROR, text, **fields, effect=_NOT_FORWARDED)
 
     def output_refused(self, output: Output, cause: str) -> None:
         text = "A published record was refused; its message stays unfinished"

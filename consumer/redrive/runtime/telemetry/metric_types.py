@@ -13,8 +13,8 @@ Labels = tuple[str, ...]
 class LabeledCounter:
     """A counter with labels. Every combination of the given label values starts at zero."""
 
-    def __init__(self, name: str, help: str, **labels: Iterable[str]) -> None:
-        self._head = f"redrive_{name}", help
+    def __init__(self, name: str, **labels: Iterable[str]) -> None:
+        self.name = name
         self._names = list(labels)
         self.counts = defaultdict[Labels, int](int, dict.fromkeys(product(*labels.values()), 0))
 
@@ -22,9 +22,9 @@ class LabeledCounter:
         """Add to the series that has these label values."""
         self.counts[labels] += count
 
-    def family(self, group: str) -> CounterMetricFamily:
+    def family(self, group: str, help: str) -> CounterMetricFamily:
         """The counter in prometheus-client's form, with the `group` label added."""
-        family = CounterMetricFamily(*self._head, labels=["group", *self._names])
+        family = CounterMetricFamily(f"redrive_{self.name}", help, labels=["group", *self._names])
         for labels, count in self.counts.items():
             family.add_metric([group, *map(str, labels)], count)
         return family
@@ -49,15 +49,15 @@ class Buckets:
 class Histogram:
     """A histogram with one series for each combination of the given label values."""
 
-    def __init__(self, name: str, help: str, bounds: list[float], **labels: Iterable[str]) -> None:
-        self._head = f"redrive_{name}", help
+    def __init__(self, name: str, bounds: list[float], **labels: Iterable[str]) -> None:
+        self.name = name
         self._names = list(labels)
         self._bounds = [*map(str, map(float, bounds)), "+Inf"]
         self.series = {each: Buckets(bounds) for each in product(*labels.values())}
 
-    def family(self, group: str) -> HistogramMetricFamily:
+    def family(self, group: str, help: str) -> HistogramMetricFamily:
         """The histogram in prometheus-client's form, with the `group` label added."""
-        family = HistogramMetricFamily(*self._head, labels=["group", *self._names])
+        family = HistogramMetricFamily(f"redrive_{self.name}", help, labels=["group", *self._names])
         for labels, buckets in self.series.items():
             counts = list(zip(self._bounds, accumulate(buckets.counts), strict=True))
             family.add_metric([group, *labels], counts, buckets.total)

@@ -26,7 +26,6 @@ from redrive.runtime.shutdown import Shutdown
 from redrive.runtime.telemetry.counters import Counters
 from redrive.runtime.telemetry.gauges import gauges
 from redrive.runtime.telemetry.kafka_stats import KafkaStats
-from redrive.runtime.telemetry.metric_types import LabeledCounter
 
 _SCRAPE_TIMEOUT = 8.0
 # The longest that a caller on an event loop waits for the engine. Every other task waits with it.
@@ -37,19 +36,16 @@ class Monitor:
     """Exists from the start of the service. It has no metrics to give until a loop is attached.
 
     Metrics cost time for each call, and requests to Kafka. Without `listen`, both begin when metrics are
-    first asked for. If `count` is true, the calls are counted from the start all the same.
+    first asked for. With `counts_from_start`, the calls are counted from the start all the same.
     """
 
-    def __init__(
-        self, config: Config, plan: Plan, shutdown: Shutdown, threads: Threads, *, count: bool = False
-    ) -> None:
+    def __init__(self, config: Config, plan: Plan, shutdown: Shutdown, threads: Threads) -> None:
         self.counters = Counters(plan)
         self._config = config
         self._shutdown = shutdown
         self._threads = threads
         self._names = plan.names
-        self._wanted = config.listen is not None
-        self._counts_from_start = count or self._wanted
+        self.is_wanted = self.counts_from_start = config.listen is not None
         self._observers: tuple[Observer, ...] = ()
         self._observer = _Relay()
         self._readings: _Readings | None = None
@@ -57,7 +53,7 @@ class Monitor:
     def observer(self, *others: Observer) -> Observer:
         """The observer for the engine. It passes events to `others`, and to the counters once they count."""
         self._observers = (*others, self.counters)
-        self._observer.connect(*(self._observers if self._counts_from_start else others))
+        self._observer.connect(*(self._observers if self.counts_from_start else others))
         return self._observer
 
     @contextmanager
@@ -74,24 +70,18 @@ class Monitor:
         stats = KafkaStats(self._config, cluster, lambda: loop.owned_partitions, throttle)
         collecting = False
 
-        def collect_if_wanted() -> None:
+        def read(snapshot: Snapshot) -> list[Metric]:
             nonlocal collecting
-            if self._wanted and not collecting:
+            if self.is_wanted and not collecting:
                 collecting = True
                 self._observer.connect(*self._observers)
                 stats.start_gauges(self._threads.spawn)
-
-        def read(snapshot: Snapshot) -> list[Metric]:
-            collect_if_wanted()
             up = {"redis_up": batcher.up if batcher else None, "registry_up": formats.registry_up}
             up["look_failing"] = loop.looks.is_failing if loop.looks else None
-            levels = list(loop.readers)
             waiting = Counter(topic for reader in loop.readers.values() for topic, _ in reader.waiting)
-            return [
-                *self.counters.families(),
-                _hook_counter(hooks).family(self._names.group),
-                *gauges(snapshot, self._names, levels, stats, up, waiting),
-            ]
+            self.counters.hooks.counts.update(hooks.counts().items())
+            now = gauges(snapshot, self._names, list(loop.readers), stats, up, waiting)
+            return [*self.counters.families(), *now]
 
         # The counters change whenever the engine steps, so they are read together with its snapshot.
         readings = _Readings(lambda: loop.with_snapshot(read))
@@ -121,22 +111,11 @@ class Monitor:
 
     def own_metrics(self) -> bytes:
         """The text of Redrive's metrics without the process's. It is empty if the loop is stuck."""
-        self._wanted = True
+        self.is_wanted = True
         if (readings := self._readings) is None:
             return b""
         on_loop = running_loop() is not None
         return generate_latest(_Families(readings.newest(_LOOP_TIMEOUT if on_loop else _SCRAPE_TIMEOUT)))
-
-
-def _hook_counter(hooks: HookRunner) -> LabeledCounter:
-    counter = LabeledCounter(
-        "dead_letter_hooks",
-        "Dead letters passed to on_dead_letter or Sentry, by outcome.",
-        hook=("on_dead_letter", "sentry"),
-        outcome=("success", "failure", "skipped"),
-    )
-    counter.counts.update(hooks.counts().items())
-    return counter
 
 
 class _Relay(Observer):

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
+from redrive.adapters.kafka.consume.backlog import check_removed_levels
 from redrive.adapters.kafka.errors import TIMEOUT, Denied
-from redrive.config.model import Config
+from redrive.config.model import Config, names_of
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
@@ -203,6 +204,15 @@ def ledger_spec(
     )
 
 
+def require_usable(cluster: Cluster, specs: list[TopicSpec], config: Config) -> None:
+    """Raise RedriveError if the state of its topics keeps the service from starting."""
+    require_ledger_retention(specs)
+    _require_waiting_retention(specs, config)
+    check_removed_levels(cluster, names_of(config))
+    if not config.create_topics:
+        require_present(specs)
+
+
 def require_ledger_retention(specs: list[TopicSpec]) -> None:
     """Raise RedriveError if a ledger's settings could delete an entry before its dead letter expires."""
     if risks := [risk for spec in specs if spec.is_ledger for risk in spec.retention_risks()]:
@@ -212,7 +222,7 @@ def require_ledger_retention(specs: list[TopicSpec]) -> None:
         )
 
 
-def require_waiting_retention(specs: list[TopicSpec], config: Config) -> None:
+def _require_waiting_retention(specs: list[TopicSpec], config: Config) -> None:
     """Raise RedriveError if a waiting topic is compacted, or may delete what waits for a dead letter."""
     for spec in specs:
         if spec.is_waiting_topic and (spec.is_compacted or config.dlq.hold_key):
