@@ -9,8 +9,7 @@ from redrive.config.model import Config
 from redrive.console.cache import Cache
 from redrive.core.model.plan import ledger_of
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.reading.index import DlqIndex
-from redrive.ops.reading.live_counts import LiveCounts
+from redrive.ops.reading.index import DlqIndex, DlqIndexer
 from redrive.ops.status.ladder import LadderStatus, StatusReader
 
 _ANNOUNCE_RECREATED_FOR = 3600.0
@@ -42,7 +41,7 @@ class Refresher:
         self.removed_levels = Cache(self._read_removed_levels)
         self.letters = Cache(self._read_letters)
         self._caches: list[Cache[Any]] = [self.topics, self.ladder, self.removed_levels, self.letters]
-        self._live_counts = LiveCounts(self.context, only_pending=False)
+        self._indexer = DlqIndexer(self.context)
         self._status_reader = StatusReader(self.context)
         self._topic_ids: dict[str, str] = {}
 
@@ -121,9 +120,7 @@ class Refresher:
                 # Otherwise a page could say that the DLQ has never existed, until the topics are read again.
                 self.topics.current()
             return None
-        if self._live_counts.update() or self.index is None or self.letters.problem:
-            return DlqIndex(self.context, self._live_counts)
-        return self.index
+        return self._indexer.read(None if self.letters.problem else self.index)
 
     def _wait_for_connection(self) -> None:
         """Leave the first connection to the thread that reads the topics, so that there is only one."""

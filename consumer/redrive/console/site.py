@@ -17,7 +17,7 @@ from redrive.console.operation import Operation, Operations, Work
 from redrive.console.refresher import Refresher
 from redrive.console.rendering import Renderer
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.reading.search_cache import SearchCache
+from redrive.ops.reading.lists import SearchCache
 
 # The browser asks again every half second. After this long without a request, nobody wants the page.
 _ABANDONED_AFTER = 15.0

@@ -27,8 +27,7 @@ from redrive.ops.explain.explainer import Explainer, Explanation
 from redrive.ops.find.events import TimelineEvent
 from redrive.ops.find.search import find
 from redrive.ops.history import HistoryItem, read_commands
-from redrive.ops.reading.letters import list_letters, read_letter
-from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.reading.snapshot import DlqSnapshot, list_letters, read_letter
 from redrive.ops.replay.options import (
     ReplayOptions,
     checked_batch_size,

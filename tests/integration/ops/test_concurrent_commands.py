@@ -34,8 +34,6 @@ def test_a_replay_that_sees_its_marks_answer_late_reads_the_ledger_again(kafka, 
 
     write = LedgerWriter.write
     monkeypatch.setattr(LedgerWriter, "write", write_and_stall)
-    monkeypatch.setattr("redrive.ops.reading.snapshot._FRESH_FOR", 60)
-    monkeypatch.setattr("redrive.ops.reading.snapshot._SLOW_WRITE", 0.001)
     assert (letters.replay(batch_size=10).done, kafka.count(kafka.fast)) == (10, 10)
 
 

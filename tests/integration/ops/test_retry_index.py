@@ -6,9 +6,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.retries import waiting_retries
-from redrive.ops.reading.retry_list import list_retries
-from redrive.ops.reading.search_cache import SearchCache
+from redrive.ops.reading.lists import SearchCache
+from redrive.ops.reading.retries import list_retries, waiting_retries
 from tests.support.letters import letter, prepare
 
 

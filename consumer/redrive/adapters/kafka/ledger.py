@@ -75,16 +75,13 @@ class LedgerReader:
         if refusal:
             raise NewerEntry(refusal)
 
-    def skip(self, ref: PartitionRef, offset: int) -> bool:
+    def skip(self, ref: PartitionRef, offset: int) -> None:
         """Pass over an entry that the caller wrote itself, if it is the next one to read.
 
-        This saves the next `read` from creating a consumer, unless someone else has written too. Returns
-        whether every earlier entry of that ledger has been read.
+        This saves the next `read` from creating a consumer, unless someone else has written too.
         """
         if (position := self._positions.get(ref)) and position.next == offset:
             position.next += 1
-            return (ref[0], 1) not in self._positions  # Another partition may have unread entries.
-        return False
 
 
 class LedgerWriter:

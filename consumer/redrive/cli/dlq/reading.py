@@ -37,7 +37,7 @@ def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJs
       redrive dlq list --where key=order-7 --status all
     """
     from redrive.cli.views import letter_fields, letter_row, print_rows
-    from redrive.ops.reading.letters import list_letters
+    from redrive.ops.reading.snapshot import list_letters
 
     with options.context() as context:
         selected = map(context.shown, list_letters(context, filtering.filters()))
@@ -64,7 +64,7 @@ def show(
     from redrive.cli.views import print_letter
     from redrive.ops.history import entries_by_letter
     from redrive.ops.reading.blockers import Blockers
-    from redrive.ops.reading.letters import read_letter
+    from redrive.ops.reading.snapshot import read_letter
 
     with options.context() as context:
         letter = read_letter(context, id)
@@ -92,7 +92,7 @@ def export(
     """
     from redrive.core.stored.export import encode_line
     from redrive.ops.changes.export_files import write_export
-    from redrive.ops.reading.letters import list_letters
+    from redrive.ops.reading.snapshot import list_letters
 
     with options.context() as context:
         if context.config.redact:

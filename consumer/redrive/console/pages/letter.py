@@ -14,7 +14,7 @@ from redrive.ops.base.display import letter_key
 from redrive.ops.base.payload_view import WITHHELD, decoding_problem
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.blockers import Blockers
-from redrive.ops.reading.letters import read_letter
+from redrive.ops.reading.snapshot import read_letter
 from redrive.ops.replay.edits import NotEditable, editor_text, text_digest
 
 routes = web.RouteTableDef()

@@ -9,8 +9,7 @@ from redrive.console.paging import page_of
 from redrive.console.site import Site, reads_kafka
 from redrive.ops.api import DeadLetters
 from redrive.ops.base.context import ProgressCallback
-from redrive.ops.reading.live_counts import Row
-from redrive.ops.reading.search_cache import SearchIncomplete
+from redrive.ops.reading.lists import Row, SearchIncomplete
 from redrive.ops.selection.filters import Selection
 
 routes = web.RouteTableDef()
@@ -29,11 +28,11 @@ def letter_list(site: Site, request: web.Request, progress: ProgressCallback) ->
     content = forms.filters({name: text for name, text in fields.items() if name in ("error", "where")})
     try:
         is_search = "error" in fields or "where" in fields
-        matches = index.search(site.searches.get(context, "", content), progress) if is_search else None
+        matches = index.search(site.searches, content, progress) if is_search else None
     except SearchIncomplete as error:
         return site.render(request, "letters", 503, **shown | {"problem": str(error)})
     page = page_of(
-        index.select(Selection(context, forms.filters(fields)), matches), Row.position, request.query
+        index.select(Selection(context, forms.filters(fields)), matches), Row.newest_first, request.query
     )
     shown |= {"page": page, "entries": index.entries(page.rows), "command": site.command("dlq list", fields)}
     return site.render(request, "letters", **shown)

@@ -16,9 +16,8 @@ from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.changes.outcome import Consent
 from redrive.ops.changes.retry_commands import send_command
 from redrive.ops.reading.blockers import Blockers
-from redrive.ops.reading.retries import waiting_retries, with_blockers
-from redrive.ops.reading.retry_list import RetryRow, fetch_retries, list_retries
-from redrive.ops.reading.search_cache import SearchIncomplete
+from redrive.ops.reading.lists import Row, SearchIncomplete
+from redrive.ops.reading.retries import fetch_retries, list_retries, waiting_retries, with_blockers
 from redrive.ops.selection.filters import Selection, parse_id
 
 routes = web.RouteTableDef()
@@ -48,7 +47,7 @@ def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> 
     except SearchIncomplete as error:
         return site.render(request, "retries", 503, **shown | {"problem": str(error)})
     handlers |= found.handlers
-    page = page_of(found.rows, RetryRow.position, request.query)
+    page = page_of(found.rows, Row.soonest_first, request.query)
     shown |= {"page": page, "entries": fetch_retries(context, page.rows), "retries": found.retries}
     return site.render(request, "retries", **shown, command=_command(site, "list", stages, filters))
 

@@ -1,6 +1,6 @@
 """Defines `OpsContext`, which gives operator commands access to a service's config and cluster."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from copy import copy
 from functools import cached_property
@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 from redrive.adapters.formats import Codec, Formats
-from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
+from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.admin.topics import (
     create_missing,
     ledger_spec,
@@ -16,6 +16,8 @@ from redrive.adapters.kafka.admin.topics import (
     require_present,
 )
 from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.consume.records import to_record
+from redrive.adapters.kafka.consume.scan import Convert, scan
 from redrive.adapters.kafka.errors import Denied
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.kafka.produce.sender import Sender
@@ -42,6 +44,8 @@ L = TypeVar("L", bound=FailedRecord)
 ProgressCallback = Callable[[str, int, int], None]
 """A callback that receives the current step's name, the count done, and the total (0 if unknown)."""
 
+OffsetRanges = Mapping[PartitionRef, OffsetRange]
+
 _REPORT_EVERY = 1000
 _BULK_BATCH_BYTES = 500_000
 
@@ -65,6 +69,8 @@ class OpsContext:
         self.redaction = Redaction() if reveal else redaction_of(config)
         self.names = names_of(config)
         self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
+        stages = range(len(self.names.stages))
+        self.level_of = {topic: level for level in stages for topic in self.names.topics(level)}
         self.has_explicit_dlq = dlq_topic is not None
         self.progress: ProgressCallback = progress or (lambda *_: None)
         declared = handlers_of(config)
@@ -105,14 +111,10 @@ class OpsContext:
         self._listings.add(listing := _Listing(items))
         return listing
 
-    def without_progress(self) -> "OpsContext":
-        """Return a copy that shares this context's connection and reports no progress."""
-        return self.with_progress(lambda *_: None)
-
-    def with_progress(self, progress: ProgressCallback) -> "OpsContext":
+    def with_progress(self, progress: ProgressCallback | None) -> "OpsContext":
         """Return a copy that shares this context's connection and indexes, and reports to `progress`."""
         other = copy(self)
-        other.cluster, other.progress = self.cluster, progress
+        other.cluster, other.progress = self.cluster, progress or (lambda *_: None)
         return other
 
     def codec(self, handler: str) -> Codec:
@@ -156,10 +158,13 @@ class OpsContext:
         chosen = {*stages, *(default if not stages or known[MAIN] in stages else ())}
         return [level for level, name in enumerate(known) if level != MAIN and name in chosen]
 
+    def stage_topics(self, level: int) -> dict[str, Topic]:
+        """Return those of a stage's topics that exist."""
+        return self.cluster.topics(self.names.topics(level))
+
     def read_statuses(self, level: int) -> dict[PartitionRef, PartitionStatus]:
         """Return what the owners last reported, for each of a stage's partitions that has a commit."""
-        refs = [ref for topic in self.cluster.topics(self.names.topics(level)).values() for ref in topic.refs]
-        commits = self.cluster.commits(self.names.stage_group(level), refs)
+        commits = self.cluster.commits(self.names.stage_group(level), refs_of(self.stage_topics(level)))
         return {ref: decode_status(metadata) for ref, (_, metadata) in commits.items()}
 
     def ledger_reader(self) -> LedgerReader:
@@ -212,12 +217,29 @@ class OpsContext:
         with self.sender() as sender:
             yield LedgerWriter(self.cluster, sender, self.names.group, note, **details)
 
+    def scan(
+        self, step: str, ranges: OffsetRanges, convert: Convert = to_record, group: str = ""
+    ) -> Iterator[Record]:
+        """Yield the records in these ranges, and report progress. `group` is the one that the ACLs allow."""
+        with closing(scan(self.cluster.clients, group or self.names.group, ranges, convert)) as records:
+            yield from self.track_progress(step, records, size_of(ranges))
+
     def track_progress(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
         """Yield the items, and regularly report progress under the step name `what`."""
         for done, item in enumerate(items):
             if not done % _REPORT_EVERY:
                 self.progress(what, done, total)
             yield item
+
+
+def refs_of(topics: Mapping[str, Topic]) -> list[PartitionRef]:
+    """Return the partitions of these topics."""
+    return [ref for topic in topics.values() for ref in topic.refs]
+
+
+def size_of(ranges: OffsetRanges) -> int:
+    """Return the number of offsets in the ranges."""
+    return sum(max(end - first, 0) for first, end in ranges.values())
 
 
 class _Listing(Iterator[T]):

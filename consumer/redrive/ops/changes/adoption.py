@@ -33,8 +33,7 @@ class Adoption:
 
 def plan_adoption(context: OpsContext, name: str) -> Adoption:
     """Return what adopting the topic's present id would do. It changes nothing."""
-    names = context.names
-    levels = {topic: level for level in range(len(names.stages)) for topic in names.topics(level)}
+    names, levels = context.names, context.level_of
     if name not in (known := [*levels, *names.dlqs()]):
         text = f'"{name}" is not a source topic, a retry topic or a DLQ of {names.group}.'
         raise config_error("", "TOPIC", f"{text} {suggestion(name, known)}")

@@ -1,20 +1,19 @@
 """Samples the dead letters of each cause, and compares them with the source's other records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from random import Random
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
-from redrive.adapters.kafka.consume.scan import fetch_records, scan
+from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.core.classify.fingerprint import Cause, cause_of
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.record import Origin, Record
 from redrive.core.util.text import format_count
 from redrive.core.util.units import format_time, to_datetime, to_milliseconds
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OffsetRanges, OpsContext, size_of
 from redrive.ops.explain.traits import Difference, Trait, TraitCounts, differences, traits_of
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import Selection
@@ -32,8 +31,6 @@ _MARGIN_MS = 60_000
 _MAX_DEAD_SHARE = 0.9
 # Each run of neighbouring records costs one request to Kafka.
 _RUNS = 400
-
-Ranges = Mapping[PartitionRef, OffsetRange]
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ class Explainer:
 
     def explain(self) -> list[Explanation]:
         """Explain the most frequent causes, in that order."""
-        total = _size_of(self._ranges)
+        total = size_of(self._ranges)
         if total > _DLQ_SAMPLE and self._selection.limit is None and self._selection.ids is None:
             records = _sample(self._context, "Sampling dead letters", self._ranges, _DLQ_SAMPLE)
             self._group(filter(None, map(self._snapshot.letter, records)))
@@ -111,8 +108,7 @@ class Explainer:
             self._scale = 1.0
             # A small DLQ is read whole, so that its replayed letters are not taken for healthy records.
             whole = self._snapshot.offset_ranges
-            records = self._snapshot.records(whole if _size_of(whole) <= _DLQ_SAMPLE else self._ranges)
-            self._group(filter(None, map(self._snapshot.letter, records)))
+            self._group(self._snapshot.letters(whole if size_of(whole) <= _DLQ_SAMPLE else self._ranges))
         largest = sorted(self._groups, key=lambda cause: -self._groups[cause].seen)[:_MAX_CAUSES]
         return [self._explain(cause, self._groups[cause]) for cause in largest]
 
@@ -144,7 +140,7 @@ class Explainer:
             letters.add(traits_of(self._context, letter.handler, letter.record, letter.envelope.origin))
         period = self._period(group)
         # The dead letters that the sample missed cannot be told from the other records of the period.
-        dead_share = (count - group.seen) / max(_size_of(period) - group.seen, 1)
+        dead_share = (count - group.seen) / max(size_of(period) - group.seen, 1)
         if dead_share <= _MAX_DEAD_SHARE:
             for record in _sample(self._context, "Sampling the source", period, _SOURCE_SAMPLE):
                 if _place(record.location) not in self._dead:
@@ -160,7 +156,7 @@ class Explainer:
             found + self._release_differences(group),
         )
 
-    def _period(self, group: _Group) -> Ranges:
+    def _period(self, group: _Group) -> OffsetRanges:
         """The source's records from the time in which these messages were produced."""
         times = defaultdict[str, list[int]](list)
         for letter in (group.earliest, *group.kept):
@@ -182,9 +178,7 @@ class Explainer:
         skipped = OffsetRange(
             max(self._ranges[ref].first, record.offset - int(self._scale * 100)), record.offset
         )
-        letters = self._selection.apply(
-            filter(None, map(self._snapshot.letter, self._snapshot.records({ref: skipped})))
-        )
+        letters = self._selection.apply(self._snapshot.letters({ref: skipped}))
         own = (each for each in letters if cause_of(each.error_type, each.error_message) == cause)
         return min(group.earliest, min(own, key=_first_failed, default=group.earliest), key=_first_failed)
 
@@ -213,23 +207,17 @@ def _corrected(difference: Difference, dead_share: float) -> Difference:
     return replace(difference, other_share=max(share, 0))
 
 
-def _size_of(offset_ranges: Ranges) -> int:
-    """Return the number of offsets in the ranges."""
-    return sum(max(end - first, 0) for first, end in offset_ranges.values())
-
-
-def _sample(context: OpsContext, step: str, offset_ranges: Ranges, size: int) -> Iterator[Record]:
+def _sample(context: OpsContext, step: str, offset_ranges: OffsetRanges, size: int) -> Iterator[Record]:
     """Yield about `size` records, in short runs that are spread evenly. If there are no more, yield all."""
-    clients, group, total = context.cluster.clients, context.names.group, _size_of(offset_ranges)
-    if total <= size:
-        records = scan(clients, group, offset_ranges)
-    else:
-        records = fetch_records(clients, group, list(_positions(offset_ranges, total, size)))
-    with closing(records):
-        yield from context.track_progress(step, records, min(size, total))
+    if (total := size_of(offset_ranges)) <= size:
+        return context.scan(step, offset_ranges)
+    ids = list(_positions(offset_ranges, total, size))
+    return context.track_progress(
+        step, fetch_records(context.cluster.clients, context.names.group, ids), size
+    )
 
 
-def _positions(offset_ranges: Ranges, total: int, size: int) -> Iterator[tuple[str, int, int]]:
+def _positions(offset_ranges: OffsetRanges, total: int, size: int) -> Iterator[tuple[str, int, int]]:
     length, distance, ahead = max(size // _RUNS, 1), total / _RUNS, 0.0
     for ref, (first, end) in offset_ranges.items():
         while first + ahead < end:

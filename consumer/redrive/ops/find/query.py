@@ -3,11 +3,10 @@
 import glob
 import json
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange
-from redrive.adapters.kafka.consume.scan import scan
 from redrive.config.section import config_error
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin
@@ -44,8 +43,8 @@ def parse_query(context: OpsContext, text: str) -> Query:
             where.setdefault(selector, []).append(wanted)
         described = (" or ".join(f"{name}={each}" for each in globs) for name, globs in where.items())
         return Query(f"messages with {', and '.join(described)}", where)
-    if (found := _ID.fullmatch(text)) and (group := _groups_by_topic(context).get(found[1])):
-        return _message_query(text, _read_origin(context, text, group))
+    if (found := _ID.fullmatch(text)) and found[1] in (*context.level_of, *context.dlqs):
+        return _message_query(text, _read_origin(context, text))
     # Brackets are common in keys, so only * and ? are wildcards.
     return Query(f'messages with the key "{text}"', {"key": [text.replace("[", "[[]")]})
 
@@ -69,22 +68,13 @@ def _message_query(id: str, origin: Origin) -> Query:
     return Query(f"the message of the record {id}", {"topic": [origin.topic]}, period, str(origin))
 
 
-def _groups_by_topic(context: OpsContext) -> dict[str, str]:
-    """Map each of the service's topics to a group that the ACLs allow to read it."""
-    names = context.names
-    stages = range(len(names.stages))
-    groups = {topic: names.stage_group(level) for level in stages for topic in names.topics(level)}
-    return groups | dict.fromkeys(context.dlqs, names.group)
-
-
-def _read_origin(context: OpsContext, id: str, group: str) -> Origin:
+def _read_origin(context: OpsContext, id: str) -> Origin:
     topic, partition, offset = parse_id(id)
     cluster, ref = context.cluster, (topic, partition)
     if any(ref in each.refs for each in cluster.topics([topic]).values()):
         first, end = cluster.offset_ranges([ref], committed=True)[ref]
         wanted = {ref: OffsetRange(max(offset, first), min(offset + 1, end))}
-        with closing(scan(cluster.clients, group, wanted)) as records:
-            for record in records:
-                is_source = topic in context.names.topics(MAIN)
-                return record.location if is_source else HeaderBlock(record).envelope().origin
+        level = context.level_of.get(topic)
+        for record in context.scan("Searching", wanted, group=context.names.stage_group(level or MAIN)):
+            return record.location if level == MAIN else HeaderBlock(record).envelope().origin
     raise config_error("", "id", f"Kafka stores no record {id}. Check the id, or search by the key.")

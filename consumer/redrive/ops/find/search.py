@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
-from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import find_starts
 from redrive.core.model.errors import DeserializationError, RedriveError
 from redrive.core.model.plan import MAIN
@@ -15,7 +14,7 @@ from redrive.core.model.record import Origin, Record
 from redrive.core.model.selector import Match, Selector
 from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OffsetRanges, OpsContext
 from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_event
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.blockers import Blockers
@@ -103,23 +102,22 @@ class Search:
         context = self._context
         for stored, state in self._stage_records(level, partitions):
             block = HeaderBlock(stored)
+            record, handler = block.stripped(), block.labels.handler
             # The search comes first, because masking the errors of every record would be slow.
-            if block.group == context.names.group:
-                record, envelope = block.stripped(), block.envelope()
-                if self._matches(record, envelope.origin, envelope.handler):
-                    retry = retry_of(context, level, block)
-                    assert retry is not None
-                    if level == context.names.waiting and state != "finished":
-                        retry.behind = self._blockers.ahead_of(retry)
-                    key = context.key_text(record, envelope.handler)
-                    yield level_event(retry, key, is_finished=state == "finished")
+            is_match = block.group == context.names.group and self._matches(
+                record, block.origin or record.location, handler
+            )
+            if is_match and (retry := retry_of(context, stored)):
+                if state != "finished":
+                    retry.with_blocker(self._blockers)
+                yield level_event(retry, context.key_text(record, handler), is_finished=state == "finished")
 
     def _in_dlq(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
         context, snapshot = self._context, DlqSnapshot(self._context)
         refs = [ref for topic in snapshot.topics.values() for ref in partitions(topic)]
         offset_ranges = self._recent({ref: snapshot.offset_ranges[ref] for ref in refs}, _CLOCK_SKEW_MS)
         entries_of = entries_by_letter(context)
-        for letter in filter(None, map(snapshot.letter, snapshot.records(offset_ranges))):
+        for letter in snapshot.letters(offset_ranges):
             if self._matches(letter.record, letter.envelope.origin, letter.handler):
                 yield from dlq_events(
                     letter, context.key_text(letter.record, letter.handler), entries_of(letter)
@@ -128,7 +126,7 @@ class Search:
     def _stage_records(self, level: int, partitions: _Partitions) -> Iterator[tuple[Record, str]]:
         """Yield a stage's records, each with what the stage's last commit says about it."""
         context, names = self._context, self._context.names
-        topics = context.cluster.topics(names.topics(level)).values()
+        topics = context.stage_topics(level).values()
         group = names.stage_group(level)
         starts = find_starts(context.cluster, group, (ref for topic in topics for ref in partitions(topic)))
         whole = {ref: start.offset_range for ref, start in starts.items()}
@@ -138,19 +136,15 @@ class Search:
             if starts[ref].checkpoint.offset < first < starts[ref].checkpoint.end:
                 offset_ranges[ref] = OffsetRange(starts[ref].checkpoint.offset, end)
         readers = {ref: CheckpointReader(start.checkpoint) for ref, start in starts.items()}
-        total = sum(end - first for first, end in offset_ranges.values())
-        with closing(scan(context.cluster.clients, group, offset_ranges)) as records:
-            for record in context.track_progress(f"Searching {names.stages[level]}", records, total):
-                ref = record.topic, record.partition
-                due = 0 if level == MAIN else HeaderBlock(record).due
-                if readers[ref].is_finished(record.offset, due, record.key):
-                    yield record, "finished"
-                else:
-                    yield record, "unfinished" if record.offset < starts[ref].checkpoint.end else "unread"
+        for record in context.scan(f"Searching {names.stages[level]}", offset_ranges, group=group):
+            ref = record.topic, record.partition
+            due = 0 if level == MAIN else HeaderBlock(record).due
+            if readers[ref].is_finished(record.offset, due, record.key):
+                yield record, "finished"
+            else:
+                yield record, "unfinished" if record.offset < starts[ref].checkpoint.end else "unread"
 
-    def _recent(
-        self, offset_ranges: Mapping[PartitionRef, OffsetRange], margin: int
-    ) -> dict[PartitionRef, OffsetRange]:
+    def _recent(self, offset_ranges: OffsetRanges, margin: int) -> dict[PartitionRef, OffsetRange]:
         if self._since is None:
             return dict(offset_ranges)
         return self._context.cluster.ranges_between(offset_ranges, self._since - margin)

@@ -148,8 +148,7 @@ class Blockers:
         index = context.retry_indexes.setdefault(len(context.names.stages), new)
         with index.locked(on_progress := partial(context.progress, "Reading dead letters")):
             snapshot = DlqSnapshot(context)
-            ranges = snapshot.pending_ranges(snapshot.offset_ranges)
-            index.update(context.cluster, snapshot.topics, ranges, summarise, on_progress)
+            index.update(context.cluster, snapshot.topics, snapshot.pending_ranges(), summarise, on_progress)
             for ref, _, columns in index.groups():
                 for offset, key, origin in zip(*columns, strict=True):
                     is_lowest = key not in found or origin < found[key][0]

@@ -1,22 +1,28 @@
 """Indexes all dead letters in memory, so that the console can group, chart and page them quickly."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from itertools import repeat
 from operator import attrgetter
 
-from redrive.adapters.kafka.consume.scan import fetch_records
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.adapters.kafka.consume.records import to_record, without_payload
+from redrive.adapters.kafka.consume.tail import Tail
 from redrive.core.classify.fingerprint import Cause
 from redrive.core.model.dead_letter import FailedRecord, Status
+from redrive.core.model.record import Record
+from redrive.core.redaction.quotes import UNKNOWN_TEXT
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.util.units import to_datetime
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.reading.list_entries import ListEntry, list_entries
-from redrive.ops.reading.live_counts import LiveCounts, Row
-from redrive.ops.reading.search_cache import Matches, Search
-from redrive.ops.selection.filters import Selection, parse_id
-from redrive.ops.selection.stats import CauseStats
+from redrive.ops.base.topic_index import TopicIndex
+from redrive.ops.reading.lists import ListEntry, Matches, Row, SearchCache, fetch_entries, in_order
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Filters, Selection
+from redrive.ops.selection.stats import BlockKinds, CauseStats, Kind
 
 _BUCKET_COUNT = 48
 _BUCKET_WIDTHS = [5, 60, 300, 1800, 3600, 6 * 3600, 86_400]
@@ -35,23 +41,74 @@ class TimeBucket:
         return self.pending + self.settled
 
 
+class DlqIndexer:
+    """Holds the kind and the time of every dead letter, and reads only the DLQ's new records."""
+
+    def __init__(self, context: OpsContext) -> None:
+        self.context = context
+        self.samples: dict[Cause, str] = {}
+        """One example error message for each cause."""
+        self.index = self._empty_index()
+        self._snapshot: DlqSnapshot | None = None
+        self._block_kinds = BlockKinds(context.names.group)
+        self._hidden: Record | None = None
+
+    def read(self, last: "DlqIndex | None") -> "DlqIndex":
+        """Return an index of the DLQ as it is now. That is `last`, if nothing has changed."""
+        snapshot = self._snapshot = DlqSnapshot(self.context, self._snapshot)
+        # Start over once errors can be read that `redact` hid while the registry was unavailable.
+        if hidden := self._hidden:
+            letter = snapshot.letter(hidden) if (hidden.topic, hidden.partition) in snapshot.marks else None
+            if not letter or letter.error_message != UNKNOWN_TEXT:
+                self._hidden, self.index, last = None, self._empty_index(), None
+        summarise = partial(self._summarise, snapshot)
+        on_progress = partial(self.context.progress, "Reading dead letters")
+        self.index.update(
+            self.context.cluster, snapshot.topics, snapshot.offset_ranges, summarise, on_progress
+        )
+        return last if last and not snapshot.changed else DlqIndex(self, snapshot)
+
+    def _empty_index(self) -> TopicIndex[Kind]:
+        convert = to_record if self.context.redaction else without_payload
+        return TopicIndex(Tail(self.context.names.group, convert), 1)
+
+    def _summarise(self, snapshot: DlqSnapshot, record: Record) -> tuple[Kind, list[int]] | None:
+        block = HeaderBlock(record)
+        if not (kind := self._block_kinds.of(block)):
+            return None
+        message = block.error_message
+        if self.context.redaction and (letter := snapshot.letter(record)):
+            kind, message = Kind.of(letter), letter.error_message
+        if message == UNKNOWN_TEXT:
+            self._hidden = record
+        return kind.limited(self.samples, message), [block.failed_at]
+
+
 class DlqIndex:
     """An index of the dead letters at one moment, newest first. It holds no payloads."""
 
-    def __init__(self, context: OpsContext, live_counts: LiveCounts) -> None:
-        assert live_counts.snapshot is not None
-        self._context = context
-        self._snapshot = live_counts.snapshot
-        self._rows = live_counts.rows()
+    def __init__(self, indexer: DlqIndexer, snapshot: DlqSnapshot) -> None:
+        self._context = indexer.context
+        self._snapshot = snapshot
+        self._kinds: list[Kind] = []
+        by_partition, pending = defaultdict[PartitionRef, list[Row]](list), Status.PENDING
+        pending_times = defaultdict[Cause, list[int]](list)
+        for ref, kind, (offsets, times) in indexer.index.groups():
+            statuses = map(snapshot.marks[ref].status, offsets)
+            rows = list(map(Row, times, repeat(ref), offsets, repeat(len(self._kinds)), statuses))
+            self._kinds.append(kind)
+            by_partition[ref] += rows
+            pending_times[kind.cause] += [row.at for row in rows if row.status is pending]
+        self._rows = in_order(by_partition, newest_first=True)
         self.statuses = Counter(map(attrgetter("status"), self._rows))
-        self._kinds = live_counts.kinds
-        self.patterns = dict(kind.cause for kind in live_counts.kinds)
-        self.handlers = sorted({kind.handler for kind in live_counts.kinds})
-        self.causes = self._causes(live_counts)
-        pending = Status.PENDING
-        self._counts_by_time = Counter(
-            (row.failed_at // 5000 * 5, row.status is pending) for row in self._rows
-        )
+        self.patterns = {cause.id: cause.pattern for cause in indexer.samples}
+        self.handlers = sorted({kind.handler for kind in self._kinds})
+        self.causes = [
+            CauseStats(*cause, indexer.samples[cause], to_datetime(min(at)), to_datetime(max(at)), len(at))
+            for cause in sorted(indexer.samples, key=lambda cause: -len(pending_times[cause]))
+            if (at := pending_times[cause])
+        ]
+        self._counts_by_time = Counter((row.at // 5000 * 5, row.status is pending) for row in self._rows)
 
     def timeline(self, now: float) -> tuple[int, list[TimeBucket]]:
         """Return a bucket width in seconds, and the timeline's buckets up to `now`.
@@ -59,7 +116,7 @@ class DlqIndex:
         The width is the smallest with which the timeline includes the oldest dead letter, but at most a
         day.
         """
-        oldest_age = now - self._rows[-1].failed_at / 1000 if self._rows else 0
+        oldest_age = now - self._rows[-1].at / 1000 if self._rows else 0
         width = next(
             (each for each in _BUCKET_WIDTHS if each * (_BUCKET_COUNT - 1) >= oldest_age), _BUCKET_WIDTHS[-1]
         )
@@ -79,38 +136,14 @@ class DlqIndex:
         kinds, statuses = list(map(selection.matches_kind, self._kinds)), selection.statuses
         rows = [row for row in self._rows if kinds[row.kind] and row.status in statuses]
         if selection.has_times:
-            rows = [row for row in rows if selection.since <= row.failed_at < selection.until]
+            rows = [row for row in rows if selection.since <= row.at < selection.until]
         return rows if only is None else [row for row in rows if row.offset in only[row.ref]]
 
-    def search(self, search: Search, progress: ProgressCallback) -> Matches:
+    def search(self, searches: SearchCache, filters: Filters, progress: ProgressCallback) -> Matches:
         """Return the offsets of the indexed dead letters that a search by content finds."""
         context, snapshot = self._context.with_progress(progress), self._snapshot
-        return search.run(context, snapshot.topics, snapshot.offset_ranges, snapshot.letter)
+        return searches.search(context, filters, snapshot.topics, snapshot.offset_ranges, snapshot.letter)
 
     def entries(self, rows: Sequence[Row]) -> list[ListEntry[FailedRecord]]:
-        """Fetch the dead letters of these rows for a list. Those that have been deleted are left out."""
-        context, wanted = self._context, [(*row.ref, row.offset) for row in rows]
-        with closing(fetch_records(context.cluster.clients, context.names.group, wanted)) as records:
-            letters = filter(None, map(self._snapshot.letter, records))
-            found = {parse_id(entry.letter.id): entry for entry in list_entries(context, letters)}
-        return [found[id] for id in wanted if id in found]
-
-    def _causes(self, live_counts: LiveCounts) -> list[CauseStats]:
-        times: dict[str, list[int]] = {id: [] for id in self.patterns}
-        by_kind, pending = [times[kind.cause.id] for kind in self._kinds], Status.PENDING
-        for row in self._rows:
-            if row.status is pending:
-                by_kind[row.kind].append(row.failed_at)
-        causes = [
-            CauseStats(
-                id,
-                self.patterns[id],
-                live_counts.samples[Cause(id, self.patterns[id])],
-                to_datetime(at[-1]),
-                to_datetime(at[0]),
-                len(at),
-            )
-            for id, at in times.items()
-            if at
-        ]
-        return sorted(causes, key=lambda each: -each.count)
+        """Fetch the dead letters of these rows for a list."""
+        return fetch_entries(self._context, rows, self._snapshot.letter)

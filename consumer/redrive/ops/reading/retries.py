@@ -1,21 +1,33 @@
-"""Lists the retries that are waiting on the ladder, and the messages that wait behind them."""
+"""Lists the waiting retries: from a scan for the commands, and from the index for the console."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
+from itertools import compress, repeat
+from typing import Self, cast
 
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.backlog import unfinished
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Failure
 from redrive.core.model.plan import WAITING_STAGE
+from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock
-from redrive.core.util.units import to_datetime
+from redrive.core.util.units import LAST_MILLISECOND, to_datetime
 from redrive.ops.base.context import OpsContext
 from redrive.ops.base.display import error_line
 from redrive.ops.reading.blockers import Blocker, Blockers
+from redrive.ops.reading.lists import ListEntry, Row, SearchCache, fetch_entries, in_order
+from redrive.ops.reading.retry_index import read_waiting
+from redrive.ops.selection.filters import Filters, Selection
 
 _Ids = Collection[tuple[str, int, int]]
+# The index holds no error texts and no payloads, so these filters need a search.
+_CONTENT_FILTERS = ("error", "where", "cause")
 
 
 class Retry(FailedRecord):
@@ -24,7 +36,7 @@ class Retry(FailedRecord):
     __slots__ = ("behind", "stage")
     stage: str
     behind: Blocker | None
-    """What a message of the waiting topic waits for, once `with_blockers` has found that out."""
+    """What a message of the waiting topic waits for, once `with_blocker` has found that out."""
 
     @property
     def due(self) -> datetime | None:
@@ -45,6 +57,11 @@ class Retry(FailedRecord):
             return error_line(self)
         return f"Waits behind {self.behind}" if self.behind else "Is next for its key"
 
+    def with_blocker(self, blockers: Blockers) -> Self:
+        """Set `behind`, and return this retry. Its key must not be masked yet."""
+        self.behind = None if self.due else blockers.ahead_of(self)
+        return self
+
 
 def waiting_retries(context: OpsContext, levels: Iterable[int], ids: _Ids | None = None) -> Iterator[Retry]:
     """Yield the group's unfinished retries on these levels. With `ids`, only those records are read.
@@ -54,18 +71,23 @@ def waiting_retries(context: OpsContext, levels: Iterable[int], ids: _Ids | None
     """
     names = context.names
     for level in levels:
-        topics = context.cluster.topics(names.topics(level)).values()
+        topics = context.stage_topics(level).values()
         named = [each for each in topics if ids is None or any(id[0] == each.name for id in ids)]
         with closing(unfinished(context.cluster, names.stage_group(level), named, ids=ids)) as found:
             for block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
-                if retry := retry_of(context, level, block):
-                    yield retry
+                if block.group == names.group:
+                    yield _retry(context, level, block)
 
 
-def retry_of(context: OpsContext, level: int, block: HeaderBlock) -> Retry | None:
-    """Convert a level's record to a retry, or return `None` if it does not belong to this group."""
-    if block.group != context.names.group:
-        return None
+def retry_of(context: OpsContext, record: Record) -> Retry | None:
+    """Convert a stage's record to a retry, or return `None` if it does not belong to this group."""
+    block = HeaderBlock(record)
+    return (
+        _retry(context, context.level_of[record.topic], block) if block.group == context.names.group else None
+    )
+
+
+def _retry(context: OpsContext, level: int, block: HeaderBlock) -> Retry:
     record = block.stripped()
     envelope = context.masked_envelope(record, block.envelope())
     retry = Retry(record, envelope, context.codec(envelope.handler))
@@ -74,7 +96,62 @@ def retry_of(context: OpsContext, level: int, block: HeaderBlock) -> Retry | Non
 
 
 def with_blockers(blockers: Blockers, retries: Iterable[Retry]) -> Iterator[Retry]:
-    """Yield the retries with `behind` set. Their keys must not be masked yet."""
-    for retry in retries:
-        retry.behind = None if retry.due else blockers.ahead_of(retry)
-        yield retry
+    """Yield the retries with `behind` set."""
+    return (retry.with_blocker(blockers) for retry in retries)
+
+
+@dataclass
+class RetryList:
+    """The retries that match some filters, soonest due first.
+
+    Attributes:
+        rows: The retries, and then the messages of the waiting topic.
+        retries: How many of the rows are retries.
+        handlers: The handlers that have retries on the levels, whether or not those match.
+    """
+
+    rows: list[Row] = field(default_factory=list)
+    retries: int = 0
+    handlers: set[str] = field(default_factory=set)
+
+
+def list_retries(
+    context: OpsContext, levels: Iterable[int], filters: Filters, searches: SearchCache
+) -> RetryList:
+    """Return the retries that wait on these levels at this moment, and match the filters."""
+    found, selection = RetryList(), Selection(context, filters)
+    content = cast(Filters, {name: value for name, value in filters.items() if name in _CONTENT_FILTERS})
+    to_retry = partial(retry_of, context)
+    by_partition = defaultdict[PartitionRef, list[Row]](list)
+    for level in levels:
+        stage = context.names.stages[level]
+        waiting = read_waiting(context, level, partial(context.progress, f"Reading {stage}"))
+        matches = None
+        if content:
+            matches = searches.search(context, content, waiting.topics, waiting.offset_ranges, to_retry)
+        for ref, labels, (offsets, due_times, failed_at, *_) in waiting.groups:
+            found.handlers.add(labels.handler)
+            if not selection.matches_labels(handler=labels.handler, category=labels.category):
+                continue
+            if selection.needs_failure and not labels.error_type:
+                continue
+            times = repeat(LAST_MILLISECOND) if level == context.names.waiting else due_times
+            rows: Iterable[Row] = map(Row, times, repeat(ref), offsets)
+            if selection.has_times:
+                rows = compress(rows, [selection.since <= at < selection.until for at in failed_at])
+            by_partition[ref] += rows if matches is None else [r for r in rows if r.offset in matches[ref]]
+    found.rows = in_order(by_partition, newest_first=False)
+    behind = context.names.topics(context.names.waiting) if context.names.waiting else []
+    found.retries = sum(len(rows) for ref, rows in by_partition.items() if ref[0] not in behind)
+    return found
+
+
+def fetch_retries(context: OpsContext, rows: Sequence[Row]) -> list[ListEntry[Retry]]:
+    """Fetch the retries of these rows for a list."""
+    blockers = Blockers(context)
+
+    def to_retry(record: Record) -> Retry | None:
+        retry = retry_of(context, record)
+        return retry and retry.with_blocker(blockers)
+
+    return fetch_entries(context, rows, to_retry)

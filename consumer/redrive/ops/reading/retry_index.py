@@ -17,7 +17,7 @@ from redrive.core.model.record import Origin, Record
 from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock, Labels
 from redrive.core.util.units import LAST_MILLISECOND
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OpsContext, refs_of
 from redrive.ops.base.topic_index import Column, OnProgress, TopicIndex
 
 K = TypeVar("K", bound=Hashable)
@@ -87,7 +87,7 @@ class LadderFollower:
             level: TopicIndex[None](Tail(context.names.group, without_payload), 1) for level in levels
         }
         topics = context.cluster.topics(name for level in levels for name in context.names.topics(level))
-        held = context.cluster.offset_ranges(ref for topic in topics.values() for ref in topic.refs)
+        held = context.cluster.offset_ranges(refs_of(topics))
         # The key has the topic's id, because a recreated topic uses its offsets again.
         self._skip_to = {(topics[ref[0]].id, ref): end for ref, (_, end) in held.items()}
 
@@ -123,9 +123,8 @@ def _unfinished(
     """The index keeps finished records above the committed offset, because a commit may reopen them."""
     cluster, names = context.cluster, context.names
     with index.locked(on_progress):
-        topics = cluster.topics(names.topics(level))
-        refs = [ref for topic in topics.values() for ref in topic.refs]
-        starts, ranges = find_starts(cluster, names.stage_group(level), refs), {}
+        topics = context.stage_topics(level)
+        starts, ranges = find_starts(cluster, names.stage_group(level), refs_of(topics)), {}
         for ref, start in starts.items():
             first = max(start.checkpoint.offset, skip_to.get((topics[ref[0]].id, ref), 0))
             ranges[ref] = OffsetRange(first, start.offset_range.end)

@@ -1,14 +1,12 @@
 """Reads the dead letters that are in the DLQ at one moment."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.records import to_record, without_payload
-from redrive.adapters.kafka.consume.scan import Convert, scan
+from redrive.adapters.kafka.consume.scan import Convert
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.errors import RedriveError
@@ -18,22 +16,17 @@ from redrive.core.stored.foreign_headers import read_foreign
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action, Entry, Marks
 from redrive.core.util.ranges import Ranges
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OffsetRanges, OpsContext, refs_of
 from redrive.ops.reading.old_marks import OldMarks, adoption_cure
-from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.filters import Filters, Selection
 from redrive.ops.selection.stats import BlockKinds, Stats, count_kind, count_letter, stats_of
-
-# In seconds. Reading the ledger takes about this long, so its answer would be no fresher.
-_FRESH_FOR = 0.002
-# In seconds. If a mark's write takes longer, the broker may have stored it long before its answer was seen.
-_SLOW_WRITE = 0.05
 
 
 class DlqSnapshot:
     """The offset ranges of a service's DLQs at one moment, and the status of each offset.
 
     Records that arrive later are not included. Creating a snapshot raises `RedriveError` if no DLQ exists.
-    `changed` says whether anything differs from the `earlier` snapshot.
+    With an `earlier` snapshot, only new ledger entries are read, and `changed` says whether anything differs.
     """
 
     def __init__(self, context: OpsContext, earlier: "DlqSnapshot | None" = None) -> None:
@@ -44,8 +37,7 @@ class DlqSnapshot:
             raise RedriveError(
                 f"{', '.join(context.dlqs)} does not exist at {context.cluster.clients.address}. {cure}"
             )
-        refs = [ref for topic in self.topics.values() for ref in topic.refs]
-        self.offset_ranges = context.cluster.offset_ranges(sorted(refs), committed=True)
+        self.offset_ranges = context.cluster.offset_ranges(sorted(refs_of(self.topics)), committed=True)
         if earlier and earlier.topics == self.topics:
             self.marks: dict[PartitionRef, Marks] = {
                 ref: earlier.marks[ref].starting_at(offset_range.first)
@@ -59,25 +51,15 @@ class DlqSnapshot:
             self._old_marks = OldMarks(context, self.topics)
         self._ends = {ref: offset_range.end for ref, offset_range in self.offset_ranges.items()}
         self._later_marks = self._no_marks()
-        self._fresh_until = 0.0
         self.changed = (
             self._read_ledger(later=False)
             or earlier is None
             or (earlier.topics, earlier.offset_ranges) != (self.topics, self.offset_ranges)
         )
 
-    def updated(self) -> "DlqSnapshot":
-        """Return a new snapshot of the present state, reading only the new ledger entries."""
-        return DlqSnapshot(self._context, self)
-
     def read_later_marks(self) -> None:
         """Read what other commands have written to the ledger since the snapshot was taken."""
         self._read_ledger(later=True)
-
-    @property
-    def is_last_mark_fresh(self) -> bool:
-        """Whether `mark` wrote a moment ago, at a position which shows that its ledger has nothing unread."""
-        return time.monotonic() < self._fresh_until
 
     def marked_later(self, ref: PartitionRef, offset: int) -> bool:
         """Return whether a dead letter was replayed, discarded or purged after the snapshot was taken.
@@ -89,11 +71,10 @@ class DlqSnapshot:
     def mark(self, ledger: LedgerWriter, action: Action, ref: PartitionRef, offsets: Ranges) -> None:
         """Write a mark to the ledger, and apply it to this snapshot."""
         topic, number = ref
-        is_fresh, began = False, time.monotonic()
         for position in ledger.write(ledger_of(topic), action, self.topics[topic], number, offsets):
             # Old marks that come to apply later must not override this one, so it is then read back.
-            is_fresh = not self._old_marks.has_unmatched and self._ledger.skip(*position)
-        self._fresh_until = min(time.monotonic() + _FRESH_FOR, began + _SLOW_WRITE) if is_fresh else 0
+            if not self._old_marks.has_unmatched:
+                self._ledger.skip(*position)
         self._apply(action, ref, offsets, later=True)
 
     def _read_ledger(self, *, later: bool) -> bool:
@@ -150,20 +131,11 @@ class DlqSnapshot:
 
     def selected(self, selection: Selection) -> Iterator[FailedRecord]:
         """Yield the dead letters that match the selection."""
-        return selection.apply(self.candidates(selection))
+        return selection.apply(self.letters(self.candidate_ranges(selection)))
 
-    def candidates(self, selection: Selection) -> Iterator[FailedRecord]:
-        """Yield the dead letters in the offset ranges that can hold a match, without filtering them."""
-        return filter(None, map(self.letter, self.records(self.candidate_ranges(selection))))
-
-    def pending(
-        self, offset_ranges: Mapping[PartitionRef, OffsetRange] | None = None
-    ) -> Iterator[FailedRecord]:
-        """Yield the pending dead letters of these ranges, or of the whole DLQ."""
-        records = self.records(
-            self.pending_ranges(self.offset_ranges if offset_ranges is None else offset_ranges)
-        )
-        return (each for each in map(self.letter, records) if each and each.status is Status.PENDING)
+    def letters(self, offset_ranges: OffsetRanges) -> Iterator[FailedRecord]:
+        """Yield the group's dead letters in these ranges."""
+        return filter(None, map(self.letter, self.records(offset_ranges)))
 
     def stats(self, selection: Selection) -> Stats:
         """Count the dead letters that match the selection. If it can, it reads only their header blocks."""
@@ -189,22 +161,16 @@ class DlqSnapshot:
         offset_ranges = selection.narrow(self.offset_ranges)
         return self.pending_ranges(offset_ranges) if selection.statuses == {Status.PENDING} else offset_ranges
 
-    def pending_ranges(
-        self, offset_ranges: Mapping[PartitionRef, OffsetRange]
-    ) -> dict[PartitionRef, OffsetRange]:
-        """Return the ranges without the offsets below each partition's first pending one."""
+    def pending_ranges(self, within: OffsetRanges | None = None) -> dict[PartitionRef, OffsetRange]:
+        """Return the DLQ's ranges, or those `within`, from each partition's first pending offset on."""
         return {
             ref: OffsetRange(max(first, self.marks[ref].first_pending), end)
-            for ref, (first, end) in offset_ranges.items()
+            for ref, (first, end) in (self.offset_ranges if within is None else within).items()
         }
 
-    def records(
-        self, offset_ranges: Mapping[PartitionRef, OffsetRange], convert: Convert = to_record
-    ) -> Iterator[Record]:
+    def records(self, offset_ranges: OffsetRanges, convert: Convert = to_record) -> Iterator[Record]:
         """Yield the raw records in these offset ranges, and report progress."""
-        context, total = self._context, sum(max(end - first, 0) for first, end in offset_ranges.values())
-        with closing(scan(context.cluster.clients, context.names.group, offset_ranges, convert)) as records:
-            yield from context.track_progress("Reading dead letters", records, total)
+        return self._context.scan("Reading dead letters", offset_ranges, convert)
 
     def letter(self, record: Record) -> FailedRecord | None:
         """Convert a record to a dead letter, or return `None` if it does not belong to this group.
@@ -222,3 +188,16 @@ class DlqSnapshot:
         stripped = replace(record, headers=headers)
         envelope = context.masked_envelope(stripped, envelope)
         return FailedRecord(stripped, envelope, context.codec(envelope.handler), status, stored=record)
+
+
+def list_letters(context: OpsContext, filters: Filters) -> Iterator[FailedRecord]:
+    """Return an iterator over the selected dead letters that are in the DLQ now."""
+    selection = Selection(context, filters)
+    return context.listing(DlqSnapshot(context).selected(selection))
+
+
+def read_letter(context: OpsContext, id: str) -> FailedRecord:
+    """Return one dead letter, whatever its status, or raise `RedriveError`."""
+    for letter in list_letters(context, {"ids": id, "status": "all"}):
+        return letter
+    raise RedriveError(f"{id} is not a dead letter of the group {context.names.group}. Check the id, and -g.")

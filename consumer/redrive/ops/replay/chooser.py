@@ -90,7 +90,7 @@ class Chooser:
         """Yield the selected dead letters that can be built. Also take note of all pending ones."""
         snapshot, builder, count = self._snapshot, self._builder, 0
         ranges = snapshot.candidate_ranges(selection)
-        for letter in snapshot.candidates(selection):
+        for letter in snapshot.letters(ranges):
             if count == limit:
                 break
             if letter.status is Status.PENDING:
@@ -107,11 +107,12 @@ class Chooser:
         if builder.is_strict and self._order.origins:
             unread = {
                 ref: each
-                for ref, each in snapshot.pending_ranges(snapshot.offset_ranges).items()
+                for ref, each in snapshot.pending_ranges().items()
                 if ref not in ranges or ranges[ref].first > each.first or ranges[ref].end < each.end
             }
-            for letter in snapshot.pending(unread):
-                self._add_pending(letter)
+            for letter in snapshot.letters(unread):
+                if letter.status is Status.PENDING:
+                    self._add_pending(letter)
 
     def _add_pending(self, letter: FailedRecord) -> None:
         if self._builder.is_strict and letter.record.key is not None:

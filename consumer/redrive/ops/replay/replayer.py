@@ -99,14 +99,13 @@ class Replayer:
     def _replay_partition(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
         spooled = self._spool.in_origin_order(ref, self._step, self._round)
         records = (each for each in spooled if self._is_unsent(ref, each.offset))
-        sent, commit_at = 0, 0.0
+        commit_at = 0.0
         while self._wait_for_next_batch(member, assignment):
             self.superseded.update(
                 each for each in self._chooser.superseded_since() if self._is_unsent(each[:2], each[2])
             )
             # The partition's previous owner marked all that it sent, and other commands can mark at any time.
-            if not (sent and self._snapshot.is_last_mark_fresh):
-                self._snapshot.read_later_marks()
+            self._snapshot.read_later_marks()
             sent = self._send(ref, islice(records, self._batch_size))
             if sent and time.monotonic() < commit_at:
                 continue

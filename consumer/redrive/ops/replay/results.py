@@ -62,17 +62,14 @@ def wait_for_results(
     def report(*_ignored: object) -> None:
         context.progress("Waiting for the service", max(outcome.done - remaining, 0), outcome.done)
 
-    waiting = context.without_progress()
-    waiting.progress = report
     while remaining := follower.remaining(report):
         _pause(1, report)
-    after = DlqSnapshot(waiting)
+    after = DlqSnapshot(context.with_progress(report))
     new = {
         ref: OffsetRange(before.offset_ranges.get(ref, offset_range[::-1])[1], offset_range.end)
         for ref, offset_range in after.offset_ranges.items()
     }
-    letters = filter(None, map(after.letter, after.records(new)))
-    came_back = sum(letter.envelope.replayed_at == follower.replayed_at for letter in letters)
+    came_back = sum(letter.envelope.replayed_at == follower.replayed_at for letter in after.letters(new))
     _read_last_reports(reports, outcome.done, came_back, report)
     counts = reports.counts
     not_run = counts[Result.DUPLICATE] + counts[Result.SUPERSEDED] + counts[Result.DROPPED]

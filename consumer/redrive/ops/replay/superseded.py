@@ -15,6 +15,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.spool import Position, open_database
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.key_order import KeyOrder
+from redrive.ops.selection.filters import Selection
 
 _STEP = "Looking for newer records of the same keys (`redrive dlq replay --no-check-superseded` skips this)"
 # A running service commits what it has finished within this many seconds.
@@ -72,7 +73,7 @@ class SourceSearch:
         """Go on with the search, every few seconds. The service works on during a question or a replay."""
         if time.monotonic() < self._next_search:
             return ()
-        self._search(self._context.without_progress(), self._starts())
+        self._search(self._context.with_progress(None), self._starts())
         self._next_search = time.monotonic() + _COMMIT_DELAY
         return self._order.superseded(only_chosen=True)
 
@@ -106,7 +107,7 @@ def held_key_note(context: OpsContext) -> str | None:
     snapshot = DlqSnapshot(context)
     with open_database() as database:
         order = KeyOrder(context, database)
-        for letter in snapshot.pending():
+        for letter in snapshot.selected(Selection(context, {})):
             order.add_pending(letter, letter.handler)
             order.add_selected(letter, context.handlers.get(letter.handler, letter.handler))
         # A person who may not read the source can still see the rest of the status.

@@ -130,7 +130,7 @@ class StatusReader:
         # The main stage only waits for Kafka, and for the process that describes groups to start. Meanwhile
         # this thread scans the levels.
         with ThreadPoolExecutor(1) as pool:
-            main = pool.submit(read_stage, context.without_progress(), MAIN)
+            main = pool.submit(read_stage, context.with_progress(None), MAIN)
             levels = [read_stage(context, level) for level in range(1, len(context.names.stages))]
             return [main.result(), *levels]
 
