@@ -1,5 +1,6 @@
 """Implements the `redrive topics` commands, which list, create and adopt a service's topics."""
 
+import sys
 from dataclasses import asdict
 from typing import Annotated
 
@@ -55,25 +56,47 @@ def plan(common: Common, as_json: AsJson = False) -> None:
 
 @app.command()
 @command
-def apply(common: Common, as_json: AsJson = False) -> None:
+def apply(
+    common: Common,
+    as_json: AsJson = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Raise retentions without asking.")] = False,
+) -> None:
     """Create the service's missing retry, DLQ and ledger topics.
 
-    The ledger topic records what operators did, such as replays and pauses. Existing topics are not changed.
+    The ledger topic records what operators did, such as replays and pauses. If an existing topic's retention
+    would delete pending dead letters or retries, this offers to raise it. Nothing else of it is changed.
     """
     from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import create_missing, topic_specs
+    from redrive.adapters.kafka.admin.topics import (
+        create_missing,
+        format_retention,
+        raise_retention,
+        too_short,
+        topic_specs,
+    )
     from redrive.adapters.kafka.clients import Clients
 
     config = common.config()
     cluster = Cluster(Clients(config))
     specs = topic_specs(cluster, config)
     create_missing(cluster, specs)
+    short = {spec.name: spec for spec in too_short(cluster, config)}
+    for name, spec in short.items():
+        change = f"from {format_retention(spec.actual_retention)} to {format_retention(spec.retention)}"
+        print_stderr(f"To raise: the retention of {name}, {change}")
+    if short and not (yes or (sys.stdin.isatty() and typer.confirm("Raise them?", err=True))):
+        print_stderr("No retention was changed. Give --yes to raise them.")
+        short = {}
+    for spec in short.values():
+        raise_retention(cluster, spec)
     for spec in specs:
         if as_json:
-            print_json({"topic": spec.name, "created": not spec.exists})
+            print_json({"topic": spec.name, "created": not spec.exists, "raised": spec.name in short})
         else:
-            print(f"{'exists ' if spec.exists else 'created'}  {spec.name}")
-        for risk in spec.risks():
+            print(
+                f"{'raised ' if spec.name in short else 'exists ' if spec.exists else 'created'}  {spec.name}"
+            )
+        for risk in () if spec.name in short else spec.risks():
             print_stderr(f"warning: {risk}")
 
 

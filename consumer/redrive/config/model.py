@@ -1,5 +1,6 @@
 """Defines `Config`, which holds every setting of a service, and builds it from its sources."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,7 @@ from redrive.config.values import (
     Rate,
     RedactedPart,
     Release,
+    Retention,
     Size,
     TopicName,
 )
@@ -48,7 +50,7 @@ class DlqSettings(Section):
     """Says where dead letters go, how long they are kept, and which failures are saved."""
 
     topic: TopicName | None = None
-    retention: PositiveDuration = 14 * 86_400
+    retention: Retention = math.inf
     rate_limit: Rate | None = None
     always_save: Matches = ()
     never_save: Matches = ()
@@ -82,6 +84,7 @@ class Config(SharedSettings):
     topic_settings: TopicSettings = Field(default_factory=dict)
     listen: ListenAddress | None = None
     retry_topic_prefix: TopicName | None = None
+    retry_retention: PositiveDuration | None = None
     dlq_topic_suffix: TopicName = "dlq"
     dlq: DlqSettings = DlqSettings()
     idempotency: IdempotencySettings | None = None
@@ -109,7 +112,7 @@ class Config(SharedSettings):
 
     @model_validator(mode="after")
     def _check_ladder_and_topics(self) -> Self:
-        self.check_ladder(self.dlq.retention)
+        self.check_ladder(*retry_retention_of(self))
         names = names_of(self)
         for stage, count in Counter([*names.stages, "dlq-replay"]).items():
             if count > 1:
@@ -188,7 +191,7 @@ class Config(SharedSettings):
         declared.check_levels(names_of(self).suffixes, key)
         # Only the handler's own max_retries is checked. An inherited one may exceed a shorter ladder.
         merged.model_copy(update={"max_retries": declared.max_retries}).check_ladder(
-            self.dlq.retention, f"{key}."
+            *retry_retention_of(self), f"{key}."
         )
         if merged.batch and merged.url:
             raise InvalidSetting(
@@ -249,6 +252,13 @@ def names_of(config: Config) -> Names:
         dlq_suffix=config.dlq_topic_suffix,
         dlq_topic=config.dlq.topic,
     )
+
+
+def retry_retention_of(config: Config) -> tuple[float, str]:
+    """Return the retention of the retry topics in seconds, and the name of the setting that gives it."""
+    if config.retry_retention is None and config.dlq.retention < math.inf:
+        return config.dlq.retention, "dlq.retention"
+    return config.retry_retention or 14 * 86_400, "retry_retention"
 
 
 def redaction_of(config: Config) -> Redaction:

@@ -1,9 +1,10 @@
 """Converts a config to the core's `Plan`."""
 
+import math
 from collections.abc import Iterator
 
 from redrive.config.handlers import HandlerSettings
-from redrive.config.model import Config, handlers_of, names_of
+from redrive.config.model import Config, handlers_of, names_of, retry_retention_of
 from redrive.core.model.plan import MAIN, Batch, DlqRules, Plan, Policy, fallback_name
 
 
@@ -13,6 +14,7 @@ def plan_of(config: Config) -> Plan:
     # placeholder handler with the service's settings.
     handlers = handlers_of(config) or {"default": HandlerSettings(call=print).merged_with(config)}
     dlq, names = config.dlq, names_of(config)
+    retention, _ = retry_retention_of(config)
     return Plan(
         names,
         policies=tuple(_policy(name, settings, names.waiting) for name, settings in handlers.items()),
@@ -23,7 +25,8 @@ def plan_of(config: Config) -> Plan:
         dlq=DlqRules(dlq.always_save, dlq.never_save, dlq.on_exhausted, dlq.rate_limit, dlq.hold_key),
         lease=config.idempotency.lease if config.idempotency else None,
         identity=config.idempotency.key if config.idempotency else None,
-        retention=dlq.retention,
+        retention=retention,
+        key_retention=max(retention, dlq.retention) if dlq.retention < math.inf else retention,
         release=config.release,
         waits_on_new_topic_id=config.on_new_topic_id == "wait",
     )

@@ -125,11 +125,11 @@ class RetrySettings(Section):
                 )
         return self
 
-    def check_ladder(self, retention: float, prefix: str = "") -> None:
+    def check_ladder(self, retention: float, setting: str, prefix: str = "") -> None:
         """Raise InvalidSetting if `max_retries` exceeds the levels' attempts, or a retry could expire.
 
-        `retention` is the retention of Redrive's topics in seconds. `prefix` is the handler's path in the
-        config, for error messages.
+        `retention` is that of the retry topics in seconds, and `setting` gives it. `prefix` is the handler's
+        path in the config, for error messages.
         """
         ladder = self.ladder()
         if (self.max_retries or 0) > ladder.max_retries:
@@ -140,6 +140,4 @@ class RetrySettings(Section):
             )
         if ladder.longest_wait() >= retention:
             longest = format_duration(ladder.longest_wait())
-            raise InvalidSetting(
-                "dlq.retention", f"would delete a retry that waits {longest}. Make it longer."
-            )
+            raise InvalidSetting(setting, f"would delete a retry that waits {longest}. Make it longer.")

@@ -1,5 +1,6 @@
 """Defines the types of config values, such as durations and sizes, and the spellings that each accepts."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -49,6 +50,10 @@ def _duration(value: object) -> Seconds:
     if value < 0:
         raise ValueError("is negative. Write a duration like 30s.")
     return value
+
+
+def _retention(value: object) -> float:
+    return math.inf if value in ("forever", math.inf) else _positive(_duration(value))
 
 
 def _rate_or_auto(value: object) -> float | str:
@@ -148,6 +153,7 @@ def _as_list(value: object) -> object:
 
 
 Duration = Annotated[float, PlainValidator(_duration)]
+Retention = Annotated[float, PlainValidator(_retention)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Delay = Annotated[Duration, AfterValidator(_delay)]
 PositiveDelay = Annotated[Delay, AfterValidator(_positive)]

@@ -1,12 +1,13 @@
-"""Polls for what the stages' consumers do not see: ledgers, recreated topics and `main`'s holds."""
+"""Polls for what the stages' consumers do not see: ledgers, topics' ids and retentions, `main`'s holds."""
 
 import ctypes
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
+from redrive.adapters.kafka.admin.topics import read_retentions
 from redrive.adapters.kafka.consume.reader import Reader
 from redrive.adapters.kafka.directive_keeper import DirectiveKeeper
 from redrive.adapters.kafka.entry_matcher import EntryMatcher
@@ -21,6 +22,7 @@ from redrive.core.stored.ledger import Action, Entry, NewerEntry
 
 _POLL_EVERY = 1.5
 _POLLS_PER_RELEASE = 7
+_POLLS_PER_RETENTIONS = 40
 _RENEW_BACKOFF = 300.0
 
 
@@ -35,6 +37,7 @@ class ClusterPoller:
         commanded: Callable[[Entry], None],
         obey: Callable[[Directive], None],
         main_committed: Callable[[Sequence[str | None]], None],
+        retentions_read: Callable[[Mapping[str, float]], None],
         throttle: Throttle,
     ) -> None:
         self._names = names = plan.names
@@ -43,6 +46,7 @@ class ClusterPoller:
         self._commanded = commanded
         self._obey = obey
         self._main_committed = main_committed
+        self._retentions_read = retentions_read
         self._follows_main = all(reader.level != MAIN for reader in readers)
         self._throttle = throttle
         self._topics = [topic for reader in readers for topic in names.topics(reader.level)]
@@ -82,6 +86,8 @@ class ClusterPoller:
         if self._follows_main:
             self._main_committed(self._main_metadata())
         self._polls += 1
+        if not self._polls % _POLLS_PER_RETENTIONS:
+            self._read_retentions()
         if not self._polls % _POLLS_PER_RELEASE:
             _release_memory()
         return max(began + _POLL_EVERY - time.monotonic(), _POLL_EVERY / 10)
@@ -99,6 +105,15 @@ class ClusterPoller:
             self._warn_of_unread_commands(error)
             return isinstance(error, NewerEntry | Denied)
         return True
+
+    def _read_retentions(self) -> None:
+        try:
+            self._retentions_read(read_retentions(self._cluster, self._topics))
+        except RedriveError as error:
+            effect = "Held records move on according to the retentions that were read last"
+            self._throttle.log(
+                logging.WARNING, "Cannot read the topics' retentions", cause=str(error), effect=effect
+            )
 
     def _is_new(self, entry: Entry) -> bool:
         # A ledger is read again when it has lost records. A command to run now must not be repeated.

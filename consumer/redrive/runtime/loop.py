@@ -104,6 +104,7 @@ class Loop:
             inbox.wrap(engine.commanded),
             inbox.wrap(engine.obey),
             inbox.wrap(engine.main_committed),
+            inbox.wrap(engine.retentions_read),
             throttle,
         )
         self.looks = None

@@ -222,7 +222,7 @@ class Run:
         self.shutdown.phase = phase
 
     def _prepare_topics(self, cluster: Cluster) -> dict[str, float]:
-        """Check the service's own topics and create the missing ones. Returns the retention of each."""
+        """Check the service's own topics and create the missing ones. Returns each topic's retention."""
         specs = topic_specs(cluster, self.config)
         require_usable(cluster, specs, self.config)
         if created := create_missing(cluster, specs):
@@ -230,4 +230,5 @@ class Run:
         risks = [risk for spec in specs for risk in spec.risks()]
         for warning in (*warnings(self.config), *risks):
             log(logging.WARNING, warning)
-        return {spec.name: spec.actual_retention for spec in specs}
+        own = {spec.name: spec.actual_retention for spec in specs}
+        return own | read_retentions(cluster, self.plan.names.sources)

@@ -1,12 +1,20 @@
 import json
+import re
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
 
 from redrive import RedriveError, Service
 from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import create_missing, ledger_spec, topic_specs
+from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.errors import Denied
 from tests.support.kafka import redrive
+from tests.support.waiting import wait_until
+
+DAY = 86_400_000
+FOREVER = -1 / DAY
 
 
 def test_plan_lists_topics_groups_and_acls_and_creates_nothing(kafka, configure):
@@ -78,3 +86,58 @@ def test_a_topic_that_the_service_may_not_create_names_the_command_to_run(kafka,
     monkeypatch.setattr(Cluster, "create", Mock(side_effect=Denied("Not allowed.")))
     with pytest.raises(Denied, match="redrive topics apply"), Service(kafka.config(lambda message: None)):
         pass
+
+
+def retentions(kafka, *topics):
+    return [int(kafka.describe(topic)["retention.ms"]) / DAY for topic in topics]
+
+
+@pytest.mark.parametrize(
+    ("settings", "retry_days", "dlq_days"),
+    [
+        ({}, 14, FOREVER),
+        ({"dlq": {"retention": "forever"}, "retry_retention": "3d"}, 3, FOREVER),
+        ({"dlq": {"retention": "30d"}}, 30, 30),
+    ],
+)
+def test_dead_letters_are_kept_for_ever_and_retries_are_not(kafka, settings, retry_days, dlq_days):
+    kafka.create()
+    config = kafka.config(**settings)
+    kept = {
+        spec.name: spec.settings["retention.ms"] for spec in topic_specs(Cluster(Clients(config)), config)
+    }
+    days = [int(kept[topic]) / DAY for topic in (kafka.fast, kafka.waiting, kafka.dlq)]
+    assert days == [retry_days, retry_days, dlq_days]
+
+
+def test_a_service_starts_on_short_topics_and_apply_raises_them_on_request_the_ledger_first(kafka, configure):
+    kafka.create()
+    topics = [f"{kafka.dlq}-ledger", kafka.waiting, kafka.dlq]
+    for topic, days in zip(topics, (42, 14, 14), strict=True):
+        kafka.create(topic, retention_ms=days * DAY)
+    configure(dlq={"hold_key": True})
+    with Service(kafka.config(lambda message: None, dlq={"hold_key": True})):
+        pass
+    offered = redrive("topics", "apply", stdin="")
+    assert offered.returncode == 0
+    assert "Kafka deletes dead letters that are still pending" in offered.stderr
+    assert re.findall(r"the retention of (\S+),", offered.stderr) == topics
+    assert retentions(kafka, *topics) == [42, 14, 14]
+    assert "warning" not in redrive("topics", "apply", "--yes").stderr
+    wait_until(lambda: retentions(kafka, *topics) == [FOREVER] * 3)
+
+
+def test_a_refused_retention_names_the_setting_to_lower(kafka):
+    kafka.create()
+    config = kafka.config()
+    cluster = Cluster(Clients(config))
+    specs = {spec.name: replace(spec, retention=-5) for spec in topic_specs(cluster, config)}
+    for topic, setting in [(kafka.dlq, "dlq.retention"), (kafka.fast, "retry_retention")]:
+        with pytest.raises(RedriveError, match=f"limits retention, set {setting} "):
+            create_missing(cluster, [specs[topic]])
+
+
+@pytest.mark.parametrize(("replicas", "of_source", "own"), [(3, "1", "2"), (5, "3", "3"), (2, "1", "1")])
+def test_topics_with_three_replicas_need_two_in_sync(replicas, of_source, own):
+    spec = ledger_spec("dlq", replicas, {"min.insync.replicas": of_source}, None)
+    assert spec.settings["min.insync.replicas"] == own

@@ -48,7 +48,7 @@ class Dispatcher:
         self._names = plan.names
         self._clock = clock
         self._has_store = plan.lease is not None
-        key_retention = plan.retention if plan.ordering is Ordering.LATEST else None
+        key_retention = plan.key_retention if plan.ordering is Ordering.LATEST else None
         # Without a store no claim is ever asked for, and these three have nothing to do.
         self._leases = Leases(plan.lease or math.inf, replica, key_retention)
         self._claims = Claims(self._leases, router, timers, observer, clock)

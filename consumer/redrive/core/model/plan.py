@@ -173,7 +173,9 @@ class Plan:
     identity: tuple[Selector, ...] | None
     """The selector of a message's idempotency key, or `None` if there is no idempotency store."""
     retention: float
-    """`dlq.retention`, in seconds."""
+    """The configured retention of the retry topics, in seconds."""
+    key_retention: float
+    """For how many seconds the store keeps a key's latest success. It is never infinite."""
     release: str = ""
     """The version of the user's code, which is stored with each failure."""
     waits_on_new_topic_id: bool = False

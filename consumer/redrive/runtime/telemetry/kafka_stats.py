@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
+from redrive.adapters.kafka.admin.topics import read_retentions
 from redrive.adapters.kafka.consume.backlog import REMOVED_LEVEL_CURE, SEARCH_EVERY, RemovedLevelSearch
 from redrive.adapters.log import Throttle, log
 from redrive.adapters.periodic import Periodic
@@ -35,7 +36,7 @@ class KafkaStats:
     ) -> None:
         self.ends: dict[PartitionRef, int] = {}
         self.retentions: dict[str, float] = {}
-        """In seconds, for the topics that have a limit."""
+        """In seconds."""
         self._pending: dict[str, tuple[int, int | None]] = {}
         self._context = OpsContext(config)
         self._context.cluster = cluster
@@ -114,15 +115,8 @@ class KafkaStats:
             for ref, offset_range in cluster.offset_ranges(owned, committed=True).items()
         }
         if time.monotonic() >= self._settings_due:
-            topics = cluster.topics(
-                t for source in names.sources for t in (source, *names.own_topics(source))
-            )
-            kept = {
-                name: int(each.get("retention.ms", -1)) for name, each in cluster.settings(topics).items()
-            }
-            self.retentions = {
-                name: milliseconds / 1000 for name, milliseconds in kept.items() if milliseconds > 0
-            }
+            topics = (each for source in names.sources for each in (source, *names.own_topics(source)))
+            self.retentions = {name: kept for name, kept in read_retentions(cluster, topics).items() if kept}
             self._settings_due = time.monotonic() + _SETTINGS_EVERY
 
     def _count_dlq(self) -> None:

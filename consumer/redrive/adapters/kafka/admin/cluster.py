@@ -16,7 +16,15 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+    TopicMetadata,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.admin.members import GroupDescriber, Member
@@ -116,21 +124,34 @@ class Cluster:
                 settings[resource.name] = {name: entry.value for name, entry in entries.items()}
         return settings
 
-    def create(self, name: str, partitions: int, replicas: int, settings: Mapping[str, str]) -> None:
-        """Create a topic. It is not an error if the topic already exists."""
+    def create(
+        self, name: str, partitions: int, replicas: int, settings: Mapping[str, str], cure: str = ""
+    ) -> None:
+        """Create a topic. It is not an error if the topic already exists. `cure` is for refused settings."""
         if self.embedded:
             self.clients.producer(allow_auto_create_topics=True).list_topics(name, TIMEOUT)
             return
         request = NewTopic(name, partitions, replicas, config=dict(settings))
         with self._admin_client() as admin:
             future = admin.create_topics([request], request_timeout=3 * TIMEOUT)[name]
-            if failed_with(future, {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG}):
-                cause = future.exception().args[0].str().rstrip(".")  # type: ignore[union-attr]
+            if cause := _refusal(future):
                 sent = " ".join(f"{key}={value}" for key, value in settings.items()) or "no settings"
-                cure = "Change a setting in topic_settings, or write null there to leave it out."
+                cure = (
+                    f"Change a setting in topic_settings, or write null there to leave it out. {cure}".strip()
+                )
                 raise RedriveError(f"Cannot create the topic {name}: {cause}. Redrive sent {sent}. {cure}")
             # Another replica of the service may be creating the same topic at this moment.
             result(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def alter(self, topic: str, name: str, value: str, cure: str) -> None:
+        """Change one setting of a topic. `cure` is for a refused value."""
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
+        with self._admin_client() as admin:
+            future = admin.incremental_alter_configs([resource], request_timeout=TIMEOUT)[resource]
+            if cause := _refusal(future):
+                raise RedriveError(f"Cannot set {name}={value} on {topic}: {cause}. {cure}")
+            result(future, f"change the settings of the topic {topic}")
 
     def offset_ranges(
         self, refs: Iterable[PartitionRef], *, committed: bool = False
@@ -264,3 +285,10 @@ class Cluster:
                     raise RedriveError(
                         unreachable_message(self.clients, error.str() if error else "no answer")
                     )
+
+
+def _refusal(future: "Future[Any]") -> str | None:
+    """Return Kafka's reason, if it has refused a topic's settings."""
+    if failed_with(future, {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG}):
+        return str(future.exception().args[0].str().rstrip("."))  # type: ignore[union-attr]
+    return None

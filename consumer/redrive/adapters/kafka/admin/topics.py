@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from redrive.adapters.kafka.admin.cluster import Cluster, Topic
 from redrive.adapters.kafka.consume.backlog import check_removed_levels
 from redrive.adapters.kafka.errors import TIMEOUT, Denied
-from redrive.config.model import Config, names_of
+from redrive.config.model import Config, names_of, retry_retention_of
 from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
@@ -18,6 +19,7 @@ from redrive.core.util.units import format_duration
 # The other 16 KiB is for framing, and for data that compression makes larger.
 _HEADROOM_BYTES = 32 << 10
 _KAFKA_DEFAULT_MAX_BYTES = 1_048_588
+_RETENTION_OVERRIDE = "retention.ms in topic_settings"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class TopicSpec:
     min_in_sync: str | None
     existing: Mapping[str, str] | None
     """The topic's current settings, or None if the topic does not exist."""
+    retention_setting: str
+    """The setting that gives `retention`, for messages."""
+    is_dlq: bool = False
     is_ledger: bool = False
     is_waiting_topic: bool = False
     overrides: Mapping[str, str | None] = field(default_factory=dict)
@@ -59,15 +64,23 @@ class TopicSpec:
         return {name: value for name, value in settings.items() if value is not None}
 
     @property
+    def cap_cure(self) -> str:
+        """What to do if Kafka refuses the topic's retention."""
+        setting = _RETENTION_OVERRIDE if "retention.ms" in self.overrides else self.retention_setting
+        return f"If your provider limits retention, set {setting} within that limit."
+
+    @property
     def _recommended(self) -> dict[str, str]:
         settings = {
             "cleanup.policy": "delete",
-            "retention.ms": "-1" if self.retention == math.inf else str(int(self.retention * 1000)),
+            "retention.ms": _retention_ms(self.retention),
             "retention.bytes": "-1",
             "max.message.bytes": str(self.max_bytes),
             "compression.type": "producer",
         }
-        return settings | ({"min.insync.replicas": self.min_in_sync} if self.min_in_sync else {})
+        # With one replica in sync, Kafka acknowledges a record that the failure of one broker would lose.
+        in_sync = max(int(self.min_in_sync or 0), 2 if self.replicas >= 3 else 0)
+        return settings | ({"min.insync.replicas": str(in_sync)} if in_sync else {})
 
     def risks(self) -> Iterator[str]:
         """Yield a warning, with its fix, for each setting that could lose records or refuse one.
@@ -92,8 +105,12 @@ class TopicSpec:
             yield f"{self.name} is compacted, so a key keeps only one record. Set cleanup.policy=delete."
         if (kept := retention_of(existing)) < self.min_retention:
             cure = self._cure("retention.ms")
-            needed = "for ever" if self.min_retention == math.inf else format_duration(self.min_retention)
-            yield f"{self.name} keeps records for {format_duration(kept)}, and they may need {needed}. {cure}"
+            effect = f"and they may need {format_retention(self.min_retention)}"
+            if self.is_dlq:
+                effect = "and then Kafka deletes dead letters that are still pending"
+                if self.exists:  # The ledger must be raised first, or the service refuses to start.
+                    cure = "Run `redrive topics apply` to raise it, or set dlq.retention to accept it."
+            yield f"{self.name} keeps records for {format_duration(kept)}, {effect}. {cure}"
         if int(existing.get("retention.bytes", -1)) >= 0:
             yield f"{self.name} deletes records by size, finished or not. {self._cure('retention.bytes')}"
 
@@ -113,11 +130,31 @@ def retention_of(settings: Mapping[str, str]) -> float:
     return math.inf if milliseconds < 0 else milliseconds / 1000
 
 
-def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
+def format_retention(seconds: float) -> str:
+    """Return a retention as text for people."""
+    return "for ever" if seconds == math.inf else format_duration(seconds)
+
+
+def _retention_ms(seconds: float) -> str:
+    return "-1" if seconds == math.inf else str(int(seconds * 1000))
+
+
+def read_retentions(cluster: Cluster, topics: Iterable[str]) -> dict[str, float]:
+    """Return each topic's present retention. It is infinite if it is only compacted, or is not shown."""
+    retentions = dict.fromkeys(topics, math.inf)
+    for name in cluster.topics(retentions):
+        with suppress(Denied):
+            settings = cluster.settings([name])[name]
+            if "delete" in settings.get("cleanup.policy", ""):
+                retentions[name] = retention_of(settings)
+    return retentions
+
+
+def topic_specs(cluster: Cluster, config: Config, *, dlqs_raised: bool = False) -> list[TopicSpec]:
     """Return the specs of the service's retry, dead-letter and ledger topics.
 
     Retry and dead-letter topics are sized after their source topics. Raises RedriveError if a source topic
-    does not exist.
+    does not exist. With `dlqs_raised`, the specs are as they must be once the DLQs have `dlq.retention`.
     """
     plan = plan_of(config)
     names = plan.names
@@ -137,15 +174,19 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
             int(settings[source.name].get("max.message.bytes", _KAFKA_DEFAULT_MAX_BYTES))
             for source in sources
         )
+        is_dlq = name in names.dlqs()
+        retention, setting = (config.dlq.retention, "dlq.retention") if is_dlq else retry_retention_of(config)
         return TopicSpec(
             name,
             partitions=max(source.partitions for source in sources),
             replicas=most_replicated.replicas,
-            retention=config.dlq.retention,
+            retention=retention,
             max_bytes=min(largest + _HEADROOM_BYTES, 2**31 - 1),
-            min_retention=config.dlq.retention if name in names.dlqs() else longest_wait,
+            min_retention=retention if is_dlq else longest_wait,
             min_in_sync=settings[most_replicated.name].get("min.insync.replicas"),
             existing=settings.get(name),
+            retention_setting=setting,
+            is_dlq=is_dlq,
             is_waiting_topic=names.waiting is not None and name in names.topics(names.waiting),
             overrides=config.topic_settings,
         )
@@ -154,17 +195,26 @@ def topic_specs(cluster: Cluster, config: Config) -> list[TopicSpec]:
         name: spec(name, [topics[s] for s in names.sources if name in names.own_topics(s)])
         for name in own_topics
     }
+    kept_by = {
+        dlq: max(specs[dlq].actual_retention, config.dlq.retention if dlqs_raised else 0)
+        for dlq in names.dlqs()
+    }
     if config.dlq.hold_key and names.waiting is not None:
         # A message may wait for as long as the dead letter ahead of it is kept.
         for name in names.topics(names.waiting):
             dlqs = (names.dlq(source) for source in names.sources if name in names.own_topics(source))
-            kept = max(specs[dlq].actual_retention for dlq in dlqs)
-            specs[name] = replace(specs[name], retention=max(kept, config.dlq.retention), min_retention=kept)
+            kept = max(kept_by[dlq] for dlq in dlqs)
+            specs[name] = replace(
+                specs[name],
+                retention=max(kept, config.dlq.retention),
+                min_retention=kept,
+                retention_setting="dlq.retention",
+            )
     ledgers = [
         ledger_spec(
             dlq,
             specs[dlq].replicas,
-            specs[dlq].existing or specs[dlq].settings,
+            {**(specs[dlq].existing or specs[dlq].settings), "retention.ms": _retention_ms(kept_by[dlq])},
             settings.get(ledger_of(dlq)),
             config.topic_settings,
         )
@@ -199,6 +249,7 @@ def ledger_spec(
         kept,
         in_sync,
         existing,
+        _RETENTION_OVERRIDE,
         is_ledger=True,
         overrides=overrides or {},
     )
@@ -240,7 +291,7 @@ def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
     missing = [spec for spec in specs if not spec.exists]
     for spec in missing:
         try:
-            cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings)
+            cluster.create(spec.name, spec.partitions, spec.replicas, spec.settings, spec.cap_cure)
         except Denied as error:
             cure = "Or run `redrive topics apply` as a user who may create topics."
             raise Denied(f"{error} {cure}") from None
@@ -250,6 +301,24 @@ def create_missing(cluster: Cluster, specs: list[TopicSpec]) -> list[str]:
     while len(cluster.topics(names)) < len(names) and time.monotonic() < deadline:
         time.sleep(0.05)
     return names
+
+
+def too_short(cluster: Cluster, config: Config) -> list[TopicSpec]:
+    """Return the existing topics whose retention should be raised, in the order in which to raise them.
+
+    The DLQs come last, because a service refuses to start while one outlasts its ledger or waiting topic.
+    """
+    if "retention.ms" in config.topic_settings:
+        return []
+    specs = topic_specs(cluster, config, dlqs_raised=True)
+    short = [spec for spec in specs if spec.exists and spec.actual_retention < spec.min_retention]
+    return sorted(short, key=lambda spec: (not spec.is_ledger, spec.is_dlq))
+
+
+def raise_retention(cluster: Cluster, spec: TopicSpec) -> None:
+    """Give an existing topic the retention of its spec."""
+    cure = "If your provider limits retention, set dlq.retention within that limit."
+    cluster.alter(spec.name, "retention.ms", _retention_ms(spec.retention), cure)
 
 
 def require_present(specs: list[TopicSpec]) -> None:
