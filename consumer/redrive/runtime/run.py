@@ -18,6 +18,7 @@ from redrive.adapters.handlers.loading import load
 from redrive.adapters.kafka.admin.cluster import Cluster
 from redrive.adapters.kafka.admin.topics import (
     create_missing,
+    read_retentions,
     require_usable,
     topic_specs,
 )
