@@ -17,10 +17,9 @@ from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.stored.control import ControlAction
 from redrive.core.util.units import to_milliseconds
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.changes.discard import discard
+from redrive.ops.changes.commands import discard, purge
 from redrive.ops.changes.export_files import import_file, write_export
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
-from redrive.ops.changes.purge import purge
 from redrive.ops.control.request import Duration, build_directive
 from redrive.ops.control.store import StoredDirective, await_confirmation
 from redrive.ops.explain.explainer import Explainer, Explanation
@@ -30,13 +29,12 @@ from redrive.ops.history import HistoryItem, read_commands
 from redrive.ops.reading.snapshot import DlqSnapshot, list_letters, read_letter
 from redrive.ops.replay.options import (
     ReplayOptions,
-    checked_batch_size,
     checked_canary,
     checked_group,
     checked_rate,
 )
 from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
-from redrive.ops.replay.run import Replay
+from redrive.ops.replay.replayer import replay
 from redrive.ops.selection.filters import Filters, Selection, TimeFilter, parse_time
 from redrive.ops.selection.stats import Stats
 from redrive.ops.trial import Trial, run_trials
@@ -262,7 +260,7 @@ class DeadLetters:
             )
         options = ReplayOptions(
             checked_rate(rate),
-            checked_batch_size(batch_size),
+            batch_size,
             checked_group(context.names, replay_group),
             wait,
             checked_canary(canary, max_failed, canary_timeout),
@@ -277,8 +275,7 @@ class DeadLetters:
             transform=transform,
             replay_id=secrets.token_hex(6) if wait or canary else "",
         )
-        consent = Consent(dry_run, confirm, note)
-        return Replay(context, Selection(context, filters), builder, options).run(consent)
+        return replay(context, Selection(context, filters), builder, options, Consent(dry_run, confirm, note))
 
     def discard(
         self,

@@ -13,7 +13,7 @@ from confluent_kafka.admin import NewPartitions
 
 from redrive import BusinessError, DeadLetters, RedriveError, Service
 from redrive.adapters.kafka.errors import Denied
-from redrive.ops.replay import superseded
+from redrive.ops.replay.key_order import KeyOrder
 from tests.support.handlers import Recorder, always
 from tests.support.letters import letter, prepare
 from tests.support.waiting import wait_until
@@ -115,7 +115,7 @@ def test_a_letter_with_a_key_stays_pending_if_the_source_may_not_be_read(kafka, 
 
     prepare(kafka)
     kafka.send_all([letter(kafka, 0, key="k"), letter(kafka, 1)], kafka.dlq)
-    monkeypatch.setattr(superseded, "scan", deny)
+    monkeypatch.setattr(KeyOrder, "read_source", deny)
     outcome = letters.replay()
     assert (outcome.done, outcome.superseded, outcome.maybe_superseded) == (1, None, 1)
     assert any("not allowed" in note for note in outcome.notes)

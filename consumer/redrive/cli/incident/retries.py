@@ -104,8 +104,8 @@ def _send_command(
     filtering: FilterOptions,
 ) -> None:
     from redrive.core.stored.ledger import Action
+    from redrive.ops.changes.commands import send_command
     from redrive.ops.changes.outcome import Consent
-    from redrive.ops.changes.retry_commands import send_command
     from redrive.ops.selection.filters import Selection
 
     context = options.context()

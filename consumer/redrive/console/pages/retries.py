@@ -13,8 +13,8 @@ from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError
 from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext, ProgressCallback
+from redrive.ops.changes.commands import send_command
 from redrive.ops.changes.outcome import Consent
-from redrive.ops.changes.retry_commands import send_command
 from redrive.ops.reading.blockers import Blockers
 from redrive.ops.reading.lists import Row, SearchIncomplete
 from redrive.ops.reading.retries import fetch_retries, list_retries, waiting_retries, with_blockers

@@ -124,11 +124,12 @@ class OpsContext:
             self._codecs[name] = self._formats.codec(self._settings.get(name, self.config))
         return self._codecs[name]
 
-    def masked_envelope(self, record: Record, envelope: Envelope) -> Envelope:
-        """Return the envelope with the record's masked values removed from its error texts."""
-        if not self.redaction:
-            return envelope
-        return mask_envelope(envelope, mask_for(self.redaction, self.codec(envelope.handler), [record]))
+    def letter(self, kind: type[L], record: Record, envelope: Envelope, **details: Any) -> L:
+        """Return a dead letter or a retry, with the record's masked values removed from its error texts."""
+        codec = self.codec(envelope.handler)
+        if self.redaction:
+            envelope = mask_envelope(envelope, mask_for(self.redaction, codec, [record]))
+        return kind(record, envelope, codec, **details)
 
     def shown(self, letter: L) -> L:
         """Return a copy of a dead letter or retry for display, with its key, headers and payload masked."""

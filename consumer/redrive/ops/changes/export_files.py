@@ -6,7 +6,7 @@ import os
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome
-from redrive.ops.changes.spool import SpooledRecord, open_spool
+from redrive.ops.changes.spool import Spool, SpooledRecord, open_database
 from redrive.ops.selection.stats import count_letter
 
 
@@ -94,41 +94,44 @@ def _sync_directory(directory: Path) -> None:
 def import_file(context: OpsContext, path: Path | None, consent: Consent) -> Outcome:
     """Check every line of an export file, and then write its records to the DLQ if consent is given."""
     outcome, names = Outcome(), context.names
-    with open_spool() as spool:
-        for letter in context.track_progress("Checking the file", _read_export(path, context), 0):
-            record, origin = letter.stored, letter.envelope.origin
+    written = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+
+    def acknowledged(topic: str, partition: int, offset: int) -> None:
+        written[topic, partition].append(offset)
+
+    with open_database() as database:
+        spool = Spool(database)
+        for location, record in context.track_progress("Checking the file", read_export_records(path), 0):
+            if (block := HeaderBlock(record)).group != names.group:
+                owner = (
+                    f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
+                )
+                raise ConfigError(
+                    f"{location}: {owner}, so {names.group} would never see it. Nothing was imported."
+                )
+            letter = context.letter(FailedRecord, record, block.envelope())
+            count_letter(outcome.preview, letter)
+            origin = letter.envelope.origin
             source = names.source(origin.topic, record.topic)
             topic = context.dlqs[0] if context.has_explicit_dlq else names.dlq(source)
-            count_letter(outcome.preview, letter)
             spool.add((topic, 0), origin, SpooledRecord(0, topic, record.key, record.value, record.headers))
         spool.require_topics(context.cluster)
-        if consent.given(outcome):
-            written = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
-
-            def acknowledged(topic: str, partition: int, offset: int) -> None:
-                written[topic, partition].append(offset)
-
-            with context.sender() as sender:
-                for spooled in context.track_progress("Importing", spool.as_added(), outcome.selected):
-                    on_written = partial(acknowledged, spooled.topic)
-                    sender.send(spooled.topic, spooled.key, spooled.value, spooled.headers, on_written)
-                sender.flush()
-            outcome.done = sender.acknowledged
-            _record_import(context, written, consent.note, outcome)
-    return outcome
-
-
-def _record_import(
-    context: OpsContext, written: Mapping[PartitionRef, Iterable[int]], note: str, outcome: Outcome
-) -> None:
-    """Add the import to the history. It changes no status, so the import stands even if this fails."""
+        if not consent.given(outcome):
+            return outcome
+        with context.sender() as sender:
+            for each in context.track_progress("Importing", spool.as_added(), outcome.selected):
+                sender.send(each.topic, each.key, each.value, each.headers, partial(acknowledged, each.topic))
+            sender.flush()
+    outcome.done = sender.acknowledged
+    # The ledger entries are only for the history, so the import stands even if they cannot be written.
     try:
         topics = context.cluster.topics(topic for topic, _ in written)
-        with context.ledger_writer(note) as ledger:
+        with context.ledger_writer(consent.note) as ledger:
             for (topic, number), offsets in written.items():
                 ledger.write(ledger_of(topic), Action.IMPORT, topics[topic], number, to_ranges(offsets))
     except RedriveError as error:
         outcome.notes.append(f"The records were imported, but `dlq history` will not show it. {error}")
+    return outcome
 
 
 def read_export_records(path: Path | None) -> Iterator[tuple[str, Record]]:
@@ -140,16 +143,3 @@ def read_export_records(path: Path | None) -> Iterator[tuple[str, Record]]:
         except ValueError as error:
             cure = "Correct or remove the line. Nothing was imported."
             raise ConfigError(f"{location}: is not an exported dead letter: {error}. {cure}") from None
-
-
-def _read_export(path: Path | None, context: OpsContext) -> Iterator[FailedRecord]:
-    """Yield a file's dead letters. Raises `ConfigError` for an invalid line or another group's record."""
-    for location, record in read_export_records(path):
-        block = HeaderBlock(record)
-        if block.group != context.names.group:
-            owner = f"belongs to the group {block.group}" if block.group else "has no redrive-group header"
-            raise ConfigError(
-                f"{location}: {owner}, so {context.names.group} would never see it. Nothing was imported."
-            )
-        envelope = context.masked_envelope(record, block.envelope())
-        yield FailedRecord(record, envelope, context.codec(envelope.handler))

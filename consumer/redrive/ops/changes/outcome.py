@@ -1,14 +1,26 @@
 """Defines the preview, the confirmation and the result of a command that changes records."""
 
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from redrive.config.model import Config
+from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.config.section import config_error
 from redrive.core.model.dead_letter import FailedRecord, Status
-from redrive.ops.selection.stats import Stats
+from redrive.core.stored.ledger import Action
+from redrive.ops.base.context import OpsContext
+from redrive.ops.history import entries_by_partition
+from redrive.ops.selection.stats import Stats, count_letter
 
 _MAX_NOTE = 1000
+_CONSEQUENCES = {
+    (Action.REPLAY, Status.REPLAYED): "Another replay can run the handler a second time.",
+    (Action.REPLAY, Status.DISCARDED): "Someone decided not to replay, and the history may say why.",
+    (Action.DISCARD, Status.REPLAYED): "A discard does not undo a replay. The history keeps both.",
+    (Action.DISCARD, Status.DISCARDED): "Another discard only adds to the history.",
+}
 
 
 @dataclass
@@ -92,20 +104,6 @@ def outcome_sentence(outcome: Outcome, done: str, *, dry_run: bool = False) -> s
     return f"{text}."
 
 
-def note_released_keys(config: Config, outcome: Outcome, count: int) -> None:
-    """Warn that `count` pending dead letters with a key will stop holding it."""
-    if count and config.dlq.hold_key:
-        outcome.notes.append(
-            f"{count:,} of them {'holds its key' if count == 1 else 'hold their keys'} (dlq.hold_key). This "
-            "releases each key that has no other pending dead letter, and its waiting messages run."
-        )
-
-
-def is_pending_with_key(letter: FailedRecord) -> bool:
-    """Whether the dead letter holds its key under `dlq.hold_key`."""
-    return letter.status is Status.PENDING and letter.record.key is not None
-
-
 def note_overlap(outcome: Outcome, explained: int = 0) -> None:
     """Explain why a command that has finished acted on fewer records than it selected."""
     if left := outcome.selected - outcome.done - explained:
@@ -134,3 +132,54 @@ class Consent:
         """
         agreed = self.confirm(outcome) if self.confirm else True
         return agreed and not self.dry_run and outcome.selected > 0
+
+
+class Preview:
+    """Collects the records that a command selects, and describes them in `outcome`."""
+
+    def __init__(self, context: OpsContext) -> None:
+        self.outcome = Outcome()
+        self.offsets = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
+        self._context = context
+        self._discarded = self._released = 0
+
+    def add(self, letter: FailedRecord, *, releases_key: bool = True) -> None:
+        """Add a selected record. `releases_key` is false if its key's later messages still wait for it."""
+        record = letter.record
+        count_letter(self.outcome.preview, letter)
+        self.offsets[record.topic, record.partition].append(record.offset)
+        self._discarded += letter.status is Status.DISCARDED
+        self._released += releases_key and letter.status is Status.PENDING and record.key is not None
+
+    def note_released_keys(self) -> None:
+        """Warn about the pending dead letters that will stop holding their keys."""
+        if (count := self._released) and self._context.config.dlq.hold_key:
+            self.outcome.notes.append(
+                f"{count:,} of them {'holds its key' if count == 1 else 'hold their keys'} (dlq.hold_key). "
+                "This releases each key that has no other pending dead letter, and its waiting messages run."
+            )
+
+    def note_repeats(self, action: Action) -> None:
+        """Warn, before all other notes, about the dead letters that an operator has already dealt with."""
+        if self.outcome.preview.pending < self.outcome.selected:
+            self.outcome.notes[:0] = [
+                f"{count:,} of them {'was' if count == 1 else 'were'} already {status}. "
+                + _CONSEQUENCES[action, status]
+                for status, count in {
+                    Status.REPLAYED: self._replayed(),
+                    Status.DISCARDED: self._discarded,
+                }.items()
+                if count
+            ]
+
+    def _replayed(self) -> int:
+        """A status names only the latest action, so the replays are counted from the ledger."""
+        entries, count = entries_by_partition(self._context), 0
+        for ref, added in self.offsets.items():
+            offsets, replayed = array("q", sorted(added)), bytearray(len(added))
+            for entry in entries[ref]:
+                for start, end in entry.offsets if entry.action is Action.REPLAY else ():
+                    low, high = bisect_left(offsets, start), bisect_left(offsets, end)
+                    replayed[low:high] = b"\1" * (high - low)
+            count += replayed.count(1)
+        return count

@@ -30,9 +30,7 @@ LAST_STEP = 1000
 """The step of every record that a canary has not chosen for an earlier one."""
 
 _ORIGIN = "origin_topic, origin_partition, origin_offset"
-_POSITION = "dlq_topic, dlq_partition, dlq_offset"
 MAX_INTEGER = 2**63 - 1
-_MAX_UNWRITTEN_BYTES = 256 << 10
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(SpooledRecord)
 
@@ -41,9 +39,7 @@ class Spool:
     """Stores records in a temporary SQLite database, and returns them in the order for sending."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._connection = database
-        self._unwritten: list[tuple[object, ...]] = []
-        self._unwritten_bytes = 0
+        self._database = database
         self.topics: set[str] = set()
         self.rounds = 1
         database.execute(
@@ -57,25 +53,10 @@ class Spool:
         """Store a record, with the DLQ partition that it belongs to and the origin to sort it by."""
         # A damaged header can hold a number that is too large for an integer of SQLite.
         place = origin.topic, min(origin.partition, MAX_INTEGER), float(origin.offset)
-        data = _encoder.encode(spooled)
-        self._unwritten.append((*ref, spooled.offset, *place, spooled.key, cause, round, data))
+        row = *ref, spooled.offset, *place, spooled.key, cause, LAST_STEP, round, _encoder.encode(spooled)
+        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         self.rounds = max(self.rounds, round + 1)
         self.topics.add(spooled.topic)
-        self._unwritten_bytes += len(data)
-        if self._unwritten_bytes >= _MAX_UNWRITTEN_BYTES:
-            self._write()
-
-    @property
-    def _database(self) -> sqlite3.Connection:
-        """The database, with every record that has been added."""
-        if self._unwritten:
-            self._write()
-        return self._connection
-
-    def _write(self) -> None:
-        insert = f"INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, {LAST_STEP}, ?, ?)"
-        self._connection.executemany(insert, self._unwritten)
-        self._unwritten, self._unwritten_bytes = [], 0
 
     def require_topics(self, cluster: Cluster) -> None:
         """Raise `RedriveError` if the target topic of any record does not exist."""
@@ -103,9 +84,8 @@ class Spool:
 
     def positions(self, step: int, round: int) -> Iterator[Position]:
         """Yield where the dead letters of a step's round are."""
-        return self._database.execute(
-            f"SELECT {_POSITION} FROM records WHERE (step, round) = (?, ?)", [step, round]
-        )
+        query = "SELECT dlq_topic, dlq_partition, dlq_offset FROM records WHERE (step, round) = (?, ?)"
+        return self._database.execute(query, [step, round])
 
     def assign_steps(self, sizes: Iterable[int], *, by_partition: bool) -> None:
         """Move records into the steps 0, 1 and so on, taking from each cause in turn.
@@ -113,10 +93,8 @@ class Spool:
         A record never gets an earlier step than an older one of its key, or with `by_partition`, of its
         partition. So if the record whose turn it is has such an older one, that is taken in its place.
         """
-        database, sequence = (
-            self._database,
-            "origin_topic, " + ("origin_partition" if by_partition else "key"),
-        )
+        database = self._database
+        sequence = "origin_topic, " + ("origin_partition" if by_partition else "key")
         database.execute(f"CREATE INDEX by_sequence ON records ({sequence}, step, {_ORIGIN})")
         for step, size in enumerate(sizes):
             # The multiplication scatters the choice over the whole period of each cause.
@@ -137,13 +115,6 @@ class Spool:
 
     def _query(self, query: str, *values: object) -> Iterator[SpooledRecord]:
         return (_decoder.decode(data) for (data,) in self._database.execute(query, values))
-
-
-@contextmanager
-def open_spool() -> Iterator[Spool]:
-    """Open an empty spool for the duration of a `with` block."""
-    with open_database() as database:
-        yield Spool(database)
 
 
 @contextmanager

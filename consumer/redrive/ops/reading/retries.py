@@ -88,9 +88,7 @@ def retry_of(context: OpsContext, record: Record) -> Retry | None:
 
 
 def _retry(context: OpsContext, level: int, block: HeaderBlock) -> Retry:
-    record = block.stripped()
-    envelope = context.masked_envelope(record, block.envelope())
-    retry = Retry(record, envelope, context.codec(envelope.handler))
+    retry = context.letter(Retry, block.stripped(), block.envelope())
     retry.stage, retry.behind = context.names.stages[level], None
     return retry
 

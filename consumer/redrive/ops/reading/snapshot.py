@@ -186,8 +186,7 @@ class DlqSnapshot:
             return None
         status = self.marks[record.topic, record.partition].status(record.offset)
         stripped = replace(record, headers=headers)
-        envelope = context.masked_envelope(stripped, envelope)
-        return FailedRecord(stripped, envelope, context.codec(envelope.handler), status, stored=record)
+        return context.letter(FailedRecord, stripped, envelope, status=status, stored=record)
 
 
 def list_letters(context: OpsContext, filters: Filters) -> Iterator[FailedRecord]:

@@ -1,21 +1,26 @@
 """Chooses the dead letters that a replay sends, and says why it holds back the others."""
 
+import sqlite3
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.errors import Denied
 from redrive.core.model.dead_letter import FailedRecord, Status
+from redrive.core.stored.ledger import Action
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.outcome import Outcome
-from redrive.ops.changes.spool import Position
+from redrive.ops.changes.outcome import Preview
+from redrive.ops.changes.spool import Spool
 from redrive.ops.reading.snapshot import DlqSnapshot
-from redrive.ops.replay.key_order import Choice, KeyOrder, Verdict
+from redrive.ops.replay.key_order import KeyOrder, Verdict
 from redrive.ops.replay.options import ReplayOptions
 from redrive.ops.replay.replay_records import ReplayRecordBuilder
 from redrive.ops.replay.superseded import SourceSearch, read_unfinished
 from redrive.ops.selection.filters import Selection
+from redrive.ops.selection.stats import Kind
 
 _SEND_ANYWAY = "To send such dead letters anyway, do not check for newer messages (--no-check-superseded)."
 _REASONS = {
@@ -28,67 +33,71 @@ _REASONS = {
 
 
 class Chooser:
-    """Chooses for one replay. It counts and explains in `outcome` what it holds back."""
+    """Fills one replay's spool and preview. All is built first, so a failing transform sends nothing."""
 
     def __init__(
         self,
         context: OpsContext,
-        snapshot: DlqSnapshot,
         builder: ReplayRecordBuilder,
         options: ReplayOptions,
-        order: KeyOrder,
-        outcome: Outcome,
+        database: sqlite3.Connection,
     ) -> None:
+        self.snapshot = DlqSnapshot(context)
+        self.snapshot.require_marks()
+        self.spool = Spool(database)
+        self.search: SourceSearch | None = None
+        """The search for newer records, if the service may yet go on to one during the replay."""
+        self._preview = Preview(context)
+        self.outcome = self._preview.outcome
         self._context = context
-        self._snapshot = snapshot
         self._builder = builder
         self._options = options
-        self._order = order
-        self._outcome = outcome
+        self._order = KeyOrder(context, database)
         self._held_back = Counter[str]()
-        self._search: SourceSearch | None = None
         self._pending = defaultdict[PartitionRef, "array[int]"](lambda: array("q"))
-        self._marked = Counter[PartitionRef]()  # how many at the start of `_pending` have been marked since
         self._read_whole_dlq = False
 
-    def chosen(self, selection: Selection, *, has_preview: bool) -> Iterator[tuple[FailedRecord, Choice]]:
-        """Yield the dead letters to send. Those that depend on others of their key are read a second time."""
-        options, order, is_strict = self._options, self._order, self._builder.is_strict
+    def choose(self, selection: Selection, *, has_preview: bool) -> None:
+        """Spool the dead letters to send. Those that depend on others of their key are read a second time."""
+        options, order, builder, snapshot = self._options, self._order, self._builder, self.snapshot
+        is_strict, waiting = builder.is_strict, self._context.names.waiting
+        waiting_topics = self._context.stage_topics(waiting) if waiting and is_strict else {}
+
+        def spool(letter: FailedRecord, round: int = 0, partition: int | None = None) -> None:
+            record, origin, built = letter.record, letter.envelope.origin, builder.build(letter)
+            if topic := waiting_topics.get(built.topic):
+                # A key's copies must stay in one partition, even if the topic has gained partitions.
+                built.partition = origin.partition % topic.partitions if partition is None else partition
+            self.spool.add((record.topic, record.partition), origin, built, Kind.of(letter).cause.id, round)
+            self._preview.add(letter, releases_key=builder.leaves_its_key(letter))
+
         checks = options.skip_superseded or (options.check_superseded and (is_strict or has_preview))
         # Under strict order the limit is applied last, so that held-back letters do not use it up.
         limit = selection.limit if is_strict else None
         for letter in self._matching(selection, None if is_strict else selection.limit):
             if limit is not None or (letter.record.key is not None and (is_strict or checks)):
-                order.add_selected(letter, self._builder.handler(letter) or letter.handler)
+                order.add_selected(letter, builder.handler(letter) or letter.handler)
             else:
-                yield letter, Choice(0, None)
+                spool(letter)
         refused = self._read_keys(checks=checks)
-        held_back = order.choose(refused, one_at_a_time=self._builder.one_at_a_time, limit=limit)
+        held_back = order.choose(refused, one_at_a_time=builder.one_at_a_time, limit=limit)
+        for record in snapshot.records(snapshot.candidate_ranges(selection) if order.count else {}):
+            if (choice := order.choice(record)) and (found := snapshot.letter(record)):
+                spool(found, *choice)
+        self.spool.require_topics(self._context.cluster)
         self._explain(held_back)
-        for record in self._snapshot.records(
-            self._snapshot.candidate_ranges(selection) if order.count else {}
-        ):
-            if (choice := order.choice(record)) and (found := self._snapshot.letter(record)):
-                yield found, choice
-
-    def superseded_since(self) -> Iterable[Position]:
-        """Return chosen dead letters that the service has gone past since they were chosen."""
-        return self._search.superseded_since() if self._search else ()
 
     def first_pending(self, ref: PartitionRef) -> int:
         """Return the offset of the first dead letter in a partition of the DLQ that may still be pending."""
-        snapshot, offsets = self._snapshot, self._pending[ref]
+        snapshot, offsets = self.snapshot, self._pending[ref]
         if not self._read_whole_dlq:
             return snapshot.marks[ref].first_pending
-        while (index := self._marked[ref]) < len(offsets):
-            if not snapshot.marked_later(ref, offsets[index]):
-                return offsets[index]
-            self._marked[ref] += 1
-        return snapshot.offset_ranges[ref].end
+        del offsets[: sum(1 for _ in takewhile(partial(snapshot.marked_later, ref), offsets))]
+        return offsets[0] if offsets else snapshot.offset_ranges[ref].end
 
     def _matching(self, selection: Selection, limit: int | None) -> Iterator[FailedRecord]:
         """Yield the selected dead letters that can be built. Also take note of all pending ones."""
-        snapshot, builder, count = self._snapshot, self._builder, 0
+        snapshot, builder, count = self.snapshot, self._builder, 0
         ranges = snapshot.candidate_ranges(selection)
         for letter in snapshot.letters(ranges):
             if count == limit:
@@ -120,7 +129,7 @@ class Chooser:
 
     def _read_keys(self, *, checks: bool) -> set[Verdict]:
         """Read what has become of the keys, and return the verdicts that hold a dead letter back."""
-        context, order, builder, outcome = self._context, self._order, self._builder, self._outcome
+        context, order, builder, outcome = self._context, self._order, self._builder, self.outcome
         skips, search, starts = self._options.skip_superseded, None, {}
         try:
             if checks and order.origins:
@@ -134,7 +143,7 @@ class Chooser:
             if search and starts:
                 search.find_reached(starts)
                 # A key that is held cannot go on.
-                self._search = None if context.config.dlq.hold_key else search
+                self.search = None if context.config.dlq.hold_key else search
             elif search:
                 search.find_any_newer()
         except Denied as error:
@@ -148,11 +157,11 @@ class Chooser:
     def _denied(self, error: Denied) -> bool:
         if self._options.skip_superseded:
             raise error
-        self._outcome.notes.append(f"The source was not searched for newer records. {error}")
+        self.outcome.notes.append(f"The source was not searched for newer records. {error}")
         return False
 
     def _explain(self, held_back: Counter[Verdict]) -> None:
-        outcome, skips, reasons = self._outcome, self._options.skip_superseded, dict(_REASONS)
+        outcome, skips, reasons = self.outcome, self._options.skip_superseded, dict(_REASONS)
         if skips:
             reasons[Verdict.SUPERSEDED] = "the source has a newer record of the same key"
         self._held_back.update({reasons[verdict]: count for verdict, count in held_back.items()})
@@ -170,3 +179,10 @@ class Chooser:
             )
         if held_back[Verdict.SUPERSEDED] and not skips and (note := self._order.held_key_note()):
             outcome.notes.append(note)
+        self._preview.note_released_keys()
+        self._preview.note_repeats(Action.REPLAY)
+        if outcome.selected and outcome.superseded is None and not outcome.maybe_superseded:
+            outcome.notes.append("Replayed messages arrive after newer ones of the same key.")
+        elif outcome.selected and not (outcome.superseded or outcome.maybe_superseded):
+            reached = " that the service has gone on to" if self._builder.is_strict else " in the source"
+            outcome.notes.append(f"None of them has a newer record of the same key{reached}.")

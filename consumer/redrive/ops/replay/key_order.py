@@ -7,7 +7,6 @@ from dataclasses import replace
 from enum import IntEnum
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
 
 from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.config.plan import plan_of
@@ -41,15 +40,6 @@ class Verdict(IntEnum):
     SUPERSEDED = 2
     BEHIND = 3
     """It must wait until an older message of its key is finished."""
-
-
-class Choice(NamedTuple):
-    """How to send a dead letter."""
-
-    round: int
-    """A replay sends one DLQ partition after another. A key starts a new round when it changes partition."""
-    waiting_partition: int | None
-    """Where the waiting topic has unfinished copies of its key, if anywhere."""
 
 
 class KeyOrder:
@@ -156,11 +146,14 @@ class KeyOrder:
             self._database.execute(f"DELETE FROM chosen WHERE rowid IN ({past})", [min(limit, MAX_INTEGER)])
         return held_back
 
-    def choice(self, record: Record) -> Choice | None:
-        """Return how to send this record of the DLQ, or `None` if it has not been chosen."""
+    def choice(self, record: Record) -> tuple[int, int | None] | None:
+        """Return a chosen record's round, and the waiting topic's partition that has copies of its key.
+
+        A replay sends one DLQ partition after another. A key starts a new round when it changes partition.
+        """
         query = "SELECT round, waiting FROM chosen WHERE (topic, number, offset) = (?, ?, ?)"
         row = self._database.execute(query, [record.topic, record.partition, record.offset]).fetchone()
-        return Choice(*row) if row else None
+        return (row[0], row[1]) if row else None
 
     def superseded(self, *, only_chosen: bool = False) -> Iterator[Position]:
         """Yield where the superseded dead letters are."""

@@ -1,6 +1,5 @@
 """Checks the arguments of a replay."""
 
-import sys
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -34,6 +33,8 @@ class ReplayOptions:
     skip_superseded: bool
 
     def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise config_error("", "batch-size", "must be at least 1.")
         if self.skip_superseded and not self.check_superseded:
             raise config_error(
                 "", "skip-superseded", "needs the search for newer records. Leave out --no-check-superseded."
@@ -44,13 +45,6 @@ def checked_rate(rate: float | str | None) -> float | None:
     """Return a rate in records per second. Like the functions below, it raises `ConfigError`."""
     text = f"{rate}/s" if str(rate).replace(".", "").isdigit() else str(rate)
     return None if rate is None else parse_argument("rate", parse_rate, text)
-
-
-def checked_batch_size(batch_size: int) -> int:
-    """Return a usable batch size."""
-    if batch_size < 1:
-        raise config_error("", "batch-size", "must be at least 1.")
-    return min(batch_size, sys.maxsize)
 
 
 def checked_group(names: Names, group: str | None) -> str:

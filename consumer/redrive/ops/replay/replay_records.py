@@ -8,9 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.loading import load
-from redrive.config.plan import plan_of
 from redrive.config.section import config_error, suggestion
-from redrive.core.blocking.look import KeyIds
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Ordering, ledger_of
@@ -56,7 +54,6 @@ class ReplayRecordBuilder:
         self._context = context
         self._max_replays = max_replays
         self._now = now
-        self._ids = KeyIds(plan_of(context.config))
         self.replay_id = replay_id
         self.to = to
         # Records that go to another topic cannot undo the service's work. Another system's have no origin.
@@ -104,10 +101,8 @@ class ReplayRecordBuilder:
         """Whether the replay goes where the later messages of the dead letter's key do not wait for it."""
         if not self.to.handler:
             return bool(self.to.topic)
-        own, new = (
-            self._ids.of(each, letter.envelope.origin, None) for each in (letter.handler, self.to.handler)
-        )
-        return own != new
+        key_of, origin = self._context.key_ids.of, letter.envelope.origin
+        return key_of(letter.handler, origin, None) != key_of(self.to.handler, origin, None)
 
     def level(self, letter: FailedRecord) -> int:
         """Return the number of the stage that gets the replay."""

@@ -1,6 +1,7 @@
-"""Sends the spooled records of a replay, and marks their dead letters as replayed in the ledger."""
+"""Runs a replay: chooses dead letters, asks for consent, sends and marks them, and optionally waits."""
 
 import random
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,17 +12,58 @@ from redrive.adapters.kafka.admin.cluster import PartitionRef
 from redrive.adapters.kafka.consume.membership import Membership
 from redrive.adapters.kafka.ledger import LedgerWriter
 from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import Ordering
 from redrive.core.stored.ledger import Action
 from redrive.core.util.ranges import to_ranges
 from redrive.core.util.rate_limiter import RateLimiter
 from redrive.ops.base.context import OpsContext
-from redrive.ops.changes.outcome import Outcome
-from redrive.ops.changes.spool import LAST_STEP, Position, Spool, SpooledRecord
-from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
+from redrive.ops.changes.spool import LAST_STEP, Position, SpooledRecord, open_database
+from redrive.ops.reading.retry_index import LadderFollower
+from redrive.ops.replay.canary import STEP_SIZES, Canary
 from redrive.ops.replay.chooser import Chooser
+from redrive.ops.replay.options import ReplayOptions
+from redrive.ops.replay.replay_records import ReplayRecordBuilder
+from redrive.ops.replay.results import ReplayTotals, wait_for_results
+from redrive.ops.selection.filters import Selection
 
 _JOIN_TIMEOUT = 90.0
 _COMMIT_EVERY = 1.0
+
+
+def replay(
+    context: OpsContext,
+    selection: Selection,
+    builder: ReplayRecordBuilder,
+    options: ReplayOptions,
+    consent: Consent,
+) -> Outcome:
+    """Replay the selected dead letters if consent is given."""
+    with open_database() as database:
+        chooser = Chooser(context, builder, options, database)
+        chooser.choose(selection, has_preview=bool(consent.confirm or consent.dry_run))
+        if not consent.given(outcome := chooser.outcome):
+            return outcome
+        follower = LadderFollower(context, builder.replayed_at) if options.wait else None
+        reports, spool = ReplayTotals(context, builder.replay_id), chooser.spool
+        with context.ledger_writer(consent.note, transformed=builder.transforms) as ledger:
+            replayer = Replayer(context, options, chooser, ledger)
+            if options.canary is None:
+                replayer.run(LAST_STEP)
+            else:
+                spool.assign_steps(STEP_SIZES, by_partition=context.config.ordering is Ordering.PARTITION)
+                levels = sorted({context.level_of[topic] for topic in spool.topics})
+                Canary(context, options.canary, levels, reports, outcome).run(replayer.run)
+    if late := len(replayer.superseded):
+        outcome.held_back += late
+        outcome.notes.append(
+            f"{late:,} held back: the service went on to a newer message of the key during the replay."
+        )
+    if not outcome.stopped:
+        note_overlap(outcome, late)
+        if follower and outcome.done:
+            wait_for_results(context, chooser.snapshot, follower, reports, outcome)
+    return outcome
 
 
 class Replayer:
@@ -34,52 +76,40 @@ class Replayer:
     """
 
     def __init__(
-        self,
-        context: OpsContext,
-        snapshot: DlqSnapshot,
-        spool: Spool,
-        rate: float | None,
-        batch_size: int,
-        chooser: Chooser,
+        self, context: OpsContext, options: ReplayOptions, chooser: Chooser, ledger: LedgerWriter
     ) -> None:
         self.superseded: set[Position] = set()
         """The selected dead letters that were superseded before their turn came."""
-        self._chooser = chooser
         self._context = context
-        self._snapshot = snapshot
-        self._spool = spool
-        self._limiter = RateLimiter(rate) if rate else None
+        self._group = options.group
+        self._chooser = chooser
+        self._ledger = ledger
+        self._snapshot, self._spool, self._outcome = chooser.snapshot, chooser.spool, chooser.outcome
+        self._limiter = RateLimiter(options.rate) if options.rate else None
         # A batch holds about one second of records at most, because the group must be polled between batches.
-        self._batch_size = min(batch_size, max(int(rate), 1)) if rate else batch_size
+        self._batch_size = min(options.batch_size, max(int(options.rate or sys.maxsize), 1), sys.maxsize)
 
-    def run(self, group: str, ledger: LedgerWriter, outcome: Outcome, step: int = LAST_STEP) -> None:
-        """Send the dead letters of one step as a member of `group`, and count them in `outcome.done`."""
+    def run(self, step: int) -> None:
+        """Send the dead letters of one step, and count them in the outcome's `done`."""
         self._snapshot.require_unchanged()
-        self._outcome, self._ledger, self._step = outcome, ledger, step
         with self._context.sender(self._spool.topics) as self._sender:
-            for number in range(self._spool.rounds):
-                self._round = number
-                if self._has_unsent():
-                    self._replay_all(group)
+            for round in range(self._spool.rounds):
+                pause = 0.0
+                while self._has_unsent(step, round):
+                    time.sleep(pause)
+                    topics = list(self._snapshot.topics)
+                    with closing(Membership(self._context.cluster, self._group, topics)) as member:
+                        self._replay_assigned(member, step, round)
+                    self._snapshot.read_later_marks()
+                    # Another replay owns any remaining partitions. Its filters may differ from these, so
+                    # join again after a pause and send whatever it leaves.
+                    pause = random.uniform(1, 4)
 
-    def _replay_all(self, group: str) -> None:
-        while True:
-            with closing(Membership(self._context.cluster, group, list(self._snapshot.topics))) as member:
-                self._replay_assigned(member, group)
-            if self._outcome.done == self._outcome.selected:
-                return
-            self._snapshot.read_later_marks()
-            if not self._has_unsent():
-                return
-            # Another replay owns the remaining partitions. Its filters may differ from these, so join again
-            # after a pause and send whatever it leaves.
-            time.sleep(random.uniform(1, 4))
-
-    def _has_unsent(self) -> bool:
-        positions = self._spool.positions(self._step, self._round)
+    def _has_unsent(self, step: int, round: int) -> bool:
+        positions = self._spool.positions(step, round) if self._outcome.done < self._outcome.selected else ()
         return any(self._is_unsent((topic, number), offset) for topic, number, offset in positions)
 
-    def _replay_assigned(self, member: Membership, group: str) -> None:
+    def _replay_assigned(self, member: Membership, step: int, round: int) -> None:
         """Replay the partitions that are assigned to this member, and start again after a rebalance."""
         seen, deadline = 0, time.monotonic() + _JOIN_TIMEOUT
         while seen != member.assignments or not member.settled:
@@ -88,22 +118,22 @@ class Replayer:
             if member.settled and seen != member.assignments:
                 seen = member.assignments
                 for ref in sorted(member.owned & self._snapshot.offset_ranges.keys()):
-                    self._replay_partition(ref, member, seen)
+                    self._replay_partition(ref, self._spool.in_origin_order(ref, step, round), member, seen)
                 deadline = time.monotonic() + _JOIN_TIMEOUT
             elif time.monotonic() > deadline:
                 raise RedriveError(
-                    f"Cannot join the group {group}. "
+                    f"Cannot join the group {self._group}. "
                     "Try again: the dead letters that were already replayed are not sent twice."
                 )
 
-    def _replay_partition(self, ref: PartitionRef, member: Membership, assignment: int) -> None:
-        spooled = self._spool.in_origin_order(ref, self._step, self._round)
+    def _replay_partition(
+        self, ref: PartitionRef, spooled: Iterable[SpooledRecord], member: Membership, assignment: int
+    ) -> None:
         records = (each for each in spooled if self._is_unsent(ref, each.offset))
         commit_at = 0.0
         while self._wait_for_next_batch(member, assignment):
-            self.superseded.update(
-                each for each in self._chooser.superseded_since() if self._is_unsent(each[:2], each[2])
-            )
+            late = self._chooser.search.superseded_since() if self._chooser.search else ()
+            self.superseded.update(each for each in late if self._is_unsent(each[:2], each[2]))
             # The partition's previous owner marked all that it sent, and other commands can mark at any time.
             self._snapshot.read_later_marks()
             sent = self._send(ref, islice(records, self._batch_size))
@@ -120,13 +150,10 @@ class Replayer:
         A poll can hand partitions over, so call this only when every sent record has been marked.
         """
         member.poll()
-        while (
-            self._limiter
-            and not self._limiter.allowance(time.monotonic())
-            and member.assignments == assignment
-        ):
+        limiter = self._limiter
+        while limiter and not limiter.allowance(time.monotonic()) and member.assignments == assignment:
             self._report_progress()
-            member.poll(min(max(self._limiter.free_at - time.monotonic(), 0), 1))
+            member.poll(min(max(limiter.free_at - time.monotonic(), 0), 1))
         return member.assignments == assignment
 
     def _send(self, ref: PartitionRef, batch: Iterable[SpooledRecord]) -> int:
@@ -155,13 +182,10 @@ class Replayer:
             try:
                 self._sender.flush()
             finally:
-                self._mark(ref, acknowledged)
+                self._snapshot.mark(self._ledger, Action.REPLAY, ref, to_ranges(acknowledged))
+                self._outcome.done += len(acknowledged)
+                self._report_progress()
         return len(acknowledged)
-
-    def _mark(self, ref: PartitionRef, offsets: list[int]) -> None:
-        self._snapshot.mark(self._ledger, Action.REPLAY, ref, to_ranges(offsets))
-        self._outcome.done += len(offsets)
-        self._report_progress()
 
     def _report_progress(self) -> None:
         """The callback may raise to stop the replay, so call this only when every sent record is marked."""

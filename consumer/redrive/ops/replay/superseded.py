@@ -1,17 +1,15 @@
 """Reads from Kafka what `KeyOrder` needs to know: the unfinished copies, `main`'s commits and the source."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef
 from redrive.adapters.kafka.consume.backlog import unfinished
-from redrive.adapters.kafka.consume.scan import scan
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.errors import Denied
 from redrive.core.model.plan import MAIN
-from redrive.core.model.record import Record
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OpsContext, refs_of
 from redrive.ops.changes.spool import Position, open_database
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.key_order import KeyOrder
@@ -26,7 +24,7 @@ def read_unfinished(context: OpsContext, order: KeyOrder, *, levels: bool) -> No
     """Add the copies in the waiting topic, and with `levels` those on the levels, which they go to next."""
     names = context.names
     for level in (names.waiting, *range(1, names.waiting if levels else 0)) if names.waiting else ():
-        topics = context.cluster.topics(names.topics(level)).values()
+        topics = context.stage_topics(level).values()
         with closing(unfinished(context.cluster, names.stage_group(level), topics)) as found:
             for block in context.track_progress(f"Reading {names.stages[level]}", found, 0):
                 order.add_unfinished(block, level)
@@ -39,7 +37,7 @@ class SourceSearch:
         self._context = context
         self._order = order
         topics = context.cluster.topics(topic for topic, _ in order.origins if topic in context.names.sources)
-        refs = [ref for topic in topics.values() for ref in topic.refs if ref in order.origins]
+        refs = [ref for ref in refs_of(topics) if ref in order.origins]
         self._ranges = context.cluster.offset_ranges(refs, committed=True)
         self._searched_to = {ref: order.origins[ref][0] for ref in refs}
         self._next_search = 0.0
@@ -50,7 +48,7 @@ class SourceSearch:
             ref: OffsetRange(max(first, self._searched_to[ref]), end)
             for ref, (first, end) in self._ranges.items()
         }
-        self._order.read_source(self._records(self._context, ranges), None)
+        self._order.read_source(self._context.scan(_STEP, ranges), None)
 
     def read_commits(self) -> dict[PartitionRef, Start]:
         """Return how far `main` has come, after giving it the time to commit what it has just finished.
@@ -65,23 +63,20 @@ class SourceSearch:
             time.sleep(0.1)
         return self._starts()
 
-    def find_reached(self, starts: dict[PartitionRef, Start]) -> None:
-        """Let the newer records that the service has gone on to supersede the dead letters."""
-        self._search(self._context, starts)
-
     def superseded_since(self) -> Iterable[Position]:
         """Go on with the search, every few seconds. The service works on during a question or a replay."""
         if time.monotonic() < self._next_search:
             return ()
-        self._search(self._context.with_progress(None), self._starts())
+        self.find_reached(self._starts(), is_quiet=True)
         self._next_search = time.monotonic() + _COMMIT_DELAY
         return self._order.superseded(only_chosen=True)
 
     def _starts(self) -> dict[PartitionRef, Start]:
         return find_starts(self._context.cluster, self._context.names.stage_group(MAIN), self._ranges)
 
-    def _search(self, context: OpsContext, starts: dict[PartitionRef, Start]) -> None:
-        ranges = {}
+    def find_reached(self, starts: dict[PartitionRef, Start], *, is_quiet: bool = False) -> None:
+        """Let the newer records that the service has gone on to supersede the dead letters."""
+        context, ranges = self._context.with_progress(None) if is_quiet else self._context, {}
         for ref, start in starts.items():
             checkpoint, (first, end) = start.checkpoint, start.offset_range
             handled = (each[-1][1] for each in checkpoint.handled.values())
@@ -91,13 +86,7 @@ class SourceSearch:
             )
             self._searched_to[ref] = checkpoint.offset
         checkpoints = {ref: start.checkpoint for ref, start in starts.items()}
-        self._order.read_source(self._records(context, ranges), checkpoints)
-
-    @staticmethod
-    def _records(context: OpsContext, ranges: dict[PartitionRef, OffsetRange]) -> Iterator[Record]:
-        total = sum(max(end - first, 0) for first, end in ranges.values())
-        with closing(scan(context.cluster.clients, context.names.group, ranges)) as scanned:
-            yield from context.track_progress(_STEP, scanned, total)
+        self._order.read_source(context.scan(_STEP, ranges), checkpoints)
 
 
 def held_key_note(context: OpsContext) -> str | None:

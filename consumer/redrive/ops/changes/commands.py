@@ -1,0 +1,114 @@
+"""Discards and purges dead letters, and tells the stages to run or dead-letter waiting retries."""
+
+from redrive.adapters.kafka.admin.cluster import PartitionRef
+from redrive.config.section import config_error
+from redrive.core.model.dead_letter import Status
+from redrive.core.model.plan import WAITING_STAGE, ledger_of
+from redrive.core.stored.ledger import Action
+from redrive.core.util.ranges import to_ranges
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.outcome import Consent, Outcome, Preview, note_overlap
+from redrive.ops.reading.retries import waiting_retries
+from redrive.ops.reading.snapshot import DlqSnapshot
+from redrive.ops.selection.filters import Filters, Selection
+
+
+def discard(context: OpsContext, selection: Selection, consent: Consent) -> Outcome:
+    """Preview the selected dead letters, and mark them as discarded if consent is given.
+
+    A dead letter that another command has marked since the preview is left as it is.
+    """
+    snapshot, preview = DlqSnapshot(context), Preview(context)
+    for letter in snapshot.selected(selection):
+        preview.add(letter)
+    preview.note_repeats(Action.DISCARD)
+    preview.note_released_keys()
+    if consent.given(outcome := preview.outcome):
+        with context.ledger_writer(consent.note) as ledger:
+            snapshot.require_unchanged()
+            snapshot.read_later_marks()
+            for ref, chosen in preview.offsets.items():
+                ranges = to_ranges(offset for offset in chosen if not snapshot.marked_later(ref, offset))
+                snapshot.mark(ledger, Action.DISCARD, ref, ranges)
+                outcome.done += sum(end - start for start, end in ranges)
+        note_overlap(outcome)
+    return outcome
+
+
+def purge(context: OpsContext, filters: Filters, consent: Consent) -> Outcome:
+    """Preview the selected dead letters that can be deleted, and delete them if consent is given.
+
+    Kafka deletes only from the start of a partition, so a purge stops at the first record that must be kept.
+    """
+    selection, snapshot, preview = Selection(context, filters, "all"), DlqSnapshot(context), Preview(context)
+    _choose_for_purge(snapshot, selection, preview, keep_pending=filters.get("status") is None)
+    preview.note_released_keys()
+    if consent.given(outcome := preview.outcome):
+        with context.ledger_writer(consent.note) as ledger:
+            snapshot.require_unchanged()
+            for ref, offsets in preview.offsets.items():
+                context.cluster.delete_below(ref, end := offsets[-1] + 1)
+                snapshot.mark(ledger, Action.PURGE, ref, [(snapshot.offset_ranges[ref].first, end)])
+        outcome.done = outcome.selected
+    return outcome
+
+
+def _choose_for_purge(
+    snapshot: DlqSnapshot, selection: Selection, preview: Preview, *, keep_pending: bool
+) -> None:
+    # This call is here only to raise an error for an id that is not in the DLQ.
+    selection.narrow(snapshot.offset_ranges)
+    outcome, blockers, kept = preview.outcome, dict[PartitionRef, str](), 0
+    for record in snapshot.records(snapshot.offset_ranges):
+        ref, letter = (record.topic, record.partition), snapshot.letter(record)
+        if letter and outcome.selected + outcome.held_back != selection.limit and selection.matches(letter):
+            if keep_pending and letter.status is Status.PENDING:
+                kept += 1
+                blockers.setdefault(ref, f"{record.location}, which is pending")
+            elif ref in blockers:
+                outcome.held_back += 1
+            else:
+                preview.add(letter)
+        elif letter is None:
+            blockers.setdefault(ref, f"{record.location}, which is another group's")
+        elif letter.status is Status.PENDING:
+            blockers.setdefault(ref, f"{record.location}, which is pending")
+    if kept:
+        outcome.notes.append(f"{kept:,} pending will stay. To delete those, give --status pending.")
+    if outcome.held_back:
+        examples = "; ".join(list(blockers.values())[:3])
+        outcome.notes.append(
+            f"{outcome.held_back:,} held back: Kafka deletes only from the start of a partition, "
+            f"and these come after records that must stay ({examples})."
+        )
+
+
+def send_command(
+    context: OpsContext, action: Action, levels: list[int], selection: Selection, consent: Consent
+) -> Outcome:
+    """Write a run-now or dead-letter command for the selected retries to the ledger, if consent is given.
+
+    The stages read the command from the ledger and carry it out.
+    """
+    is_waiting = context.names.waiting in levels
+    if is_waiting and action is Action.RUN_NOW:
+        cure = "Leave the stage out, to run the retries that they wait for."
+        raise config_error("", "stage", f"the messages of {WAITING_STAGE} run only in their turn. {cure}")
+    preview = Preview(context)
+    outcome = preview.outcome
+    topics = context.cluster.topics(topic for level in levels for topic in context.names.topics(level))
+    for retry in selection.apply(waiting_retries(context, levels, selection.ids)):
+        preview.add(retry)
+    if outcome.selected and is_waiting:
+        outcome.notes.append(f"A message of {WAITING_STAGE} goes to the DLQ when its turn comes.")
+    if outcome.selected and action is Action.DEAD_LETTER and context.config.dlq.hold_key:
+        outcome.notes.append(
+            "Under dlq.hold_key, a key is free only once you replay or discard its dead letter."
+        )
+    if consent.given(outcome):
+        with context.ledger_writer(consent.note) as ledger:
+            for (topic, number), chosen in preview.offsets.items():
+                dlq = context.names.dlq(context.names.source(topic, topic))
+                ledger.write(ledger_of(dlq), action, topics[topic], number, to_ranges(chosen))
+                outcome.done += len(chosen)
+    return outcome
