@@ -1,30 +1,14 @@
 """Registers all commands with the Typer application."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from redrive.cli import check, console, produce, serve, topics
-from redrive.cli.dlq import changing, reading, trial
-from redrive.cli.incident import control, find, retries, status
-
-dlq = typer.Typer(
-    help="Inspect, replay or discard dead letters.\n\nA dead letter is a message that Redrive gave "
-    "up on and wrote to the dead-letter topic (DLQ). It is pending until you replay or discard it.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-dlq.command()(reading.stats)
-dlq.command("list")(reading.list_)
-dlq.command()(reading.show)
-dlq.command()(reading.explain)
-dlq.command("try")(trial.try_)
-dlq.command()(changing.replay)
-dlq.command()(changing.discard)
-dlq.command()(changing.purge)
-dlq.command()(reading.history)
-dlq.command()(reading.export)
-dlq.command("import")(changing.import_)
+from redrive.cli import check, produce, serve, topics
+from redrive.cli.command import command
+from redrive.cli.dlq import changing, reading
+from redrive.cli.incident import control, retries, status
 
 app = typer.Typer(
     help="Run Kafka consumers that retry failed messages, "
@@ -37,20 +21,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(serve.demo)
-app.command()(serve.dev)
-app.command()(serve.run)
-app.command()(check.check)
-app.command()(produce.produce)
-app.add_typer(topics.app, name="topics")
-app.command()(status.status)
-app.command()(find.find)
-app.command()(control.pause)
-app.command()(control.resume)
-app.command()(control.limit)
-app.add_typer(retries.app, name="retries")
-app.add_typer(dlq, name="dlq")
-app.command()(console.console)
+
+
+def _add(group: typer.Typer, *functions: Callable[..., None]) -> None:
+    """Add a command for each function. `list_` becomes `list`, and `run_now` becomes `run-now`."""
+    for function in functions:
+        group.command(function.__name__.rstrip("_").replace("_", "-"))(command(function))
+
+
+def _group(name: str, help: str) -> typer.Typer:
+    app.add_typer(group := typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None), name=name)
+    return group
+
+
+_add(app, serve.demo, serve.dev, serve.run, check.check, produce.produce, status.status, status.find)
+_add(app, control.pause, control.resume, control.limit, serve.console)
+_topics = _group("topics", "List or create the topics that the service needs.")
+_add(_topics, topics.plan, topics.apply, topics.adopt)
+_retries = _group("retries", "List waiting retries, run them now, or give up on them.")
+_add(_retries, retries.list_, retries.run_now, retries.dead_letter)
+_dlq = _group(
+    "dlq",
+    "Inspect, replay or discard dead letters.\n\nA dead letter is a message that Redrive gave "
+    "up on and wrote to the dead-letter topic (DLQ). It is pending until you replay or discard it.",
+)
+_add(_dlq, reading.stats, reading.list_, reading.show, reading.explain, reading.try_)
+_add(_dlq, changing.replay, changing.discard, changing.purge)
+_add(_dlq, reading.history, reading.export, changing.import_)
 
 
 def _print_version(wanted: bool) -> None:

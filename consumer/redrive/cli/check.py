@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from redrive.cli.options import AsJson, Common, command
+from redrive.cli.command import AS_JSON, option, switch
+from redrive.cli.options import Common
 from redrive.cli.output import print_json, print_stderr, print_table
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import format_count
@@ -18,24 +17,16 @@ if TYPE_CHECKING:
     from redrive.core.model.plan import Names, Plan, Policy
 
 
-@command
 def check(
     common: Common,
-    offline: Annotated[bool, typer.Option("--offline", help="Do not connect to Kafka or Redis.")] = False,
-    allow_unresolved: Annotated[
-        bool,
-        typer.Option(
-            "--allow-unresolved",
-            help="With --offline: only warn if the config refers to an unset variable or a missing file.",
-        ),
-    ] = False,
-    stage: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Check the config for `redrive run --stage NAME`. May be repeated."
-        ),
-    ] = None,
-    as_json: AsJson = False,
+    offline: bool = switch("Do not connect to Kafka or Redis."),
+    allow_unresolved: bool = switch(
+        "With --offline: only warn if the config refers to an unset variable or a missing file."
+    ),
+    stage: list[str] | None = option(
+        "NAME", "Check the config for `redrive run --stage NAME`. May be repeated."
+    ),
+    as_json: bool = AS_JSON,
 ) -> None:
     """Check the config, and print the retry schedule.
 

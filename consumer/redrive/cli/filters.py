@@ -3,10 +3,11 @@
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import typer
 
+from redrive.cli.command import argument, option, switch
 from redrive.cli.options import parse_pairs
 from redrive.cli.output import print_stderr, progress
 from redrive.core.model.errors import ConfigError
@@ -15,10 +16,6 @@ from redrive.core.util.text import format_count
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Confirm, Outcome
     from redrive.ops.selection.filters import Filters
-
-
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
 
 
 def parse_where_flags(flags: list[str] | None) -> dict[str, list[str]]:
@@ -33,41 +30,32 @@ def parse_where_flags(flags: list[str] | None) -> dict[str, list[str]]:
 class FilterOptions:
     """The filter flags that apply to both dead letters and retries."""
 
-    ids: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[ID]...", help="Only the records with these ids, as `list` shows them."),
-    ] = None
-    handler: Annotated[list[str] | None, _option("NAME", "Only messages that failed in this handler.")] = None
-    category: Annotated[
-        list[str] | None,
-        _option("NAME", "Only this error category: transient, business, deserialization or poison."),
-    ] = None
-    error: Annotated[
-        str | None,
-        _option("TEXT", "Only errors whose `Type: message` contains this text. * and ? are wildcards."),
-    ] = None
-    cause: Annotated[
-        list[str] | None,
-        _option("ID", "Only this cause (a group of similar errors). `dlq stats` shows the ids."),
-    ] = None
-    since: Annotated[
-        str | None,
-        _option("TIME", "Only failures since this time, like 2h, 2026-01-31 or 2026-01-31T14:00Z."),
-    ] = None
-    until: Annotated[str | None, _option("TIME", "Only failures before this time.")] = None
-    older_than: Annotated[str | None, _option("TIME", "The same as --until.")] = None
-    where: Annotated[
-        list[str] | None,
-        _option(
-            "SELECTOR=GLOB",
-            "Only messages whose key, header or payload matches, like key=a* or value.vendor.id=7.",
-        ),
-    ] = None
-    filter: Annotated[
-        str | None,
-        _option("MODULE:FUNCTION", "Only those for which this function, given a DeadLetter, returns true."),
-    ] = None
-    limit: Annotated[int | None, _option("N", "Select at most this many.")] = None
+    ids: list[str] | None = argument(
+        "[ID]...", "Only the records with these ids, as `list` shows them.", default=None
+    )
+    handler: list[str] | None = option("NAME", "Only messages that failed in this handler.")
+    category: list[str] | None = option(
+        "NAME", "Only this error category: transient, business, deserialization or poison."
+    )
+    error: str | None = option(
+        "TEXT", "Only errors whose `Type: message` contains this text. * and ? are wildcards."
+    )
+    cause: list[str] | None = option(
+        "ID", "Only this cause (a group of similar errors). `dlq stats` shows the ids."
+    )
+    since: str | None = option(
+        "TIME", "Only failures since this time, like 2h, 2026-01-31 or 2026-01-31T14:00Z."
+    )
+    until: str | None = option("TIME", "Only failures before this time.")
+    older_than: str | None = option("TIME", "The same as --until.")
+    where: list[str] | None = option(
+        "SELECTOR=GLOB",
+        "Only messages whose key, header or payload matches, like key=a* or value.vendor.id=7.",
+    )
+    filter: str | None = option(
+        "MODULE:FUNCTION", "Only those for which this function, given a DeadLetter, returns true."
+    )
+    limit: int | None = option("N", "Select at most this many.")
 
     def filters(self) -> "Filters":
         """Return the flags as the keyword filters of `DeadLetters`."""
@@ -79,13 +67,12 @@ class FilterOptions:
 class DeadLetterFilterOptions(FilterOptions):
     """The filter flags for dead letters, which add `--reason` and `--status`."""
 
-    reason: Annotated[
-        list[str] | None, _option("NAME", "Only this reason for giving up, like exhausted or not-retryable.")
-    ] = None
-    status: Annotated[
-        list[str] | None,
-        _option("NAME", "Only this status: pending (the default), replayed, discarded or all."),
-    ] = None
+    reason: list[str] | None = option(
+        "NAME", "Only this reason for giving up, like exhausted or not-retryable."
+    )
+    status: list[str] | None = option(
+        "NAME", "Only this status: pending (the default), replayed, discarded or all."
+    )
 
 
 def is_yes(answer: str) -> bool:
@@ -108,10 +95,10 @@ def ask(cure: str) -> None:
 class ConfirmOptions:
     """The flags of a command that changes records: whether it asks first, and how it reports."""
 
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the preview, and change nothing.")] = False
-    as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as one JSON object.")] = False
-    note: Annotated[str, _option("TEXT", "Your reason, which `dlq history` shows.")] = ""
+    yes: bool = switch("Do not ask for confirmation.", "--yes", "-y")
+    dry_run: bool = switch("Show the preview, and change nothing.")
+    as_json: bool = switch("Print the outcome as one JSON object.", "--json")
+    note: str = option("TEXT", "Your reason, which `dlq history` shows.", default="")
 
     def arguments(self, operation: str) -> dict[str, Any]:
         """Return the flags as the keyword arguments of a `DeadLetters` method that changes records."""

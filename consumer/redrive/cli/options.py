@@ -1,64 +1,41 @@
-"""Defines the flags that describe a service and its logging, and the decorator that every command uses."""
+"""Defines the flags that name a service, and those for its logging."""
 
-import dataclasses
-import functools
-import inspect
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from redrive.cli.output import print_stderr, progress
-from redrive.core.model.errors import ConfigError, RedriveError
+from redrive.cli.command import option, switch
+from redrive.cli.output import progress
+from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
     from redrive.config.references import Unresolved
     from redrive.console.commands import Flags
+    from redrive.ops.api import DeadLetters
     from redrive.ops.base.context import OpsContext
 
 DEFAULT_FILE = Path("redrive.yaml")
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Common:
     """The flags that name a service's config file and override its settings."""
 
-    file: Annotated[
-        Path | None,
-        typer.Option(
-            "-c",
-            "--config",
-            envvar="REDRIVE_CONFIG",
-            metavar="FILE",
-            help="The config file. [default: redrive.yaml]",
-        ),
-    ] = None
-    address: Annotated[
-        str | None, typer.Option("-b", "--bootstrap-servers", metavar="HOST:PORT", help="Kafka's address.")
-    ] = None
-    topics: Annotated[
-        list[str] | None,
-        typer.Option(
-            "-t", "--topic", metavar="TOPIC", help="A topic that the service consumes. May be repeated."
-        ),
-    ] = None
-    group: Annotated[
-        str | None, typer.Option("-g", "--group", metavar="GROUP", help="The service's consumer group.")
-    ] = None
-    properties: Annotated[
-        list[str] | None,
-        typer.Option(
-            "-X", metavar="KEY=VALUE", help="A Kafka client (librdkafka) property. May be repeated."
-        ),
-    ] = None
+    file: Path | None = option(
+        "FILE", "The config file. [default: redrive.yaml]", "-c", "--config", envvar="REDRIVE_CONFIG"
+    )
+    address: str | None = option("HOST:PORT", "Kafka's address.", "-b", "--bootstrap-servers")
+    topics: list[str] | None = option(
+        "TOPIC", "A topic that the service consumes. May be repeated.", "-t", "--topic"
+    )
+    group: str | None = option("GROUP", "The service's consumer group.", "-g", "--group")
+    properties: list[str] | None = option(
+        "KEY=VALUE", "A Kafka client (librdkafka) property. May be repeated.", "-X"
+    )
 
     @property
     def path(self) -> Path | None:
@@ -88,11 +65,9 @@ class Common:
                 self.path, [flag for flag in flags if flag.value is not None], defaults, unresolved
             )
         except ConfigError as error:
-            if self.path is None and "is required" in str(error):
-                raise ConfigError(
-                    f"{error}\nThere is no {DEFAULT_FILE} here. -c FILE names a config."
-                ) from None
-            raise
+            if self.path or "is required" not in str(error):
+                raise
+            raise ConfigError(f"{error}\nThere is no {DEFAULT_FILE} here. -c FILE names a config.") from None
 
     def context(self) -> "OpsContext":
         """Create the context of an operator command for these flags. The caller closes it."""
@@ -117,24 +92,51 @@ class Common:
 
     def embedded_flags(self, config: "Config", address: str) -> "Flags":
         """Return the flags that name the same service on the embedded broker at `address`."""
-        # The config's security settings are meant for a real cluster, so the flags must override them.
-        secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
-        properties = ["security.protocol=plaintext"] if secured else []
-        return Common(self.file, address, list(config.topics), config.group, properties).flags(config)
+        return Common(self.file, address, list(config.topics), config.group, plaintext(config)).flags(config)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class RevealOptions(Common):
     """The flags of a command that shows or searches the contents of records."""
 
-    reveal: Annotated[
-        bool, typer.Option("--reveal", help="Show and search the data that the `redact` setting masks.")
-    ] = False
+    reveal: bool = switch("Show and search the data that the `redact` setting masks.")
 
     def context(self) -> "OpsContext":
         from redrive.ops.base.context import OpsContext
 
         return OpsContext(self.config(), progress=progress, reveal=self.reveal)
+
+
+@dataclass(frozen=True)
+class DlqOptions(RevealOptions):
+    """The flags that say which service's or topic's dead letters to use."""
+
+    dlq_topic: str | None = option(
+        "TOPIC", "Read dead letters from this topic. It may be another system's DLQ."
+    )
+
+    def dead_letters(self) -> "DeadLetters":
+        """Create the `DeadLetters` for these flags. The caller closes it."""
+        from redrive.ops.api import DeadLetters
+
+        return DeadLetters(self._config(), dlq_topic=self.dlq_topic, progress=progress, reveal=self.reveal)
+
+    def context(self) -> "OpsContext":
+        """Create the context for these flags. The caller closes it."""
+        from redrive.ops.base.context import OpsContext
+
+        return OpsContext(self._config(), self.dlq_topic, progress, reveal=self.reveal)
+
+    def _config(self) -> "Config":
+        # Another system's DLQ can be read without a config, but its ledger entries still need a group name.
+        defaults = {"group": "redrive", "topics": ["none"]} if self.dlq_topic else {}
+        return self.config(None, None, **defaults)
+
+
+def plaintext(config: "Config") -> list[str]:
+    """The `-X` properties that override the config's security settings, which are for a real cluster."""
+    secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
+    return ["security.protocol=plaintext"] if secured else []
 
 
 def parse_pairs(flag: str, given: list[str] | None, form: str = "NAME=VALUE") -> list[tuple[str, str]]:
@@ -145,70 +147,23 @@ def parse_pairs(flag: str, given: list[str] | None, form: str = "NAME=VALUE") ->
     return [(name, value) for name, _, value in found]
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Adapt a function for use as a Typer command.
-
-    Each dataclass parameter is expanded into one flag per field, and rebuilt for the call. A `ConfigError`
-    is printed and gives exit code 2. Any other `RedriveError` is printed and gives exit code 1.
-    """
-    own = list(inspect.signature(function).parameters.values())
-    groups: dict[str, Any] = {
-        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
-    }
-    group_parameters = {
-        name: list(inspect.signature(group).parameters.values()) for name, group in groups.items()
-    }
-
-    @functools.wraps(function)
-    def run(**arguments: Any) -> None:
-        for name, group in groups.items():
-            arguments[name] = group(*(arguments.pop(each.name) for each in group_parameters[name]))
-        try:
-            function(**arguments)
-        except RedriveError as error:
-            progress.end()
-            print_stderr(str(error))
-            raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
-
-    flat = [each for each in own if each.name not in groups]
-    flat += [each for group in reversed(group_parameters.values()) for each in group]
-    flat = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in flat}
-    return run
-
-
-class Level(StrEnum):
-    """The values of `--log-level`."""
-
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-
-
-class Format(StrEnum):
-    """The values of `--log-format`."""
-
-    JSON = "json"
-    TEXT = "text"
+Level = StrEnum("Level", ["DEBUG", "INFO", "WARNING", "ERROR"])
+Format = StrEnum("Format", ["JSON", "TEXT"])
 
 
 @dataclass(frozen=True)
 class LogOptions:
     """The logging flags of long-running commands."""
 
-    log_level: Annotated[
-        Level, typer.Option(envvar="REDRIVE_LOG_LEVEL", case_sensitive=False, help="The lowest level to log.")
-    ] = Level.INFO
-    log_format: Annotated[
-        Format | None,
-        typer.Option(
-            envvar="REDRIVE_LOG_FORMAT",
-            case_sensitive=False,
-            help="The format of log lines. [default: text on a terminal, otherwise json]",
-        ),
-    ] = None
+    log_level: Level = option(
+        None, "The lowest level to log.", default=Level.INFO, envvar="REDRIVE_LOG_LEVEL", case_sensitive=False
+    )
+    log_format: Format | None = option(
+        None,
+        "The format of log lines. [default: text on a terminal, otherwise json]",
+        envvar="REDRIVE_LOG_FORMAT",
+        case_sensitive=False,
+    )
 
     def start(self) -> None:
         """Configure the root logger from these flags, replacing its existing handlers."""

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from redrive.cli.options import Common, command, parse_pairs
+from redrive.cli.command import argument, option
+from redrive.cli.options import Common, parse_pairs
 from redrive.cli.output import print_stderr
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 from redrive.core.util.exact_json import float_or_number
@@ -19,26 +18,17 @@ if TYPE_CHECKING:
 _Encode = Callable[[Any], bytes]
 
 
-@command
 def produce(
     common: Common,
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="The topic to write to. It must exist.")],
-    source: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[FILE]", help="A file with one payload on each line. [default: standard input]"
-        ),
-    ] = None,
-    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The key of every record.")] = None,
-    key_field: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Take each key from the payload, like vendor.id.")
-    ] = None,
-    header: Annotated[
-        list[str] | None,
-        typer.Option(
-            "-H", "--header", metavar="NAME=VALUE", help="A header for every record. May be repeated."
-        ),
-    ] = None,
+    topic: str = argument("TOPIC", "The topic to write to. It must exist."),
+    source: Path | None = argument(
+        "[FILE]", "A file with one payload on each line. [default: standard input]", default=None
+    ),
+    key: str | None = option("TEXT", "The key of every record."),
+    key_field: str | None = option("PATH", "Take each key from the payload, like vendor.id."),
+    header: list[str] | None = option(
+        "NAME=VALUE", "A header for every record. May be repeated.", "-H", "--header"
+    ),
 ) -> None:
     """Write JSON lines to a topic, one record for each line.
 

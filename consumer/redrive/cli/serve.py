@@ -1,40 +1,36 @@
-"""Implements `redrive run`, `redrive dev` and `redrive demo`, which run a service."""
+"""Implements `redrive run`, `dev`, `demo` and `console`, which run until they are stopped."""
 
 import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from redrive.cli.console import local_console
-from redrive.cli.options import Common, LogOptions, command
+from redrive.cli.command import argument, option, switch
+from redrive.cli.options import Common, LogOptions, plaintext
 from redrive.cli.output import print_stderr
+from redrive.core.model.errors import RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
+    from redrive.console.commands import Flags
 
-Handler = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[HANDLER]", help="The handler as module:function. It overrides the config's handler."
-    ),
-]
+_DEFAULT_ADDRESS = "127.0.0.1:8070"
+_HANDLER = argument("[HANDLER]", "The handler as module:function. It overrides the config's handler.", None)
 
 
-@command
 def run(
     common: Common,
     log_options: LogOptions,
-    handler: Handler = None,
-    stage: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Run only this stage: main for the source topics, "
-            "or a retry topic's suffix like retry-fast. May be repeated. [default: all]",
-        ),
-    ] = None,
+    handler: str | None = _HANDLER,
+    stage: list[str] | None = option(
+        "NAME",
+        "Run only this stage: main for the source topics, "
+        "or a retry topic's suffix like retry-fast. May be repeated. [default: all]",
+    ),
 ) -> None:
     """Consume from Kafka, call your handler, and retry failures.
 
@@ -51,14 +47,11 @@ def run(
     run_as_process(Service(common.config(handler), stages=stage or ()))
 
 
-@command
 def dev(
     common: Common,
     log_options: LogOptions,
-    handler: Handler = None,
-    reload: Annotated[
-        bool, typer.Option("--reload", help="Restart the service when its source or config changes.")
-    ] = False,
+    handler: str | None = _HANDLER,
+    reload: bool = switch("Restart the service when its source or config changes."),
 ) -> None:
     """Run your handler on an embedded broker. Needs no Kafka.
 
@@ -83,21 +76,15 @@ def dev(
         run_with_reload(load_config, common, _announce)
     else:
         config = load_config()
-        with (
-            embedded_broker(config.topics) as address,
-            local_console(
-                embedded := on_embedded(config, address), common.embedded_flags(config, address)
-            ) as url,
-        ):
-            _announce(config, address, url)
-            run_as_process(Service(embedded))
+        with embedded_broker(config.topics) as address:
+            embedded = on_embedded(config, address)
+            with local_console(embedded, common.embedded_flags(config, address)) as url:
+                _announce(config, address, url)
+                run_as_process(Service(embedded))
 
 
 def _announce(config: "Config", address: str, console_url: str) -> None:
-    # The suggested commands read the same config. Its security settings are meant for a real cluster, so the
-    # commands must override them.
-    secured = "security.protocol" in config.kafka.shared | config.kafka.consumer | config.kafka.producer
-    plain = " -X security.protocol=plaintext" if secured else ""
+    plain = "".join(f" -X {each}" for each in plaintext(config))
     print(address)
     print_stderr(
         "An embedded broker listens at that address. It forgets everything when you stop it. Try:\n\n"
@@ -113,13 +100,75 @@ def _start_output(log_options: LogOptions) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
-@command
-def demo(
-    console: Annotated[
-        bool, typer.Option("--console", help="Keep the demo running, and serve the web console.")
-    ] = False,
-) -> None:
+def demo(console: bool = switch("Keep the demo running, and serve the web console.")) -> None:
     """Show retries, dead letters and a replay. Needs no Kafka."""
     from redrive.cli.demo.run import run_demo
 
     run_demo(with_console=console)
+
+
+def console(
+    common: Common,
+    log_options: LogOptions,
+    listen: str = option(
+        "HOST:PORT",
+        "The address to listen on. Any address but loopback needs REDRIVE_CONSOLE_TOKEN to be set.",
+        default=_DEFAULT_ADDRESS,
+    ),
+    read_only: bool = switch("Let visitors look, but not change anything."),
+    allow_host: list[str] | None = option(
+        "NAME", "A host name that visitors use to reach the console. May be repeated."
+    ),
+    user_header: str | None = option(
+        "NAME", "The HTTP header in which your authenticating proxy sends the user's name."
+    ),
+) -> None:
+    """Serve the web console for retries and dead letters.
+
+    \b
+    Example:
+      redrive console --read-only
+    """
+    from redrive.config.section import parse_argument
+    from redrive.config.values import Address
+    from redrive.console.server import serving
+
+    log_options.start()
+    address = parse_argument("--listen", Address.parse, listen)
+    token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
+    config = common.config()
+    with serving(
+        config,
+        address,
+        token=token,
+        hosts=allow_host or (),
+        read_only=read_only,
+        user_header=user_header,
+        flags=common.flags(config),
+    ) as url:
+        stop = stop_on_signal()
+        print(url, flush=True)
+        stop.wait()
+
+
+@contextmanager
+def local_console(config: "Config", flags: "Flags") -> Iterator[str]:
+    """Serve the console on loopback and yield its URL. If the default port is taken, use any free one."""
+    from redrive.config.values import Address
+    from redrive.console.server import serving
+
+    default = Address.parse(_DEFAULT_ADDRESS)
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(serving(config, default, flags=flags))
+        except RedriveError:
+            url = stack.enter_context(serving(config, default._replace(port=0), flags=flags))
+        yield url
+
+
+def stop_on_signal() -> threading.Event:
+    """Return an event that is set on SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -2,23 +2,17 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated
 
 import typer
 
+from redrive.cli.command import AS_JSON, argument, switch
 from redrive.cli.filters import ConfirmOptions, ask
-from redrive.cli.options import AsJson, Common, command
+from redrive.cli.options import Common
 from redrive.cli.output import print_json, print_stderr, print_table
 from redrive.core.util.text import format_count
 
-app = typer.Typer(
-    help="List or create the topics that the service needs.", no_args_is_help=True, rich_markup_mode=None
-)
 
-
-@app.command()
-@command
-def plan(common: Common, as_json: AsJson = False) -> None:
+def plan(common: Common, as_json: bool = AS_JSON) -> None:
     """List the topics, groups and ACLs that the service needs."""
     from redrive.adapters.kafka.admin.access import required_acls
     from redrive.adapters.kafka.admin.cluster import Cluster
@@ -54,12 +48,10 @@ def plan(common: Common, as_json: AsJson = False) -> None:
         print_stderr(f"warning: {risk}")
 
 
-@app.command()
-@command
 def apply(
     common: Common,
-    as_json: AsJson = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Raise retentions without asking.")] = False,
+    as_json: bool = AS_JSON,
+    yes: bool = switch("Raise retentions without asking.", "--yes", "-y"),
 ) -> None:
     """Create the service's missing retry, DLQ and ledger topics.
 
@@ -100,12 +92,10 @@ def apply(
             print_stderr(f"warning: {risk}")
 
 
-@app.command()
-@command
 def adopt(
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="A source topic, a retry topic or a DLQ.")],
     common: Common,
     confirmation: ConfirmOptions,
+    topic: str = argument("TOPIC", "A source topic, a retry topic or a DLQ."),
 ) -> None:
     """Continue on a restored or migrated topic that has a new id.
 

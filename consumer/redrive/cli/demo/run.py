@@ -19,9 +19,9 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import logger
-from redrive.cli.console import local_console, stop_on_signal
 from redrive.cli.demo import outage, sample_service
 from redrive.cli.output import console, print_table, table
+from redrive.cli.serve import local_console, stop_on_signal
 from redrive.config.model import Config, names_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.units import format_duration

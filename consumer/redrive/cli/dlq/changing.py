@@ -2,112 +2,68 @@
 
 import signal
 import sys
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from redrive.cli.dlq.options import DlqOptions
+from redrive.cli.command import argument, option, switch
 from redrive.cli.filters import ConfirmOptions, DeadLetterFilterOptions, is_yes
-from redrive.cli.options import command
+from redrive.cli.options import DlqOptions
 from redrive.cli.output import print_stderr, progress
 
 if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Outcome
 
 
-@command
+@dataclass(frozen=True)
+class ReplayFlags:
+    """Each flag but the last is the keyword argument of `DeadLetters.replay` with the same name."""
+
+    rate: str | None = option("RATE", "Send at most this fast, like 200/s.")
+    batch_size: int = option(
+        "N",
+        "Record progress after every N messages. If the replay is killed, one batch may be sent twice.",
+        default=500,
+    )
+    to_level: int | None = option(
+        "N", "Send the messages to this retry level. Under strict order, only the oldest of each key."
+    )
+    to_handler: str | None = option(
+        "NAME", "Give the messages to this handler instead of the one that failed."
+    )
+    to_topic: str | None = option(
+        "TOPIC", "Write the original records to this topic instead of a retry topic."
+    )
+    max_replays: int = option("N", "Skip messages that have already been replayed N times.", default=3)
+    transform: str | None = option(
+        "MODULE:FUNCTION",
+        "Change each payload with this function. It takes a DeadLetter and returns the new payload.",
+    )
+    wait: bool = switch(
+        "Wait for the service, and report how many succeeded and how many returned to the DLQ."
+    )
+    replay_group: str | None = option(
+        "GROUP", "The consumer group that the replay joins. [default: GROUP-dlq-replay]"
+    )
+    canary: bool = switch(
+        "Send in steps of 10, 100, 1,000 and then the rest. Stop if too many fail in a step."
+    )
+    max_failed: str | None = option(
+        "SHARE", "Stop the canary if more than this share of a step fails. [default: 20%]"
+    )
+    canary_timeout: str | None = option(
+        "DURATION", "Stop the canary if a step takes longer than this. [default: 2m]"
+    )
+    skip_superseded: bool = switch("Skip dead letters whose key has a newer record in the source topic.")
+    no_check_superseded: bool = switch(
+        "Do not search the source topic for newer records. Under strict order, this also sends "
+        "dead letters that may undo newer messages of their key."
+    )
+
+
 def replay(
-    options: DlqOptions,
-    confirmation: ConfirmOptions,
-    filtering: DeadLetterFilterOptions,
-    rate: Annotated[
-        str | None, typer.Option(metavar="RATE", help="Send at most this fast, like 200/s.")
-    ] = None,
-    batch_size: Annotated[
-        int,
-        typer.Option(
-            metavar="N",
-            help="Record progress after every N messages. If the replay is killed, "
-            "one batch may be sent twice.",
-        ),
-    ] = 500,
-    to_level: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Send the messages to this retry level. Under strict order, only the oldest of each key.",
-        ),
-    ] = None,
-    to_handler: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="Give the messages to this handler instead of the one that failed."
-        ),
-    ] = None,
-    to_topic: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TOPIC", help="Write the original records to this topic instead of a retry topic."
-        ),
-    ] = None,
-    max_replays: Annotated[
-        int, typer.Option(metavar="N", help="Skip messages that have already been replayed N times.")
-    ] = 3,
-    transform: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODULE:FUNCTION",
-            help="Change each payload with this function. It takes a DeadLetter and returns the new payload.",
-        ),
-    ] = None,
-    wait: Annotated[
-        bool,
-        typer.Option(
-            "--wait",
-            help="Wait for the service, and report how many succeeded and how many returned to the DLQ.",
-        ),
-    ] = False,
-    replay_group: Annotated[
-        str | None,
-        typer.Option(
-            metavar="GROUP", help="The consumer group that the replay joins. [default: GROUP-dlq-replay]"
-        ),
-    ] = None,
-    canary: Annotated[
-        bool,
-        typer.Option(
-            "--canary",
-            help="Send in steps of 10, 100, 1,000 and then the rest. Stop if too many fail in a step.",
-        ),
-    ] = False,
-    max_failed: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SHARE", help="Stop the canary if more than this share of a step fails. [default: 20%]"
-        ),
-    ] = None,
-    canary_timeout: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DURATION", help="Stop the canary if a step takes longer than this. [default: 2m]"
-        ),
-    ] = None,
-    skip_superseded: Annotated[
-        bool,
-        typer.Option(
-            "--skip-superseded", help="Skip dead letters whose key has a newer record in the source topic."
-        ),
-    ] = False,
-    no_check_superseded: Annotated[
-        bool,
-        typer.Option(
-            "--no-check-superseded",
-            help="Do not search the source topic for newer records. Under strict order, this also sends "
-            "dead letters that may undo newer messages of their key.",
-        ),
-    ] = False,
+    options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions, flags: ReplayFlags
 ) -> None:
     """Send dead letters to their handler again.
 
@@ -122,33 +78,17 @@ def replay(
     """
     # Treat SIGTERM like Ctrl-C, so that the records already sent are marked before the process ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    arguments = asdict(flags) | confirmation.arguments("To replay")
+    check, sends_all = not arguments.pop("no_check_superseded"), False
+
+    def confirm(outcome: "Outcome") -> bool:
+        nonlocal sends_all
+        sends_all = not (confirmation.yes or confirmation.dry_run) and _wants_superseded(outcome)
+        return not sends_all and arguments["confirm"](outcome)
+
     with options.dead_letters() as letters:
-        run = partial(
-            letters.replay,
-            rate=rate,
-            batch_size=batch_size,
-            to_level=to_level,
-            to_handler=to_handler,
-            to_topic=to_topic,
-            max_replays=max_replays,
-            transform=transform,
-            wait=wait,
-            replay_group=replay_group,
-            canary=canary,
-            max_failed=max_failed,
-            canary_timeout=canary_timeout,
-            skip_superseded=skip_superseded,
-            **confirmation.arguments("To replay"),
-            **filtering.filters(),
-        )
-        sends_all = False
-
-        def confirm(outcome: "Outcome") -> bool:
-            nonlocal sends_all
-            sends_all = not (confirmation.yes or confirmation.dry_run) and _wants_superseded(outcome)
-            return not sends_all and confirmation.confirm("To replay")(outcome)
-
-        outcome = run(check_superseded=not no_check_superseded, confirm=confirm)
+        run = partial(letters.replay, **arguments, **filtering.filters())
+        outcome = run(check_superseded=check, confirm=confirm)
         if sends_all:
             outcome = run(check_superseded=False)
     confirmation.report(outcome, "replayed")
@@ -167,7 +107,6 @@ def _wants_superseded(outcome: "Outcome") -> bool:
     return is_yes(sys.stdin.readline())
 
 
-@command
 def discard(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions) -> None:
     """Mark dead letters as discarded, without deleting them.
 
@@ -182,7 +121,6 @@ def discard(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLe
     confirmation.report(outcome, "discarded")
 
 
-@command
 def purge(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLetterFilterOptions) -> None:
     """Delete dead letters from Kafka permanently.
 
@@ -198,13 +136,10 @@ def purge(options: DlqOptions, confirmation: ConfirmOptions, filtering: DeadLett
     confirmation.report(outcome, "deleted")
 
 
-@command
 def import_(
     options: DlqOptions,
     confirmation: ConfirmOptions,
-    path: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A file from `dlq export`, or - for standard input.")
-    ],
+    path: Path = argument("FILE", "A file from `dlq export`, or - for standard input."),
 ) -> None:
     """Add the records of an export file as pending dead letters.
 

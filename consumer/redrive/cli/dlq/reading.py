@@ -1,20 +1,27 @@
-"""Implements the `redrive dlq` commands that only read."""
+"""Implements the `redrive dlq` commands that change no dead letter."""
 
+import sys
+from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from redrive.cli.dlq.options import DlqOptions
-from redrive.cli.filters import DeadLetterFilterOptions
-from redrive.cli.options import AsJson, command
+from redrive.cli.command import AS_JSON, argument, option, switch
+from redrive.cli.filters import DeadLetterFilterOptions, ask
+from redrive.cli.options import DlqOptions
 from redrive.cli.output import print_json, print_stderr, progress
 from redrive.core.util.text import format_count, printable
+from redrive.runtime.process_exit import free_modules_at_exit
+
+if TYPE_CHECKING:
+    from redrive.ops.changes.outcome import Outcome
+    from redrive.ops.trial import Trial
 
 
-@command
-def stats(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
+def stats(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: bool = AS_JSON) -> None:
     """Count dead letters by handler, category and error.
 
     \b
@@ -27,8 +34,7 @@ def stats(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJs
         print_stats(letters.stats(**filtering.filters()), as_json)
 
 
-@command
-def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
+def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: bool = AS_JSON) -> None:
     """List dead letters, one on each line.
 
     \b
@@ -49,11 +55,10 @@ def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJs
             print_rows(columns, selected, letter_row, "No dead letters.")
 
 
-@command
 def show(
     options: DlqOptions,
-    id: Annotated[str, typer.Argument(metavar="ID", help="An id from `dlq list`, like orders-dlq:0:17.")],
-    as_json: AsJson = False,
+    id: str = argument("ID", "An id from `dlq list`, like orders-dlq:0:17."),
+    as_json: bool = AS_JSON,
 ) -> None:
     """Show one dead letter's payload, errors and stack trace.
 
@@ -73,16 +78,12 @@ def show(
         print_letter(context.shown(letter), entries_by_letter(context)(letter), behind, as_json)
 
 
-@command
 def export(
     options: DlqOptions,
-    path: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="A new file, or - for standard output. A name that ends in .gz is gzipped."
-        ),
-    ],
     filtering: DeadLetterFilterOptions,
+    path: Path = argument(
+        "FILE", "A new file, or - for standard output. A name that ends in .gz is gzipped."
+    ),
 ) -> None:
     """Write dead letters to a file of JSON lines.
 
@@ -109,16 +110,12 @@ def export(
     print_stderr(f"Wrote {format_count(written, 'dead letter')} to {path}.")
 
 
-@command
 def history(
     options: DlqOptions,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="Only actions since this time, like 2h, 2026-01-31 or 2026-01-31T14:00Z."
-        ),
-    ] = None,
-    as_json: AsJson = False,
+    since: str | None = option(
+        "TIME", "Only actions since this time, like 2h, 2026-01-31 or 2026-01-31T14:00Z."
+    ),
+    as_json: bool = AS_JSON,
 ) -> None:
     """List who replayed, discarded, purged or paused what, and when."""
     from redrive.cli.views import history_row, print_rows
@@ -133,8 +130,7 @@ def history(
         print_rows(columns, items, history_row, "No actions are recorded.")
 
 
-@command
-def explain(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: AsJson = False) -> None:
+def explain(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: bool = AS_JSON) -> None:
     """Show what the dead letters of each cause have in common.
 
     A cause is a group of similar errors. The command says when each cause began, and how its dead letters
@@ -157,3 +153,65 @@ def explain(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: As
         else:
             print(printable(f"{each.pattern}  (cause {each.cause})"))
             print(*(f"  {printable(line)}" for line in explanation_sentences(each)), "", sep="\n")
+
+
+def try_(
+    options: DlqOptions,
+    filtering: DeadLetterFilterOptions,
+    yes: bool = switch("Do not ask for confirmation.", "--yes", "-y"),
+    pdb: bool = switch("Open the debugger at each failure."),
+    as_json: bool = AS_JSON,
+) -> None:
+    """Test a fix by running your local handler on dead letters.
+
+    The dead letters stay in the DLQ, and Redrive writes nothing to Kafka or Redis. The handler's own effects,
+    such as database writes, are real. Without filters it takes one dead letter of each cause.
+
+    \b
+    Example:
+      redrive dlq try --limit 5 --pdb
+    """
+    from redrive.adapters.log_output import start_logging
+    from redrive.cli.views import print_preview
+    from redrive.ops.trial import run_trials
+
+    start_logging("INFO", readable=True)
+    free_modules_at_exit()
+
+    def confirm(outcome: "Outcome") -> bool:
+        progress.end()
+        print_preview(outcome, f"To try: {format_count(outcome.selected, 'dead letter')}")
+        if outcome.selected and not yes:
+            ask("Give --yes to go on.")
+        return True
+
+    results, shown_traces, stdout = Counter[str](), set[str](), sys.stdout
+    # What the handler prints must not end up between the lines of JSON.
+    with options.context() as context, redirect_stdout(sys.stderr if as_json else stdout):
+        for trial in run_trials(context, filtering.filters(), confirm, pdb=pdb):
+            progress.end()
+            results[trial.result] += 1
+            with redirect_stdout(stdout):
+                if as_json:
+                    print_json(asdict(trial))
+                else:
+                    _print_trial(trial, shown_traces, with_trace=not pdb)
+    if not as_json:
+        others = "".join(f", {results[name]:,} {name}" for name in ("deferred", "skipped") if results[name])
+        print(
+            f"{results['passed']:,} passed, {results['failed']:,} still fail{others}. The DLQ is unchanged."
+        )
+    if results["failed"] or results["skipped"]:
+        raise typer.Exit(1)
+
+
+def _print_trial(trial: "Trial", shown_traces: set[str], *, with_trace: bool) -> None:
+    """Print one result. A stack trace is printed only once for the same frames."""
+    unsent = f"Not sent: {format_count(len(trial.unsent), 'published record')}." if trial.unsent else ""
+    detail = trial.error.partition("\n")[0] or unsent
+    print(printable(f"{trial.id}  {trial.result}  {detail}").rstrip(), flush=True)
+    lines = printable(trial.stacktrace, keep="\n\t").splitlines()
+    frames = "".join(line for line in lines if line.lstrip(" |").startswith("File "))
+    if with_trace and lines and frames not in shown_traces:
+        shown_traces.add(frames)
+        print(*(f"    {line}" for line in lines), sep="\n", flush=True)

@@ -2,12 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
+from redrive.cli.command import AS_JSON, argument, option, switch
 from redrive.cli.incident.status import directive_fields
-from redrive.cli.options import AsJson, Common, command
+from redrive.cli.options import Common
 from redrive.cli.output import print_json, print_stderr
 from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import printable
@@ -17,21 +16,12 @@ from redrive.core.util.text import printable
 class DirectiveOptions:
     """The flags that say what a directive covers, for how long and why."""
 
-    handler: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this handler. [default: all]")
-    ] = None
-    stage: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Only this stage: main, or a retry topic's suffix like retry-fast. [default: all]",
-        ),
-    ] = None
-    duration: Annotated[
-        str | None,
-        typer.Option("--for", metavar="DURATION", help="End automatically after this long, like 30m."),
-    ] = None
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Your reason, which `redrive status` shows.")] = ""
+    handler: list[str] | None = option("NAME", "Only this handler. [default: all]")
+    stage: list[str] | None = option(
+        "NAME", "Only this stage: main, or a retry topic's suffix like retry-fast. [default: all]"
+    )
+    duration: str | None = option("DURATION", "End automatically after this long, like 30m.", "--for")
+    note: str = option("TEXT", "Your reason, which `redrive status` shows.", default="")
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as the keyword arguments of `Control`'s methods."""
@@ -43,8 +33,7 @@ class DirectiveOptions:
         return arguments
 
 
-@command
-def pause(common: Common, options: DirectiveOptions, as_json: AsJson = False) -> None:
+def pause(common: Common, options: DirectiveOptions, as_json: bool = AS_JSON) -> None:
     """Stop calling the handlers on every replica.
 
     Messages wait in Kafka, and do not use up their attempts. `redrive resume` ends the pause.
@@ -56,17 +45,11 @@ def pause(common: Common, options: DirectiveOptions, as_json: AsJson = False) ->
     _give("pause", None, common, options, as_json)
 
 
-@command
 def resume(
     common: Common,
     options: DirectiveOptions,
-    breaker: Annotated[
-        bool,
-        typer.Option(
-            "--breaker", help="Bypass the circuit breakers instead of ending a pause. It needs --for."
-        ),
-    ] = False,
-    as_json: AsJson = False,
+    breaker: bool = switch("Bypass the circuit breakers instead of ending a pause. It needs --for."),
+    as_json: bool = AS_JSON,
 ) -> None:
     """End a pause, or bypass the circuit breakers.
 
@@ -78,14 +61,11 @@ def resume(
     _give("bypass-breaker" if breaker else "resume", None, common, options, as_json)
 
 
-@command
 def limit(
-    rate: Annotated[
-        str, typer.Argument(metavar="RATE", help="A rate like 50/s or 30/m, or off to remove the limit.")
-    ],
     common: Common,
     options: DirectiveOptions,
-    as_json: AsJson = False,
+    rate: str = argument("RATE", "A rate like 50/s or 30/m, or off to remove the limit."),
+    as_json: bool = AS_JSON,
 ) -> None:
     """Limit how fast the running service handles messages.
 

@@ -1,12 +1,11 @@
 """Implements the `redrive retries` commands."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
+from redrive.cli.command import AS_JSON, option
 from redrive.cli.filters import ConfirmOptions, FilterOptions
-from redrive.cli.options import AsJson, RevealOptions, command
+from redrive.cli.options import RevealOptions
 from redrive.cli.output import print_json
 from redrive.core.util.text import clipped
 from redrive.core.util.units import format_time
@@ -14,30 +13,19 @@ from redrive.core.util.units import format_time
 if TYPE_CHECKING:
     from redrive.ops.reading.retries import Retry
 
-app = typer.Typer(
-    help="List waiting retries, run them now, or give up on them.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-
 
 @dataclass(frozen=True)
 class RetryOptions(RevealOptions):
     """The flags that say which service's levels to use."""
 
-    stage: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="A level like retry-fast, or retry-waiting for the messages that wait behind an earlier one "
-            "of their key. [default: all levels, and for list also retry-waiting]",
-        ),
-    ] = None
+    stage: list[str] | None = option(
+        "NAME",
+        "A level like retry-fast, or retry-waiting for the messages that wait behind an earlier one "
+        "of their key. [default: all levels, and for list also retry-waiting]",
+    )
 
 
-@app.command("list")
-@command
-def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = False) -> None:
+def list_(options: RetryOptions, filtering: FilterOptions, as_json: bool = AS_JSON) -> None:
     """List the messages that are waiting for a retry, and those that wait behind them.
 
     \b
@@ -69,8 +57,6 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: AsJson = Fal
         )
 
 
-@app.command("run-now")
-@command
 def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
     """Tell the running service to run waiting retries now.
 
@@ -81,8 +67,6 @@ def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: Filt
     _send_command("run-now", "To run now", "ordered to run now", options, confirmation, filtering)
 
 
-@app.command("dead-letter")
-@command
 def dead_letter(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
     """Tell the running service to move waiting retries to the DLQ.
 

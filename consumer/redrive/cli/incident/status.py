@@ -1,16 +1,16 @@
-"""Implements `redrive status`."""
+"""Implements `redrive status` and `redrive find`."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import MISSING, asdict
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from redrive.cli.options import AsJson, Common, command
-from redrive.cli.output import console, print_json, print_table, progress, table
-from redrive.core.util.text import printable
-from redrive.core.util.units import format_relative, to_datetime
+from redrive.cli.command import AS_JSON, option, switch
+from redrive.cli.filters import parse_where_flags
+from redrive.cli.options import Common, RevealOptions
+from redrive.cli.output import console, print_json, print_stderr, print_table, progress, table
+from redrive.core.util.text import clipped, printable
+from redrive.core.util.units import format_relative, format_time, to_datetime
 
 if TYPE_CHECKING:
     from redrive.core.stored.control import Directive
@@ -31,11 +31,8 @@ _COLUMNS = [
 _WATCH_INTERVAL = 2.0
 
 
-@command
 def status(
-    common: Common,
-    watch: Annotated[bool, typer.Option("--watch", help="Refresh every two seconds until Ctrl-C.")] = False,
-    as_json: AsJson = False,
+    common: Common, watch: bool = switch("Refresh every two seconds until Ctrl-C."), as_json: bool = AS_JSON
 ) -> None:
     """Show the backlog, waiting retries and dead letters.
 
@@ -127,3 +124,49 @@ def _summary(found: "LadderStatus") -> Iterator[str]:
     yield from hold_sentences(found)
     yield from blocked_sentences(found)
     yield from forecast_sentences(found, time.time())
+
+
+def find(
+    options: RevealOptions,
+    where: list[str] = option(
+        "SELECTOR=GLOB",
+        "The key, header or payload field to match, like key=order-7 or value.vendor.id=7.",
+        default=MISSING,
+    ),
+    since: str | None = option(
+        "TIME", "Only messages produced since this time, like 2h, 2026-01-31 or 2026-01-31T14:00Z."
+    ),
+    until: str | None = option("TIME", "Only messages produced before this time."),
+    as_json: bool = AS_JSON,
+) -> None:
+    """Find a message, and show what has happened to it.
+
+    This searches the source topics, the retry topics and the dead-letter topic.
+
+    \b
+    Example:
+      redrive find --where key=order-7 --since 2h
+    """
+    from redrive.ops.find import search
+    from redrive.ops.find.events import nothing_found
+
+    found = 0
+    with options.context() as context:
+        stage_width = max(map(len, context.names.stages))
+        # A table would have to wait for its last row, and a search can go on long after its first.
+        for event in search.find(context, parse_where_flags(where), since, until):
+            progress.end()
+            found += 1
+            if as_json:
+                print_json(asdict(event))
+                continue
+            cells = [format_time(event.at), event.origin, clipped(event.key, 40)]
+            cells += [event.stage.ljust(stage_width), event.state.ljust(10)]
+            handler = f"{event.handler}: " if event.handler and context.config.handlers else ""
+            letter = f" (id {event.id})" if event.state in ("dead", "waiting") else ""
+            print(
+                printable("  ".join([*cells, f"{handler}{clipped(event.detail, 300)}{letter}"])), flush=True
+            )
+    if not found:
+        progress.end()
+        print_stderr(nothing_found(has_period=bool(since or until)))

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.errors import TIMEOUT, explained
-from redrive.cli.console import local_console
 from redrive.cli.options import DEFAULT_FILE, Common
 from redrive.cli.output import print_stderr
 from redrive.cli.reload.service_process import ServiceProcess
 from redrive.cli.reload.source_watcher import SourceWatcher, remove_bytecode
+from redrive.cli.serve import local_console
 from redrive.config.model import Config
 from redrive.config.values import Address
 from redrive.console.server import serving
