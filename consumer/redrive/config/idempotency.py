@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from redrive.config.section import InvalidSetting, Section
 from redrive.config.values import ParsedSelector, PositiveDuration
-from redrive.core.model.selector import Selector
+from redrive.core.model.selector import DEFAULT_ID
 
 
 def _as_tuple(value: object) -> object:
@@ -20,7 +20,7 @@ class IdempotencySettings(Section):
 
     redis_url: str | None = Field(default=None, repr=False)
     key: Annotated[tuple[ParsedSelector, ...], BeforeValidator(_as_tuple), Field(min_length=1)] = (
-        Selector("header", "idempotency-key"),
+        DEFAULT_ID,
     )
     ttl: PositiveDuration = 86_400
     lease: PositiveDuration = 30

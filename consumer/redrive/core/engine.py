@@ -182,10 +182,6 @@ class Engine:
         """The same as `called` for each result, and quicker."""
         self._dispatcher.ended(results, self._clock())
 
-    def called_late(self, call: Call, faults: Faults) -> None:
-        """A call that was reported as timed out has ended after all."""
-        self._dispatcher.ended_late(call, faults)
-
     def forwarded(self, forward: Forward, stored_at: Origin | None = None) -> None:
         """The broker has acknowledged a forward. `stored_at` is where the copy is, if the driver knows."""
         self._forwarder.acknowledged(forward)

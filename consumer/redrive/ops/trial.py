@@ -99,7 +99,7 @@ class Trials:
         # The call catches everything, but Ctrl-C must end the command.
         if faults and faults[0] and type(faults[0].error) is KeyboardInterrupt:
             raise KeyboardInterrupt
-        return handler.timed_out(call) if time.monotonic() - began >= handler.timeout else faults
+        return handler.timed_out(call) if time.monotonic() - began >= handler.time_limit else faults
 
     def _described(self, fault: Fault, letter: FailedRecord, handler: str, *, debug: bool) -> Fault:
         """Describe the error again, because a service formats a stack trace only for a last attempt."""

@@ -87,7 +87,6 @@ class Loop:
             plan,
             bound.handlers,
             report=inbox.wrap_batched(engine.all_called),
-            report_late=inbox.wrap(engine.called_late),
             idle=self._step_from_worker,
             fail=shutdown.request,
             spawn=threads.spawn,

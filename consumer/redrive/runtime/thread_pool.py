@@ -19,23 +19,13 @@ QUICK_CALL = 0.001
 class ThreadPool:
     """Makes calls on as many threads as there are calls under way.
 
-    A thread cannot be stopped. So a call that times out is reported as failed and its thread is replaced,
-    and `report_late` is told if it ends after all. A worker calls `idle` when it runs out of quick calls.
+    A thread cannot be stopped. So a call that outlasts its time limit is reported as failed, its thread is
+    replaced, and its result is ignored. A worker calls `idle` when it runs out of quick calls.
     """
 
-    def __init__(
-        self,
-        handler: Handler,
-        timeout: float,
-        report: Report,
-        report_late: Callable[[Call, Faults], None],
-        idle: Callable[[], None],
-        spawn: Spawn,
-    ) -> None:
+    def __init__(self, handler: Handler, report: Report, idle: Callable[[], None], spawn: Spawn) -> None:
         self._handler = handler
-        self._timeout = timeout
         self._report = report
-        self._report_late = report_late
         self._idle = idle
         self._spawn = spawn
         self._queue: SimpleQueue[Call | None] = SimpleQueue()
@@ -69,7 +59,7 @@ class ThreadPool:
         """Report the calls that have outlasted their timeout."""
         now = perf_counter()
         for call, started in self._started.copy().items():
-            if now - started < self._timeout:
+            if now - started < self._handler.time_limit:
                 continue
             self._overdue.add(call)
             if self._started.pop(call, None) is None:
@@ -93,7 +83,6 @@ class ThreadPool:
                 exit_if_forked(failed=bool(faults))
             if started.pop(call, None) is None:
                 self._overdue.discard(call)
-                self._report_late(call, faults)
                 return  # Another thread has replaced this one.
             self._report(call, faults, seconds := perf_counter() - began)
             if seconds < QUICK_CALL and empty():

@@ -6,8 +6,8 @@ from redrive.adapters.handlers.event_loop import AsyncRunner
 from redrive.adapters.handlers.handler import Handler
 from redrive.adapters.threads import Spawn
 from redrive.core.model.errors import RedriveError
-from redrive.core.model.plan import Ordering, Plan
-from redrive.core.model.work import Call, Faults
+from redrive.core.model.plan import Plan
+from redrive.core.model.work import Call
 from redrive.runtime.task_pool import TaskPool
 from redrive.runtime.thread_pool import Report, ThreadPool
 
@@ -21,23 +21,22 @@ class Workers:
         handlers: Mapping[str, Handler],
         *,
         report: Report,
-        report_late: Callable[[Call, Faults], None],
         idle: Callable[[], None],
         fail: Callable[[BaseException], None],
         spawn: Spawn,
         events: AsyncRunner,
     ) -> None:
         self._fail = fail
-        # Under strict order, even one call that runs on after it was reported could finish out of order. So a
-        # thread gets a second timeout, in which its result still counts. After that the process must exit.
-        strict = plan.ordering is Ordering.STRICT
         self._pools = {
             name: TaskPool(handler, report, idle, fail, events)
             if handler.is_async
-            else ThreadPool(handler, handler.timeout * (2 if strict else 1), report, report_late, idle, spawn)
+            else ThreadPool(handler, report, idle, spawn)
             for name, handler in handlers.items()
         }
-        self._tolerated = {each.name: 0 if strict else each.concurrency for each in plan.with_fallbacks}
+        # Even one call that runs on after it was reported could finish out of order, or without its claim.
+        self._tolerated = {
+            each.name: 0 if plan.waits_for_calls else each.concurrency for each in plan.with_fallbacks
+        }
         self._hanging: set[str] = set()
 
     def submit(self, calls: list[Call], running: Callable[[str], int]) -> None:

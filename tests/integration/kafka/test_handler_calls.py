@@ -79,7 +79,7 @@ def test_a_def_call_is_abandoned_at_its_timeout_and_frees_its_concurrency_slot(k
     handler = Recorder(lambda message: message.attempt == 1 and release.wait(60) and None)
     kafka.create()
     kafka.send(1)
-    with Service(kafka.config(handler, timeout="300ms", concurrency=1, ordering="key")):
+    with Service(kafka.config(handler, timeout="300ms", concurrency=1, ordering="none")):
         wait_until(lambda: len(handler.calls) == 2)
         release.set()
     assert handler.calls[1].history[0].category == "transient"
@@ -88,7 +88,7 @@ def test_a_def_call_is_abandoned_at_its_timeout_and_frees_its_concurrency_slot(k
 def test_too_many_abandoned_threads_end_the_process(kafka, replicas):
     kafka.create()
     kafka.send({"id": 1, "sleep": 600})
-    replica = replicas.start(kafka.settings(timeout="200ms", concurrency=2, ordering="key"))
+    replica = replicas.start(kafka.settings(timeout="200ms", concurrency=2, ordering="none"))
     assert replica.wait(60) == 1
     assert replica.logged("hang past their timeout")
 

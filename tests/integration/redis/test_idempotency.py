@@ -1,5 +1,5 @@
 import signal
-import threading
+import time
 from collections import Counter
 
 import pytest
@@ -63,20 +63,20 @@ def test_groups_that_share_a_redis_each_run_a_message(kafka, redis):
     assert (len(healthy.calls), len(failing.calls)) == (1, 4)
 
 
-def test_a_late_success_marks_the_message_done(kafka, redis):
-    release = threading.Event()
-    handler = Recorder(lambda _: release.wait(60) and None)
-    levels = [{"delay": "5s"}]
+@pytest.mark.parametrize("ordering", ["latest", "none"])
+def test_a_def_call_that_outlasts_its_timeout_keeps_its_claim_and_its_result_counts(kafka, redis, ordering):
+    ended = []
+
+    def handle(message):
+        time.sleep(message.value["takes"])
+        ended.append(message.offset)
+
     kafka.create()
-    kafka.send(1)
-    store = {"redis_url": redis.url}
-    with Service(
-        kafka.config(handler, ordering="key", timeout="200ms", retry_levels=levels, idempotency=store)
-    ):
-        kafka.read(kafka.fast, 1)
-        release.set()
-        kafka.wait_for_commit(kafka.fast, f"{kafka.group}-retry-fast")
-    assert len(handler.calls) == 1
+    kafka.send({"id": 1, "takes": 2.3}, {"id": 1, "takes": 0}, key="k")
+    store = {"redis_url": redis.url, "key": "value.id"}
+    with Service(kafka.config(handle, ordering=ordering, timeout="2s", concurrency=1, idempotency=store)):
+        kafka.wait_for_commit()
+    assert (ended, kafka.count(kafka.fast)) == ([0], 0)
 
 
 def test_a_new_owner_waits_until_a_crashed_owners_claim_expires(kafka, replicas, settings, tmp_path):

@@ -232,7 +232,7 @@ class Replica(Observer):
         for delivery in call.deliveries:
             self.simulation.note_if_late(self, delivery)
         if self.simulation.happens("timeouts", 0.2):
-            self._time_out(call, events, faults)
+            self._time_out(call, events)
             return
         for event, fault in zip(events, faults, strict=True):
             event.ended, event.succeeded = self.simulation.now, fault is None
@@ -243,12 +243,11 @@ class Replica(Observer):
             self.holds.ended(call, faults)
         self.engine.called(call, faults if any(faults) else None)
 
-    def _time_out(self, call, events, faults):
-        """The call is reported as failed, and ends a little later. What it has published is never sent."""
-        for event, fault in zip(events, faults, strict=True):
-            event.ended, event.succeeded = self.simulation.now, fault is None and not event.outputs
-        self._report(call, [DOWN] * len(faults))
-        self.after(self.rng.random() * 0.2, self.engine.called_late, call, faults if any(faults) else None)
+    def _time_out(self, call, events):
+        """The call is reported as failed, and its own result is ignored."""
+        for event in events:
+            event.ended, event.succeeded = self.simulation.now, False
+        self._report(call, [DOWN] * len(events))
 
     def _ask(self):
         if self._requests and not self._serving:

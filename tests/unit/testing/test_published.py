@@ -1,6 +1,12 @@
 import asyncio
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from ipaddress import ip_address
+from uuid import UUID
 
 import pytest
+from pydantic import BaseModel, SecretBytes, SecretStr, create_model, field_serializer
 
 from redrive import BusinessError, RedriveError
 from redrive.testing import Harness, driver
@@ -91,3 +97,68 @@ def test_a_waiting_message_cannot_publish():
     harness.send({})
     with pytest.raises(RedriveError, match="cannot publish"):
         harness.waiting[0].message.publish("out", {})
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        (UUID(int=7), b"00000000-0000-0000-0000-000000000007"),
+        (date(2027, 1, 2), b"2027-01-02"),
+        (Decimal("1.50"), b"1.50"),
+        (Enum("Kind", {"PAID": 'pa"id'}).PAID, b'pa"id'),
+        (ip_address("10.0.0.1"), b"10.0.0.1"),
+        ('"quoted"', b'"quoted"'),
+        (7, b"7"),
+    ],
+)
+def test_a_key_or_header_that_is_like_text_is_sent_as_its_text(given, sent):
+    harness = Harness(lambda message: message.publish("out", 1, key=given, headers={"h": given}))
+    harness.send({})
+    assert [(each.key, each.headers.get("h")) for each in harness.published] == [(sent, sent)]
+
+
+@pytest.mark.parametrize("kind", [SecretStr, SecretBytes])
+def test_a_secret_is_refused_and_never_sent_as_asterisks(kind):
+    user = create_model("User", tokens=(list[kind], ...))(tokens=["hunter2"])
+    harness = Harness(lambda message: message.publish("out", {"user": user}))
+    harness.send({})
+    harness.drain()
+    assert (harness.published, harness.dead_letters[0].category) == ([], "poison")
+    assert "secret field" in harness.dead_letters[0].stacktrace
+
+
+def test_a_secret_that_its_model_reveals_is_sent():
+    class User(BaseModel):
+        token: SecretStr
+
+        @field_serializer("token", when_used="json")
+        def reveal(self, token):
+            return token.get_secret_value()
+
+    harness = Harness(lambda message: message.publish("out", User(token="hunter2")))
+    harness.send({})
+    assert harness.published[0].json() == {"token": "hunter2"}
+
+
+@pytest.mark.parametrize("choose", [lambda message: message.idempotency_key, lambda _: "mine"])
+def test_outputs_that_are_given_one_idempotency_key_each_get_their_own(choose):
+    def handle(message):
+        for number in range(3):
+            message.publish("out", number, headers={"idempotency-key": choose(message)})
+
+    harness = Harness(handle, {"idempotency": {"key": "value.id"}})
+    harness.send({"id": "e1"})
+    assert len({each.headers.get("idempotency-key") for each in harness.published}) == 3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"redact": ["value.user"], "idempotency": {"key": ["topic", "value.user.email"]}},
+        {"redact": ["header.Idempotency-Key"]},
+    ],
+)
+def test_a_redacted_id_is_not_published_as_the_correlation_id(settings):
+    harness = Harness(lambda message: message.publish("out", 1), settings)
+    harness.send({"user": {"email": "ann@example.com"}}, headers={"idempotency-key": "ann@example.com"})
+    assert harness.published[0].headers.get("correlation-id").startswith(b"events:0:0:")

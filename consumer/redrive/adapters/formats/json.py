@@ -3,7 +3,8 @@
 import codecs
 import json
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -82,7 +83,24 @@ def _dump(value: Any) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if not isinstance(value, pydantic.BaseModel):
         raise TypeError(f"A {type(value).__name__} cannot be written as JSON. Send a dict, or bytes.")
-    return value.model_dump(mode="json", by_alias=True)
+    dumped = value.model_dump(mode="json", by_alias=True)
+    # pydantic writes asterisks for a secret, unless the model has a serializer that reveals it.
+    if any(mask and mask in str(dumped) for mask in _secret_masks(value.model_dump())):
+        raise TypeError(
+            f"A {type(value).__name__} has a secret field, which would be written as asterisks. "
+            "Exclude the field, or use its get_secret_value()."
+        )
+    return dumped
+
+
+def _secret_masks(value: Any) -> Iterator[str]:
+    if isinstance(value, pydantic.SecretStr | pydantic.SecretBytes):
+        yield "*" * 10 if len(value) else ""
+    elif isinstance(value, pydantic.Secret):
+        yield str(value)
+    elif isinstance(value, dict | list | tuple | set | frozenset | deque):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _secret_masks(each)
 
 
 def _rewrite(value: Any, _topic: str, record: Record) -> bytes:

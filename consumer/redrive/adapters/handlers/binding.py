@@ -25,11 +25,13 @@ from redrive.adapters.handlers.signature import accepts, is_async, is_generator,
 from redrive.adapters.log import log
 from redrive.config.handlers import HandlerSettings, Target
 from redrive.config.model import Config, handlers_of, key_of, path_in, redaction_of, setting_error
+from redrive.config.plan import plan_of
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.dead_letter import DeadLetter
 from redrive.core.model.errors import Category
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.plan import fallback_name
+from redrive.core.model.selector import DEFAULT_ID
 from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import discard_unrun
 
@@ -62,7 +64,8 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     # Paths are resolved before any import, because the user's module may change the working directory.
     directory = Path.cwd()
     handlers = {name: _with_absolute_schema(config, each) for name, each in handlers_of(config).items()}
-    scope = _django_scope(config, context)
+    scope, plan = _django_scope(config, context), plan_of(config)
+    context.id_is_redacted = any(map(redaction_of(config).exposes, plan.identity or [DEFAULT_ID]))
     save_if = load(config, "dlq.save_if", config.dlq.save_if)
     bound = BoundHandlers(Formats(config), None if save_if is None else _checked_save_if(save_if))
     shared = load_middleware(config, "middleware", config.middleware)
@@ -83,9 +86,10 @@ def bind(config: Config, context: Context) -> BoundHandlers:
                 is_async(function),
                 codec.decode,
                 _build_classifier(config, settings, codec),
-                _timeout(target, settings),
+                timeout := _timeout(target, settings),
                 context,
                 codec.plain_key,
+                2 * timeout if plan.waits_for_calls and not is_async(function) else timeout,
             )
             if not handler.is_async:
                 refuse_async_middleware(config, middleware, key)

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from types import CoroutineType
 from typing import Any
 
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.forks import exit_if_forked
 from redrive.adapters.handlers.outputs import add_output
+from redrive.adapters.handlers.results import entries_of, failure_in, finished
 from redrive.adapters.log import current_call
 from redrive.core.classify.classifier import Classifier
 from redrive.core.model.errors import CategorizedError, Category, DeserializationError, PoisonError
@@ -18,17 +19,8 @@ from redrive.core.model.failure import Fault, class_name
 from redrive.core.model.message import Message, OutputHeaders
 from redrive.core.model.record import Record
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.util.exceptions import (
-    discard_unrun,
-    forget_call,
-    forget_kept_call,
-    keep_call,
-    or_else,
-    traceback_of,
-)
+from redrive.core.util.exceptions import forget_call, forget_kept_call, keep_call, or_else, traceback_of
 from redrive.core.util.units import format_duration
-
-_NOT_RUN = "The handler returned a generator or a coroutine that nothing runs. Do the work before returning."
 
 
 @dataclass
@@ -39,6 +31,8 @@ class Context:
     wait_for: Callable[[Awaitable[Any]], Any]
     """Runs an awaitable on the service's event loop, from another thread."""
     state: Any = None
+    id_is_redacted: bool = False
+    """Whether `redact` names a part of `idempotency.key`."""
     keep_errors: bool = False
     """Whether each `Fault` keeps its exception, with the traceback."""
     closers: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
@@ -53,6 +47,8 @@ class Context:
         self, result: Any, around: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
     ) -> Any:
         """Return the result of a `def` function. An awaitable is first awaited on the loop, in `around`."""
+        if issubclass(type(result), Future):
+            result = result.result()
         if result is None or not or_else(False, inspect.isawaitable, result):
             return result
 
@@ -61,7 +57,7 @@ class Context:
         async def outcome() -> tuple[Any, BaseException | None]:
             try:
                 async with around():
-                    return await run_returned_coroutine(await result), None
+                    return await finished(await result), None
             except BaseException as error:
                 return None, error
 
@@ -86,6 +82,8 @@ class Handler:
     timeout: float
     context: Context
     decode_key: Callable[[Record], Any]
+    time_limit: float
+    """How long a call's result counts. It may be longer than `timeout`: see `Plan.waits_for_calls`."""
 
     def run(self, call: Call) -> Faults:
         """Make a call of a `def` function on this thread."""
@@ -94,8 +92,8 @@ class Handler:
         try:
             message = self.message(call, delivery, self.decode(delivery.record))
             result = self.function(message)
-            if result is not None and discard_unrun(self.context.awaited(result)):
-                raise PoisonError(_NOT_RUN)
+            if result is not None:
+                self.checked(self.context.awaited(result))
         except BaseException as error:
             return (
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
@@ -113,8 +111,8 @@ class Handler:
         try:
             message = self.message(call, delivery, self.decode(delivery.record))
             result = await self.function(message)
-            if result is not None and discard_unrun(await run_returned_coroutine(result)):
-                raise PoisonError(_NOT_RUN)
+            if result is not None:
+                self.checked(await finished(result))
         except BaseException as error:
             return (
                 self._faults(call, error, [message]) if message else [self._undecoded(call, error, delivery)]
@@ -122,6 +120,12 @@ class Handler:
         finally:
             call.is_running = False
         return None
+
+    def checked(self, result: Any) -> Any:
+        """Return the function's result, or raise the failure that it stands for."""
+        if result is not None and (error := failure_in(result)) is not None:
+            raise error
+        return result
 
     def timed_out(self, call: Call) -> Faults:
         """The result of a call that has outlasted its timeout."""
@@ -186,12 +190,16 @@ class BatchHandler(Handler):
         call.is_running, call.mask_for = True, self.classifier.mask_for
         messages, undecoded = self._decoded(call)
         try:
-            result = await run_returned_coroutine(await self.function(messages.copy())) if messages else None
+            result = await finished(await self.function(messages.copy())) if messages else None
             return _merged(self._returned(call, result, messages), undecoded)
         except BaseException as error:
             return _merged(self._faults(call, error, messages), undecoded)
         finally:
             call.is_running = False
+
+    def checked(self, result: Any) -> Any:
+        # A collection is about single messages, so `_returned` judges it.
+        return result if issubclass(type(result), (list, tuple, dict)) else super().checked(result)
 
     def _decoded(self, call: Call) -> tuple[list[Message[Any]], dict[int, Fault]]:
         messages, undecoded, decode = [], {}, self.decode
@@ -203,41 +211,18 @@ class BatchHandler(Handler):
         return messages, undecoded
 
     def _returned(self, call: Call, result: Any, messages: list[Message[Any]]) -> list[Fault | None]:
-        entries = _entries(result)
+        entries = entries_of(self.checked(result))
         if entries is not None and len(entries) == len(messages):
-            errors = [None if entry is None else _as_error(entry) for entry in entries]
+            errors = [None if entry is None else failure_in(entry) for entry in entries]
             return [
                 None if error is None else self._faults(call, error, [message])[0]
                 for error, message in zip(errors, messages, strict=True)
             ]
         # Any other collection may have been meant to name failures, so it must not count as a success.
-        if _as_error(result) is not None or or_else(True, _is_collection, result):
+        if or_else(True, _is_collection, result):
             text = f"The handler must return None, or a list as long as its batch of {len(messages)}."
             return [*self._faults(call, PoisonError(text), messages)]
         return [None] * len(messages)
-
-
-async def run_returned_coroutine(result: Any) -> Any:
-    """Run the coroutine that an async function has returned without awaiting it, if it has done so."""
-    while type(result) is CoroutineType and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
-        result = await result
-    return result
-
-
-def _entries(result: Any) -> list[Any] | None:
-    """Return the items of a list or a tuple, whatever a subclass says they are. Otherwise return `None`."""
-    if issubclass(type(result), list):
-        return list.copy(result)
-    return list(tuple.__iter__(result)) if issubclass(type(result), tuple) else None
-
-
-def _as_error(entry: Any) -> BaseException | None:
-    """Return the failure that a batch handler's entry stands for, or `None` if it is a success."""
-    if issubclass(type(entry), BaseException):
-        return entry  # type: ignore[no-any-return]
-    if issubclass(type(entry), type) and issubclass(entry, BaseException):
-        return PoisonError(f"The handler returned the class {class_name(entry)}. Return an instance of it.")
-    return PoisonError(_NOT_RUN) if discard_unrun(entry) else None
 
 
 def _is_collection(result: Any) -> bool:

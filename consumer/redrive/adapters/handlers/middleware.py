@@ -6,8 +6,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Protocol
 
-from redrive.adapters.handlers.handler import BatchHandler, Context, Handler, run_returned_coroutine
+from redrive.adapters.handlers.handler import BatchHandler, Context, Handler
 from redrive.adapters.handlers.loading import load
+from redrive.adapters.handlers.results import finished
 from redrive.adapters.handlers.signature import accepts, is_async, is_async_manager
 from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import PoisonError
@@ -58,7 +59,9 @@ def with_middleware(handler: Handler, middleware: Mapping[str, Function], scope:
     function = handler.function if handler.is_async else blocking(handler.function, handler.context, scope)
     wrap = _wrap_async if handler.is_async else _wrap_sync
     for key, each in reversed(layers):
-        function = wrap(function, _manager_factory(each, batched=isinstance(handler, BatchHandler)), key)
+        create = _manager_factory(each, batched=isinstance(handler, BatchHandler))
+        # A returned failure is raised inside the middleware, which may have a transaction to roll back.
+        function = wrap(function, handler.checked, create, key)
     return dataclasses.replace(handler, function=function)
 
 
@@ -83,14 +86,14 @@ def _manager_factory(middleware: Function, *, batched: bool) -> Function:
     return create
 
 
-def _wrap_sync(inner: Function, create: Function, key: str) -> Function:
+def _wrap_sync(inner: Function, checked: Function, create: Function, key: str) -> Function:
     def call(message: Any) -> Any:
         manager = create(message)
         if not hasattr(type(manager), "__enter__"):
             raise _unusable(manager, key)
         with manager:
             try:
-                return inner(message)
+                return checked(inner(message))
             except BaseException as error:
                 failure = error
                 raise
@@ -100,7 +103,7 @@ def _wrap_sync(inner: Function, create: Function, key: str) -> Function:
     return call
 
 
-def _wrap_async(inner: Function, create: Function, key: str) -> Function:
+def _wrap_async(inner: Function, checked: Function, create: Function, key: str) -> Function:
     async def call(message: Any) -> Any:
         manager = create(message)
         manager_is_async = hasattr(type(manager), "__aenter__")
@@ -110,7 +113,7 @@ def _wrap_async(inner: Function, create: Function, key: str) -> Function:
             async with manager if manager_is_async else nullcontext():
                 try:
                     result = await inner(message)
-                    return None if result is None else await run_returned_coroutine(result)
+                    return None if result is None else checked(await finished(result))
                 except BaseException as error:
                     failure = error
                     raise

@@ -1,22 +1,29 @@
 """Builds the records that a handler publishes, and adds them to its call."""
 
+import json
 import re
 import sys
 import threading
+from collections import UserString
 from collections.abc import Mapping
+from enum import Enum
 from hashlib import blake2b
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import PurePath
 from typing import Any
 
 from msgspec.structs import replace
+from pydantic import AnyUrl
 
 from redrive.adapters.formats import to_json
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.message import Message, OutputHeaders
 from redrive.core.model.plan import Names, ledger_of
-from redrive.core.model.record import Header
+from redrive.core.model.record import Header, last_header
 from redrive.core.model.work import Call, Output
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_ID = "idempotency-key"
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 # The client could not read the record back with more, once Redrive has added its own.
 _MAX_HEADERS = 99_000
@@ -46,16 +53,13 @@ def _build_output(
     """Encode one record. Raises TypeError or ValueError if it cannot be sent."""
     _check_topic(topic, call.names)
     own = _encode_headers(headers)
-    # A key that was copied from the input would make the input's outputs duplicates of each other.
-    copied = ("idempotency-key", message.headers.get("idempotency-key"))
-    own = [header for header in own if header != copied]
     defaults = {
         "correlation-id": message.headers.get("correlation-id") or message.correlation_id.encode(),
         **_trace_headers(message),
     }
     given = {name for name, _ in own}
     added = [(name, text) for name, text in defaults.items() if name not in given]
-    output = Output(call.handler, str.__str__(topic), _encode(key), _encode(value), [*own, *added])
+    output = Output(call.handler, str.__str__(topic), _encode_text(key), _encode(value), [*own, *added])
     if output.size > _MAX_SIZE:
         raise ValueError(
             f"A published record may have at most {_MAX_SIZE >> 20} MiB. Send a reference to it."
@@ -68,12 +72,19 @@ def _with_idempotency_key(output: Output, call: Call, message: Message[Any], pla
 
     The key is the same on every attempt and replay. Consumers store it, so how it is made must never change.
     """
-    if any(name == "idempotency-key" for name, _ in output.headers):
-        return output
+    if any(name == _ID for name, _ in output.headers):
+        chosen, used = last_header(output.headers, _ID), call.output_ids or set()
+        use = message._record.location, output.topic, chosen
+        # A consumer would drop outputs that share a key, as do all those that copy their input's.
+        copies = message.headers.get(_ID, b""), message.idempotency_key.encode()
+        if chosen not in copies and use not in used:
+            used.add(use)
+            call.output_ids = used
+            return output
     parts = [call.names.group, call.handler, message.topic, message.idempotency_key, output.topic, str(place)]
     text = "".join(f"{len(part)}:{part}" for part in parts)
     key = blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest().encode()
-    return replace(output, headers=[*output.headers, ("idempotency-key", key)])
+    return replace(output, headers=[*(each for each in output.headers if each[0] != _ID), (_ID, key)])
 
 
 def _check_topic(topic: str, names: Names) -> None:
@@ -93,12 +104,24 @@ def _encode(value: Any) -> bytes | None:
     return str.encode(value) if isinstance(value, str) else to_json(value)
 
 
+def _encode_text(value: Any) -> bytes | None:
+    """Encode a key or a header. What JSON would write as a string is sent without the quote marks."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, PurePath | IPv4Address | IPv6Address | AnyUrl | UserString):
+        value = str(value)
+    if value is None or isinstance(value, str | bytes | bytearray | memoryview):
+        return _encode(value)
+    data = to_json(value)
+    return str.encode(json.loads(data)) if data.startswith(b'"') else data
+
+
 def _encode_headers(headers: OutputHeaders) -> list[Header]:
     encoded = []
     for name, value in headers.items() if isinstance(headers, Mapping) else headers or ():
         if not isinstance(name, str) or "\0" in name:
             raise TypeError("The name of a published header must be text without a NUL character.")
-        encoded.append((str.encode(name).decode(), _encode(value)))
+        encoded.append((str.encode(name).decode(), _encode_text(value)))
     if len(encoded) > _MAX_HEADERS:
         raise ValueError(f"A published record may have at most {_MAX_HEADERS:,} headers.")
     return encoded

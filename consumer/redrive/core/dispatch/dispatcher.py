@@ -131,14 +131,6 @@ class Dispatcher:
             else:
                 self._apply(call, pending, seconds, faults, now)
 
-    def ended_late(self, call: Call, faults: Faults) -> None:
-        """Mark the messages that succeeded after their call's timeout, so that their retries are skipped."""
-        if self._has_store and not self._admissions[call.handler].policy.fallback_for:
-            for index, delivery in enumerate(call.deliveries):
-                # What a late call published is never sent, so its retry must run and publish again.
-                if not (faults and faults[index]) and not call.outputs_of(delivery.record):
-                    self._leases.mark_done(delivery, call.handler)
-
     def cancel_calls(self, partition: Partition) -> None:
         """Cancel every running call that has a record of this partition."""
         for call, pending in self._running.items():

@@ -6,7 +6,6 @@ from itertools import count
 
 from redrive.core.model.message import origin_identity
 from redrive.core.model.store import Answer, ClaimState, Operation, Request
-from redrive.core.model.work import Delivery
 from redrive.core.queues.job import Claim, Job
 from redrive.core.queues.ready_queue import CallState
 
@@ -67,12 +66,6 @@ class Leases:
             self._held.pop(claim, None)
             self._outgoing.append(Request(operation, claim.name, claim.token))
 
-    def mark_done(self, delivery: Delivery, handler: str) -> None:
-        """Mark a message as done, although its claim has ended."""
-        if lease := self._key_lease(delivery, handler):
-            self._end(lease, Operation.MARK_KEY)
-        self._outgoing.append(Request(Operation.MARK, _claim_name(delivery, handler), next(self._tokens)))
-
     def forget(self, job: Job) -> None:
         """Stop renewing the job's claims, without telling the store."""
         for claim in filter(None, (job.claim, job.key_lease)):
@@ -91,7 +84,7 @@ class Leases:
         outgoing, self._outgoing = self._outgoing, []
         return outgoing
 
-    def _key_lease(self, job: Job | Delivery, handler: str) -> Claim | None:
+    def _key_lease(self, job: Job, handler: str) -> Claim | None:
         """The store's key is a hash of the lease's name, so that must never change."""
         if self._key_retention is None or (key := job.record.key) is None:
             return None
@@ -117,7 +110,7 @@ class Leases:
         self._outgoing.append(request)
 
 
-def _claim_name(job: Job | Delivery, handler: str) -> str:
+def _claim_name(job: Job, handler: str) -> str:
     """The store's key is a hash of this name, so it must never change."""
     origin = job.envelope.origin if job.envelope else job.record
     identity = f"id\0{job.identity}" if job.identity else f"at\0{origin_identity(origin)}"

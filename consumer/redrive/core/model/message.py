@@ -62,6 +62,9 @@ class CallContext(Protocol):
     @property
     def clock(self) -> Callable[[], float]: ...
 
+    @property
+    def id_is_redacted(self) -> bool: ...
+
     def publish(
         self, message: "Message[Any]", topic: str, value: Any, key: Any, headers: OutputHeaders
     ) -> None: ...
@@ -178,9 +181,11 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
 
     @property
     def correlation_id(self) -> str:
-        """The `correlation-id` header as text, or else `idempotency_key`."""
-        own = last_header(self._record.headers, "correlation-id")
-        return printable(own.decode(errors="surrogateescape")) if own else self.idempotency_key
+        """The `correlation-id` header as text, or else `idempotency_key`. The origin replaces a masked id."""
+        if own := last_header(self._record.headers, "correlation-id"):
+            return printable(own.decode(errors="surrogateescape"))
+        is_redacted = self._context is not None and self._context.id_is_redacted
+        return origin_identity(self._origin) if is_redacted else self.idempotency_key
 
     def publish(self, topic: str, value: Any, *, key: Any = None, headers: OutputHeaders = None) -> None:
         """Send a record to Kafka if this call succeeds. It returns at once, so it is not awaited.
@@ -191,8 +196,8 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         Args:
             topic: The topic to write to. It must exist.
             value: Bytes are sent as they are, text as UTF-8, `None` as a tombstone, and the rest as JSON.
-            key: The record's key, which is encoded like the value.
-            headers: A mapping, or pairs of name and value. The values are encoded like `value`.
+            key: The record's key, which is encoded like the value. A UUID, a date or the like is its text.
+            headers: A mapping, or pairs of name and value. The values are encoded like `key`.
 
         Raises:
             TypeError: The value, the key or a header cannot be encoded.

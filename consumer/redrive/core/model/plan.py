@@ -183,6 +183,14 @@ class Plan:
     topic_retentions: Mapping[str, float] = field(default_factory=dict)
     """The retention that each stage's topic really has, if the driver knows it."""
 
+    @property
+    def waits_for_calls(self) -> bool:
+        """Whether a `def` call that outlasts its timeout keeps its key and its claim for a second timeout.
+
+        A thread cannot be stopped, and one that runs beside its retry would break the order or the claim.
+        """
+        return self.ordering is not Ordering.NONE or self.lease is not None
+
     def shares_keys(self, policy: Policy) -> bool:
         """Whether the handler is one of those that keep the order of each key together."""
         return self.ordering is Ordering.STRICT and bool(policy.when)

@@ -93,6 +93,7 @@ def is_wanted(when: Sequence[Match], record: Record, decoders: Decoders) -> bool
 
 
 _KEY = Selector("key")
+DEFAULT_ID = Selector("header", "idempotency-key")
 
 
 def _matches(text: str | None, globs: tuple[str, ...]) -> bool:

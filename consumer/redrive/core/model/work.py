@@ -79,6 +79,8 @@ class Call(Struct, eq=False, gc=False):
     is_running: bool = False
     outputs: dict[Origin, list[Output]] | None = None
     """What the handler has published, by the location of the record for which it did."""
+    output_ids: set[tuple[Origin, str, bytes | None]] | None = None
+    """The idempotency keys that the handler has chosen, each with its record's location and its topic."""
     mask_for: Callable[[list[Record]], Mask] | None = None
     """Builds the mask for some records. It is `None` unless `redact` is set."""
     _mask: Mask | None = None

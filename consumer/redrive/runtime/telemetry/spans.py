@@ -61,7 +61,7 @@ class _Traced(Handler):
 
     def _record_result(self, span: Span, call: Call, faults: Faults, began: float) -> Faults:
         # An overdue call has failed by its timeout, whether it then returned or was cancelled.
-        ending = self.timed_out(call) if perf_counter() - began >= self.timeout else faults
+        ending = self.timed_out(call) if perf_counter() - began >= self.time_limit else faults
         if failed := [fault for fault in ending or () if fault and fault.deferral is None]:
             first = failed[0]
             span.set_attributes({"error.type": first.error_type, "redrive.category": first.category.value})

@@ -18,7 +18,6 @@ from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.share import BufferShare
 from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
 from redrive.core.dispatch.admission import Admission
-from redrive.core.dispatch.dispatcher import Dispatcher
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.dispatch.rate_limits import SharedRate
 from redrive.core.idempotency.claims import Claims
@@ -118,15 +117,6 @@ def finish_before_the_output_is_acknowledged(patch):
     patch(Publisher, "send", lambda self, *call: (send(self, *call[:3], lambda _: None), call[3](call[2])))
 
 
-def mark_a_late_success_that_published(patch):
-    ended_late = Dispatcher.ended_late
-    patch(
-        Dispatcher,
-        "ended_late",
-        lambda self, call, faults: ended_late(self, replace(call, outputs=None), faults),
-    )
-
-
 def lend_without_limit(patch):
     patch(BufferShare, "request", lambda *_, **__: True)
 
@@ -142,7 +132,6 @@ def lend_without_limit(patch):
         (forget_what_each_handler_has_finished, "repeats", 32),
         (claim_all_below_a_handlers_highest_offset, "lost", 8),
         (finish_before_the_output_is_acknowledged, "lost", 0),
-        (mark_a_late_success_that_published, "lost", 9),
         (lend_without_limit, "unbounded", 27),
     ],
 )

@@ -5,10 +5,9 @@ import threading
 import pytest
 
 from redrive import RedriveError
-from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
 from redrive.testing import Harness
-from tests.support.engine_driver import DOWN, EngineDriver, retry_headers
+from tests.support.engine_driver import EngineDriver, retry_headers
 
 
 def publishing(*records, **settings):
@@ -49,19 +48,6 @@ def test_a_call_that_fails_publishes_nothing():
     driver.feed("a")
     driver.run_call()
     assert (driver.outputs, len(driver.forwards)) == ([], 1)
-
-
-def test_a_late_success_that_published_sends_nothing_and_leaves_no_done_mark():
-    driver = publishing(idempotency={})
-    driver.feed("a")
-    (call,) = driver.running
-    driver.end(0, DOWN)
-    driver.engine.called_late(call, driver.handlers["default"].run(call))
-    orders = driver.engine.step()
-    assert (orders.outputs, [each for each in orders.requests if each.operation is Operation.MARK]) == (
-        [],
-        [],
-    )
 
 
 def test_a_temporary_refusal_is_tried_again_without_another_call_and_keeps_the_order():
