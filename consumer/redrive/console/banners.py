@@ -7,8 +7,7 @@ from typing import NamedTuple
 from redrive.console.refresher import Refresher, TopicStates
 from redrive.core.model.snapshot import HoldCause
 from redrive.core.util.units import format_relative, to_datetime
-from redrive.ops.status.ladder import LadderStatus
-from redrive.ops.status.text import hold_sentences
+from redrive.ops.status.ladder import LadderStatus, hold_sentences
 
 
 class Banner(NamedTuple):

@@ -17,7 +17,7 @@ from redrive.core.model.ladder import Reason
 from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_relative, format_time, to_datetime
 from redrive.ops.base.display import bytes_text, error_line, letter_key
-from redrive.ops.base.payload_view import payload_views
+from redrive.ops.base.payloads import payload_views
 from redrive.ops.changes.outcome import outcome_sentence
 from redrive.ops.explain.explainer import explanation_sentences
 

@@ -20,20 +20,19 @@ from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.changes.commands import discard, purge
 from redrive.ops.changes.export_files import import_file, write_export
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
-from redrive.ops.control.request import Duration, build_directive
-from redrive.ops.control.store import StoredDirective, await_confirmation
+from redrive.ops.control import Duration, StoredDirective, await_confirmation, build_directive
 from redrive.ops.explain.explainer import Explainer, Explanation
-from redrive.ops.find.events import TimelineEvent
-from redrive.ops.find.search import find
+from redrive.ops.find.search import TimelineEvent, find
 from redrive.ops.history import HistoryItem, read_commands
 from redrive.ops.reading.snapshot import DlqSnapshot, list_letters, read_letter
 from redrive.ops.replay.options import (
+    Destination,
     ReplayOptions,
+    ReplayRecordBuilder,
     checked_canary,
     checked_group,
     checked_rate,
 )
-from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
 from redrive.ops.replay.replayer import replay
 from redrive.ops.selection.filters import Filters, Selection, TimeFilter, parse_time
 from redrive.ops.selection.stats import Stats
@@ -48,11 +47,12 @@ class DeadLetters:
 
     Most methods take filters as keyword arguments: `ids`, `handler`, `category`, `reason`, `error`,
     `cause`, `since`, `until`, `older_than`, `where`, `filter`, `limit` and `status`. They are described in
-    `redrive.ops.selection.filters.Filters`.
+    `redrive.ops.selection.filters.Filters`. Unless a method says otherwise, the default is all pending dead
+    letters. Each of these methods can raise the errors that `list` does.
 
     Methods that change records first pass an `Outcome` with the preview to `confirm`, even in a dry run or
     when nothing is selected. They go on only if it returns true and `dry_run` is false. Without `confirm`
-    they do not ask.
+    they do not ask. Their `note` says why you make the change, and `history` shows it.
     """
 
     def __init__(
@@ -84,14 +84,7 @@ class DeadLetters:
         self.close()
 
     def stats(self, **filters: Unpack[Filters]) -> Stats:
-        """Count dead letters by handler, category, reason and cause.
-
-        Args:
-            **filters: Which dead letters to count. By default, all pending ones.
-
-        Raises:
-            ConfigError, RedriveError, TransientError, TypeError: As for `list`.
-        """
+        """Count dead letters by handler, category, reason and cause."""
         selection = Selection(self._context, filters)
         return DlqSnapshot(self._context).stats(selection)
 
@@ -99,9 +92,6 @@ class DeadLetters:
         """Return an iterator over the dead letters that are in the DLQ now, in offset order per partition.
 
         Records are read as you iterate, so iterating can raise too.
-
-        Args:
-            **filters: Which dead letters to list. By default, all pending ones.
 
         Raises:
             ConfigError: A filter's value or a Kafka setting is invalid.
@@ -148,12 +138,6 @@ class DeadLetters:
         """Say when each of the ten largest causes began, and what sets its dead letters apart.
 
         They are compared with the source's other records of the same period. Both sides are sampled.
-
-        Args:
-            **filters: Which dead letters to explain. By default, all pending ones.
-
-        Raises:
-            ConfigError, RedriveError, TransientError, TypeError: As for `list`.
         """
         return Explainer(self._context, Selection(self._context, filters)).explain()
 
@@ -188,7 +172,6 @@ class DeadLetters:
         Raises:
             ConfigError: The code cannot be loaded, or a filter's value is invalid.
             RedriveError: The lifespan failed, or reading failed as in `list`.
-            TransientError, TypeError: As for `list`.
         """
         return list(run_trials(self._context, filters, confirm, pdb=pdb))
 
@@ -233,9 +216,6 @@ class DeadLetters:
             wait: Block until the service has finished the records, including their retries, and set
                 `succeeded`, `came_back` and `duplicates` in the outcome. There is no time limit.
             replay_group: The consumer group to join. Defaults to `GROUP-dlq-replay`.
-            dry_run: Only build the preview.
-            confirm: A function that takes the `Outcome` and returns whether to go on.
-            note: Why you do this. `history` shows it.
             canary: Send 10, then 100, then 1,000, then the rest, and wait for each step's first attempts. If
                 a step goes badly, the outcome's `stopped` says why, and what was not sent stays pending.
             max_failed: The share of a step's calls that may fail, as `0.2` or `"20%"`, which is the default.
@@ -244,13 +224,11 @@ class DeadLetters:
                 newer message of its key, or if that cannot be told. Under other orderings, only count those
                 with a newer record in the source topic, and only if there is a `confirm` or a `dry_run`.
             skip_superseded: Hold back every dead letter that has a newer record of its key in the source.
-            **filters: Which dead letters to replay. By default, all pending ones.
 
         Raises:
             ConfigError: An argument or a filter's value is invalid.
             RedriveError: `transform` failed, a target topic does not exist, the ledger is unusable, Kafka
                 rejected a write, or reading failed as in `list`.
-            TransientError, TypeError: As for `list`.
         """
         context = self._context
         if to_topic and (flag := "wait" if wait else "canary" if canary else ""):
@@ -287,15 +265,8 @@ class DeadLetters:
     ) -> Outcome:
         """Mark dead letters as dealt with. They stay in the DLQ, and can still be replayed.
 
-        Args:
-            dry_run: Only build the preview.
-            confirm: A function that takes the `Outcome` and returns whether to go on.
-            note: Why you do this. `history` shows it.
-            **filters: Which dead letters to discard. By default, all pending ones.
-
         Raises:
-            RedriveError: The ledger cannot be written, or reading failed as in `list`.
-            ConfigError, TransientError, TypeError: As for `list`.
+            RedriveError: The ledger cannot be written.
         """
         return discard(self._context, Selection(self._context, filters), Consent(dry_run, confirm, note))
 
@@ -314,16 +285,12 @@ class DeadLetters:
         one, or after another group's record.
 
         Args:
-            dry_run: Only build the preview.
-            confirm: A function that takes the `Outcome` and returns whether to go on.
-            note: Why you do this. `history` shows it.
             **filters: Which dead letters to delete, among the replayed and discarded ones. Pending ones are
                 deleted only with a `status` of `"pending"` or `"all"`.
 
         Raises:
-            RedriveError: Kafka refused to delete, the ledger cannot be written, the DLQ was deleted after
-                the preview, or reading failed as in `list`.
-            ConfigError, TransientError, TypeError: As for `list`.
+            RedriveError: Kafka refused to delete, the ledger cannot be written, or the DLQ was deleted after
+                the preview.
         """
         return purge(self._context, filters, Consent(dry_run, confirm, note))
 
@@ -333,12 +300,10 @@ class DeadLetters:
         Args:
             path: The file to create. It is gzipped if its name ends in `.gz`, and appears only when it is
                 complete.
-            **filters: Which dead letters to export. By default, all pending ones.
 
         Raises:
             ConfigError: The file already exists, or a filter's value is invalid.
             RedriveError: The file cannot be written, or reading failed as in `list`.
-            TransientError, TypeError: As for `list`.
         """
         return write_export(Path(path), list_letters(self._context, filters))
 
@@ -357,8 +322,6 @@ class DeadLetters:
         Args:
             path: The export file, plain or gzipped. `None` reads standard input.
             dry_run: Only check the file and build the preview.
-            confirm: A function that takes the `Outcome` and returns whether to go on.
-            note: Why you do this. `history` shows it.
 
         Raises:
             ConfigError: The file cannot be read, or a line is invalid or belongs to another group.

@@ -1,15 +1,16 @@
-"""Reads from the ledgers what operators have done."""
+"""Reads from the ledgers what operators have done, and which of their directives are in force."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
 from redrive.adapters.kafka.entry_matcher import EntryMatcher
 from redrive.core.model.dead_letter import FailedRecord, Status
-from redrive.core.stored.control import Directive
-from redrive.core.stored.ledger import Entry
+from redrive.core.stored.control import Directive, Directives
+from redrive.core.stored.ledger import Entry, NewerEntry
 from redrive.core.util.ranges import includes
 from redrive.core.util.units import to_datetime
 from redrive.ops.base.context import OpsContext
@@ -78,10 +79,8 @@ def entries_by_letter(context: OpsContext) -> Callable[[FailedRecord], list[Entr
     by_partition = cache(lambda: entries_by_partition(context))
 
     def entries_of(letter: FailedRecord) -> list[Entry]:
-        record = letter.record
-        entries = (
-            by_partition()[record.topic, record.partition] if letter.status is not Status.PENDING else []
-        )
+        record, is_marked = letter.record, letter.status is not Status.PENDING
+        entries = by_partition()[record.topic, record.partition] if is_marked else []
         return [each for each in entries if includes(each.offsets, record.offset)]
 
     return entries_of
@@ -100,7 +99,7 @@ def _by_command(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 
 def _command_item(entries: list[Entry]) -> HistoryItem:
-    first, ranges = entries[0], list(_joined_ranges(entries))
+    first, ranges = entries[0], _joined_ranges(entries)
     ids = [f"{place}:{start}" + (f"-{end - 1}" if end - start > 1 else "") for place, start, end in ranges]
     what = ", ".join(ids[:_MAX_LISTED]) + (" and more" if len(ids) > _MAX_LISTED else "")
     count = sum(end - start for _, start, end in ranges)
@@ -108,16 +107,27 @@ def _command_item(entries: list[Entry]) -> HistoryItem:
     return HistoryItem(at, first.by, first.action.value, what, count, first.note, first.transformed)
 
 
-def _joined_ranges(entries: list[Entry]) -> Iterator[tuple[str, int, int]]:
+def _joined_ranges(entries: list[Entry]) -> list[tuple[str, int, int]]:
     """A replay marks its records batch by batch. Join the ranges that touch."""
-    joined = None
-    for place, start, end in sorted(
-        (f"{entry.topic}:{entry.partition}", *each) for entry in entries for each in entry.offsets
-    ):
-        if joined and (place, start) == (joined[0], joined[2]):
-            start = joined[1]
-        elif joined:
-            yield joined
-        joined = place, start, end
-    if joined:
-        yield joined
+    ranges = sorted((f"{each.topic}:{each.partition}", *span) for each in entries for span in each.offsets)
+    joined: list[tuple[str, int, int]] = []
+    for place, start, end in ranges:
+        touches = joined and (place, start) == (joined[-1][0], joined[-1][2])
+        joined.append((place, joined.pop()[1] if touches else start, end))
+    return joined
+
+
+class DirectiveReader:
+    """Like a running replica, it remembers what it has read. Repeated reads fetch only new entries."""
+
+    def __init__(self, context: OpsContext) -> None:
+        self._ledger = cache(context.ledger_reader)  # Creating the reader connects to Kafka.
+        self._directives = Directives()
+
+    def read(self) -> Directives:
+        """Return all directives so far."""
+        # An entry from a newer release says nothing about these directives, and must not prevent a pause.
+        with suppress(NewerEntry):
+            for directive in self._ledger().read_kind(Directive):
+                self._directives.add(directive)
+        return self._directives

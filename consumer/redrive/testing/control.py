@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redrive.config.model import Config
 from redrive.core.stored.control import ControlAction
-from redrive.ops.control.request import build_directive
+from redrive.ops.control import build_directive
 from redrive.testing.driver import Driver
 from redrive.testing.runners import Runner
 

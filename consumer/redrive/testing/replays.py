@@ -16,7 +16,7 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.export_files import read_export_records
 from redrive.ops.changes.spool import SpooledRecord, open_database
 from redrive.ops.replay.key_order import KeyOrder, Verdict
-from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
+from redrive.ops.replay.options import Destination, ReplayRecordBuilder
 from redrive.testing.driver import Driver
 
 

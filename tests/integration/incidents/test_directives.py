@@ -59,7 +59,7 @@ def test_a_limit_is_for_each_process_and_the_command_prints_the_total(
 def test_a_member_that_does_not_confirm_is_named(kafka, two_replicas, monkeypatch):
     _, frozen = two_replicas(kafka={"session.timeout.ms": 120_000})
     frozen.send_signal(signal.SIGSTOP)
-    monkeypatch.setattr("redrive.ops.control.store._TIMEOUT", 1)
+    monkeypatch.setattr("redrive.ops.control._TIMEOUT", 1)
     with pytest.raises(RedriveError, match=r"(?s)have not confirmed.*main: redrive-\S+ at 127\.0\.0\.1"):
         Control(kafka.config(retry_levels=[{}])).pause(stage="main")
 

@@ -8,7 +8,7 @@ from redrive import Category, DeadLetters
 from redrive.core.classify import fingerprint
 from redrive.core.model.dead_letter import unwrap
 from redrive.ops.base.context import OpsContext
-from redrive.ops.replay.replay_records import Destination, ReplayRecordBuilder
+from redrive.ops.replay.options import Destination, ReplayRecordBuilder
 from redrive.ops.selection import stats as stats_module
 from redrive.ops.selection.stats import stats_of
 from tests.support.letters import letter, prepare

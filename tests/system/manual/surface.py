@@ -16,7 +16,7 @@ from redrive.config.section import Section
 from redrive.ops.changes.outcome import CanaryStep, Outcome
 from redrive.ops.explain.explainer import Explanation
 from redrive.ops.explain.traits import Difference
-from redrive.ops.find.events import TimelineEvent
+from redrive.ops.find.search import TimelineEvent
 from redrive.ops.history import HistoryItem
 from redrive.ops.selection.filters import Filters
 from redrive.ops.selection.stats import CauseStats, Stats

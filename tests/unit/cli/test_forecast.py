@@ -1,8 +1,7 @@
 import pytest
 
-from redrive.ops.status.ladder import LadderStatus
+from redrive.ops.status.ladder import LadderStatus, forecast_sentences
 from redrive.ops.status.stage import StageStatus
-from redrive.ops.status.text import forecast_sentences
 
 
 @pytest.mark.parametrize(

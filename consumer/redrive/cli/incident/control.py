@@ -81,8 +81,7 @@ def limit(
 
 def _give(action: str, rate: str | None, common: Common, options: DirectiveOptions, as_json: bool) -> None:
     from redrive.core.stored.control import ControlAction
-    from redrive.ops.control.request import build_directive
-    from redrive.ops.control.store import StoredDirective, await_confirmation
+    from redrive.ops.control import StoredDirective, await_confirmation, build_directive
 
     with common.context() as context:
         directive = build_directive(

@@ -118,7 +118,7 @@ def _rate(per_second: float) -> str:
 
 def _summary(found: "LadderStatus") -> Iterator[str]:
     """Yield a sentence for each directive and hold, and then the estimates."""
-    from redrive.ops.status.text import blocked_sentences, forecast_sentences, hold_sentences
+    from redrive.ops.status.ladder import blocked_sentences, forecast_sentences, hold_sentences
 
     yield from map(str, found.directives)
     yield from hold_sentences(found)
@@ -148,7 +148,7 @@ def find(
       redrive find --where key=order-7 --since 2h
     """
     from redrive.ops.find import search
-    from redrive.ops.find.events import nothing_found
+    from redrive.ops.find.search import nothing_found
 
     found = 0
     with options.context() as context:

@@ -15,9 +15,8 @@ from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.errors import ConfigError, RedriveError
 from redrive.core.stored.control import ControlAction, Directive
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.control.request import build_directive
-from redrive.ops.control.store import StoredDirective, await_confirmation
-from redrive.ops.reading.directives import DirectiveReader
+from redrive.ops.control import StoredDirective, await_confirmation, build_directive
+from redrive.ops.history import DirectiveReader
 
 routes = web.RouteTableDef()
 

@@ -11,9 +11,8 @@ from redrive.console.forms import field_error, typed_fields
 from redrive.console.site import Site, reads_kafka
 from redrive.core.model.errors import ConfigError
 from redrive.ops.base.context import OpsContext, ProgressCallback
-from redrive.ops.find.events import TimelineEvent, nothing_found
 from redrive.ops.find.query import exact_key_query, parse_query
-from redrive.ops.find.search import find
+from redrive.ops.find.search import TimelineEvent, find, nothing_found
 
 routes = web.RouteTableDef()
 

@@ -11,11 +11,10 @@ from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.message import Message
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.base.display import letter_key
-from redrive.ops.base.payload_view import WITHHELD, decoding_problem
+from redrive.ops.base.payloads import WITHHELD, NotEditable, decoding_problem, editor_text, text_digest
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.blockers import Blockers
 from redrive.ops.reading.snapshot import read_letter
-from redrive.ops.replay.edits import NotEditable, editor_text, text_digest
 
 routes = web.RouteTableDef()
 

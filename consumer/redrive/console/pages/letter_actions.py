@@ -16,10 +16,10 @@ from redrive.core.model.dead_letter import unwrap
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 from redrive.ops.api import DeadLetters
 from redrive.ops.base.context import OpsContext
+from redrive.ops.base.payloads import edited_payload, text_digest
 from redrive.ops.changes.outcome import Consent, Outcome
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.snapshot import read_letter
-from redrive.ops.replay.edits import edited_payload, text_digest
 from redrive.ops.replay.options import checked_canary, checked_rate
 from redrive.ops.selection.filters import Filters
 

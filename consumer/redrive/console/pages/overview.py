@@ -6,8 +6,7 @@ from aiohttp import web
 
 from redrive.console.site import SITE
 from redrive.core.model.snapshot import HoldCause
-from redrive.ops.status.ladder import LadderStatus
-from redrive.ops.status.text import blocked_sentences, forecast_sentences, hold_sentences
+from redrive.ops.status.ladder import LadderStatus, blocked_sentences, forecast_sentences, hold_sentences
 
 routes = web.RouteTableDef()
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from copy import copy
 from functools import cached_property
 from typing import Any, Self, TypeVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from redrive.adapters.formats import Codec, Formats
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
@@ -34,8 +34,7 @@ from redrive.core.redaction.parts import Redaction
 from redrive.core.redaction.quotes import mask_envelope, mask_for
 from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus, decode_status
-from redrive.ops.base.display import key_text
-from redrive.ops.base.masking import masked_letter, masked_record
+from redrive.ops.base.display import key_text, masked_record
 from redrive.ops.base.topic_index import TopicIndex
 
 T = TypeVar("T")
@@ -71,6 +70,8 @@ class OpsContext:
         self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
         stages = range(len(self.names.stages))
         self.level_of = {topic: level for level in stages for topic in self.names.topics(level)}
+        self.stages_after_main = sorted(stages[1:], key=lambda level: level != self.names.waiting)
+        """In the order in which records pass them, so that a reader does not miss one that moves on."""
         self.has_explicit_dlq = dlq_topic is not None
         self.progress: ProgressCallback = progress or (lambda *_: None)
         declared = handlers_of(config)
@@ -81,7 +82,7 @@ class OpsContext:
         self._formats = Formats(config)
         self._settings = declared
         self._codecs: dict[str, Codec] = {}
-        self._listings = WeakSet[_Listing[Any]]()
+        self._listings = WeakKeyDictionary[Iterator[Any], list[Iterator[Any]]]()
 
     def __enter__(self) -> Self:
         return self
@@ -101,14 +102,15 @@ class OpsContext:
 
     def close(self) -> None:
         """Close the listings and the connection to Kafka. The next use of `cluster` connects again."""
-        for listing in tuple(self._listings):
-            listing.close()
+        for held in tuple(self._listings.values()):
+            held.clear()  # This drops the only reference to a generator, which then closes its consumer.
         if cluster := vars(self).pop("cluster", None):
             cluster.close()
 
     def listing(self, items: Iterator[T]) -> Iterator[T]:
         """Wrap an iterator that holds a Kafka consumer, so that `close` releases the consumer."""
-        self._listings.add(listing := _Listing(items))
+        held = [items]
+        self._listings[listing := _while_held(held)] = held
         return listing
 
     def with_progress(self, progress: ProgressCallback | None) -> "OpsContext":
@@ -132,8 +134,15 @@ class OpsContext:
         return kind(record, envelope, codec, **details)
 
     def shown(self, letter: L) -> L:
-        """Return a copy of a dead letter or retry for display, with its key, headers and payload masked."""
-        return masked_letter(self.redaction, self.codec(letter.handler), letter)
+        """Return a masked copy of a dead letter or retry to show. It must never be replayed or exported."""
+        if not self.redaction:
+            return letter
+        shown = copy(letter)
+        shown.record, shown.decoders = masked_record(
+            self.redaction, self.codec(letter.handler), letter.record
+        )
+        shown.stored = shown.record
+        return shown
 
     def key_text(self, record: Record, handler: str) -> str:
         """Return a record's key as printable text, masked if `redact` says so."""
@@ -200,14 +209,9 @@ class OpsContext:
         """
         topics = self.cluster.topics([*self.dlqs, *map(ledger_of, self.dlqs)])
         settings = self.cluster.settings(topics)
+        own = self.config.topic_settings
         specs = [
-            ledger_spec(
-                dlq,
-                topics[dlq].replicas,
-                settings[dlq],
-                settings.get(ledger_of(dlq)),
-                self.config.topic_settings,
-            )
+            ledger_spec(dlq, topics[dlq].replicas, settings[dlq], settings.get(ledger_of(dlq)), own)
             for dlq in self.dlqs
             if dlq in topics
         ]
@@ -243,28 +247,13 @@ def size_of(ranges: OffsetRanges) -> int:
     return sum(max(end - first, 0) for first, end in ranges.values())
 
 
-class _Listing(Iterator[T]):
-    """Iterates over what is read from Kafka, and can release its Kafka consumer before it reaches the end."""
-
-    def __init__(self, items: Iterator[T]) -> None:
-        self._items: Iterator[T] | None = items
-        self._exhausted = False
-
-    def __next__(self) -> T:
-        if self._exhausted:
-            raise StopIteration
-        if self._items is None:
-            # Simply ending the iteration would make a partial list look complete.
-            raise RedriveError(
-                "DeadLetters was closed before this list was read to its end. "
-                "Read the list inside the `with` block, or call list() again."
-            )
-        try:
-            return next(self._items)
-        except StopIteration:
-            self._exhausted = True
-            raise
-
-    def close(self) -> None:
-        """Drop the only reference to the underlying generator, which then closes its consumer."""
-        self._items = None
+def _while_held(held: list[Iterator[T]]) -> Iterator[T]:
+    while held:
+        if (item := next(held[0], None)) is None:
+            return
+        yield item
+    # Simply ending the iteration would make a partial list look complete.
+    raise RedriveError(
+        "DeadLetters was closed before this list was read to its end. "
+        "Read the list inside the `with` block, or call list() again."
+    )

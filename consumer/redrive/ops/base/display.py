@@ -1,15 +1,54 @@
-"""Formats the parts of a dead letter as text that is safe to show in a terminal or on a page."""
+"""Masks the parts of a record that `redact` names, and formats them as text that is safe to show."""
 
+import dataclasses
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from redrive.adapters.formats import to_json
+from msgspec.structs import replace
+
+from redrive.adapters.formats import Codec, to_json
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Decoders
+from redrive.core.redaction.parts import MASK, Path, Redaction, mask
 from redrive.core.util.exact_json import dump_exact, parse_exact
 from redrive.core.util.text import printable
+
+_HIDDEN = MASK.encode()
+UNREADABLE = DeserializationError, TransientError, TypeError, ValueError, RecursionError
+
+
+def masked_record(redaction: Redaction, codec: Codec, record: Record) -> tuple[Record, Codec]:
+    """Return a copy of a record for display, and a codec that gives its masked key and payload."""
+    key_paths, paths = redaction.paths("key"), redaction.paths("value")
+    key = _HIDDEN if record.key is not None and key_paths else record.key
+    shown = replace(record, key=key, headers=redaction.mask_headers(record.headers))
+    codec = dataclasses.replace(codec, plain_key=partial(_masked_key, codec, record, key_paths))
+    if record.value is None or not paths:
+        return shown, dataclasses.replace(codec, plain=lambda _: codec.plain(record))
+    try:
+        data, value = _masked_payload(codec, record, paths)
+    except UNREADABLE:
+        data, value = _HIDDEN, MASK
+    json_text = None if data is _HIDDEN else codec.json_text
+    return replace(shown, value=data), dataclasses.replace(codec, plain=lambda _: value, json_text=json_text)
+
+
+def _masked_key(codec: Codec, record: Record, paths: list[Path], _shown: Record) -> Any:
+    key = codec.plain_key(record)
+    return mask(key, paths if isinstance(key, dict | list) or not paths else [()])
+
+
+def _masked_payload(codec: Codec, record: Record, paths: list[Path]) -> tuple[bytes, Any]:
+    """Return the bytes to show, and the decoded value."""
+    value = codec.plain(record)
+    if not isinstance(value, dict | list):
+        return _HIDDEN, MASK  # It has no fields, so the masked parts could be anywhere in it.
+    if codec.json_text is None:
+        return _HIDDEN, mask(value, paths)
+    return dump_exact(mask(parse_exact(codec.json_text(record)), paths)).encode(), mask(value, paths)
 
 
 def bytes_text(data: bytes | None) -> str:
@@ -32,7 +71,7 @@ def key_text(record: Record, decoders: Decoders) -> str:
         if key is None or isinstance(key, bytes):
             return bytes_text(record.key)
         return printable(key if isinstance(key, str) else to_json(key).decode()) or "(empty)"
-    except (DeserializationError, TransientError, ValueError, RecursionError):
+    except UNREADABLE:
         return bytes_text(record.key)
 
 

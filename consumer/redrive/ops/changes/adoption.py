@@ -10,7 +10,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import ledger_of
 from redrive.core.stored.ledger import Action, Entry
 from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.old_marks import marks_any
+from redrive.ops.reading.snapshot import marks_any
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from redrive.core.model.selector import as_text
 from redrive.core.redaction.parts import MASK
 from redrive.core.util.text import clipped, printable
 from redrive.ops.base.context import OpsContext
-from redrive.ops.base.masking import masked_record
+from redrive.ops.base.display import masked_record
 
 _MAX_TRAITS = 600
 _MAX_DEPTH = 8

@@ -1,27 +1,34 @@
-"""Reads the source topics, the levels and the DLQ for the messages that match a `where` filter."""
+"""Follows messages across the source topics, the levels and the DLQ, and describes each stored copy."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.starts import find_starts
+from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.errors import DeserializationError, RedriveError
+from redrive.core.model.failure import DEFERRAL
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import Origin, Record
 from redrive.core.model.selector import Match, Selector
 from redrive.core.stored.checkpoint import CheckpointReader
 from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.units import format_time, to_datetime
 from redrive.ops.base.context import OffsetRanges, OpsContext
-from redrive.ops.find.events import TimelineEvent, dlq_events, level_event, source_event
+from redrive.ops.base.display import error_line
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.blockers import Blockers
-from redrive.ops.reading.retries import retry_of
+from redrive.ops.reading.retries import Retry, retry_of
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.selection.filters import TimeFilter, parse_time, parse_where
 
+_STATES = {Action.REPLAY: "replayed", Action.DISCARD: "discarded"}
 # This many events are sorted at a time, so that a broad search streams and needs little memory.
 _PAGE = 5000
 # A retry is written after its origin's timestamp, unless the producer's clock is ahead.
@@ -33,6 +40,90 @@ _Partitions = Callable[[Topic], list[PartitionRef]]
 _MULTIPLIER = 0x5BD1E995
 _SEED = 0x9747B28C
 _BITS = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class TimelineEvent:
+    """One thing that the stored data shows about a message.
+
+    Attributes:
+        at: When it happened, in UTC. For a record of a source topic, this is the record's timestamp.
+        origin: The message, as the `TOPIC:PARTITION:OFFSET` at which it first arrived.
+        id: The record that shows the event. For a dead letter, this is its id.
+        key: The message's key as text.
+        stage: `main`, the name of a level, `retry-waiting` or `dlq`.
+        state: `unread`, `unfinished` or `finished` on `main`; `waiting` or `finished` on a level; `dead`,
+            `replayed` or `discarded` in the DLQ.
+        detail: A sentence with the error, the due time or the operator.
+        handler: The handler that the event concerns. It is empty if it concerns all of them.
+        due: When a waiting retry is due, or else `None`.
+        by: Who replayed or discarded it. Otherwise it is empty.
+        behind: The id of the record that a message of the waiting topic waits for, or else `None`.
+    """
+
+    at: datetime
+    origin: str
+    id: str
+    key: str
+    stage: str
+    state: str
+    detail: str
+    handler: str = ""
+    due: datetime | None = None
+    by: str = ""
+    behind: str | None = None
+
+
+def source_event(record: Record, key: str, state: str) -> TimelineEvent:
+    """Return the event of a record on a source topic."""
+    detail = {
+        "unread": "Produced. The group's last commit has not reached it.",
+        "unfinished": "Produced and read. The group's last commit shows it as unfinished.",
+        "finished": "Produced. The group is done with it on this topic.",
+    }[state]
+    id = str(record.location)
+    return TimelineEvent(to_datetime(record.timestamp), id, id, key, "main", state, detail)
+
+
+def level_event(retry: Retry, key: str, *, is_finished: bool) -> TimelineEvent:
+    """Return the event of a record on a level, or in the waiting topic."""
+    envelope, at, due = retry.envelope, retry.failed_at, None if is_finished else retry.due
+    if not envelope.failures:
+        detail = "Moved here, because an earlier message of its key was unfinished."
+    elif retry.error_type == DEFERRAL:
+        detail = "The handler deferred it."
+    elif envelope.replayed_at and not envelope.attempts:
+        at, detail = to_datetime(envelope.replayed_at), "A replay sent it here."
+    else:
+        detail = f"Attempt {envelope.attempts} failed with {error_line(retry).rstrip('.')}."
+    if is_finished:
+        detail += f" The {'level' if retry.due else 'stage'} is done with it."
+    else:
+        detail += f" Due at {format_time(due)}." if due else f" {retry.cause}."
+    state, behind = "finished" if is_finished else "waiting", retry.behind and retry.behind.id
+    origin = str(envelope.origin)
+    return TimelineEvent(
+        at, origin, retry.id, key, retry.stage, state, detail, retry.handler, due, behind=behind
+    )
+
+
+def dlq_events(letter: FailedRecord, key: str, entries: Iterable[Entry]) -> Iterator[TimelineEvent]:
+    """Yield the event of a dead letter, and one for each replay or discard of it."""
+    detail = (
+        f"Dead-lettered as {letter.reason} after attempt {letter.envelope.attempts}: {error_line(letter)}"
+    )
+    origin = str(letter.envelope.origin)
+    dead = TimelineEvent(letter.failed_at, origin, letter.id, key, "dlq", "dead", detail, letter.handler)
+    yield dead
+    for each in entries:
+        if state := _STATES.get(each.action):
+            detail = f"{state.capitalize()} {each.details}"
+            yield replace(dead, at=to_datetime(each.at), state=state, detail=detail, by=each.by)
+
+
+def nothing_found(*, has_period: bool) -> str:
+    """Return the sentence for a search that has no events."""
+    return f"No record matches{' in that period' if has_period else ''}, among those that Kafka still stores."
 
 
 def find(
@@ -85,8 +176,7 @@ class Search:
     def _in(self, partitions: _Partitions) -> Iterator[TimelineEvent]:
         # The topics are read in the order in which records pass them, so one that moves is not missed.
         yield from self._in_sources(partitions)
-        names = self._context.names
-        for level in sorted(range(1, len(names.stages)), key=lambda level: level != names.waiting):
+        for level in self._context.stages_after_main:
             yield from self._in_level(level, partitions)
         if self._context.cluster.topics(self._context.dlqs):
             yield from self._in_dlq(partitions)

@@ -1,7 +1,7 @@
 """Works out which earlier message each record of the waiting topic waits for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
@@ -14,12 +14,13 @@ from redrive.core.model.plan import WAITING_STAGE, Ordering
 from redrive.core.model.record import Record
 from redrive.core.stored.header_block import HeaderBlock, Labels
 from redrive.ops.base.context import OpsContext
-from redrive.ops.base.topic_index import TopicIndex
+from redrive.ops.base.topic_index import Column, TopicIndex
 from redrive.ops.reading.retry_index import NO_KEY, Unfinished, key_and_origin, read_waiting
 from redrive.ops.reading.snapshot import DlqSnapshot
 
 DLQ = "dlq"
 _MAX_NAMED = 3
+_Groups = Iterable[tuple[PartitionRef, Labels, list[Column]]]
 
 
 class Blocker(NamedTuple):
@@ -75,13 +76,19 @@ class Blockers:
         """Return how many messages of the waiting topic wait for a retry or a dead letter."""
         config, key = self._context.config, self._key_of(failed)
         if failed.envelope.reason:
-            blocks, lowest = config.dlq.hold_key and failed.status is Status.PENDING, failed.envelope.origin
-            return sum(each == key and at >= lowest.offset for each, at in self._rows()) if blocks else 0
-        return sum(each == key for each, _ in self._rows()) if config.ordering is Ordering.STRICT else 0
+            blocks, lowest = (
+                config.dlq.hold_key and failed.status is Status.PENDING,
+                failed.envelope.origin.offset,
+            )
+        else:
+            blocks, lowest = config.ordering is Ordering.STRICT, -1
+        return sum(each == key and at >= lowest for each, at, _, _ in _keyed(self._waiting)) if blocks else 0
 
     def summary(self) -> Blocked:
         """Count the waiting messages that cannot run."""
-        counts = Counter(filter(None, (self._stuck_behind(key, at) for key, at in self._rows())))
+        counts = Counter(
+            filter(None, (self._stuck_behind(key, at) for key, at, _, _ in _keyed(self._waiting)))
+        )
         letters = sum(count for blocker, count in counts.items() if blocker.stage == DLQ)
         most = {blocker.id: count for blocker, count in counts.most_common(_MAX_NAMED)}
         return Blocked(len(counts), counts.total() - letters, letters, most)
@@ -95,41 +102,32 @@ class Blockers:
         letter = self._letters.get(key)
         return letter[1] if letter and letter[0] <= origin_offset else None
 
-    def _rows(self) -> Iterator[tuple[int, int]]:
-        """Yield the key and the origin offset of each waiting message that has a key."""
-        for _, _, (*_, keys, origins) in self._waiting.groups if self._waiting else ():
-            yield from (row for row in zip(keys, origins, strict=True) if row[0] != NO_KEY)
-
-    def _read(self, level: int) -> Unfinished[Labels]:
-        context = self._context
-        return read_waiting(
-            context, level, partial(context.progress, f"Reading {context.names.stages[level]}")
-        )
+    def _read(self, level: int) -> _Groups:
+        on_progress = partial(self._context.progress, f"Reading {self._context.names.stages[level]}")
+        return read_waiting(self._context, level, on_progress).groups
 
     @cached_property
-    def _waiting(self) -> Unfinished[Labels] | None:
+    def _waiting(self) -> _Groups:
         level = self._context.names.waiting
-        return self._given or (None if level is None else self._read(level))
+        return self._given.groups if self._given else self._read(level) if level else []
 
     @cached_property
     def _first_waiting(self) -> dict[int, Blocker]:
         firsts: dict[int, Blocker] = {}
-        for ref, _, (offsets, *_, keys, _) in self._waiting.groups if self._waiting else ():
-            for key, offset in zip(keys, offsets, strict=True):
-                if key != NO_KEY and (key not in firsts or offset < firsts[key].offset):
-                    firsts[key] = Blocker(WAITING_STAGE, ref, offset)
+        for key, _, ref, offset in _keyed(self._waiting):
+            if key not in firsts or offset < firsts[key].offset:
+                firsts[key] = Blocker(WAITING_STAGE, ref, offset)
         return firsts
 
     @cached_property
     def _retries(self) -> dict[int, Blocker]:
         """A retry that has just gone up a level is on both for a moment. The higher level is read last."""
-        context, found = self._context, dict[int, Blocker]()
-        levels = context.names.suffixes if context.config.ordering is Ordering.STRICT else ()
-        for level, stage in enumerate(levels, 1):
-            for ref, _, (offsets, *_, keys, _) in self._read(level).groups:
-                found.update(zip(keys, map(Blocker, repeat(stage), repeat(ref), offsets), strict=True))
-        found.pop(NO_KEY, None)
-        return found
+        levels = self._context.names.suffixes if self._context.config.ordering is Ordering.STRICT else ()
+        return {
+            key: Blocker(stage, ref, offset)
+            for level, stage in enumerate(levels, 1)
+            for key, _, ref, offset in _keyed(self._read(level))
+        }
 
     @cached_property
     def _letters(self) -> dict[int, tuple[int, Blocker]]:
@@ -149,9 +147,14 @@ class Blockers:
         with index.locked(on_progress := partial(context.progress, "Reading dead letters")):
             snapshot = DlqSnapshot(context)
             index.update(context.cluster, snapshot.topics, snapshot.pending_ranges(), summarise, on_progress)
-            for ref, _, columns in index.groups():
-                for offset, key, origin in zip(*columns, strict=True):
-                    is_lowest = key not in found or origin < found[key][0]
-                    if key != NO_KEY and is_lowest and snapshot.marks[ref].status(offset) is Status.PENDING:
-                        found[key] = origin, Blocker(DLQ, ref, offset)
+            for key, origin, ref, offset in _keyed(index.groups()):
+                is_lowest = key not in found or origin < found[key][0]
+                if is_lowest and snapshot.marks[ref].status(offset) is Status.PENDING:
+                    found[key] = origin, Blocker(DLQ, ref, offset)
         return found
+
+
+def _keyed(groups: _Groups) -> Iterator[tuple[int, int, PartitionRef, int]]:
+    """Yield the key, the origin offset, the partition and the offset of each record that has a key."""
+    for ref, _, (offsets, *_, keys, origins) in groups:
+        yield from (row for row in zip(keys, origins, repeat(ref), offsets) if row[0] != NO_KEY)

@@ -3,7 +3,7 @@
 import bisect
 import sys
 from array import array
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Generic, TypeVar
@@ -60,9 +60,7 @@ def read_waiting(
         return labels, [_due(block), block.failed_at, block.waiting_since, *place]
 
     new = TopicIndex[Labels](Tail(context.names.stage_group(level)), 5)
-    return _unfinished(
-        context, level, context.retry_indexes.setdefault(level, new), summarise, on_progress, {}
-    )
+    return _unfinished(context, level, context.retry_indexes.setdefault(level, new), summarise, on_progress)
 
 
 def key_and_origin(context: OpsContext, handler: str, origin: Origin | None, record: Record) -> list[int]:
@@ -82,27 +80,23 @@ class LadderFollower:
     def __init__(self, context: OpsContext, replayed_at: int) -> None:
         self.replayed_at = replayed_at
         self._context = context
-        levels = sorted(range(1, len(context.names.stages)), key=lambda each: each != context.names.waiting)
-        self._indexes = {
-            level: TopicIndex[None](Tail(context.names.group, without_payload), 1) for level in levels
-        }
-        topics = context.cluster.topics(name for level in levels for name in context.names.topics(level))
-        held = context.cluster.offset_ranges(refs_of(topics))
-        # The key has the topic's id, because a recreated topic uses its offsets again.
-        self._skip_to = {(topics[ref[0]].id, ref): end for ref, (_, end) in held.items()}
+        self._indexes: dict[int, TopicIndex[None]] = {}
+        for level in context.stages_after_main:
+            tail = Tail(context.names.group, without_payload)
+            tail.follow(context.cluster, context.stage_topics(level))
+            for position in tail.positions.values():
+                position.next = position.end
+            self._indexes[level] = TopicIndex(tail, 1)
 
     def remaining(self, heartbeat: Callable[[], None]) -> int:
         """Return how many records are unfinished. `heartbeat` is called often while Kafka is read.
 
-        The waiting topic is read first, and then the levels in ascending order. A record that moves on may
-        therefore be counted twice, but is not missed.
+        A record that moves on meanwhile may be counted twice.
         """
         count = 0
         for level, index in self._indexes.items():
             heartbeat()
-            found = _unfinished(
-                self._context, level, index, self._summarise, lambda *_: heartbeat(), self._skip_to
-            )
+            found = _unfinished(self._context, level, index, self._summarise, lambda *_: heartbeat())
             count += sum(len(columns[0]) for _, _, columns in found.groups)
         return count
 
@@ -118,16 +112,15 @@ def _unfinished(
     index: TopicIndex[K],
     summarise: Callable[[Record], tuple[K, list[int]] | None],
     on_progress: OnProgress,
-    skip_to: Mapping[tuple[str, PartitionRef], int],
 ) -> Unfinished[K]:
     """The index keeps finished records above the committed offset, because a commit may reopen them."""
     cluster, names = context.cluster, context.names
     with index.locked(on_progress):
         topics = context.stage_topics(level)
-        starts, ranges = find_starts(cluster, names.stage_group(level), refs_of(topics)), {}
-        for ref, start in starts.items():
-            first = max(start.checkpoint.offset, skip_to.get((topics[ref[0]].id, ref), 0))
-            ranges[ref] = OffsetRange(first, start.offset_range.end)
+        starts = find_starts(cluster, names.stage_group(level), refs_of(topics))
+        ranges = {
+            ref: OffsetRange(each.checkpoint.offset, each.offset_range.end) for ref, each in starts.items()
+        }
         index.update(cluster, topics, ranges, summarise, on_progress)
         groups = [
             (ref, kind, kept)

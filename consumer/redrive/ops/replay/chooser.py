@@ -16,8 +16,7 @@ from redrive.ops.changes.outcome import Preview
 from redrive.ops.changes.spool import Spool
 from redrive.ops.reading.snapshot import DlqSnapshot
 from redrive.ops.replay.key_order import KeyOrder, Verdict
-from redrive.ops.replay.options import ReplayOptions
-from redrive.ops.replay.replay_records import ReplayRecordBuilder
+from redrive.ops.replay.options import ReplayOptions, ReplayRecordBuilder
 from redrive.ops.replay.superseded import SourceSearch, read_unfinished
 from redrive.ops.selection.filters import Selection
 from redrive.ops.selection.stats import Kind

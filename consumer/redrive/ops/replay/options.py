@@ -1,12 +1,25 @@
-"""Checks the arguments of a replay."""
+"""Checks a replay's arguments, and builds the record that replays a dead letter."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
-from redrive.config.section import config_error, parse_argument
+from msgspec.structs import replace
+
+from redrive.adapters.handlers.loading import load
+from redrive.config.section import config_error, parse_argument, suggestion
 from redrive.config.values import parse_fraction
-from redrive.core.model.plan import Names
+from redrive.core.model.dead_letter import DeadLetter, FailedRecord
+from redrive.core.model.errors import RedriveError
+from redrive.core.model.plan import Names, Ordering, ledger_of
+from redrive.core.stored.header_block import HeaderBlock
+from redrive.core.stored.header_writer import with_block
 from redrive.core.util.units import parse_rate, to_seconds
+from redrive.ops.base.context import OpsContext
+from redrive.ops.changes.spool import SpooledRecord
+from redrive.ops.selection.filters import wrap_user_function
 
 _MAX_FAILED = 0.2
 _CANARY_TIMEOUT = 120.0
@@ -70,3 +83,134 @@ def checked_canary(
     if seconds <= 0:
         raise config_error("", "canary-timeout", "must be above zero. Write it like 2m.")
     return CanaryOptions(fraction, seconds)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a replay sends its records. By default they go to the handler that failed, through level 1.
+
+    Under strict order without `dlq.hold_key`, those with a key go through the waiting topic instead.
+
+    If `topic` is set, the records go there without a header block, and `level` and `handler` must be unset.
+    """
+
+    level: int | None = None
+    handler: str | None = None
+    topic: str | None = None
+
+
+class ReplayRecordBuilder:
+    """Builds the records of one replay, for both `DeadLetters.replay` and `Harness.replay`.
+
+    It never connects to Kafka. Creating it raises `ConfigError` if the destination is invalid or the
+    transform cannot be loaded.
+    """
+
+    def __init__(
+        self,
+        context: OpsContext,
+        to: Destination,
+        now: float,
+        *,
+        max_replays: float = math.inf,
+        transform: str | Callable[[DeadLetter], Any] | None = None,
+        replay_id: str = "",
+    ) -> None:
+        _check_destination(context, to)
+        self._context = context
+        self._max_replays = max_replays
+        self._now = now
+        self.replay_id = replay_id
+        self.to = to
+        # Records that go to another topic cannot undo the service's work. Another system's have no origin.
+        is_for_service = not to.topic or (to.topic in context.names.sources and not context.has_explicit_dlq)
+        self.is_strict = context.config.ordering is Ordering.STRICT and is_for_service
+        """Whether the replay must keep each key's order."""
+        self.one_at_a_time = self.is_strict and not to.topic and bool(to.level or context.config.dlq.hold_key)
+        """Whether dead letters with a key go to a level, where nothing makes one wait for another."""
+        self.transforms = transform is not None
+        self.replayed_at = int(now * 1000)
+        self._transform = load(context.config, "transform", transform)
+        self._new_payload = wrap_user_function(context, "transform", self._apply_transform)
+
+    def hold_back_reason(self, letter: FailedRecord) -> str | None:
+        """Return why the dead letter must not be replayed, or `None` if it may be."""
+        if letter.envelope.replays >= self._max_replays:
+            return (
+                f"already replayed {self._max_replays} times or more; to replay again, "
+                "raise the limit on replays (--max-replays)"
+            )
+        if self.to.topic:
+            return None
+        if self._context.has_explicit_dlq and not HeaderBlock(letter.stored).present:
+            return "written by another system; use `redrive dlq replay --to-topic`"
+        if self.handler(letter) is None:
+            return (
+                "failed in a handler that the config does not have; add an alias for it, "
+                "or use `redrive dlq replay --to-handler`"
+            )
+        return None
+
+    def build(self, letter: FailedRecord) -> SpooledRecord:
+        """Return the record to write for a dead letter. Raises `RedriveError` if the transform fails."""
+        record, names = letter.record, self._context.names
+        value = self._new_payload(letter) if self._transform else record.value
+        if self.to.topic:
+            return SpooledRecord(record.offset, self.to.topic, record.key, value, record.headers)
+        envelope = replace(letter.envelope, handler=self.handler(letter) or "").replayed(
+            self._now, self.replay_id
+        )
+        topic = names.topic(self.level(letter), names.source(envelope.origin.topic, record.topic))
+        return SpooledRecord(record.offset, topic, record.key, value, with_block(record.headers, envelope))
+
+    def leaves_its_key(self, letter: FailedRecord) -> bool:
+        """Whether the replay goes where the later messages of the dead letter's key do not wait for it."""
+        if not self.to.handler:
+            return bool(self.to.topic)
+        key_of, origin = self._context.key_ids.of, letter.envelope.origin
+        return key_of(letter.handler, origin, None) != key_of(self.to.handler, origin, None)
+
+    def level(self, letter: FailedRecord) -> int:
+        """Return the number of the stage that gets the replay."""
+        waits = self.is_strict and not self.one_at_a_time and letter.record.key is not None
+        return (self._context.names.waiting if waits else self.to.level) or 1
+
+    def handler(self, letter: FailedRecord) -> str | None:
+        """Return the current name of the handler that gets the replay, or `None` if it is unknown."""
+        known, wanted = self._context.handlers, self.to.handler or letter.handler
+        if not known:
+            # The config came from flags and names no handlers, so the name cannot be checked.
+            return wanted or "default"
+        if not wanted and len(set(known.values())) == 1:
+            return next(iter(known.values()))
+        return known.get(wanted)
+
+    def _apply_transform(self, letter: FailedRecord) -> bytes | None:
+        value = self._transform(DeadLetter(letter))
+        if value is None and letter.record.value is not None:
+            raise RedriveError("it returned None, which would be a tombstone; return the new payload")
+        return self._context.codec(self.to.handler or letter.handler).encode(
+            value, letter.envelope.origin.topic, letter.record
+        )
+
+
+def _check_destination(context: OpsContext, to: Destination) -> None:
+    names, levels = context.names, len(context.names.suffixes)
+    if to.topic:
+        own = {topic for source in names.sources for topic in names.own_topics(source)} | set(context.dlqs)
+        if to.level or to.handler:
+            raise config_error(
+                "", "to-topic", "sends plain records, which have no level or handler. Give only one."
+            )
+        if to.topic in own | set(map(ledger_of, own)):
+            raise config_error(
+                "", "to-topic", f"{to.topic} is a retry or dead-letter topic. Use --to-level instead."
+            )
+    elif not 1 <= (1 if to.level is None else to.level) <= levels:
+        raise config_error(
+            "", "to-level", f"the service has {levels} retry levels. Choose one of them, or give --to-topic."
+        )
+    if to.handler and context.handlers and to.handler not in context.handlers:
+        raise config_error(
+            "", "to-handler", f'"{to.handler}" is not a handler. {suggestion(to.handler, context.handlers)}'
+        )

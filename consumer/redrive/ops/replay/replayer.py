@@ -20,11 +20,9 @@ from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Consent, Outcome, note_overlap
 from redrive.ops.changes.spool import LAST_STEP, Position, SpooledRecord, open_database
 from redrive.ops.reading.retry_index import LadderFollower
-from redrive.ops.replay.canary import STEP_SIZES, Canary
 from redrive.ops.replay.chooser import Chooser
-from redrive.ops.replay.options import ReplayOptions
-from redrive.ops.replay.replay_records import ReplayRecordBuilder
-from redrive.ops.replay.results import ReplayTotals, wait_for_results
+from redrive.ops.replay.options import ReplayOptions, ReplayRecordBuilder
+from redrive.ops.replay.results import STEP_SIZES, Canary, ReplayTotals, wait_for_results
 from redrive.ops.selection.filters import Selection
 
 _JOIN_TIMEOUT = 90.0

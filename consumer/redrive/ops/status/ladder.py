@@ -1,8 +1,9 @@
-"""Reads the state of every stage and of the DLQ from Kafka, without contacting the service."""
+"""Reads the state of every stage and of the DLQ from Kafka, and describes it in sentences."""
 
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,11 +15,11 @@ from redrive.core.model.plan import MAIN
 from redrive.core.model.snapshot import HoldCause
 from redrive.core.stored.control import Directive
 from redrive.core.util.text import format_count
-from redrive.core.util.units import to_datetime
-from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.directives import DirectiveReader
+from redrive.core.util.units import format_relative, to_datetime
+from redrive.ops.base.context import OpsContext, refs_of
+from redrive.ops.history import DirectiveReader
 from redrive.ops.reading.live_counts import LiveCounts
-from redrive.ops.status.stage import StageStatus, read_stage
+from redrive.ops.status.stage import StageStatus, as_time, read_stage
 
 # The rate in is measured over at least this many seconds, and over at most this many reads.
 _MIN_SAMPLE = 1.0
@@ -26,6 +27,11 @@ _MAX_SAMPLES = 10
 _MAX_SAMPLE_AGE = 60.0
 # Commits come a second apart, so a stage that keeps up still has a lag of this many seconds' work.
 _NORMAL_LAG = 3.0
+_CAUSES: dict[str, str] = {
+    HoldCause.PAUSE: "is paused",
+    HoldCause.BREAKER: "is held by its breaker",
+    HoldCause.SHARED_LIMIT: "is held by the shared rate limit",
+}
 
 
 @dataclass
@@ -56,16 +62,7 @@ class LadderStatus:
         Returns `None` if some of them are held, or if a stage does not work its backlog off.
         """
         seconds = [_seconds_to_drain(each, now) for each in self.stages]
-        return (
-            None
-            if None in seconds
-            else to_datetime(round((now + max(filter(None, seconds), default=0)) * 1000))
-        )
-
-    @property
-    def first_dead_letter(self) -> datetime | None:
-        """When the first waiting retry would be given up, if it kept failing."""
-        return min(filter(None, (each.first_dead_letter for each in self.stages)), default=None)
+        return None if None in seconds else as_time(now + max(filter(None, seconds), default=0))
 
 
 def _seconds_to_drain(stage: StageStatus, now: float) -> float | None:
@@ -88,9 +85,9 @@ def _seconds_to_drain(stage: StageStatus, now: float) -> float | None:
 class StatusReader:
     """Reads a service's status. Repeated reads scan only the new part of the DLQ."""
 
-    def __init__(self, context: OpsContext, live_counts: LiveCounts | None = None) -> None:
+    def __init__(self, context: OpsContext) -> None:
         self._context = context
-        self._live_counts = live_counts or LiveCounts(context)
+        self._live_counts = LiveCounts(context)
         self._search = RemovedLevelSearch(context.names)
         self._search_due = 0.0
         self._removed: list[RemovedLevel] = []
@@ -102,37 +99,22 @@ class StatusReader:
 
         Raises `RedriveError` if a source topic does not exist.
         """
-        self._require_sources()
+        cluster, sources = self._context.cluster, self._context.names.sources
+        if missing := set(sources) - cluster.topics(sources).keys():
+            raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")
         if not self._samples:
             self._sample()
-        stages = self.stages()
-        if self._context.cluster.topics(self._context.dlqs):
+        status = self._without_rates()
+        if cluster.topics(self._context.dlqs):
             self._live_counts.update()
-        pending, oldest = self._live_counts.pending()
-        directives = self.directives()
+        status.pending, oldest = self._live_counts.pending()
+        status.oldest = None if oldest is None else to_datetime(oldest)
         time.sleep(max(self._samples[0][0] + _MIN_SAMPLE - time.monotonic(), 0))
-        self._add_rates(stages)
-        return LadderStatus(stages, pending, None if oldest is None else to_datetime(oldest), directives)
+        return self._with_rates(status)
 
     def ladder(self) -> LadderStatus:
         """Return the status without the DLQ's. It does not wait, so the first read has no `rate_in`."""
-        stages = self.stages()
-        self._add_rates(stages)
-        return LadderStatus(stages, 0, None, self.directives())
-
-    def directives(self) -> list[Directive]:
-        """Return the operators' directives that are in force, oldest first."""
-        return self._directives.read().live(time.time())
-
-    def stages(self) -> list[StageStatus]:
-        """Return the status of each stage."""
-        context = self._context
-        # The main stage only waits for Kafka, and for the process that describes groups to start. Meanwhile
-        # this thread scans the levels.
-        with ThreadPoolExecutor(1) as pool:
-            main = pool.submit(read_stage, context.with_progress(None), MAIN)
-            levels = [read_stage(context, level) for level in range(1, len(context.names.stages))]
-            return [main.result(), *levels]
+        return self._with_rates(self._without_rates())
 
     def removed_levels(self) -> list[RemovedLevel]:
         """Return the removed levels that hold retries. The answer is reused for `SEARCH_EVERY` seconds.
@@ -148,27 +130,80 @@ class StatusReader:
             self._search_due = time.monotonic() + SEARCH_EVERY
         return self._removed
 
-    def _require_sources(self) -> None:
-        sources = self._context.names.sources
-        if missing := set(sources) - self._context.cluster.topics(sources).keys():
-            raise RedriveError(f"The topic {', '.join(sorted(missing))} does not exist. Check the name.")
+    def _without_rates(self) -> LadderStatus:
+        context = self._context
+        # The main stage only waits for Kafka, and for the process that describes groups to start. Meanwhile
+        # this thread scans the levels.
+        with ThreadPoolExecutor(1) as pool:
+            main = pool.submit(read_stage, context.with_progress(None), MAIN)
+            levels = [read_stage(context, level) for level in range(1, len(context.names.stages))]
+        return LadderStatus([main.result(), *levels], 0, None, self._directives.read().live(time.time()))
 
-    def _add_rates(self, stages: list[StageStatus]) -> None:
+    def _with_rates(self, status: LadderStatus) -> LadderStatus:
         now, written = self._sample()
         # After a long pause between reads, the older samples would hide the present rate.
         while len(self._samples) > 2 and self._samples[0][0] < now - _MAX_SAMPLE_AGE:
             self._samples.popleft()
         then, before = self._samples[0]
         if now - then >= _MIN_SAMPLE:
-            for stage, old, new in zip(stages, before, written, strict=True):
+            for stage, old, new in zip(status.stages, before, written, strict=True):
                 stage.rate_in = round(max(new - old, 0) / (now - then), 1)
+        return status
 
     def _sample(self) -> tuple[float, list[int]]:
         """Note how many records have been written to each stage by now."""
-        cluster, names = self._context.cluster, self._context.names
-        by_level = [names.topics(level) for level in range(len(names.stages))]
-        topics = cluster.topics(name for each in by_level for name in each).values()
-        ranges = cluster.offset_ranges(ref for topic in topics for ref in topic.refs)
-        written = [sum(end for (name, _), (_, end) in ranges.items() if name in each) for each in by_level]
+        context, written = self._context, [0] * len(self._context.names.stages)
+        for ref, held in context.cluster.offset_ranges(
+            refs_of(context.cluster.topics(context.level_of))
+        ).items():
+            written[context.level_of[ref[0]]] += held.end
         self._samples.append((time.monotonic(), written))
         return self._samples[-1]
+
+
+def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Iterator[str]:
+    """Yield a sentence for each handler that is held, or one that says that nothing is.
+
+    With `only`, yield just the sentences about holds of that cause, on stages that have records to hold.
+    """
+    stages = defaultdict[tuple[str, str], dict[str, int]](dict)
+    for stage in status.stages:
+        for hold in stage.holds:
+            if only is None or (only == hold.cause and stage.lag):
+                stages[hold.handler, hold.cause][stage.stage] = hold.replicas
+    for (handler, cause), replicas in stages.items():
+        where = "every stage" if len(replicas) == len(status.stages) else ", ".join(replicas)
+        count = format_count(max(replicas.values()), "replica")
+        yield f"The handler {handler} {_CAUSES.get(cause, f'is held ({cause})')} on {where}, in {count}."
+    if not only and not stages and any(stage.members != 0 for stage in status.stages):
+        yield "No breaker is open, and nothing is held."
+
+
+def blocked_sentences(status: LadderStatus) -> Iterator[str]:
+    """Yield what the messages of the waiting topic wait for, and how to free them."""
+    if not (blocked := status.stages[-1].blocked) or not blocked.keys:
+        return
+    most = ", ".join(f"{count:,} behind {id}" for id, count in blocked.most.items())
+    yield f"Blocked keys: {blocked.keys:,}. The most messages: {most}."
+    if count := blocked.behind_retries:
+        cure = "Run those now, or dead-letter them, to end the wait sooner."
+        yield f"Waiting behind retries: {format_count(count, 'message')}. {cure}"
+    if count := blocked.behind_dead_letters:
+        cure = "They run once you replay or discard those."
+        yield f"Waiting behind dead letters: {format_count(count, 'message')}. {cure}"
+
+
+def forecast_sentences(status: LadderStatus, now: float) -> Iterator[str]:
+    """Yield when the backlog is gone if the calls succeed, and when dead letters begin if they fail."""
+    if (gone := status.backlog_gone(now)) is None:
+        yield "The backlog is not shrinking."
+    elif gone.timestamp() > now + 1:
+        yield f"If the calls succeed, the backlog is gone {format_relative(gone, now)}."
+    elif any(stage.lag and stage.rate_out for stage in status.stages):
+        # A busy service always has some lag between two commits, and the table above shows it.
+        yield "The service is keeping up."
+    else:
+        yield "There is no backlog."
+    if first := min(filter(None, (each.first_dead_letter for each in status.stages)), default=None):
+        when = format_relative(first, now) if first.timestamp() > now + 1 else "now"
+        yield f"If they keep failing, the first waiting record is dead-lettered {when}."

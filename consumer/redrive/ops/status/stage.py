@@ -17,7 +17,7 @@ from redrive.core.model.snapshot import OVERDUE_AFTER
 from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus
 from redrive.core.util.units import format_duration, to_datetime
-from redrive.ops.base.context import OpsContext
+from redrive.ops.base.context import OpsContext, refs_of
 from redrive.ops.reading.blockers import Blocked, Blockers
 from redrive.ops.reading.retry_index import read_waiting
 
@@ -81,7 +81,7 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     cluster, names = context.cluster, context.names
     group = names.stage_group(level)
     waiting = None if level == MAIN else read_waiting(context, level)
-    starts = waiting.starts if waiting else find_starts(cluster, group, _refs(context, level))
+    starts = waiting.starts if waiting else find_starts(cluster, group, refs_of(context.stage_topics(level)))
     lags = {ref: start.offset_range.end - start.checkpoint.offset for ref, start in starts.items()}
     written, members = sum(start.offset_range.end for start in starts.values()), cluster.members(group)
     status = StageStatus(names.stages[level], _schedule(context, level), members, written, sum(lags.values()))
@@ -106,8 +106,8 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
             status.waiting += len(due_times) - overdue
             status.held += sum([due <= now for due in due_times]) if ref in held else 0
             forecast.add(due_times, since, labels, ref in held)
-        status.next_due = _as_time(forecast.first_due)
-    status.last_due, status.first_dead_letter = _as_time(forecast.last_due), _as_time(forecast.first_given_up)
+        status.next_due = as_time(forecast.first_due)
+    status.last_due, status.first_dead_letter = as_time(forecast.last_due), as_time(forecast.first_given_up)
     return status
 
 
@@ -118,11 +118,9 @@ class _Forecast:
         self.now = time.time()
         self.first_due = self.first_given_up = math.inf
         self.last_due = -math.inf
-        self._ladders = {each.name: each.ladder for each in plan_of(context.config).policies}
-        self._default = context.config.ladder()
-        self._time_left = cache(
-            lambda handler, *rest: self._ladders.get(handler, self._default).time_left(*rest)
-        )
+        ladders = {each.name: each.ladder for each in plan_of(context.config).policies}
+        self._ladder = cache(lambda handler: ladders.get(handler) or context.config.ladder())
+        self._time_left = cache(lambda handler, *rest: self._ladder(handler).time_left(*rest))
 
     def add(self, due: Sequence[int], since: Sequence[int], labels: Labels, is_held: bool) -> None:
         """Add retries that have come equally far. The times are as in `read_waiting`."""
@@ -130,7 +128,7 @@ class _Forecast:
         self.first_due, self.last_due = min(self.first_due, first_due), max(self.last_due, max(due) / 1000)
         if is_held:
             return
-        ladder, end = self._ladders.get(labels.handler, self._default), math.inf
+        ladder, end = self._ladder(labels.handler), math.inf
         if labels.deferred:
             limit: float | None = ladder.max_deferral
         else:
@@ -145,12 +143,6 @@ class _Forecast:
         self.first_given_up = min(self.first_given_up, max(end, self.now))
 
 
-def _refs(context: OpsContext, level: int) -> list[PartitionRef]:
-    return [
-        ref for topic in context.cluster.topics(context.names.topics(level)).values() for ref in topic.refs
-    ]
-
-
 def _holds(reports: dict[PartitionRef, PartitionStatus]) -> list[HandlerHold]:
     replicas = defaultdict[tuple[str, str], set[str]](set)
     for report in reports.values():
@@ -159,7 +151,8 @@ def _holds(reports: dict[PartitionRef, PartitionStatus]) -> list[HandlerHold]:
     return [HandlerHold(*hold, len(names)) for hold, names in sorted(replicas.items())]
 
 
-def _as_time(seconds: float) -> datetime | None:
+def as_time(seconds: float) -> datetime | None:
+    """Convert epoch seconds. An infinite number stands for no time."""
     return to_datetime(round(seconds * 1000)) if math.isfinite(seconds) else None
 
 

@@ -1,23 +1,93 @@
-"""Stores an operator's directive, waits until the replicas confirm it, and describes its effect."""
+"""Pauses, resumes and limits a running service: checks a directive, stores it, and awaits confirmation."""
 
+import math
 import time
+import uuid
 from collections.abc import Iterator
+from datetime import timedelta
 
 from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.topics import create_missing, require_present, topic_specs
 from redrive.adapters.kafka.author import author, command_id
+from redrive.config.model import Config, handlers_of, levels_of
 from redrive.config.plan import plan_of
+from redrive.config.section import config_error, parse_argument, suggestion
 from redrive.core.model.errors import RedriveError
 from redrive.core.stored.control import ControlAction, Directive
 from redrive.core.util.text import format_count
-from redrive.core.util.units import format_duration, format_rate
+from redrive.core.util.units import format_duration, format_rate, parse_rate, to_seconds
 from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.directives import DirectiveReader
+from redrive.ops.history import DirectiveReader
 
+Duration = str | float | timedelta | None
+
+_MAX_NOTE = 500
+_MAX_DURATION = 366 * 86_400
 _TIMEOUT = 15.0
 _POLL = 0.2
 _MAX_NAMED = 20
+
+
+def build_directive(
+    config: Config,
+    now: float,
+    action: ControlAction,
+    rate: str | float | None = None,
+    *,
+    handler: str | None = None,
+    stage: str | None = None,
+    duration: Duration = None,
+    note: str = "",
+) -> Directive:
+    """Return the directive, or raise `ConfigError`. Whoever stores it sets its author and sequence number."""
+    if action is ControlAction.BYPASS and duration is None:
+        cure = "Say how long to bypass the breaker, like 10m (--for), so that it is active again"
+        raise config_error("", "breaker", f"needs a duration. {cure} in the next outage.")
+    levels_of(config, [] if stage is None else [stage])  # This refuses an unknown stage.
+    if len(note) > _MAX_NOTE:
+        raise config_error("", "note", f"is too long. Write at most {_MAX_NOTE} characters.")
+    return Directive(
+        action=action,
+        group=config.group,
+        by="",
+        at=int(now * 1000),
+        id=uuid.uuid4().hex,
+        sequence=1,
+        handler=None if handler is None else _handler_name(config, handler),
+        stage=stage,
+        until=None if duration is None else int((now + _seconds(duration)) * 1000),
+        rate=_per_second(rate),
+        note=note.encode(errors="backslashreplace").decode(),
+    )
+
+
+def _handler_name(config: Config, given: str) -> str:
+    handlers = handlers_of(config)
+    names = {alias: name for name, each in handlers.items() for alias in (name, *each.aliases)}
+    if given not in (names := names or {"default": "default"}):
+        cure = suggestion(given, names) if handlers else "Give the service's config with -c."
+        raise config_error("", "handler", f'"{given}" is not a handler of the config. {cure}')
+    return names[given]
+
+
+def _seconds(duration: str | float | timedelta) -> float:
+    seconds = parse_argument("duration", to_seconds, duration)
+    if not 0 < seconds <= _MAX_DURATION:
+        raise config_error("", "duration", "must be above zero and at most a year. Write it like 30m.")
+    return seconds
+
+
+def _per_second(rate: str | float | None) -> float | None:
+    if rate is None or str(rate).strip().lower() == "off":
+        return None
+    try:
+        per_second = parse_rate(rate) if isinstance(rate, str) else float(rate)
+    except ValueError as error:
+        raise config_error("", "rate", f"{error} To lift the limit, write off. To stop, use pause.") from None
+    if not 0 < per_second < math.inf:
+        raise config_error("", "rate", "must be above zero. To stop all calls, use pause.")
+    return per_second
 
 
 class StoredDirective:
@@ -25,20 +95,27 @@ class StoredDirective:
 
     def __init__(self, context: OpsContext, directive: Directive) -> None:
         earlier = DirectiveReader(context).read()
-        self._policies = plan_of(context.config).policies
+        self._policies = [
+            each for each in plan_of(context.config).policies if directive.handler in (None, each.name)
+        ]
         self._in_force_before = earlier.live(time.time())
         # A running replica may remember directives from a ledger that has been deleted. Numbering from
         # the time puts the new directive above those too.
         self.directive = replace(
             directive, by=author(), id=command_id(), sequence=max(earlier.sequence + 1, directive.at)
         )
-        _write(context, self.directive)
+        ledgers = [spec for spec in topic_specs(context.cluster, context.config) if spec.is_ledger]
+        if not context.config.create_topics:
+            require_present(ledgers)
+        create_missing(context.cluster, ledgers)
+        with context.sender() as sender:
+            for ledger in ledgers:
+                sender.send(ledger.name, directive.group.encode(), self.directive.encode())
+            sender.flush()
 
     def warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that makes the directive do less, or more, than it seems to."""
         for policy in self._policies:
-            if self.directive.handler not in (None, policy.name):
-                continue
             if self.directive.action is ControlAction.PAUSE and policy.ladder.window is not None:
                 window = format_duration(policy.ladder.window)
                 yield (
@@ -50,7 +127,7 @@ class StoredDirective:
 
     def total_rate(self, replicas: int) -> float | None:
         """Return what a limit allows each second in the whole service, or `None` if there is no limit."""
-        return self.directive.rate and self.directive.rate * self._handlers * replicas
+        return self.directive.rate and self.directive.rate * len(self._policies) * replicas
 
     def effects(self, replicas: int) -> Iterator[str]:
         """Yield sentences on the confirming `replicas`, the total rate and the earlier directives."""
@@ -59,25 +136,10 @@ class StoredDirective:
         else:
             yield "No replica is running. Each will obey the directive when it starts."
         if total := self.total_rate(replicas):
-            each = f" and each of {self._handlers} handlers" if self._handlers > 1 else ""
+            each = f" and each of {len(self._policies)} handlers" if len(self._policies) > 1 else ""
             yield f"The limit is for each process{each}, so the total is {format_rate(total)}."
         for other in self._in_force_before:
             yield f"{'It replaces' if self.directive.replaces(other) else 'Also in force'}: {other}"
-
-    @property
-    def _handlers(self) -> int:
-        return 1 if self.directive.handler else len(self._policies)
-
-
-def _write(context: OpsContext, directive: Directive) -> None:
-    ledgers = [spec for spec in topic_specs(context.cluster, context.config) if spec.is_ledger]
-    if not context.config.create_topics:
-        require_present(ledgers)
-    create_missing(context.cluster, ledgers)
-    with context.sender() as sender:
-        for ledger in ledgers:
-            sender.send(ledger.name, directive.group.encode(), directive.encode())
-        sender.flush()
 
 
 def await_confirmation(context: OpsContext, directive: Directive) -> int:
@@ -110,9 +172,8 @@ def _confirmations(context: OpsContext, level: int, sequence: int) -> tuple[set[
     confirmed = {ref: report.replica for ref, report in reports.items() if report.directive >= sequence}
     if members is None:
         missing = sorted(reports.keys() - confirmed.keys())
-        return set(confirmed.values()), [
-            f"{stage}: the owner of {topic}:{number}" for topic, number in missing
-        ]
+        lines = [f"{stage}: the owner of {topic}:{number}" for topic, number in missing]
+        return set(confirmed.values()), lines
     # A member without partitions makes no calls, and has nothing to report on.
     lines = [
         f"{stage}: {member.name}"

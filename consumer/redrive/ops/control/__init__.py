@@ -1,1 +1,0 @@
-"""Pauses, resumes and limits a running service."""
