@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from random import Random
+from zlib import crc32
 
 from redrive.core.blocking.blocked_keys import Looks
 from redrive.core.blocking.look import Look
@@ -67,6 +68,7 @@ class Engine:
             for each in plan.with_fallbacks
         }
         self._strict = plan.ordering is Ordering.STRICT
+        self._latest = plan.ordering is Ordering.LATEST
         self._clock = clock
         self._observer = observer
         self._timers = timers = Timers()
@@ -94,7 +96,9 @@ class Engine:
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         """A stage has been given a partition. `inherited` is what its previous owner committed."""
         commands = self._commands.for_partition(id.topic, inherited.topic_id, id.number)
-        self._stages[id.level].assign(id, inherited, commands, self._scheduler.wake)
+        partition = self._stages[id.level].assign(id, inherited, commands, self._scheduler.wake)
+        if self._latest and id.level == MAIN and inherited.topic_id:
+            partition.generation = f"{crc32(inherited.topic_id.encode()):08x}{int(self._clock() * 1000)}"
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float, strict_deadline: float = 0.0) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest.

@@ -24,14 +24,14 @@ def test_a_done_mark_takes_under_160_bytes_however_long_the_id(redis):
     assert (client.info()["used_memory"] - before) / 50_000 < 160
 
 
-def test_a_keys_latest_success_takes_under_220_bytes_in_a_pinned_format(redis):
+def test_a_keys_latest_success_takes_under_250_bytes_in_a_pinned_format(redis):
     store, client = store_at(redis.url, group="vendor-service"), redis.client()
     store.probe()
-    before, note = client.info()["used_memory"], "123456789,1800000000000,1209600000"
+    before, note = client.info()["used_memory"], "123456789,1800000000000,1209600000,0a1b2c3d1800000000001"
     for batch in range(50):
         store.serve([Request(Operation.MARK_KEY, f"{batch}-{number}", "a", note) for number in range(1000)])
-    assert (client.info()["used_memory"] - before) / 50_000 < 220
-    assert client.get(store.key("0-0")) == b"|0|123456789|1800000000000"
+    assert (client.info()["used_memory"] - before) / 50_000 < 250
+    assert client.get(store.key("0-0")) == b"T0a1b2c3d1800000000001|0|123456789|1800000000000"
 
 
 def test_the_stored_format_is_pinned(redis):
@@ -39,7 +39,7 @@ def test_the_stored_format_is_pinned(redis):
     name, key = "default\0vendor-events\0id\0order-1", b"redrive:1:{L}vendor-service:bPnJ04DsLnDqf8a"
     client.set(key, "dead|1|1|2|1|0,7,3,1800000000000,2,1800000030000")
     (answer,) = store.serve([Request(Operation.CLAIM, name, "a")])
-    assert (answer.lost, answer.lost_alone, answer.note) == (3, 2, "0,7,3,1800000000000,2,1800000030000")
+    assert (answer.lost, answer.lost_alone) == (3, 2)
     store.serve([Request(Operation.MARK, name, "a")])
     assert client.get(key) == b"1"
 
@@ -119,3 +119,10 @@ def test_a_plain_url_for_any_shard_of_several_is_refused_with_the_right_scheme(t
             plain = re.sub(r"@[^?]*", f"@127.0.0.1:{node.port}", url.replace("+cluster", ""))
             with pytest.raises(StoreRejected, match=r"redis\+cluster://"):
                 store_at(plain).probe()
+
+
+def test_a_keys_success_that_has_no_generation_still_supersedes(redis):
+    store = store_at(redis.url)
+    redis.client().set(store.key("k"), "|0|5|100")
+    asked = [Request(Operation.LEASE_KEY, "k", "a", f"{at},100,60000,0a1b2c3d1") for at in (4, 6)]
+    assert [answer == GRANTED for answer in store.serve(asked)] == [False, True]

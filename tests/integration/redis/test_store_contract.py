@@ -77,8 +77,8 @@ def test_lost_claims_are_counted_until_there_is_an_outcome(url):
     assert take_over(store, "c") == Answer(lost=2, lost_alone=1)
     ask(store, Operation.GIVE_BACK, "c")
     assert ask(store, Operation.CLAIM, "d") == Answer(lost=2, lost_alone=1)
-    ask(store, Operation.RELEASE, "d", note="1,2")
-    assert ask(store, Operation.CLAIM, "e") == Answer(note="1,2")
+    ask(store, Operation.RELEASE, "d")
+    assert ask(store, Operation.CLAIM, "e") == GRANTED
 
 
 def test_a_batch_is_served_in_order(url):
@@ -115,3 +115,29 @@ def test_a_keys_success_is_kept_for_its_retention(url):
 def test_each_reservation_starts_where_the_one_before_it_ends(url):
     requests = [Request(Operation.RESERVE, "name", "0", "10,100000000.000")] * 3
     assert [each.delay for each in store_at(url).serve(requests)] == pytest.approx([0, 1000, 2000], abs=1)
+
+
+def test_offsets_decide_within_a_topic_id_and_the_newer_id_wins(url):
+    store, superseded = store_at(url), Answer(ClaimState.SUPERSEDED)
+    ask(store, Operation.MARK_KEY, "a", "5,100,60000,aaaaaaaa2000")
+    assert ask(store, Operation.LEASE_KEY, "b", "4,200,60000,aaaaaaaa3000") == superseded
+    assert ask(store, Operation.LEASE_KEY, "b", "9,200,60000,bbbbbbbb1000") == superseded
+    assert ask(store, Operation.CHECK_KEY, "x", "0,50,60000,cccccccc3000") == GRANTED
+    assert ask(store, Operation.LEASE_KEY, "c", "0,50,60000,cccccccc3000") == GRANTED
+    assert ask(store, Operation.CHECK_KEY, "x", "6,50,60000,aaaaaaaa2000") == TAKEN
+    ask(store, Operation.MARK_KEY, "c", "0,50,60000,cccccccc3000")
+    assert ask(store, Operation.CHECK_KEY, "x", "6,300,60000,aaaaaaaa2000") == superseded
+
+
+def test_checks_change_nothing_and_only_other_content_is_a_conflict(url):
+    store = store_at(url)
+    assert (ask(store, Operation.CHECK, "x"), ask(store, Operation.CLAIM, "a")) == (GRANTED, GRANTED)
+    assert ask(store, Operation.CHECK, "x") == TAKEN
+    ask(store, Operation.MARK, "a")
+    assert (ask(store, Operation.CHECK, "x"), ask(store, Operation.CHECK_CONTENT, "x", "8")) == (
+        DONE,
+        GRANTED,
+    )
+    ask(store, Operation.MARK_CONTENT, "a", "7")
+    answers = [ask(store, Operation.CHECK_CONTENT, "x", content) for content in "78"]
+    assert (answers, ask(store, Operation.CLAIM, "b")) == ([GRANTED, Answer(ClaimState.CONFLICT)], DONE)

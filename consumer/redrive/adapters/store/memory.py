@@ -8,6 +8,7 @@ from redrive.config.idempotency import IdempotencySettings
 from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation, Request
 
 _LATE_RESERVATION = 0.05
+_ON_KEY = Operation.LEASE_KEY, Operation.MARK_KEY, Operation.RELEASE_KEY, Operation.CHECK_KEY
 
 
 @dataclass
@@ -23,12 +24,22 @@ class _Entry:
 
 @dataclass
 class _KeyEntry:
-    """The lease on one record's key, and the offset and timestamp of that key's latest success."""
+    """The lease on one record's key, and the offset, timestamp and generation of its latest success."""
 
     owner: str = ""
     lease_end: float = 0.0
-    latest: tuple[int, int] | None = None
+    latest: tuple[int, int, str] | None = None
     expires: float = math.inf
+
+    def supersedes(self, offset: int, timestamp: int, generation: str) -> bool:
+        if self.latest is None:
+            return False
+        latest, latest_at, latest_in = self.latest
+        if not (generation and latest_in):
+            return latest > offset and latest_at >= timestamp
+        return (
+            latest > offset if generation[:8] == latest_in[:8] else int(latest_in[8:]) > int(generation[8:])
+        )
 
 
 class MemoryStore:
@@ -40,6 +51,7 @@ class MemoryStore:
         self._settings = settings
         self._clock = clock
         self._done_until: dict[str, float] = {}
+        self._contents: dict[str, tuple[str, float]] = {}
         self._entries: dict[str, _Entry] = {}
         self._keys: dict[str, _KeyEntry] = {}
         self._unreserved_from: dict[str, float] = {}
@@ -52,7 +64,7 @@ class MemoryStore:
         """Do nothing, because a store in memory is always available."""
 
     def _serve(self, request: Request, now: float) -> Answer:
-        if request.operation in (Operation.LEASE_KEY, Operation.MARK_KEY, Operation.RELEASE_KEY):
+        if request.operation in _ON_KEY:
             return self._serve_key(request, now)
         if request.operation is Operation.RESERVE:
             return self._reserve(request, now)
@@ -60,7 +72,12 @@ class MemoryStore:
         if request.operation is Operation.MARK:
             self._done_until[name] = now + self._settings.ttl
             self._entries.pop(name, None)
-        elif request.operation in (Operation.CLAIM, Operation.ISOLATE):
+        elif request.operation is Operation.MARK_CONTENT:
+            self._contents[name] = request.note, now + self._settings.ttl
+        elif request.operation is Operation.CHECK_CONTENT:
+            content, until = self._contents.get(name, ("", 0))
+            return Answer(ClaimState.CONFLICT) if until > now and content != request.note else GRANTED
+        elif request.operation in (Operation.CLAIM, Operation.ISOLATE, Operation.CHECK):
             done = self._done_until.get(name, 0) > now
             return Answer(ClaimState.DONE) if done else self._claim(request, now)
         elif entry and entry.owner == request.token:
@@ -72,6 +89,8 @@ class MemoryStore:
 
     def _claim(self, request: Request, now: float) -> Answer:
         entry = self._entries.setdefault(request.name, _Entry())
+        if request.operation is Operation.CHECK:
+            return Answer(ClaimState.TAKEN) if entry.owner and entry.lease_end > now else GRANTED
         if entry.owner not in ("", request.token):
             if entry.lease_end > now:
                 return Answer(ClaimState.TAKEN)
@@ -83,25 +102,28 @@ class MemoryStore:
         return Answer(ClaimState.GRANTED, entry.lost, entry.lost_alone)
 
     def _serve_key(self, request: Request, now: float) -> Answer:
-        offset, timestamp, retention = map(int, request.note.split(","))
+        offset, timestamp, retention, *generation = request.note.split(",")
+        position = int(offset), int(timestamp), "".join(generation)
         entry = self._keys.get(request.name)
         if entry is None or entry.expires <= now:
             entry = self._keys[request.name] = _KeyEntry()
-        is_superseded = entry.latest is not None and entry.latest[0] > offset and entry.latest[1] >= timestamp
+        is_superseded = entry.supersedes(*position)
         is_owner = entry.owner == request.token
-        if request.operation is Operation.LEASE_KEY:
+        if request.operation in (Operation.LEASE_KEY, Operation.CHECK_KEY):
             if is_superseded:
                 return Answer(ClaimState.SUPERSEDED)
             if not is_owner and entry.lease_end > now:
                 return Answer(ClaimState.TAKEN)
+            if request.operation is Operation.CHECK_KEY:
+                return GRANTED
             entry.owner, entry.lease_end = request.token, now + self._settings.lease
         elif is_owner:
             entry.owner, entry.lease_end = "", 0
         elif request.operation is Operation.RELEASE_KEY:
             return GRANTED
         if request.operation is Operation.MARK_KEY and not is_superseded:
-            entry.latest = offset, timestamp
-        entry.expires = now + max(self._settings.lease, retention / 1000)
+            entry.latest = position
+        entry.expires = now + max(self._settings.lease, int(retention) / 1000)
         return GRANTED
 
     def _reserve(self, request: Request, now: float) -> Answer:

@@ -33,7 +33,10 @@ _FIXED_ANSWERS = {
     b"d": Answer(ClaimState.DONE),
     b"t": Answer(ClaimState.TAKEN),
     b"s": Answer(ClaimState.SUPERSEDED),
+    b"x": Answer(ClaimState.CONFLICT),
 }
+# A content's hash is in the same cluster slot as its done mark, so that the two change together.
+_KEY_SUFFIXES = {Operation.MARK_CONTENT: b":c", Operation.CHECK_CONTENT: b":c"}
 _MISCONFIGURED = (errors.AuthenticationError, errors.NoPermissionError, errors.MovedError)
 # redis-py has no exception class for an ACL denial inside a script or for a login that Sentinel rejects, so
 # these are recognised by their text.
@@ -76,7 +79,7 @@ class RedisStore:
 
     def serve(self, requests: list[Request]) -> list[Answer]:
         """Apply the requests and return one answer for each. Raises StoreUnavailable if Redis fails."""
-        keys = [self.key(request.name) for request in requests]
+        keys = [self.key(each.name) + _KEY_SUFFIXES.get(each.operation, b"") for each in requests]
         request_lines = [request.operation + f" {request.token} {request.note}\n" for request in requests]
         with self._connected() as client:
             by_slot = self._has_slots or isinstance(client, RedisCluster)

@@ -16,21 +16,31 @@ local function write(key, ...)
 end
 
 -- Under `ordering: latest`, a record's key has `token|lease end|offset|timestamp`, with its latest success.
+-- That success's generation follows the token after a `T`, where an earlier release takes it for part of the token.
 local function serve_key(key, operation, token, note)
-  local offset, timestamp, retention = string.match(note, '^(%d+),(%-?%d+),(%d+)$')
-  local owner, until_, latest, latest_at = string.match(redis.call('GET', key) or '', '^(%w*)|(%d+)|(%d*)|(%-?%d*)$')
-  if not owner then owner, until_, latest, latest_at = '', '0', '', '' end
-  local superseded = latest ~= '' and tonumber(latest) > tonumber(offset) and tonumber(latest_at) >= tonumber(timestamp)
+  local offset, timestamp, retention, generation = string.match(note, '^(%d+),(%-?%d+),(%d+),?(%x*)$')
+  local owner, latest_in, until_, latest, latest_at =
+    string.match(redis.call('GET', key) or '', '^([%l%d]*)T?(%x*)|(%d+)|(%d*)|(%-?%d*)$')
+  if not owner then owner, latest_in, until_, latest, latest_at = '', '', '0', '', '' end
+  local superseded = latest ~= '' and tonumber(latest) > tonumber(offset)
+  if generation == '' or latest_in == '' then
+    -- Without topic ids, only the timestamps can show that the topic was recreated.
+    superseded = superseded and tonumber(latest_at) >= tonumber(timestamp)
+  elseif generation:sub(1, 8) ~= latest_in:sub(1, 8) then
+    superseded = tonumber(latest_in:sub(9)) > tonumber(generation:sub(9))
+  end
 
-  if operation == 'k' then
+  if operation == 'k' or operation == 'l' then
     if superseded then return 's' end
     if owner ~= token and tonumber(until_) > now then return 't' end
+    if operation == 'l' then return '' end
     owner, until_ = token, ends
   else
     if operation == 'u' and owner ~= token then return '' end
-    if operation == 'w' and not superseded then latest, latest_at = offset, timestamp end
+    if operation == 'w' and not superseded then latest, latest_at, latest_in = offset, timestamp, generation end
     if owner == token then owner, until_ = '', '0' end
   end
+  if latest_in ~= '' then owner = owner .. 'T' .. latest_in end
   if owner == '' and latest == '' then
     redis.call('DEL', key)
   else
@@ -52,18 +62,20 @@ local function reserve(key, note)
 end
 
 local function serve(key, operation, token, note)
-  if operation == 'm' then
-    redis.call('SET', key, '1', 'PX', ARGV[2])
+  if operation == 'm' or operation == 'n' then
+    redis.call('SET', key, operation == 'm' and '1' or note, 'PX', ARGV[2])
     return ''
   end
-  if operation == 'k' or operation == 'w' or operation == 'u' then return serve_key(key, operation, token, note) end
+  if operation == 'o' then return (redis.call('GET', key) or note) == note and '' or 'x' end
+  if string.find('kwul', operation) then return serve_key(key, operation, token, note) end
   if operation == 'p' then return reserve(key, note) end
   local claiming = operation == 'c' or operation == 'i'
   local value = redis.call('GET', key)
-  if value == '1' then return claiming and 'd' or '' end
+  if value == '1' then return (claiming or operation == 'e') and 'd' or '' end
   local owner, until_, isolated, lost, lost_alone = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|')
   if not owner then owner, isolated, lost, lost_alone = '', '0', '0', '0' end
 
+  if operation == 'e' then return owner ~= '' and tonumber(until_) > now and 't' or '' end
   if not claiming then
     if owner ~= token then return '' end
     if operation == 'r' then lost, lost_alone = '0', '0' end

@@ -46,6 +46,11 @@ class Partition:
         self.spill = spill
         self.blocked = blocked
         """It is `None` on a level, and in a service that has no levels."""
+        self.generation = ""
+        """For a source under `ordering: latest`: a hash of the topic's id, and when this owner took it over.
+
+        Offsets can be compared only within one id. The time says which of two ids is the newer.
+        """
         self._group = names.group
         self._share = share
         self._commands = commands

@@ -80,7 +80,7 @@ class Stage:
         inherited: Checkpoint,
         commands: PartitionCommands,
         wake: Callable[[Partition], None],
-    ) -> None:
+    ) -> Partition:
         """Take over a partition, from the checkpoint that its previous owner committed.
 
         `wake` is called when a finished record lets a waiting one run.
@@ -98,6 +98,7 @@ class Stage:
             tracker.notify_on_finish(partial(self._finished, partition, wake))
         self._partitions[id] = partition
         self._divide_buffer()
+        return partition
 
     def receive(self, fetch: Fetch, now: float) -> Partition | None:
         """Give fetched records to their partition, and return it. Returns `None` if they are ignored."""

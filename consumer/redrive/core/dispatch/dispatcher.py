@@ -1,6 +1,5 @@
 """Starts handler calls and processes their results."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
@@ -16,7 +15,7 @@ from redrive.core.idempotency.isolation import Isolation
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Ordering, Plan
+from redrive.core.model.plan import Plan
 from redrive.core.model.snapshot import BreakerSnapshot, Hold
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults
@@ -48,9 +47,8 @@ class Dispatcher:
         self._names = plan.names
         self._clock = clock
         self._has_store = plan.lease is not None
-        key_retention = plan.key_retention if plan.ordering is Ordering.LATEST else None
         # Without a store no claim is ever asked for, and these three have nothing to do.
-        self._leases = Leases(plan.lease or math.inf, replica, key_retention)
+        self._leases = Leases(plan, replica)
         self._claims = Claims(self._leases, router, timers, observer, clock)
         self._isolation = Isolation(self._leases, self._claims, self._cancel)
         # Probes have a random generator of their own, so that choosing one does not change any jitter.
@@ -239,11 +237,11 @@ class Dispatcher:
                 else:
                     succeeded.append(job)
         for job in succeeded:
-            job.partition.work_ended()
-            job.finish()
             # A fallback's success leaves no done mark, so that a replay still reaches the handler.
             if job.claim and not pending.queue.policy.fallback_for:
-                self._leases.end(job, Operation.MARK)
+                self._leases.mark_done(job, partial(_finish, job))
+            else:
+                _finish(job)
 
     def _failed(self, job: Job, call: CallState, fault: Fault, now: float) -> None:
         job.partition.work_ended()
@@ -270,3 +268,8 @@ class Dispatcher:
 
     def _cancel(self, call: CallState) -> None:
         self._admissions[call.queue.policy.name].cancel(call, self._clock())
+
+
+def _finish(job: Job) -> None:
+    job.partition.work_ended()
+    job.finish()

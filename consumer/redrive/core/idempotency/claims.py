@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.errors import Category
-from redrive.core.model.failure import Fault
+from redrive.core.model.failure import CONFLICT, Fault
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
-from redrive.core.model.store import GRANTED, Answer, ClaimState, Operation
+from redrive.core.model.store import GRANTED, ClaimState, Operation
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import CallState, ReadyQueue
 from redrive.core.routing.router import Router
@@ -21,6 +21,14 @@ SUSPECT_AFTER = 2
 DEAD_LETTER_AFTER = 2
 
 _CRASHED = Fault(Category.POISON, "Crashed", "The process died under this message, also when it ran alone.")
+_CONFLICT = Fault(
+    Category.BUSINESS,
+    CONFLICT,
+    "A message with the same id and another key or value has succeeded. "
+    "Give each event its own id, or select one with idempotency.key. A replay runs this message.",
+)
+# If the answers for one job differ, the first of these decides.
+_REFUSALS = ClaimState.CONFLICT, ClaimState.DONE, ClaimState.SUPERSEDED, ClaimState.TAKEN
 _MAX_CLAIMS_AHEAD = 1000
 _RATE_WINDOW = 0.1
 _MAX_RETRY_DELAY = 1.0
@@ -111,10 +119,9 @@ class Claims:
         claimed = self._claimed[call.queue]
         claimed.requested -= 1
         job = call.jobs[0]
-        simply_granted = (
-            len(call.jobs) == 1 and job.claim and job.claim.answer is GRANTED and not job.partition.is_revoked
-        )
-        if not ((simply_granted and not job.key_lease) or self.keep_runnable(call)):
+        claim = job.claim if len(call.jobs) == 1 and not (job.key_lease or job.partition.is_revoked) else None
+        simply_granted = claim and claim.answer is GRANTED and not claim.objections
+        if not (simply_granted or self.keep_runnable(call)):
             return
         if not call.is_suspect or len(call.jobs) == 1:
             claimed.granted.append(call)
@@ -157,10 +164,9 @@ class Claims:
         assert job.claim is not None
         answer, handler = job.claim.answer, call.queue.policy.name
         key_answer = job.key_lease.answer if job.key_lease else GRANTED
-        if answer.state is not ClaimState.GRANTED:
-            self._refused(job, call.queue, answer)
-        elif key_answer.state is not ClaimState.GRANTED:
-            self._refused(job, call.queue, key_answer)
+        states = answer.state, key_answer.state, *job.claim.objections
+        if refusal := next((each for each in _REFUSALS if each in states), None):
+            self._refused(job, call.queue, refusal)
         elif job.partition.is_revoked:
             self._leases.end(job, Operation.GIVE_BACK)
         elif answer.lost_alone >= DEAD_LETTER_AFTER:
@@ -172,16 +178,19 @@ class Claims:
             return True
         return False
 
-    def _refused(self, job: Job, queue: ReadyQueue, answer: Answer) -> None:
+    def _refused(self, job: Job, queue: ReadyQueue, state: ClaimState) -> None:
         assert job.claim is not None
-        if job.key_lease:
-            self._leases.end(job, Operation.GIVE_BACK)  # One of its two claims may have been granted.
+        if job.key_lease or job.claim.answer.state is ClaimState.GRANTED:
+            self._leases.end(job, Operation.GIVE_BACK)
         else:
             self._leases.forget(job)
-        if answer.state is ClaimState.DONE:
+        if state is ClaimState.CONFLICT:
+            if not job.partition.is_revoked:
+                self._router.dead_letter(job, queue.policy.name, Reason.CONFLICT, _CONFLICT, self._clock())
+        elif state is ClaimState.DONE:
             self._observer.duplicate(job.delivery, queue.policy.name)
             job.finish()
-        elif answer.state is ClaimState.SUPERSEDED:
+        elif state is ClaimState.SUPERSEDED:
             self._observer.superseded(job.delivery, queue.policy.name)
             job.finish()
         elif not job.is_first_of_key:

@@ -32,6 +32,8 @@ class Envelope(Struct, frozen=True, gc=False):
     """The `release` of the replica on which the record last failed."""
     replay_id: str = ""
     """Set if the command that replayed the record wants to be told of its outcome."""
+    generation: str = ""
+    """Under `ordering: latest`, the `Partition.generation` of the origin."""
 
     @property
     def history(self) -> tuple[Failure, ...]:

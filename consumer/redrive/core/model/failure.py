@@ -17,6 +17,8 @@ TYPE_LIMIT = 200
 MESSAGE_LIMIT = 1024
 STACKTRACE_LIMIT = 8192
 
+CONFLICT = "IdempotencyConflict"
+"""The `error_type` of a message whose id has succeeded with other content."""
 DEFERRAL = "Defer"
 """The `error_type` that stands for a deferral, because a header block must always describe a failure."""
 

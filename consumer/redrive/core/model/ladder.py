@@ -29,6 +29,7 @@ class Reason(StrEnum):
         OPERATOR: Someone ran `redrive retries dead-letter`.
         UNROUTABLE: The record's header block is damaged, or names an unknown version or handler.
         RETENTION: A breaker, a pause or a blocked key held the message until Kafka was about to delete it.
+        CONFLICT: A message with the same id, but with another key or value, has already succeeded.
     """
 
     NOT_RETRYABLE = "not-retryable"
@@ -38,6 +39,7 @@ class Reason(StrEnum):
     OPERATOR = "operator"
     UNROUTABLE = "unroutable"
     RETENTION = "retention"
+    CONFLICT = "conflict"
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,12 @@ class Operation(StrEnum):
     """Do the same as `CLAIM`, and record that no other call is running in the process."""
     MARK = "m"
     """Mark the message as done, regardless of who holds the claim."""
+    CHECK = "e"
+    """Say whether the message is done or claimed, and change nothing."""
+    MARK_CONTENT = "n"
+    """Store the note, which is a hash of the message's content, for as long as a done mark lasts."""
+    CHECK_CONTENT = "o"
+    """Answer `CONFLICT` if a hash is stored, and the note is another one."""
     RELEASE = "r"
     """After a failed call, end the requester's claim and reset the lost counts."""
     GIVE_BACK = "g"
@@ -31,12 +37,14 @@ class Operation(StrEnum):
     LEASE_KEY = "k"
     """Take or renew the lease on a record's key, unless a newer record of the key has succeeded.
 
-    For this operation and the next two, the note is `OFFSET,TIMESTAMP,RETENTION`.
+    For this operation and the next three, the note is `OFFSET,TIMESTAMP,RETENTION,GENERATION`.
     """
     MARK_KEY = "w"
     """Store the record as its key's latest success, and end the requester's lease."""
     RELEASE_KEY = "u"
     """End the requester's lease on the key, and change nothing else."""
+    CHECK_KEY = "l"
+    """Answer as `LEASE_KEY` would, and change nothing."""
     RESERVE = "p"
     """Reserve calls under a shared rate limit. The note is `COUNT,MICROSECONDS FOR EACH`."""
 
@@ -61,6 +69,7 @@ class ClaimState(StrEnum):
     TAKEN = "t"
     DONE = "d"
     SUPERSEDED = "s"
+    CONFLICT = "x"
 
 
 class Answer(Struct, frozen=True, gc=False):

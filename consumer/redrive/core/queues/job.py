@@ -7,7 +7,7 @@ from msgspec import Struct
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import Record
-from redrive.core.model.store import GRANTED, Answer
+from redrive.core.model.store import GRANTED, Answer, ClaimState
 from redrive.core.model.work import Delivery
 
 
@@ -18,7 +18,11 @@ class Claim(Struct, eq=False):
     token: str
     position: str = ""
     """For a key's lease, the note that says where the record is. It is empty for a claim on an identity."""
+    content: str = ""
+    """A hash of the record's key and value, if the same id with other content is a conflict."""
     answer: Answer = GRANTED
+    objections: tuple[ClaimState, ...] = ()
+    """What the checks that went with the latest request have answered, other than `GRANTED`."""
     valid_until: float = 0.0
     unanswered: int = 0
     """How many requests for this claim the store has yet to answer."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.model.errors import Category
-from redrive.core.model.failure import Fault
+from redrive.core.model.failure import CONFLICT, Fault
 from redrive.core.model.hooks import Hooks
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
@@ -110,6 +110,12 @@ class Intake:
             envelope = replace(envelope, group=group, handler=handler)
         if whole and policy and not partition.is_sent_to_dlq(record):
             identity = self._identity(record, envelope.origin.topic, policy)
+            if (
+                identity
+                and envelope.replays
+                and any(each.error_type == CONFLICT for each in envelope.failures)
+            ):
+                identity = ""  # Whoever replays a conflict wants it to run, so its origin identifies it.
             self._queues[handler][partition.id.level].add(partition, record, envelope, identity)
             return
         job = Job(partition, record, envelope=envelope)

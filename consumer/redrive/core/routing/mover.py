@@ -167,7 +167,8 @@ class Mover:
         # A key's copies must stay in one partition, even if the topic has gained partitions.
         if (number := blocked.waiting_partition(blocked.ids.of(handler, record, record.key))) is None:
             number = record.partition % max(blocked.look.partitions.get(topic, 1), 1)
-        envelope = Envelope(names.group, handler, record.location, due=int(self._clock() * 1000))
+        due, generation = int(self._clock() * 1000), job.partition.generation
+        envelope = Envelope(names.group, handler, record.location, due=due, generation=generation)
         self._observer.moved(job.delivery, envelope)
         self._forwarder.send(job, topic, envelope, number)
 

@@ -137,5 +137,6 @@ class Router:
         """The envelope to which this replica adds a failure."""
         envelope, release = job.envelope, self._plan.release
         if envelope is None:
-            return Envelope(self._names.group, handler, job.record.location, release=release)
+            origin, generation = job.record.location, job.partition.generation
+            return Envelope(self._names.group, handler, origin, release=release, generation=generation)
         return envelope if envelope.release == release else replace(envelope, release=release)

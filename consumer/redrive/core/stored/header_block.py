@@ -1,5 +1,6 @@
 """Reads the header block: an envelope stored as text headers after the producer's own."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from operator import indexOf, itemgetter
@@ -20,6 +21,7 @@ VERSION = "1"
 _VERSION = VERSION.encode()
 _NAME = itemgetter(0)
 _NAME_LIMIT = 255
+_GENERATION = re.compile("[0-9a-f]{8}[0-9]{1,15}")
 _DEFERRAL = DEFERRAL.encode()
 # No retry delay exceeds 366 days. A later due time is treated as damage, so that the record does not wait
 # forever.
@@ -33,7 +35,7 @@ _NAMES = [
     for name in """
         version group handler origin-topic origin-partition origin-offset origin-timestamp attempts replays
         first-failed last-failed category error-type error-message history due replayed-at deferred-since
-        release replay-id reason stacktrace overflow
+        release replay-id generation reason stacktrace overflow
     """.split()  # noqa: SIM905
 ]
 _unpack = msgspec.msgpack.Decoder(list[bytes | None]).decode
@@ -239,6 +241,7 @@ class HeaderBlock:
             _to_number(get("redrive-deferred-since")),
             _to_text(get("redrive-release")),
             _to_text(get("redrive-replay-id")),
+            text if _GENERATION.fullmatch(text := _to_text(get("redrive-generation"))) else "",
         )
 
 

@@ -59,6 +59,8 @@ def write_block(envelope: Envelope) -> list[Header]:
         block.append(("redrive-release", envelope.release.encode()))
     if envelope.replay_id:
         block.append(("redrive-replay-id", envelope.replay_id.encode()))
+    if envelope.generation:
+        block.append(("redrive-generation", envelope.generation.encode()))
     if envelope.reason:
         block.append(("redrive-reason", envelope.reason.encode()))
         block.append(("redrive-stacktrace", envelope.stacktrace.encode()))

@@ -3,6 +3,7 @@
 import pytest
 
 from redrive import BusinessError, Config, ConfigError, Defer
+from redrive.core.stored.checkpoint import Checkpoint
 from redrive.testing import Harness
 from tests.support.engine_driver import DOWN, EngineDriver
 from tests.support.handlers import Recorder
@@ -85,3 +86,53 @@ def test_a_batch_has_one_message_of_each_key():
 def test_it_is_refused_where_redis_could_be_missing(idempotency, text):
     with pytest.raises(ConfigError, match=text):
         Config(group="g", topics="t", ordering="latest", idempotency=idempotency)
+
+
+def after_a_failure():
+    """Return a driver whose record at offset 1 has failed, and the headers of its retry."""
+    driver = EngineDriver(**LATEST)
+    driver.assign(inherited=Checkpoint(0, topic_id="first"))
+    driver.feed("other", "a")
+    driver.end(0)
+    driver.end(1, DOWN)
+    headers = driver.forwards[0].headers
+    driver.acknowledge()
+    return driver, headers
+
+
+def assert_superseded(driver, headers):
+    driver.feed("a", level=1, headers=headers)
+    driver.step(5)
+    assert (driver.running, driver.checkpoint(level=1).offset) == ([], 1)
+
+
+def test_a_higher_offset_supersedes_although_its_timestamp_is_earlier():
+    driver, headers = after_a_failure()
+    driver.now -= 0.1
+    driver.feed("a")
+    driver.end(2)
+    assert_superseded(driver, headers)
+
+
+@pytest.mark.parametrize("name", ["default", "renamed"])
+def test_a_success_in_a_recreated_source_supersedes_the_old_ones_retry(name):
+    old, headers = after_a_failure()
+    new = EngineDriver(**LATEST)
+    new.store, new.now = old.store, old.now + 0.5
+    new.assign(inherited=Checkpoint(0, topic_id="second"))
+    new.feed("a")
+    new.end(0)
+    aliases = [] if name == "default" else ["default"]
+    restarted = EngineDriver(**LATEST, handlers={name: {"call": print, "aliases": aliases}})
+    restarted.store = old.store
+    assert_superseded(restarted, headers)
+
+
+def test_a_success_is_not_committed_until_the_store_has_it():
+    driver = EngineDriver(**LATEST)
+    driver.feed("a")
+    driver.engine.called(driver.running.pop(), None)
+    requests = driver.engine.step().requests
+    assert driver.checkpoint().offset == 0
+    driver.engine.answered(requests, driver.store.serve(requests))
+    assert driver.checkpoint().offset == 1
