@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 from redrive import RedriveError, Service, TransientError
 from redrive.core.stored.ledger import Entry
 from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.live_counts import LiveCounts
+from redrive.ops.reading.index import LiveCounts
 from tests.integration.monitoring.scraping import MonitoredReplica
 from tests.support.handlers import always
 from tests.support.letters import letter, prepare

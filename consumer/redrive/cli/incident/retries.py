@@ -34,14 +34,15 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: bool = AS_JS
     """
     from redrive.cli.views import letter_fields, print_rows
     from redrive.ops.reading.blockers import Blockers
-    from redrive.ops.reading.retries import waiting_retries, with_blockers
+    from redrive.ops.reading.retries import waiting_retries
     from redrive.ops.selection.filters import Selection
 
     context = options.context()
     levels = context.levels(options.stage or (), with_waiting=True)
     selection = Selection(context, filtering.filters())
     selected = selection.apply(waiting_retries(context, levels, selection.ids))
-    retries = map(context.shown, with_blockers(Blockers(context), selected))
+    blockers = Blockers(context)
+    retries = (context.shown(each.with_blocker(blockers)) for each in selected)
     if not as_json:
         print_rows(
             ["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries are waiting."

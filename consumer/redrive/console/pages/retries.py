@@ -17,7 +17,7 @@ from redrive.ops.changes.commands import send_command
 from redrive.ops.changes.outcome import Consent
 from redrive.ops.reading.blockers import Blockers
 from redrive.ops.reading.lists import Row, SearchIncomplete
-from redrive.ops.reading.retries import fetch_retries, list_retries, waiting_retries, with_blockers
+from redrive.ops.reading.retries import fetch_retries, list_retries, waiting_retries
 from redrive.ops.selection.filters import Selection, parse_id
 
 routes = web.RouteTableDef()
@@ -60,7 +60,7 @@ def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> 
     context = _connected(site, progress)
     levels = [level for level in range(1, len(context.names.stages)) if id[0] in context.names.topics(level)]
     blockers = Blockers(context)
-    found = list(with_blockers(blockers, waiting_retries(context, levels, {id})))
+    found = [each.with_blocker(blockers) for each in waiting_retries(context, levels, {id})]
     if not found:
         return site.render(request, "retry_gone", 404, id=request.match_info["id"])
     retry = context.shown(found[0])

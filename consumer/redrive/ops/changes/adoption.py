@@ -40,9 +40,7 @@ def plan_adoption(context: OpsContext, name: str) -> Adoption:
     if not (topic := context.cluster.topics([name]).get(name)):
         raise RedriveError(f"{name} does not exist at {context.cluster.clients.address}. Restore it first.")
     entries = [each for each in context.ledger_reader().read_kind(Entry) if each.topic == name]
-    if name in levels:
-        return Adoption(topic, _positions(context, topic, levels[name], entries))
-    return Adoption(topic, _marks(context, topic, entries))
+    return Adoption(topic, (_positions if name in levels else _marks)(context, topic, entries))
 
 
 def write_adoption(context: OpsContext, adoption: Adoption, note: str) -> None:
@@ -56,10 +54,8 @@ def write_adoption(context: OpsContext, adoption: Adoption, note: str) -> None:
             writer.write(ledger, Action.ADOPT, topic, each.partition, [(0, each.end)], old_id=each.old_id)
 
 
-def _positions(
-    context: OpsContext, topic: Topic, level: int, entries: list[Entry]
-) -> list[PartitionAdoption]:
-    cluster, group = context.cluster, context.names.stage_group(level)
+def _positions(context: OpsContext, topic: Topic, entries: list[Entry]) -> list[PartitionAdoption]:
+    cluster, group = context.cluster, context.names.stage_group(context.level_of[topic.name])
     starts = find_starts(cluster, group, topic.refs, adoptions=lambda: entries)
     commits, found = cluster.commits(group, topic.refs), []
     for ref, start in sorted(starts.items()):

@@ -7,6 +7,7 @@ import tempfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -35,16 +36,11 @@ def write_export(path: Path, letters: Iterable[FailedRecord]) -> int:
     written = 0
     try:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as temporary:
-            compressed = (
-                gzip.GzipFile(fileobj=temporary, mode="wb", filename="", compresslevel=6)
-                if path.suffix == ".gz"
-                else None
-            )
-            for letter in letters:
-                (compressed or temporary).write(encode_line(letter.stored).encode() + b"\n")
-                written += 1
-            if compressed:
-                compressed.close()
+            is_gzipped = path.suffix == ".gz"
+            with gzip.GzipFile("", "wb", 6, temporary) if is_gzipped else nullcontext(temporary) as file:
+                for letter in letters:
+                    file.write(encode_line(letter.stored).encode() + b"\n")
+                    written += 1
             temporary.flush()
             # The data must reach the disk, because the operator may purge the DLQ next.
             os.fsync(temporary.fileno())

@@ -93,11 +93,6 @@ def _retry(context: OpsContext, level: int, block: HeaderBlock) -> Retry:
     return retry
 
 
-def with_blockers(blockers: Blockers, retries: Iterable[Retry]) -> Iterator[Retry]:
-    """Yield the retries with `behind` set."""
-    return (retry.with_blocker(blockers) for retry in retries)
-
-
 @dataclass
 class RetryList:
     """The retries that match some filters, soonest due first.

@@ -148,9 +148,8 @@ class Selection:
             offset_range = offset_ranges.get((topic, partition))
             if offset_range is None or not offset_range.first <= offset < offset_range.end:
                 raise RedriveError(f"There is no record {topic}:{partition}:{offset}. Check the id, and -t.")
-            narrowed[topic, partition] = OffsetRange(
-                narrowed.get((topic, partition), (offset,))[0], offset + 1
-            )
+            first = narrowed[topic, partition].first if (topic, partition) in narrowed else offset
+            narrowed[topic, partition] = OffsetRange(first, offset + 1)
         return narrowed
 
 

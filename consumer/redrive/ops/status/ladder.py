@@ -18,7 +18,7 @@ from redrive.core.util.text import format_count
 from redrive.core.util.units import format_relative, to_datetime
 from redrive.ops.base.context import OpsContext, refs_of
 from redrive.ops.history import DirectiveReader
-from redrive.ops.reading.live_counts import LiveCounts
+from redrive.ops.reading.index import LiveCounts
 from redrive.ops.status.stage import StageStatus, as_time, read_stage
 
 # The rate in is measured over at least this many seconds, and over at most this many reads.

@@ -16,7 +16,7 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN
 from redrive.core.model.record import PartitionId
 from redrive.ops.base.context import OpsContext
-from redrive.ops.reading.live_counts import LiveCounts
+from redrive.ops.reading.index import LiveCounts
 
 _ENDS_EVERY = 2.0
 _DLQ_EVERY = 10.0
