@@ -220,7 +220,7 @@ class DeadLetters:
                 a step goes badly, the outcome's `stopped` says why, and what was not sent stays pending.
             max_failed: The share of a step's calls that may fail, as `0.2` or `"20%"`, which is the default.
             canary_timeout: How long a step may wait for its first attempts. Defaults to 2 minutes.
-            check_superseded: Under strict order, hold back a dead letter if the service has gone on to a
+            check_superseded: Under `strict` or `latest`, hold back a letter if the service has gone on to a
                 newer message of its key, or if that cannot be told. Under other orderings, only count those
                 with a newer record in the source topic, and only if there is a `confirm` or a `dry_run`.
             skip_superseded: Hold back every dead letter that has a newer record of its key in the source.

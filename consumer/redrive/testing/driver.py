@@ -36,8 +36,8 @@ class Driver:
         self.waiting = WaitingList(plan.names)
         self._code = code
         self._sources = plan.names.sources
-        # Under strict order, a replay searches the source for newer messages.
-        self._keeps_sources = plan.ordering is Ordering.STRICT
+        # Under these orderings, a replay searches the source for newer messages.
+        self._keeps_sources = plan.ordering in (Ordering.STRICT, Ordering.LATEST)
         self._fed_back = 0
         self._store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
         self._engine = Engine(plan, hooks, clock=lambda: self.now, rng=Random(0), observer=self.waiting)

@@ -204,7 +204,7 @@ class Harness:
         move, so call `drain` to run any retries that follow.
 
         Args:
-            check_superseded: Under strict order, leave a dead letter pending if the handlers have gone on to
+            check_superseded: Under `strict` or `latest`, keep a letter back if the handlers have gone on to
                 a newer message of its key.
 
         Returns:

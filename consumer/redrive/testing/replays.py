@@ -25,12 +25,14 @@ def replay(config: Config, driver: Driver, letters: list[FailedRecord], *, check
     # Only the config is read from the context, so nothing connects to Kafka.
     context = OpsContext(config)
     builder = ReplayRecordBuilder(context, Destination(), driver.now)
-    if builder.is_strict:
+    if builder.refuses_superseded:
         with open_database() as database:
             order = KeyOrder(context, database)
             _fill(order, context.names, driver, letters, check_superseded=check_superseded)
             order.choose({Verdict.SUPERSEDED}, one_at_a_time=builder.one_at_a_time, limit=None)
-            letters = _oldest_first(each for each in letters if order.choice(each.record))
+            letters = _oldest_first(
+                each for each in letters if builder.is_checked_by_redis(each) or order.choice(each.record)
+            )
     for letter in letters:
         _write(driver, builder.build(letter))
     mark(config, driver, letters, Action.REPLAY)

@@ -70,11 +70,13 @@ class Chooser:
             self.spool.add((record.topic, record.partition), origin, built, Kind.of(letter).cause.id, round)
             self._preview.add(letter, releases_key=builder.leaves_its_key(letter))
 
-        checks = options.skip_superseded or (options.check_superseded and (is_strict or has_preview))
+        skips = options.skip_superseded
+        checks = skips or (options.check_superseded and (builder.refuses_superseded or has_preview))
         # Under strict order the limit is applied last, so that held-back letters do not use it up.
         limit = selection.limit if is_strict else None
         for letter in self._matching(selection, None if is_strict else selection.limit):
-            if limit is not None or (letter.record.key is not None and (is_strict or checks)):
+            is_checked = checks and (skips or not builder.is_checked_by_redis(letter))
+            if limit is not None or (letter.record.key is not None and (is_strict or is_checked)):
                 order.add_selected(letter, builder.handler(letter) or letter.handler)
             else:
                 spool(letter)
@@ -112,7 +114,7 @@ class Chooser:
                     yield letter
         else:
             self._read_whole_dlq = selection.ids is None
-        if builder.is_strict and self._order.origins:
+        if builder.refuses_superseded and self._order.origins:
             unread = {
                 ref: each
                 for ref, each in snapshot.pending_ranges().items()
@@ -123,7 +125,7 @@ class Chooser:
                     self._add_pending(letter)
 
     def _add_pending(self, letter: FailedRecord) -> None:
-        if self._builder.is_strict and letter.record.key is not None:
+        if self._builder.refuses_superseded and letter.record.key is not None:
             self._order.add_pending(letter, self._builder.handler(letter) or letter.handler)
 
     def _read_keys(self, *, checks: bool) -> set[Verdict]:
@@ -133,7 +135,7 @@ class Chooser:
         try:
             if checks and order.origins:
                 search = SourceSearch(context, order)
-                starts = search.read_commits() if builder.is_strict and not skips else {}
+                starts = search.read_commits() if builder.refuses_superseded and not skips else {}
         except Denied as error:
             search, checks = None, self._denied(error)
         if builder.is_strict and order.origins and not builder.to.topic:
@@ -149,7 +151,7 @@ class Chooser:
             checks = self._denied(error)
         if checks:
             outcome.superseded = sum(1 for _ in order.superseded())
-        if builder.is_strict and self._options.check_superseded:
+        if builder.refuses_superseded and self._options.check_superseded:
             return {Verdict.SUPERSEDED, Verdict.UNKNOWN}
         return {Verdict.SUPERSEDED} if skips else set()
 
@@ -180,8 +182,12 @@ class Chooser:
             outcome.notes.append(note)
         self._preview.note_released_keys()
         self._preview.note_repeats(Action.REPLAY)
-        if outcome.selected and outcome.superseded is None and not outcome.maybe_superseded:
+        if outcome.selected and self._builder.is_latest and not self._builder.to.topic:
+            outcome.notes.append("The service drops a replay if Redis knows of a newer success of its key.")
+        elif outcome.selected and outcome.superseded is None and not outcome.maybe_superseded:
             outcome.notes.append("Replayed messages arrive after newer ones of the same key.")
         elif outcome.selected and not (outcome.superseded or outcome.maybe_superseded):
-            reached = " that the service has gone on to" if self._builder.is_strict else " in the source"
+            reached = (
+                " that the service has gone on to" if self._builder.refuses_superseded else " in the source"
+            )
             outcome.notes.append(f"None of them has a newer record of the same key{reached}.")

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from redrive.adapters.handlers.loading import load
+from redrive.config.plan import plan_of
 from redrive.config.section import config_error, parse_argument, suggestion
 from redrive.config.values import parse_fraction
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord
@@ -126,6 +127,11 @@ class ReplayRecordBuilder:
         is_for_service = not to.topic or (to.topic in context.names.sources and not context.has_explicit_dlq)
         self.is_strict = context.config.ordering is Ordering.STRICT and is_for_service
         """Whether the replay must keep each key's order."""
+        self.is_latest = context.config.ordering is Ordering.LATEST and is_for_service
+        self.refuses_superseded = self.is_strict or self.is_latest
+        """Whether a dead letter must not run after a newer message of its key."""
+        # Some time is left for the replay to arrive before its key's entry expires.
+        self._redis_knows_since = now - 0.95 * plan_of(context.config).key_retention
         self.one_at_a_time = self.is_strict and not to.topic and bool(to.level or context.config.dlq.hold_key)
         """Whether dead letters with a key go to a level, where nothing makes one wait for another."""
         self.transforms = transform is not None
@@ -162,6 +168,11 @@ class ReplayRecordBuilder:
         )
         topic = names.topic(self.level(letter), names.source(envelope.origin.topic, record.topic))
         return SpooledRecord(record.offset, topic, record.key, value, with_block(record.headers, envelope))
+
+    def is_checked_by_redis(self, letter: FailedRecord) -> bool:
+        """Whether Redis still knows of any newer success, so that the source need not be searched."""
+        is_recent = letter.envelope.first_failed / 1000 > self._redis_knows_since
+        return self.is_latest and is_recent and not self.to.topic
 
     def leaves_its_key(self, letter: FailedRecord) -> bool:
         """Whether the replay goes where the later messages of the dead letter's key do not wait for it."""

@@ -136,3 +136,13 @@ def test_a_success_is_not_committed_until_the_store_has_it():
     assert driver.checkpoint().offset == 0
     driver.engine.answered(requests, driver.store.serve(requests))
     assert driver.checkpoint().offset == 1
+
+
+def test_a_replay_that_is_too_old_for_redis_is_held_back_if_its_key_has_gone_on():
+    handler = Recorder(lambda each: each.value != "new" and not each.replays and BusinessError())
+    harness = Harness(handler, LATEST)
+    for value, key in [("old", "a"), ("new", "a"), ("only", "b")]:
+        harness.send(value, key=key)
+    harness.advance("15d")
+    assert (harness.replay(), handler.values[3:]) == (1, ["only"])
+    assert [each.message.value for each in harness.dead_letters] == ["old"]
