@@ -167,8 +167,10 @@ console:
     host: ""
     className: ""
     annotations: {}
-    # The Secret that holds the host's certificate. Leave it empty only if TLS ends before the Ingress.
+    # The Secret that holds the host's certificate. It is required, unless TLS ends elsewhere.
     tlsSecret: ""
+    # Set this if a load balancer or the Ingress controller has the certificate.
+    tlsEndsElsewhere: false
 
 # Has Prometheus scrape the pods. It needs the Prometheus Operator.
 serviceMonitor:

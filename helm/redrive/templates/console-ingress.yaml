@@ -2,6 +2,9 @@
 {{- $ingress := .Values.console.ingress }}
 {{- $name := include "redrive.partName" (list . "console") }}
 {{- $host := required "console.ingress.host: is empty. Give the console's host name, like redrive.example.com." $ingress.host }}
+{{- if not (or $ingress.tlsSecret $ingress.tlsEndsElsewhere) }}
+{{- fail "console.ingress.tlsSecret: is empty, so the token and payloads would travel unencrypted. Name the Secret with the host's certificate. If TLS ends before the Ingress, set console.ingress.tlsEndsElsewhere: true." }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

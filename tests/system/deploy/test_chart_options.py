@@ -73,6 +73,12 @@ def test_the_console_takes_the_persons_name_from_the_configured_header():
     assert ["--user-header", "X-Forwarded-User"] in [pod["containers"][0]["args"][-2:] for pod in pods]
 
 
+def test_an_ingress_needs_no_certificate_if_tls_ends_elsewhere():
+    settings = {"enabled": True, "host": "redrive.example.com", "tlsEndsElsewhere": True}
+    [ingress] = of_kind("Ingress", render(console=CONSOLE | {"ingress": settings}))
+    assert "tls" not in ingress["spec"]
+
+
 def test_the_console_has_time_to_start_and_accepts_the_host_of_its_ingress():
     settings = {"enabled": True, "host": "redrive.example.com", "tlsSecret": "tls"}
     manifests = render(console=CONSOLE | {"ingress": settings})
@@ -93,6 +99,7 @@ def test_the_console_has_time_to_start_and_accepts_the_host_of_its_ingress():
     [
         ({"sidecars": [{"name": "proxy", "image": "proxy"}]}, "sidecars: need Kubernetes 1.29"),
         ({"console": CONSOLE | {"ingress": {"enabled": True}}}, "console.ingress.host: is empty"),
+        ({"console": CONSOLE | {"ingress": {"enabled": True, "host": "a.example"}}}, "tlsSecret: is empty"),
         ({"console": CONSOLE | {"userHeader": "X-User: me"}}, "userHeader"),
         ({"keda": KEDA | {"fallback": {"failureThreshold": 2}}}, "replicas"),
         ({"extraManifests": [{"kind": "ConfigMap"}]}, "apiVersion"),
