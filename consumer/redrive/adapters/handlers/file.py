@@ -38,7 +38,7 @@ class FileHandler:
         """
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # Each call opens the file again. This follows a rotation, and makes flock exclude other threads too.
-        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             size = os.fstat(descriptor).st_size

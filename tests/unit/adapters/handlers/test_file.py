@@ -104,3 +104,11 @@ def test_threads_and_processes_append_whole_lines(path):
         list(threads.map(FileHandler(path), messages[100:]))
         list(elsewhere)
     assert sorted(offsets(path)) == list(range(200))
+
+
+def test_only_the_owner_can_read_a_new_file_and_an_existing_one_keeps_its_mode(path):
+    FileHandler(path)(message(0))
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    FileHandler(path)(message(1))
+    assert path.stat().st_mode & 0o777 == 0o640
