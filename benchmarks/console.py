@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from random import Random
-from urllib.request import urlopen
+from urllib.request import HTTPCookieProcessor, build_opener
 
 from benchmarks.kafka import kafka_address
 from benchmarks.runner import payload
@@ -47,7 +47,10 @@ def measure_command(kafka, words, case):
         command.terminate()
 
 
-def measure_pages(url, kafka):
+def measure_pages(link, kafka):
+    urlopen = build_opener(HTTPCookieProcessor()).open
+    url = urlopen(link).url.rstrip("/")
+
     def get(path):
         """Returns the finished page and its time. The progress page that comes before it does not count."""
         started = time.perf_counter()

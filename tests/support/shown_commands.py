@@ -4,15 +4,22 @@ import html
 import os
 import re
 import subprocess
-from urllib.request import urlopen
+
+import requests
 
 from tests.support.waiting import wait_until
 
 
-def shown_command(url):
-    """Returns the first command on the page at `url`."""
+def page_text(link, page=""):
+    """Signs in with the link that a console printed, and returns one of its pages."""
+    with requests.Session() as session:
+        return session.get(link, params={"next": page}).text
+
+
+def shown_command(link, page):
+    """Returns the first command on a page of the console that printed `link`."""
     pattern = re.compile(r'class="command".*?<code>(.*?)</code>', re.DOTALL)
-    return html.unescape(wait_until(lambda: pattern.search(urlopen(url).read().decode()))[1])
+    return html.unescape(wait_until(lambda: pattern.search(page_text(link, page)))[1])
 
 
 def run_in_shell(command, **variables):

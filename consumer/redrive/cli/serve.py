@@ -1,6 +1,7 @@
 """Implements `redrive run`, `dev`, `demo` and `console`, which run until they are stopped."""
 
 import os
+import secrets
 import signal
 import sys
 import threading
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from redrive.console.commands import Flags
 
 _DEFAULT_ADDRESS = "127.0.0.1:8070"
+# Any user of this machine can reach loopback, so a console needs a token there too.
+_OWN_TOKEN = secrets.token_hex(16)
 _HANDLER = argument("[HANDLER]", "The handler as module:function. It overrides the config's handler.", None)
 
 
@@ -135,12 +138,13 @@ def console(
 
     log_options.start()
     address = parse_argument("--listen", Address.parse, listen)
-    token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip() or None
+    token = os.environ.get("REDRIVE_CONSOLE_TOKEN", "").strip()
     config = common.config()
     with serving(
         config,
         address,
-        token=token,
+        token=token or _OWN_TOKEN,
+        with_link=not token,
         hosts=allow_host or (),
         read_only=read_only,
         user_header=user_header,
@@ -152,17 +156,18 @@ def console(
 
 
 @contextmanager
-def local_console(config: "Config", flags: "Flags") -> Iterator[str]:
-    """Serve the console on loopback and yield its URL. If the default port is taken, use any free one."""
+def local_console(config: "Config", flags: "Flags", address: str = _DEFAULT_ADDRESS) -> Iterator[str]:
+    """Serve the console on loopback and yield a link that signs in. If the port is taken, use a free one."""
     from redrive.config.values import Address
     from redrive.console.server import serving
 
-    default = Address.parse(_DEFAULT_ADDRESS)
+    serve = partial(serving, config, token=_OWN_TOKEN, with_link=True, flags=flags)
+    default = Address.parse(address)
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(serving(config, default, flags=flags))
+            url = stack.enter_context(serve(default))
         except RedriveError:
-            url = stack.enter_context(serving(config, default._replace(port=0), flags=flags))
+            url = stack.enter_context(serve(default._replace(port=0)))
         yield url
 
 

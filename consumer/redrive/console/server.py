@@ -61,6 +61,7 @@ def serving(
     address: Address,
     *,
     token: str | None = None,
+    with_link: bool = False,
     hosts: Iterable[str] = (),
     read_only: bool = False,
     user_header: str | None = None,
@@ -71,9 +72,12 @@ def serving(
 
     `token` is the sign-in token, and `hosts` lists additional host names to accept. `user_header` is as in
     `Guard`. `flags` are added to the commands that pages show, and `clock` decides when sign-ins expire.
-    Raises `RedriveError` if it cannot listen on the address.
+    With `with_link`, the URL has the token in it and signs in. Raises `RedriveError` if it cannot listen
+    on the address.
     """
-    guard = Guard(address, token, hosts, read_only=read_only, user_header=user_header, clock=clock)
+    guard = Guard(
+        address, token, hosts, read_only=read_only, user_header=user_header, clock=clock, with_link=with_link
+    )
     Clients(config).require_address()
     context, refresher, operations = OpsContext(config), Refresher(config), Operations()
     site = Site(
@@ -95,7 +99,8 @@ def serving(
         runner = events.wait_for(start())
         refresher.start()
         try:
-            yield f"http://{address._replace(port=runner.addresses[0][1])}"
+            url = f"http://{address._replace(port=runner.addresses[0][1])}"
+            yield f"{url}/login?token={token}" if with_link else url
         finally:
             refresher.stop()
             events.wait_for(runner.cleanup())

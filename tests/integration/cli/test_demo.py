@@ -3,13 +3,12 @@ import re
 import shutil
 import subprocess
 import sys
-from urllib.request import urlopen
 
 import pytest
 
 from tests.support.kafka import redrive
 from tests.support.programs import ROOT
-from tests.support.shown_commands import run_in_shell, shown_command
+from tests.support.shown_commands import page_text, run_in_shell, shown_command
 from tests.support.waiting import wait_until
 
 
@@ -66,8 +65,8 @@ def test_the_demo_can_keep_running_with_the_console():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             url = next(line.split()[-1] for line in demo.stdout if "http://" in line)
-            wait_until(lambda: "negative amount" in urlopen(url).read().decode())
-            assert "negative amount" in run_in_shell(shown_command(f"{url}/letters") + " --json")
+            wait_until(lambda: "negative amount" in page_text(url))
+            assert "negative amount" in run_in_shell(shown_command(url, "letters") + " --json")
         finally:
             demo.terminate()
         assert demo.wait(60) == 0

@@ -33,7 +33,7 @@ def test_the_commands_that_dev_suggests_work_despite_a_login_in_the_config(tmp_p
         subprocess.run([*program, "dlq", *listing.split()], check=True)
         subprocess.run([*program, *suggested.split()], input=b'{"id": 2}', check=True)
         url = log.read_text().partition("The console is at ")[2].split()[0]
-        assert "order is closed" in run_in_shell(shown_command(f"{url}/letters") + " --json")
+        assert "order is closed" in run_in_shell(shown_command(url, "letters") + " --json")
         dev.send_signal(signal.SIGINT)
         assert dev.wait(60) == 0
     finally:

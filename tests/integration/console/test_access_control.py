@@ -1,5 +1,8 @@
 import os
 import re
+import subprocess
+import sys
+from contextlib import ExitStack
 
 import pytest
 import requests
@@ -75,6 +78,22 @@ def test_read_only_removes_the_actions(kafka, console):
         f"{url}/letters/{kafka.dlq}:0:0"
     ).text.replace("Replays", "")
     assert session.post(f"{url}/discard?scope=all", form).status_code == 403
+
+
+def test_on_loopback_only_the_printed_link_signs_in_and_two_consoles_keep_their_sessions(kafka):
+    environment = {name: value for name, value in os.environ.items() if name != "REDRIVE_CONSOLE_TOKEN"}
+    flags = "-b", kafka.address, "-t", kafka.topic, "-g", kafka.group, "--listen", "127.0.0.1:0"
+    command = [sys.executable, "-m", "redrive", "console", *flags]
+    with ExitStack() as stack, requests.Session() as session:
+        links = []
+        for _ in range(2):
+            served = stack.enter_context(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
+            stack.callback(served.terminate)
+            links.append(served.stdout.readline().decode().strip())
+        for url in [session.get(link).url for link in links]:
+            assert (session.get(url).url, requests.get(url).url) == (url, f"{url}login")
+            assert requests.get(f"{url}login?token=wrong").url == f"{url}login?token=wrong"
+            assert requests.post(f"{url}discard?scope=all").status_code == 401
 
 
 def test_listening_on_a_non_loopback_address_requires_a_token(kafka):

@@ -25,7 +25,8 @@ def test_a_command_runs_as_shown_with_the_config_flags_and_variables_of_the_cons
         command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True
     ) as served:
         try:
-            page.goto(f"{served.stdout.readline().strip()}/letters?{urlencode({'error': error})}")
+            page.goto(served.stdout.readline().strip())
+            page.goto(f"{page.url}letters?{urlencode({'error': error})}")
             listing = page.locator(".command code", has_text="dlq list").inner_text()
             page.get_by_role("button", name="Discard all").first.click()
             discard = page.locator(".command code", has_text="dlq discard").inner_text()

@@ -20,8 +20,6 @@ from redrive.cli.reload.service_process import ServiceProcess
 from redrive.cli.reload.source_watcher import SourceWatcher, remove_bytecode
 from redrive.cli.serve import local_console
 from redrive.config.model import Config
-from redrive.config.values import Address
-from redrive.console.server import serving
 from redrive.core.model.errors import ConfigError
 
 # A service ends itself a few seconds after its `shutdown_timeout`. It is killed if it has not done so by now.
@@ -118,8 +116,7 @@ class _Reloader:
         self._console.close()
         flags = self._common.embedded_flags(config, self._address)
         if self._console_url:
-            listen = Address.parse(urlsplit(self._console_url).netloc)
-            self._console.enter_context(serving(embedded, listen, flags=flags))
+            self._console.enter_context(local_console(embedded, flags, urlsplit(self._console_url).netloc))
         else:
             self._console_url = self._console.enter_context(local_console(embedded, flags))
             self._announce(config, self._address, self._console_url)

@@ -14,7 +14,7 @@ from redrive.console.access.sessions import Sessions, secrets_equal, signature
 from redrive.console.forms import read_form
 from redrive.console.links import redirect
 
-COOKIE = "redrive_session"
+_COOKIE = "redrive_session"
 _MIN_TOKEN_LENGTH = 16
 _MAX_NAME_LENGTH = 256
 _HEADERS = {
@@ -32,7 +32,8 @@ class Guard:
     """Decides whether a request is allowed.
 
     `user_header` is the header in which an authenticating proxy names the person. It does not replace the
-    token, because anyone who can reach the console directly can send that header too.
+    token, because anyone who can reach the console directly can send that header too. `with_link` says that
+    the console made the token itself, and accepts it in a link.
 
     Creating it raises `ConfigError` if the token is too short or is missing for a non-loopback address, or if
     `user_header` is not a header's name.
@@ -47,8 +48,9 @@ class Guard:
         read_only: bool,
         user_header: str | None,
         clock: Callable[[], float],
+        with_link: bool = False,
     ) -> None:
-        if token is None and not _is_loopback(address.host):
+        if (token is None or with_link) and not _is_loopback(address.host):
             raise config_error(
                 "", "--listen", f"{address} is open to other machines. Set REDRIVE_CONSOLE_TOKEN."
             )
@@ -59,6 +61,7 @@ class Guard:
         if user_header is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", user_header):
             raise config_error("", "--user-header", "is not a header's name. Write it like X-Forwarded-User.")
         self.read_only = read_only
+        self.with_link = with_link
         self._user_header = user_header
         self._token = token
         self._hosts = {"localhost", *(host.lower() for host in (address.host, *hosts))}
@@ -71,13 +74,20 @@ class Guard:
         """Return whether `token` is the console's sign-in token."""
         return self._token is not None and secrets_equal(token, self._token)
 
+    def cookie(self, request: web.Request) -> str:
+        """Return the name of the session's cookie."""
+        # A browser shares cookies between ports, where consoles with their own tokens would replace them.
+        port = request.host.rpartition(":")[2]
+        return f"{_COOKIE}_{port}" if self.with_link and port.isdecimal() else _COOKIE
+
     def session(self, request: web.Request) -> str | None:
         """Return the request's valid session, or `None` if it has none."""
         # `request.cookies` keeps one value for each name. But if another console is served at a shorter
         # prefix of the same host, the browser sends the cookies of both.
         cookies = ";".join(request.headers.getall("Cookie", ())).split(";")
         pairs = (cookie.strip().partition("=") for cookie in cookies)
-        return next(filter(self.sessions.is_valid, (text for name, _, text in pairs if name == COOKIE)), None)
+        own = self.cookie(request)
+        return next(filter(self.sessions.is_valid, (text for name, _, text in pairs if name == own)), None)
 
     def may_view(self, request: web.Request) -> bool:
         """Return whether the answer to this request may show anything about the service."""

@@ -3,7 +3,6 @@
 from aiohttp import web
 
 from redrive.console import forms
-from redrive.console.access.guard import COOKIE
 from redrive.console.access.return_page import return_page, sign_in_path
 from redrive.console.access.sessions import SESSION_SECONDS
 from redrive.console.links import redirect
@@ -14,8 +13,11 @@ routes = web.RouteTableDef()
 
 @routes.get("/login")
 async def login_page(request: web.Request) -> web.Response:
-    """Ask for the token, unless the visitor does not need to sign in."""
-    if request.app[SITE].guard.may_view(request):
+    """Ask for the token, unless the visitor does not need to sign in or came by the printed link."""
+    guard = request.app[SITE].guard
+    if guard.with_link and guard.accepts(request.query.get("token", "")):
+        raise _redirect_with_cookie(request, return_page(request), guard.sessions.start(), SESSION_SECONDS)
+    if guard.may_view(request):
         raise redirect(request, return_page(request))
     return _form(request, wrong=False)
 
@@ -46,7 +48,7 @@ def _form(request: web.Request, *, wrong: bool) -> web.Response:
 def _redirect_with_cookie(request: web.Request, page: str, session: str, seconds: int) -> web.HTTPSeeOther:
     response = redirect(request, page)
     response.set_cookie(
-        COOKIE,
+        request.app[SITE].guard.cookie(request),
         session,
         max_age=seconds,
         # Without a path, the browser limits the cookie to the prefix under which it sees the console.
