@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redrive.adapters.log import current_call, logger, present
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import or_else, text_of
 from redrive.core.util.stack_trace import format_trace
 from redrive.core.util.text import printable, redacted
@@ -115,13 +116,13 @@ def _message(record: logging.LogRecord) -> str:
 
 def _trace(record: logging.LogRecord) -> str:
     _, error, trace = record.exc_info or (None, None, None)
-    return "" if error is None else _masked("".join(format_trace(error, trace)).rstrip("\n"))
+    return "" if error is None else _masked("".join(format_trace(error, trace, mask=_masked)).rstrip("\n"))
 
 
 def _masked(text: str) -> str:
-    """Hide what `redact` names, in a line that is logged during a handler's call."""
+    """Mask as in an error's text. During a handler's call, that includes what `redact` names."""
     call = current_call.get(None)
-    return text if call is None else call.mask()(text)
+    return without_values(text) if call is None else call.mask()(text)
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
@@ -136,7 +137,8 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
         name = text_of(key, _UNREADABLE)
         while name in _RESERVED or name in fields:
             name = f"extra_{name}"
-        fields[name] = value
+        is_text = issubclass(type(value), str | BaseException)
+        fields[name] = _masked(text_of(value, _UNREADABLE)) if is_text else value
     return fields
 
 

@@ -99,7 +99,7 @@ class Common:
 class RevealOptions(Common):
     """The flags of a command that shows or searches the contents of records."""
 
-    reveal: bool = switch("Show and search the data that the `redact` setting masks.")
+    reveal: bool = switch("Show and search what is masked: credentials, and what `redact` names.")
 
     def context(self) -> "OpsContext":
         from redrive.ops.base.context import OpsContext

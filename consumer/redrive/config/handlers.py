@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from redrive.config.retries import RetrySettings
 from redrive.config.section import InvalidSetting, Section
@@ -47,6 +47,16 @@ Statuses = Annotated[
 ]
 
 
+def _parse_details(value: object) -> object:
+    try:
+        return value if value == "full" else TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError(f'"{value}" is not a choice. Write true, false or full.') from None
+
+
+Details = Annotated[bool | Literal["full"], BeforeValidator(_parse_details)]
+
+
 class ErrorSettings(Section):
     """The `errors:` section, which says how exceptions are classified."""
 
@@ -55,7 +65,7 @@ class ErrorSettings(Section):
     poison: OneOrMany[ErrorClass] = Field(default_factory=list)
     default: Literal["transient", "business", "poison"] = "transient"
     classify: Code | None = None
-    details: bool = True
+    details: Details = True
 
 
 class BatchSettings(Section):

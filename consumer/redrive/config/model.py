@@ -261,9 +261,9 @@ def retry_retention_of(config: Config) -> tuple[float, str]:
     return config.retry_retention or 14 * 86_400, "retry_retention"
 
 
-def redaction_of(config: Config) -> Redaction:
-    """Return the parts of a record that the service masks."""
-    return Redaction(tuple(config.redact))
+def redaction_of(config: Config, settings: HandlerSettings | None = None) -> Redaction:
+    """Return what the service masks, or what the handler with these settings does."""
+    return Redaction(tuple(config.redact), masks_errors=(settings or config).errors.details != "full")
 
 
 def levels_of(config: Config, stages: Iterable[str]) -> list[int]:

@@ -17,6 +17,7 @@ from sentry_sdk.scope import add_global_event_processor
 
 from redrive.core.model.dead_letter import DeadLetter, unwrap
 from redrive.core.model.failure import MESSAGE_LIMIT
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import (
     context_of,
     direct_cause,
@@ -26,7 +27,7 @@ from redrive.core.util.exceptions import (
     text_of,
     traceback_of,
 )
-from redrive.core.util.text import excerpt
+from redrive.core.util.text import Mask, excerpt
 
 _MAX_EXCEPTIONS = 20
 _MAX_FRAMES = 100
@@ -37,15 +38,21 @@ _FLUSH_TIMEOUT = 2.0
 class Reporter:
     """Sends events through the client that the program has set up.
 
-    `details` is the value of `errors.details` for each handler's name. `warn` logs a warning.
-    `is_redacting` says whether the `redact` setting is in use.
+    `details` is the value of `errors.details` for each handler's name, and `masks` builds the mask for its
+    errors. `warn` logs a warning. `is_redacting` says whether the `redact` setting is in use.
     """
 
     def __init__(
-        self, group: str, details: Mapping[str, bool], warn: Callable[[str], None], is_redacting: bool
+        self,
+        group: str,
+        details: Mapping[str, bool],
+        masks: Mapping[str, Callable[..., Mask]],
+        warn: Callable[[str], None],
+        is_redacting: bool,
     ) -> None:
         self._group = group
         self._details = details
+        self._masks = masks
         self._warn = warn
         self._is_redacting = is_redacting
         _ignore_dead_letter_log_lines()
@@ -85,7 +92,8 @@ class Reporter:
         sentry_sdk.flush(_FLUSH_TIMEOUT)
 
     def _event(self, letter: DeadLetter, error: BaseException | None) -> Any:
-        envelope = unwrap(letter).envelope
+        failed = unwrap(letter)
+        envelope = failed.envelope
         origin = envelope.origin
         tags = {
             "group": self._group,
@@ -102,7 +110,9 @@ class Reporter:
         }
         details = self._details.get(letter.handler, all(self._details.values()))
         if details and error is not None:
-            values = _exception_values(error)
+            mask_for = self._masks.get(letter.handler)
+            mask = mask_for(failed.decoders, [failed.record]) if mask_for else without_values
+            values = _exception_values(error, mask)
             if self._is_redacting:
                 # Only the dead letter's own texts are masked. Its stack trace has those of the causes.
                 for value in values:
@@ -128,7 +138,7 @@ def _ignore_dead_letter_log_lines() -> None:
     add_global_event_processor(process)
 
 
-def _exception_values(root: BaseException) -> list[dict[str, Any]]:
+def _exception_values(root: BaseException, mask: Mask) -> list[dict[str, Any]]:
     """Describe the error, its causes and the members of its groups. Sentry wants the error itself last."""
     found: list[tuple[BaseException, dict[str, Any]]] = [(root, {"type": "redrive"})]
     values = []
@@ -139,7 +149,7 @@ def _exception_values(root: BaseException) -> list[dict[str, Any]]:
         mechanism |= {"handled": False, "exception_id": number, "is_exception_group": bool(members_of(error))}
         value: dict[str, Any] = {
             "type": name_of(type(error), "__qualname__"),
-            "value": excerpt(text_of(error), MESSAGE_LIMIT),
+            "value": excerpt(mask(text_of(error)), MESSAGE_LIMIT),
             "mechanism": mechanism,
         }
         if (module := name_of(type(error), "__module__")) != "builtins":
@@ -170,9 +180,11 @@ def _frame(frame: FrameType, line: int | None) -> dict[str, Any]:
     }
     if line and _sends_source() and line <= len(lines := linecache.getlines(path)):
         start = max(line - 1 - _CONTEXT_LINES, 0)
-        described["pre_context"] = [text.rstrip() for text in lines[start : line - 1]]
-        described["context_line"] = lines[line - 1].rstrip()
-        described["post_context"] = [text.rstrip() for text in lines[line : line + _CONTEXT_LINES]]
+        described["pre_context"] = [without_values(text.rstrip()) for text in lines[start : line - 1]]
+        described["context_line"] = without_values(lines[line - 1].rstrip())
+        described["post_context"] = [
+            without_values(text.rstrip()) for text in lines[line : line + _CONTEXT_LINES]
+        ]
     return described
 
 

@@ -70,7 +70,7 @@ class DeadLetters:
             dlq_topic: A topic to use instead of the service's DLQs. It may be another system's DLQ.
             progress: A function that is called during long operations with the current step's name, the
                 count done, and the total (0 if unknown).
-            reveal: Ignore the `redact` setting. Otherwise error texts, `explain` and `find` are masked, and
+            reveal: Mask nothing. Otherwise error texts, `explain` and `find` are masked, and
                 a `where` filter on a masked part is refused. A `DeadLetter`'s `message` is always whole.
         """
         self._context = OpsContext(config, dlq_topic, progress, reveal=reveal)

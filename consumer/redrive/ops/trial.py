@@ -18,7 +18,6 @@ from redrive.core.model.errors import RedriveError
 from redrive.core.model.failure import Fault, describe, summary
 from redrive.core.model.selector import select_identity
 from redrive.core.model.work import Call, Delivery, Faults
-from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import traceback_of
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import Confirm, Consent, Outcome
@@ -107,7 +106,7 @@ class Trials:
             return fault
         marker = traceback_of(fault.error)
         trace = marker and marker.tb_next
-        mask = mask_for(self._context.redaction, self._bound.codecs[handler], [letter.record])
+        mask = self._context.mask(letter.record, handler)
         described = describe(fault.error, fault.category, None, details=True, trace=trace, mask=mask)
         if debug and trace:
             print(described.stacktrace)

@@ -34,6 +34,7 @@ from redrive.config.plan import plan_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import text_of
 from redrive.runtime.garbage import PacedCollector
 from redrive.runtime.loop import Loop
@@ -102,7 +103,9 @@ class Run:
         except BaseException as error:
             if self.started.is_set:
                 # Another thread logs this, because the failure may be that logging is stuck.
-                write = partial(log, logging.ERROR, "The service has failed", cause=text_of(error))
+                write = partial(
+                    log, logging.ERROR, "The service has failed", cause=without_values(text_of(error))
+                )
                 spawn_daemon("log", write).join(0.25)
             self._failure = error
         self.ended.set()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from redrive.core.model.errors import RedriveError
+from redrive.core.util.error_text import without_values
 from redrive.core.util.units import format_duration
 
 # The time after the drain's end in which a service must commit, leave its groups and exit its lifespan.
@@ -77,6 +78,6 @@ class Shutdown:
 
 def _describe(failure: BaseException) -> str:
     try:
-        return str(failure) if isinstance(failure, RedriveError) else repr(failure)
+        return str(failure) if isinstance(failure, RedriveError) else without_values(repr(failure))
     except Exception:
         return type(failure).__name__

@@ -41,6 +41,42 @@ def test_no_command_shows_a_masked_part(kafka, cli, old_letters):
     assert unreadable["raw"] == "***"
 
 
+def test_credentials_and_stored_errors_are_masked_with_no_setting(kafka, cli):
+    prepare(kafka)
+    headers = [*HEADERS, ("X-Api-Key", IBAN.encode()), ("vendor", b"acme")]
+    error = f"403 for url: https://erp.example/orders?card={CARD[:4]}9876 with {IBAN}"
+    fields = {"key": "k", "headers": headers, "message": error, "stacktrace": error}
+    kafka.send_all([letter(kafka, 0, **fields)], topic=kafka.dlq)
+    kafka.send_all([letter(kafka, 1, due_in=600, **fields)], topic=kafka.fast)
+    show = "dlq", "show", f"{kafka.dlq}:0:0"
+    commands = [("dlq", name) for name in ("stats", "list", "explain")]
+    for command in [*commands, show, ("find", "--where", "key=k"), ("retries", "list")]:
+        shown = cli(*command, "--json").stdout
+        assert not leaks(shown), command
+        assert "9876" not in shown, command
+    assert "https://erp.example/orders?card=*** with ***" in cli(*show).stdout
+    assert "acme" in cli(*show).stdout
+    revealed = cli(*show, "--reveal").stdout
+    assert (error in revealed, TOKEN in revealed) == (True, True)
+    assert "--reveal" in cli("dlq", "list", "--where", "header.authorization=B*", code=2).stderr
+    assert TOKEN in cli("dlq", "export", "-").stdout
+    cli("dlq", "replay", "--yes", "--no-check-superseded")
+    assert kafka.read(kafka.waiting, 1)[0].own_headers == headers
+
+
+def test_a_canary_masks_the_errors_of_a_service_that_has_no_redact_yet(kafka):
+    prepare(kafka)
+    value = json.dumps({"email": "maria" + ".lopez7@example.org"}).encode()
+    kafka.send_all([letter(kafka, 0, value=value)], topic=kafka.dlq)
+
+    def handle(message):
+        raise BusinessError(f"Unknown customer {message.value['email']}")
+
+    with Service(kafka.config(handler=handle)), DeadLetters(kafka.config(redact="value.email")) as letters:
+        stopped = letters.replay(canary=True).stopped
+    assert "BusinessError: Unknown customer *@* (1)" in stopped
+
+
 def test_reveal_shows_everything_and_allows_a_filter_on_a_masked_part(kafka, cli, old_letters):
     assert len(leaks(cli("dlq", "show", f"{kafka.dlq}:0:0", "--reveal").stdout)) == 3
     for selector in ("value.iban", "value.items", "header.AUTHORIZATION"):

@@ -118,7 +118,13 @@ def _django_scope(config: Config, context: Context) -> CallScope | None:
 def _sentry_hook(config: Config) -> DeadLetterHook:
     details = _details_by_handler(config)
     warn = partial(log, logging.WARNING)
-    reporter = load_integration(config, "sentry").Reporter(config.group, details, warn, bool(config.redact))
+    masks = {
+        name: partial(mask_for, redaction_of(config, settings))
+        for name, settings in handlers_of(config).items()
+    }
+    reporter = load_integration(config, "sentry").Reporter(
+        config.group, details, masks, warn, bool(config.redact)
+    )
     return DeadLetterHook("sentry", reporter.report, all(details.values()), reporter.start, reporter.flush)
 
 
@@ -140,7 +146,7 @@ def _user_hook(config: Config, context: Context, scope: CallScope | None) -> Dea
 
 
 def _details_by_handler(config: Config) -> dict[str, bool]:
-    return {name: settings.errors.details for name, settings in handlers_of(config).items()}
+    return {name: bool(settings.errors.details) for name, settings in handlers_of(config).items()}
 
 
 def _with_absolute_schema(config: Config, settings: HandlerSettings) -> HandlerSettings:
@@ -178,7 +184,7 @@ def _built_in(
         return FileHandler(directory / target.file)
     from redrive.adapters.handlers.http.handler import HttpHandler  # Importing aiohttp is slow.
 
-    mask_of = partial(mask_for, redaction_of(config), codec)
+    mask_of = partial(mask_for, redaction_of(config, settings), codec)
     tls = _trusting(config, key, directory / path_in(config, target.ca_file)) if target.ca_file else None
     handler = HttpHandler(target, settings.format, codec, mask_of, tls)
     context.closers.append(handler.close)
@@ -230,6 +236,6 @@ def _build_classifier(config: Config, settings: HandlerSettings, codec: Codec) -
                     config, key, f'"{name}" is listed as {listed[cls]} too. Keep one of the two.'
                 )
     hook = load(config, "errors.classify", errors.classify)
-    masks = partial(mask_for, redaction_of(config), codec) if config.redact else None
+    masks = partial(mask_for, redaction_of(config, settings), codec)
     is_auto = settings.rate_limit == "auto"
-    return Classifier(listed, Category(errors.default), hook, errors.details, is_auto, masks)
+    return Classifier(listed, Category(errors.default), hook, bool(errors.details), is_auto, masks)

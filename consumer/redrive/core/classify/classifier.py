@@ -14,8 +14,9 @@ from redrive.core.model.failure import DEFERRAL, Fault, describe, summary
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.message import Message
 from redrive.core.model.record import Record
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import ancestors, direct_cause, discard_unrun, members_of, name_of, or_else
-from redrive.core.util.text import Mask, unmasked
+from redrive.core.util.text import Mask
 from redrive.core.util.units import format_duration
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Classifier:
         hook: The user's `errors.classify` function.
         details: Whether to keep the error's text and stack trace.
         notes_overload: Whether to find out if the downstream system asked for fewer calls.
-        mask_for: Builds the function that hides these records' masked values, if `redact` is set.
+        mask_for: Builds the function that masks the errors of a call with these records.
     """
 
     listed: Mapping[type, Category] = field(default_factory=dict)
@@ -66,7 +67,7 @@ class Classifier:
             text = f"The handler deferred the message for {format_duration(wait)}."
             return Fault(Category.TRANSIENT, DEFERRAL, text, deferral=wait)
         notes: list[str] = []
-        mask = unmasked if self.mask_for is None else self._mask(message)
+        mask = self._mask(message)
         try:
             if is_single and self.hook is None:
                 category = self._recognise(error) or self.default
@@ -98,7 +99,7 @@ class Classifier:
         """An error for one message of a batch may quote any other, so the mask covers the whole call."""
         call = message._call
         if call is None:
-            return unmasked
+            return without_values
         call.mask_for = self.mask_for
         return call.mask()
 

@@ -7,9 +7,10 @@ from types import TracebackType
 from msgspec import Struct
 
 from redrive.core.model.errors import Category
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import cached_by_class, name_of, text_of
 from redrive.core.util.stack_trace import format_trace
-from redrive.core.util.text import Mask, clipped, clipped_middle, excerpt, printable, unmasked
+from redrive.core.util.text import Mask, clipped, clipped_middle, excerpt, printable
 from redrive.core.util.units import to_datetime
 
 # Together with the size limit of the history header, these limits keep the header block under 16 KB.
@@ -30,8 +31,8 @@ class Failure(Struct, frozen=True):
         at: When the attempt failed, in UTC.
         category: The category of the error.
         error_type: The error's class name, with its module unless it is built in or Redrive's own.
-        message: The error's text, shortened if it is long and with passwords in URLs masked. It is empty
-            with `errors.details: false`.
+        message: The error's text, shortened if it is long and with credentials and users' values
+            masked. It is empty with `errors.details: false`.
     """
 
     at: datetime
@@ -72,7 +73,7 @@ def describe(
     with_stacktrace: bool = True,
     trace: TracebackType | None = None,
     notes: Sequence[str] = (),
-    mask: Mask = unmasked,
+    mask: Mask = without_values,
 ) -> Fault:
     """Build a `Fault` from an exception. Without `details`, it has no error text and no stack trace.
 
@@ -97,7 +98,7 @@ def _error_type(cls: type) -> str:
     return clipped(printable(class_name(cls)), TYPE_LIMIT)
 
 
-def summary(error: BaseException, mask: Mask = unmasked) -> str:
+def summary(error: BaseException, mask: Mask = without_values) -> str:
     """Return the error's class name and the start of its text, on one line."""
     return printable(excerpt(f"{name_of(type(error), '__name__')}: {mask(text_of(error))}", MESSAGE_LIMIT))
 
@@ -105,4 +106,5 @@ def summary(error: BaseException, mask: Mask = unmasked) -> str:
 def _stacktrace(error: BaseException, trace: TracebackType | None, notes: Sequence[str], mask: Mask) -> str:
     # Each piece is shortened separately, so that a huge error text cannot push the frames out.
     pieces = [excerpt(piece, 2 * MESSAGE_LIMIT) for piece in format_trace(error, trace, notes, mask)]
-    return clipped_middle("\n".join(piece.rstrip("\n") for piece in pieces), STACKTRACE_LIMIT)
+    # The frames' source lines may quote a credential too.
+    return clipped_middle(mask("\n".join(piece.rstrip("\n") for piece in pieces)), STACKTRACE_LIMIT)

@@ -13,7 +13,8 @@ from redrive.core.model.failure import Fault
 from redrive.core.model.ladder import Ladder
 from redrive.core.model.plan import Names
 from redrive.core.model.record import Header, Origin, Record, make_record
-from redrive.core.util.text import Mask, unmasked
+from redrive.core.util.error_text import without_values
+from redrive.core.util.text import Mask
 
 
 class Delivery(Struct, frozen=True, gc=False):
@@ -82,13 +83,13 @@ class Call(Struct, eq=False, gc=False):
     output_ids: set[tuple[Origin, str, bytes | None]] | None = None
     """The idempotency keys that the handler has chosen, each with its record's location and its topic."""
     mask_for: Callable[[list[Record]], Mask] | None = None
-    """Builds the mask for some records. It is `None` unless `redact` is set."""
+    """Builds the mask for some records. The handler sets it when the call begins."""
     _mask: Mask | None = None
 
     def mask(self) -> Mask:
         """Return the function that hides the masked values of all the call's records in a text."""
         if self.mask_for is None:
-            return unmasked
+            return without_values
         self._mask = self._mask or self.mask_for([delivery.record for delivery in self.deliveries])
         return self._mask
 

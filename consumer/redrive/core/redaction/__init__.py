@@ -1,1 +1,1 @@
-"""This package masks the parts of a record that the `redact` setting names."""
+"""This package masks a record's credential headers, and the parts that the `redact` setting names."""

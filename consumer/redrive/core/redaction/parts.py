@@ -1,15 +1,18 @@
-"""Finds and masks the parts of a record that the `redact` setting names."""
+"""Finds and masks a record's credential headers, and the parts that the `redact` setting names."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from redrive.core.model.record import Header, RawHeaders
 from redrive.core.model.selector import Selector
+from redrive.core.util.error_text import CREDENTIAL_NAME
 
 MASK = "***"
 Path = tuple[str, ...]
+_CREDENTIAL_HEADER = re.compile(rf"(?:{CREDENTIAL_NAME})(?:[-_.]?(?:bin|\d+))?$", re.IGNORECASE)
 
 
 def parse_redacted(text: str) -> Selector:
@@ -29,13 +32,17 @@ def parse_redacted(text: str) -> Selector:
 
 @dataclass(frozen=True)
 class Redaction:
-    """The parts to mask. It is false if there are none.
+    """The parts to mask. It is false if `redact` names none.
 
     When in doubt it masks more: header names match in any case, and a path that meets a list without an
     index or `*` applies to each of its items.
     """
 
     selectors: tuple[Selector, ...] = ()
+    masks_credentials: bool = True
+    """Whether to mask the headers that hold credentials, such as `authorization`."""
+    masks_errors: bool = True
+    """Whether to mask the credentials and users' values that errors quote."""
 
     def __bool__(self) -> bool:
         return bool(self.selectors)
@@ -51,16 +58,32 @@ class Redaction:
     def exposes(self, selector: Selector) -> bool:
         """Whether the selector names a masked part, something inside one, or something that holds one."""
         if selector.part == "header":
-            return selector.name.lower() in self._headers
+            return self._masks(selector.name, None)
         return any(_overlap(path, _steps(selector)) for path in self.paths(selector.part))
 
     def mask_headers(self, headers: RawHeaders) -> list[Header]:
         """Return the headers with the masked values replaced."""
-        return [(name, MASK.encode() if name.lower() in self._headers else value) for name, value in headers]
+        return [(name, MASK.encode() if self._masks(name, value) else value) for name, value in headers]
 
     def masked_header_values(self, headers: RawHeaders) -> list[bytes]:
-        """Return the values that `mask_headers` would replace."""
+        """Return the values of the headers that `redact` names."""
         return [value for name, value in headers if value and name.lower() in self._headers]
+
+    def _masks(self, name: str, value: bytes | None) -> bool:
+        return name.lower() in self._headers or (self.masks_credentials and is_credential(name, value))
+
+
+REVEALED = Redaction(masks_credentials=False, masks_errors=False)
+
+
+def is_credential(name: str, value: bytes | None) -> bool:
+    """Whether a header's name, or the start of its value, shows that it holds a credential."""
+    return _names_credential(name[-40:]) or (value or b"").startswith((b"Bearer ", b"bearer "))
+
+
+@lru_cache(maxsize=1024)
+def _names_credential(name: str) -> bool:
+    return _CREDENTIAL_HEADER.search(name) is not None
 
 
 def mask(value: Any, paths: Iterable[Path], found: list[Any] | None = None) -> Any:

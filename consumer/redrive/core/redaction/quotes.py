@@ -1,9 +1,9 @@
 """Masks a record's secret values where an error's text or stack trace quotes them."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -13,7 +13,8 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Decoders
-from redrive.core.redaction.parts import Redaction, mask
+from redrive.core.redaction.parts import MASK, Redaction, is_credential, mask
+from redrive.core.util.error_text import without_values
 from redrive.core.util.text import Mask, printable, quote_header, unmasked
 
 # Masking shorter values, such as 0 or "DE", would destroy the rest of the text.
@@ -21,27 +22,58 @@ _MIN_LENGTH = 4
 # A header such as `Bearer TOKEN` is often quoted without its first word.
 _MIN_WORD_LENGTH = 8
 _MIN_PIECE_LENGTH = 8
+_TOKEN = re.compile(r"[\w-]{8,}")
+_WORD = re.compile(r"\w{3,}")
 UNKNOWN_TEXT = "(hidden, because the payload cannot be read to find the parts to mask)"
 
 
-def mask_for(redaction: Redaction, decoders: Decoders, records: Iterable[Record]) -> Mask:
-    """Return a function that replaces each masked value of these records in a text with `*`.
+def mask_for(redaction: Redaction, decoders: Decoders, records: Sequence[Record]) -> Mask:
+    """Return a function that masks the text of an error that these records led to.
 
-    It hides the whole text if the values cannot be found just now, because the registry is unavailable.
+    It hides the whole text if the values of `redact` cannot be found, because the registry is unavailable.
     """
+    general = _credentials_mask(records) if redaction.masks_errors else unmasked
     if not redaction:
-        return unmasked
+        return general
+    if (spellings := _all_spellings(redaction, decoders, records)) is None:
+        return lambda text: text and UNKNOWN_TEXT
+    return lambda text: general(_replace(spellings, text))
+
+
+def mask_words(redaction: Redaction, decoders: Decoders, record: Record, text: str) -> str:
+    """Mask each word that is part of a masked value. This suits a cause, which has only pieces of values."""
+    if (spellings := _all_spellings(redaction, decoders, [record])) is None:
+        return text and UNKNOWN_TEXT
+    values = "\n".join(spellings)
+    return _WORD.sub(lambda word: "*" if word[0] in values else word[0], _replace(spellings, text))
+
+
+def _credentials_mask(records: Sequence[Record]) -> Mask:
+    """Mask what libraries quote, and the words of the records' credential headers."""
+    words = {
+        word
+        for record in records
+        for name, value in record.headers
+        if value and is_credential(name, value)
+        for word in _TOKEN.findall(value.decode(errors="replace"))
+    }
+    if not words:
+        return without_values
+    return lambda text: _TOKEN.sub(lambda word: MASK if word[0] in words else word[0], without_values(text))
+
+
+def _all_spellings(redaction: Redaction, decoders: Decoders, records: Sequence[Record]) -> list[str] | None:
     try:
         values = [value for record in records for value in _masked_values(redaction, decoders, record)]
         spellings = {each for value in _leaves(values) for each in _spellings(value)}
     except (TransientError, RecursionError):
-        return lambda text: text and UNKNOWN_TEXT
+        return None
     # The longest go first, because one value may contain another.
-    return partial(_replace, sorted(spellings, key=len, reverse=True))
+    return sorted(spellings, key=len, reverse=True)
 
 
 def mask_envelope(envelope: Envelope, mask: Mask) -> Envelope:
-    """Mask a stored envelope, which may have been written before `redact` was set."""
+    """Mask a stored envelope, which may have been written with less masking."""
     failures = tuple(replace(each, message=mask(each.message)) for each in envelope.failures)
     return replace(envelope, failures=failures, stacktrace=mask(envelope.stacktrace))
 

@@ -11,6 +11,7 @@ from itertools import islice
 from types import TracebackType
 from typing import Any
 
+from redrive.core.util.error_text import without_values
 from redrive.core.util.exceptions import (
     context_of,
     direct_cause,
@@ -21,7 +22,7 @@ from redrive.core.util.exceptions import (
     text_of,
     traceback_of,
 )
-from redrive.core.util.text import Mask, excerpt, unmasked
+from redrive.core.util.text import Mask, excerpt
 
 _MAX_ERRORS = 60
 _MAX_MEMBERS = 15
@@ -30,7 +31,7 @@ _TEXT_LIMIT = 2048
 
 
 def format_trace(
-    error: BaseException, trace: TracebackType | None, notes: Sequence[str] = (), mask: Mask = unmasked
+    error: BaseException, trace: TracebackType | None, notes: Sequence[str] = (), mask: Mask = without_values
 ) -> list[str]:
     """Return the pieces of the error's stack trace, with `trace` as its frames and `notes` after its own.
 

@@ -30,10 +30,11 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import MAIN, ledger_of
 from redrive.core.model.record import Record
-from redrive.core.redaction.parts import Redaction
+from redrive.core.redaction.parts import REVEALED
 from redrive.core.redaction.quotes import mask_envelope, mask_for
 from redrive.core.stored.header_block import Labels
 from redrive.core.stored.partition_status import PartitionStatus, decode_status
+from redrive.core.util.text import Mask
 from redrive.ops.base.display import key_text, masked_record
 from redrive.ops.base.topic_index import TopicIndex
 
@@ -65,7 +66,7 @@ class OpsContext:
         reveal: bool = False,
     ) -> None:
         self.config = config
-        self.redaction = Redaction() if reveal else redaction_of(config)
+        self.redaction = REVEALED if reveal else redaction_of(config)
         self.names = names_of(config)
         self.dlqs = [dlq_topic] if dlq_topic else self.names.dlqs()
         stages = range(len(self.names.stages))
@@ -81,6 +82,7 @@ class OpsContext:
         """The index of each stage that has been read, by its number. The DLQ comes after the last stage."""
         self._formats = Formats(config)
         self._settings = declared
+        self._redactions = {name: redaction_of(config, each) for name, each in declared.items() if not reveal}
         self._codecs: dict[str, Codec] = {}
         self._listings = WeakKeyDictionary[Iterator[Any], list[Iterator[Any]]]()
 
@@ -127,16 +129,17 @@ class OpsContext:
         return self._codecs[name]
 
     def letter(self, kind: type[L], record: Record, envelope: Envelope, **details: Any) -> L:
-        """Return a dead letter or a retry, with the record's masked values removed from its error texts."""
-        codec = self.codec(envelope.handler)
-        if self.redaction:
-            envelope = mask_envelope(envelope, mask_for(self.redaction, codec, [record]))
-        return kind(record, envelope, codec, **details)
+        """Return a dead letter or a retry, with its error texts masked."""
+        envelope = mask_envelope(envelope, self.mask(record, envelope.handler))
+        return kind(record, envelope, self.codec(envelope.handler), **details)
+
+    def mask(self, record: Record, handler: str) -> Mask:
+        """Return the function that masks the errors of a handler's call with this record."""
+        redaction = self._redactions.get(self.handlers.get(handler, ""), self.redaction)
+        return mask_for(redaction, self.codec(handler), [record])
 
     def shown(self, letter: L) -> L:
         """Return a masked copy of a dead letter or retry to show. It must never be replayed or exported."""
-        if not self.redaction:
-            return letter
         shown = copy(letter)
         shown.record, shown.decoders = masked_record(
             self.redaction, self.codec(letter.handler), letter.record

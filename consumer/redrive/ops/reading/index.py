@@ -50,7 +50,7 @@ class DlqIndexer:
         """One example error message for each cause."""
         self.index = self._empty_index()
         self._snapshot: DlqSnapshot | None = None
-        self._block_kinds = BlockKinds(context.names.group)
+        self._block_kinds = BlockKinds(context)
         self._hidden: Record | None = None
 
     def read(self, last: "DlqIndex | None") -> "DlqIndex":

@@ -147,7 +147,7 @@ class DlqSnapshot:
         # Masking searches the error texts for values of the payload.
         if selection.needs_letters or context.redaction or limit == 0:
             return stats_of(self.selected(selection))
-        stats, kinds = Stats(), BlockKinds(context.names.group)
+        stats, kinds = Stats(), BlockKinds(context)
         for record in self.records(self.candidate_ranges(selection), without_payload):
             block = HeaderBlock(record)
             if kind := kinds.of(block):

@@ -51,7 +51,7 @@ def replay(
             else:
                 spool.assign_steps(STEP_SIZES, by_partition=context.config.ordering is Ordering.PARTITION)
                 levels = sorted({context.level_of[topic] for topic in spool.topics})
-                Canary(context, options.canary, levels, reports, outcome).run(replayer.run)
+                Canary(context, options.canary, levels, reports, outcome, spool).run(replayer.run)
     if late := len(replayer.superseded):
         outcome.held_back += late
         outcome.notes.append(

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from redrive.adapters.kafka.admin.cluster import OffsetRange
 from redrive.adapters.kafka.ledger import LedgerReader
 from redrive.core.model.plan import ledger_of
+from redrive.core.model.record import Record
+from redrive.core.redaction.quotes import mask_words
 from redrive.core.stored.control import ControlAction
+from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import NewerEntry, ReplayCounts, Result
+from redrive.core.util.error_text import without_values
 from redrive.core.util.units import format_duration
 from redrive.ops.base.context import OpsContext
 from redrive.ops.changes.outcome import CanaryStep, Outcome
-from redrive.ops.changes.spool import LAST_STEP
+from redrive.ops.changes.spool import LAST_STEP, Spool
 from redrive.ops.history import DirectiveReader
 from redrive.ops.reading.retry_index import LadderFollower
 from redrive.ops.reading.snapshot import DlqSnapshot
@@ -124,6 +128,7 @@ class Canary:
     levels: list[int]
     reports: ReplayTotals
     outcome: Outcome
+    spool: Spool
 
     def run(self, send: Callable[[int], None]) -> None:
         """Call `send` with each step in turn, until one goes badly."""
@@ -166,8 +171,17 @@ class Canary:
 
     def _too_many_failed(self, step: CanaryStep, errors: Counter[str]) -> str:
         share = f"{step.failed:,} of {step.passed + step.failed:,} calls failed"
-        causes = "; ".join(f"{error} ({count:,})" for error, count in errors.most_common(3))
+        causes = "; ".join(f"{self._masked(error)} ({count:,})" for error, count in errors.most_common(3))
         return f"{share}, and at most {self.options.max_failed * 100:g}% may. Errors: {causes}."
+
+    def _masked(self, cause: str) -> str:
+        """The service may mask less than this command does, and does not say which record a cause is from."""
+        context, (error_type, colon, text) = self.context, cause.partition(": ")
+        for each in self.spool.as_added() if context.redaction else ():
+            record = Record(each.topic, 0, each.offset, 0, each.key, each.value, each.headers)
+            codec = context.codec(HeaderBlock(record).labels.handler)
+            text = mask_words(context.redaction, codec, record, text)
+        return error_type + colon + (without_values(text) if context.redaction.masks_errors else text)
 
     def _why_unfinished(self) -> str:
         if cause := next(filter(None, map(self._what_holds, self.levels)), None):

@@ -19,7 +19,6 @@ from redrive.core.model.errors import Category, DeserializationError, RedriveErr
 from redrive.core.model.failure import summary
 from redrive.core.model.ladder import Reason
 from redrive.core.model.selector import Match
-from redrive.core.redaction.quotes import mask_for
 from redrive.core.util.exceptions import discard_unrun
 from redrive.core.util.units import AmbiguousUnit, parse_duration, to_milliseconds
 from redrive.ops.base.context import OpsContext
@@ -208,8 +207,9 @@ def parse_where(context: OpsContext, where: Mapping[str, Any]) -> Match:
             raise config_error("", "where", f"{selector} needs a decoded key. {cure}")
         # Repeated searches with wildcards would give away a value one character at a time.
         if context.redaction.exposes(selector):
+            masked = "a part that redact masks" if selector.part != "header" else "a masked header"
             cure = "Search by another part, or use the command line with --reveal."
-            raise config_error("", "where", f"{selector} is or contains a part that redact masks. {cure}")
+            raise config_error("", "where", f"{selector} is or contains {masked}. {cure}")
     return wanted
 
 
@@ -227,7 +227,7 @@ def wrap_user_function(
         except BaseException as error:
             if is_ctrl_c(error):
                 raise
-            cause = summary(error, mask_for(context.redaction, letter.decoders, [letter.record]))
+            cause = summary(error, context.mask(letter.record, letter.handler))
             raise RedriveError(f"The {name} failed on {letter.id} ({cause}). Nothing was changed.") from error
 
     return call

@@ -13,6 +13,7 @@ from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.ladder import Reason
 from redrive.core.stored.header_block import HeaderBlock, Signature
 from redrive.core.util.units import to_datetime, to_milliseconds
+from redrive.ops.base.context import OpsContext
 
 MAX_CAUSES = 1000
 _MAX_SIGNATURES = 1000
@@ -46,16 +47,22 @@ class Kind(Struct, frozen=True, gc=False, cache_hash=True):
 class BlockKinds:
     """Finds the kinds of one group's dead letters from their header blocks, and remembers the usual ones."""
 
-    def __init__(self, group: str) -> None:
-        self._group = group
+    def __init__(self, context: OpsContext) -> None:
+        self._context = context
+        self._group = context.names.group
         self._known: dict[Signature, Kind] = {}
 
     def of(self, block: HeaderBlock) -> Kind | None:
-        """Return what `Kind.of` would if nothing is masked, or `None` if the block is not the group's."""
+        """Return what `Kind.of` would without `redact`.
+
+        Return `None` if the block is not the group's, or if its error has to be masked first.
+        """
         if kind := self._known.get(signature := block.signature):
             return kind
         labels, message = block.labels, block.error_message
         if labels.group != self._group:
+            return None
+        if self._context.mask(block.stripped(), labels.handler)(message) != message:
             return None
         reason = labels.reason or Reason.UNROUTABLE
         kind = Kind(cause_of(labels.error_type, message), labels.handler, labels.category, reason)
