@@ -74,11 +74,12 @@ class DlqIndexer:
 
     def _summarise(self, snapshot: DlqSnapshot, record: Record) -> tuple[Kind, list[int]] | None:
         block = HeaderBlock(record)
-        if not (kind := self._block_kinds.of(block)):
-            return None
-        message = block.error_message
-        if self.context.redaction and (letter := snapshot.letter(record)):
+        if not self.context.redaction and (kind := self._block_kinds.of(block)):
+            message = block.error_message
+        elif block.present and (letter := snapshot.letter(record)):
             kind, message = Kind.of(letter), letter.error_message
+        else:
+            return None
         if message == UNKNOWN_TEXT:
             self._hidden = record
         return kind.limited(self.samples, message), [block.failed_at]
