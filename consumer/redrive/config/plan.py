@@ -27,6 +27,7 @@ def plan_of(config: Config) -> Plan:
         identity=config.idempotency.key if config.idempotency else None,
         retention=retention,
         key_retention=max(retention, dlq.retention) if dlq.retention < math.inf else retention,
+        redact=tuple(config.redact),
         release=config.release,
         waits_on_new_topic_id=config.on_new_topic_id == "wait",
     )

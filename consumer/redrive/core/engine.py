@@ -10,6 +10,8 @@ from itertools import count
 from random import Random
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from redrive.core.blocking.blocked_keys import Looks
 from redrive.core.blocking.look import Look
 from redrive.core.buffer.commands import Commands
@@ -39,6 +41,7 @@ from redrive.core.routing.scheduler import Scheduler
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.control import Directive
 from redrive.core.stored.ledger import Action, Entry
+from redrive.core.util.text import clipped
 from redrive.core.util.timers import Timers
 
 # How long a handover waits, at least, for the calls that it has cancelled.
@@ -207,7 +210,9 @@ class Engine:
     def commit(self) -> None:
         """Have the next step commit every partition that has finished records, or has news."""
         now, dispatcher = self._clock(), self._dispatcher
-        traffic = dispatcher.traffic_status()
+        traffic = replace(
+            dispatcher.traffic_status(), unmatched=clipped(self._intake.selectors.report(), 100)
+        )
         statuses = self._reporter.statuses(
             self._partitions(), dispatcher.holds(now), dispatcher.directive_sequence, traffic, now
         )

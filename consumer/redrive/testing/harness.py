@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -53,6 +54,8 @@ class Harness:
         handler: Callable[..., Any] | str | None = None,
         config: _Settings = None,
         state: Any = None,
+        *,
+        connect: bool = False,
     ) -> None:
         """Set up the engine. Nothing connects to Kafka or Redis.
 
@@ -62,6 +65,8 @@ class Harness:
             config: A `Config`, the path of a config file, or a dict of only the settings that matter to the
                 test. With a dict or `None`, the group defaults to `test` and the topic to `events`.
             state: The value of `message.state`. The service's `lifespan` is not entered.
+            connect: Post to the config's `url`s, and use its Schema Registry. By default, a call of a `url`
+                succeeds without a request, and schemas are registered only in memory.
 
         Raises:
             ConfigError: The config is invalid, or a handler is missing or cannot be loaded.
@@ -70,14 +75,17 @@ class Harness:
         self._config = _with_handler(config, handler)
         self._plan = plan_of(self._config)
         context = Context(lambda: self._driver.now, lambda each: self._code.runner.wait_for(each), state)
-        bound = bind(self._config, context)
+        bound = bind(self._config, context, offline=not connect)
         context.keep_errors = True
         self._closers = context.closers
         self._codecs = bound.codecs
         self._handlers = bound.handlers
         self._blocking = BlockingRunner(self._closers)
         self._code: UserCode = UserCode(bound, self._blocking, self)
-        self._driver: Driver = Driver(self._config, bound.hooks, self._code, now=int(time.time()))
+        # Decoding fetches a missing schema itself, because the virtual clock waits for no background request.
+        payloads = {name: replace(codec, ready=None) for name, codec in bound.codecs.items()}
+        hooks = replace(bound.hooks, payloads=payloads)
+        self._driver: Driver = Driver(self._config, hooks, self._code, now=int(time.time()))
         self.calls: list[Message[Any]] = []
         self.failures: list[FailedAttempt] = []
         self.published: list[PublishedRecord] = []

@@ -1,5 +1,6 @@
 import pytest
 
+from redrive.adapters.formats.avro import schema_cache
 from tests.support.registry import Apicurio, Registry
 
 
@@ -13,3 +14,8 @@ def registry():
 def apicurio():
     with Apicurio() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def brief_wait_for_unknown_ids(monkeypatch):
+    monkeypatch.setattr(schema_cache, "_UNKNOWN_SECONDS", 1.0)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from redrive import Config, DeserializationError, Service, TransientError
+from redrive import Config, DeserializationError, RedriveError, Service, TransientError
 from redrive.adapters.formats import Formats
 from redrive.adapters.formats.avro import schema_cache
 from redrive.core.model.record import Record
@@ -104,7 +104,9 @@ def test_a_schema_that_the_reader_cannot_resolve_is_a_deserialization_failure(re
 def test_the_harness_writes_with_the_subjects_latest_schema(registry):
     registry.add("events-value", COUNT)
     registry.add("events-value", record("Count", n="int", unit=("string", "kg")))
-    harness = Harness(lambda message: None, {"format": "avro", "schema_registry": {"url": registry.url}})
+    harness = Harness(
+        lambda message: None, {"format": "avro", "schema_registry": {"url": registry.url}}, connect=True
+    )
     harness.send({"n": 1})
     assert harness.calls[0].value == {"n": 1, "unit": "kg"}
 
@@ -115,11 +117,10 @@ def test_a_field_that_the_writers_schema_lacks_gets_a_fresh_typed_default(avsc, 
 
     reader = record("Count", n="long", due=(DAY, 1), seal=("bytes", "\u00ff"), tags=(array("string"), []))
     config = {"format": "avro", "schema": avsc(reader), "schema_registry": {"url": registry.url}}
-    harness = Harness(handle, config)
+    harness = Harness(handle, config, connect=True)
     older = framed(registry.add("events-value", COUNT), b"\x02")
     harness.send(older)
     harness.send(older)
-    harness.drain()
     expected = {"n": 1, "due": date(1970, 1, 2), "seal": b"\xff", "tags": ["seen"]}
     assert [call.value for call in harness.calls] == [expected] * 2
 
@@ -191,3 +192,32 @@ def test_time_in_an_outage_does_not_count_against_a_denied_schema(registry, monk
         is_refused_at(160),
     ]
     assert refused == [False, False, False, False, True]
+
+
+def test_a_service_asks_again_for_a_schema_that_a_lagging_registry_does_not_know_yet(registry):
+    sample, (_, codec) = record_with(framed(1, b"\x02")), formats_and_codec(registry)
+    wait_until(lambda: codec.ready(sample) or registry.answered)
+    registry.add("t-value", COUNT)
+    wait_until(lambda: codec.ready(sample))
+    assert (codec.decode(sample), registry.answered[0]) == ({"n": 1}, 404)
+
+
+def test_ids_that_stay_unknown_are_refused_and_only_the_first_is_waited_for_in_full(registry, monkeypatch):
+    _, codec = formats_and_codec(registry)
+    for id, seconds in ((1, 0.2), (2, 3600)):
+        monkeypatch.setattr(schema_cache, "_UNKNOWN_SECONDS", seconds)
+        wait_until(lambda id=id: codec.ready(record_with(framed(id, b"\x02"))))
+        with pytest.raises(DeserializationError, match=f"no schema {id}, or the credentials lack permission"):
+            codec.decode(record_with(framed(id, b"\x02")))
+
+
+def test_the_harness_leaves_the_registry_and_the_url_alone_unless_asked(registry, avsc):
+    config = {"format": "avro", "schema_registry": {"url": registry.url}, "handler": {"url": registry.url}}
+    harness = Harness(config=config | {"schema": avsc(COUNT)})
+    harness.send({"n": 1})
+    assert ([call.value for call in harness.calls], harness.failures) == ([{"n": 1}], [])
+    harness.send(framed(1, b"\x02"))
+    assert "connect=True" in harness.dead_letters[0].error_message
+    with pytest.raises(RedriveError, match="connect=True"):
+        Harness(config=config).send({"n": 1})
+    assert registry.answered == []

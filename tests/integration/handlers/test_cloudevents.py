@@ -21,7 +21,7 @@ def event_with(content_type, data):
 
 def request_for(serve, value, headers, handler=None, **settings):
     endpoint = serve()
-    Harness(None, {"handler": {"url": endpoint.url, **(handler or {})}, **settings}).send(
+    Harness(None, {"handler": {"url": endpoint.url, **(handler or {})}, **settings}, connect=True).send(
         value, headers=headers
     )
     [request] = endpoint.requests
@@ -46,7 +46,9 @@ def test_the_endpoint_reads_the_event_that_the_producer_wrote_on_every_attempt(
 ):
     event, endpoint = event_with(content_type, data), serve(lambda _: 503)
     record = write(event)
-    harness = Harness(None, {"handler": {"url": endpoint.url}, "format": format, "max_retries": 1})
+    harness = Harness(
+        None, {"handler": {"url": endpoint.url}, "format": format, "max_retries": 1}, connect=True
+    )
     harness.send(record.value, headers=record.headers)
     harness.drain()
     assert len(endpoint.requests) == 2

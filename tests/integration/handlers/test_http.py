@@ -15,7 +15,7 @@ TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
 def http_harness(url, headers=None, **settings):
-    return Harness(None, {"handler": {"url": url, "headers": headers or {}}, **settings})
+    return Harness(None, {"handler": {"url": url, "headers": headers or {}}, **settings}, connect=True)
 
 
 def test_the_payload_is_posted_unchanged_with_origin_and_trace_headers(serve):

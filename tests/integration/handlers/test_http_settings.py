@@ -12,7 +12,7 @@ from tests.support.tls import certificate
 
 
 def harness_for(endpoint, **handler):
-    return Harness(None, {"handler": {"url": endpoint.url, **handler}})
+    return Harness(None, {"handler": {"url": endpoint.url, **handler}}, connect=True)
 
 
 def test_json_is_posted_without_confluents_prefix(serve):
@@ -57,7 +57,7 @@ def test_a_409_that_is_mapped_to_transient_is_retried_until_the_earlier_request_
     path.write_text(
         f"group: g\ntopics: [t]\nhandler:\n  url: {endpoint.url}\n  statuses:\n    409: transient\n"
     )
-    harness = Harness(None, Config.load(path))
+    harness = Harness(None, Config.load(path), connect=True)
     harness.send({})
     harness.advance("110s")
     assert len(endpoint.requests) == 1
@@ -116,7 +116,7 @@ def test_a_ca_file_beside_the_config_is_trusted_only_by_the_target_that_names_it
           default: {{url: "{endpoint.url}"}}
           mistaken: {{url: "{endpoint.url}", ca_file: other.crt}}
     """)
-    harness = Harness(None, Config.load(path))
+    harness = Harness(None, Config.load(path), connect=True)
     harness.send({})
     assert len(endpoint.requests) == 1
     assert sorted(letter.handler for letter in harness.dead_letters) == ["default", "mistaken"]
@@ -144,6 +144,6 @@ def test_a_wrong_setting_is_refused_by_name(serve, handler, error):
 def test_a_redacted_header_is_masked_where_a_reply_quotes_it_as_it_was_sent(serve, name, sent_as):
     endpoint = serve(lambda request: (400, {}, f"No such owner {request.headers[sent_as]}".encode()))
     handler = {"url": endpoint.url, "forward_headers": "owner"}
-    harness = Harness(None, {"handler": handler, "redact": [f"header.{name}"]})
+    harness = Harness(None, {"handler": handler, "redact": [f"header.{name}"]}, connect=True)
     harness.send({}, headers={"ce_specversion": "1.0", name: "Jö, ö@ü"})
     assert harness.dead_letters[0].message.history[0].message.endswith("No such owner *")

@@ -103,7 +103,7 @@ async def test_an_http_handler_posts_to_a_server_on_the_tests_loop_and_is_closed
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
-        async with Harness(config={"handler": {"url": url}}) as harness:
+        async with Harness(config={"handler": {"url": url}}, connect=True) as harness:
             await harness.send({})
             assert (len(harness.calls), harness.failures, closed.is_set()) == (1, [], False)
         # An idle connection would close by itself after four seconds.

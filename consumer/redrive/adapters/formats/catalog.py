@@ -2,7 +2,8 @@
 
 import re
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin
 
 from redrive.adapters.formats.codec import Codec, decoder, with_key
 from redrive.adapters.formats.json import json_codec, to_json
@@ -22,7 +23,8 @@ _STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|//[^\r\n]*|/\*.*?(?:\*/
 class Formats:
     """Builds codecs. A service has one instance, so that its handlers share one schema cache."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, offline: bool = False) -> None:
+        self._offline = offline
         self._config = config
         self._cache: SchemaCache | None = None
 
@@ -76,12 +78,15 @@ class Formats:
         return local_codec(schema, annotation)
 
     def _protobuf_codec(self, annotation: Any) -> Codec:
-        from redrive.adapters.formats.protobuf import protobuf_codec
-
-        if annotation not in (Any, object) and not (find_spec("google") and find_spec("google.protobuf")):
+        if (cls := _without_none(annotation)) in (Any, object, bytes):
+            raw = decoder("protobuf", bytes)
+            return Codec(raw, raw, _write_message)
+        if not (find_spec("google") and find_spec("google.protobuf")):
             cure = "Install it: pip install 'redrive[protobuf]'."
             raise setting_error(self._config, "format", f"protobuf needs an extra. {cure}")
-        return protobuf_codec(annotation)
+        from redrive.adapters.formats.protobuf import protobuf_codec
+
+        return protobuf_codec(cls, _write_message)
 
     def _read_schema_file(self, name: str, setting: str) -> "AvroSchema":
         from redrive.adapters.formats.avro.schema import AvroSchema
@@ -102,12 +107,13 @@ class Formats:
         raise setting_error(self._config, setting, text)
 
     def _schema_cache(self) -> "SchemaCache":
-        from redrive.adapters.formats.avro.registry import Registry
+        from redrive.adapters.formats.avro.registry import OfflineRegistry, Registry
         from redrive.adapters.formats.avro.schema_cache import SchemaCache
 
         if self._cache is None:
             try:
-                self._cache = SchemaCache(Registry(self._config.schema_registry or {}))
+                registry = OfflineRegistry if self._offline else Registry
+                self._cache = SchemaCache(registry(self._config.schema_registry or {}))
             except (ValueError, TypeError, OSError) as error:
                 text = f"{str(error).rstrip('.')}. Use the settings of Confluent's Python client."
                 raise setting_error(self._config, "schema_registry", text) from None
@@ -141,3 +147,14 @@ def _integer_codec(format: str) -> Codec:
 
     decode = decoder(format, parse)
     return Codec(decode, decode, write)
+
+
+def _without_none(annotation: Any) -> Any:
+    members = [each for each in get_args(annotation) if each is not NoneType]
+    return members[0] if get_origin(annotation) in (Union, UnionType) and len(members) == 1 else annotation
+
+
+def _write_message(value: Any, _topic: str) -> bytes:
+    if not hasattr(value, "SerializeToString"):
+        raise TypeError(f"A {type(value).__name__} cannot be written as Protobuf. Send a message, or bytes.")
+    return bytes(value.SerializeToString())

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from redrive.adapters.formats.annotations import describe_error
 from redrive.adapters.formats.framing import framing_hint
+from redrive.adapters.formats.shapes import Shape
 from redrive.core.model.errors import DeserializationError, TransientError
 from redrive.core.model.record import Record
 
@@ -55,6 +56,10 @@ class Codec:
     """Decodes a record's key in the `key_format`."""
     write_key: Callable[[Any, str], bytes] | None = None
     """Encodes a key for the named topic. It is `None` if the key is just bytes."""
+    shape: Shape = lambda: None
+    """The fields that the schema or the handler's type gives the payload."""
+    key_shape: Shape = lambda: None
+    """The fields that the schema gives the key."""
 
     def encode(self, value: Any, topic: str, replacing: Record | None = None) -> bytes | None:
         """Encode a value for `topic`. Bytes are passed through, and None stays None, which is a tombstone.
@@ -103,6 +108,7 @@ def with_key(payload: Codec, key: Codec) -> Codec:
         decode=decode,
         plain_key=plain_key,
         write_key=key.write,
+        key_shape=key.shape,
         ready=ready if payload.ready or key.ready else None,
     )
 

@@ -20,7 +20,13 @@ from redrive.adapters.formats.annotations import (
 )
 from redrive.adapters.formats.codec import Codec, Decoder, record_decoder
 from redrive.adapters.formats.framing import split_id
-from redrive.adapters.formats.typed_fields import Expected, float_or_decimal, prepare, types_in
+from redrive.adapters.formats.typed_fields import (
+    Expected,
+    annotated_fields,
+    float_or_decimal,
+    prepare,
+    types_in,
+)
 from redrive.core.model.record import Record
 from redrive.core.util.exact_json import Number, dump_exact, float_or_number, parse_exact
 
@@ -38,6 +44,7 @@ def json_codec(annotation: Any) -> Codec:
         lambda value, _: _encode(value, msgspec.Raw),
         json_text=lambda record: _without_prefix(record.value or b""),
         rewrite=_rewrite,
+        shape=lambda: annotated_fields(annotation),
     )
 
 

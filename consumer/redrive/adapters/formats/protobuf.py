@@ -1,73 +1,113 @@
 """Implements the `protobuf` format, using the generated class that the handler is annotated with."""
 
+from collections.abc import Callable
+from functools import partial
 from io import BytesIO
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
-from fastavro import schemaless_reader
+from fastavro import schemaless_writer
+from google.protobuf import descriptor_pool, json_format, message
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.empty_pb2 import Empty
 
-from redrive.adapters.formats.codec import Codec, decoder
+from redrive.adapters.formats.codec import Codec, record_decoder
 from redrive.adapters.formats.framing import split_id
+from redrive.adapters.formats.shapes import Fields
+from redrive.core.model.record import Record, last_header
+
+_FREE_FORM = "google/protobuf/any.proto", "google/protobuf/struct.proto"
 
 
-def protobuf_codec(annotation: Any) -> Codec:
-    """Return a codec for a class that protoc generated. Without a class, payloads stay bytes.
-
-    Raises TypeError if `annotation` is any other type.
-    """
-    cls = _without_none(annotation)
-    if cls in (Any, object, bytes):
-        raw = decoder("protobuf", bytes)
-        return Codec(raw, raw, _write)
-
-    from google.protobuf import json_format, message
-
+def protobuf_codec(cls: Any, write_message: Callable[[Any, str], bytes]) -> Codec:
+    """Return a codec for a class that protoc generated. Raises TypeError if `cls` is any other type."""
     if not (isinstance(cls, type) and issubclass(cls, message.Message) and cls is not message.Message):
         raise TypeError("it is not a class that protoc generated")
 
-    def parse(data: bytes) -> Any:
-        try:
-            return cls.FromString(_strip_prefix(data))
-        except (message.DecodeError, EOFError, UnicodeDecodeError):
-            raise ValueError(f"it is not a {cls.DESCRIPTOR.full_name}") from None
+    name, indexes = cls.DESCRIPTOR.full_name, _message_indexes(cls.DESCRIPTOR)
+    types: Any = _KnownTypes()
 
-    def plain(data: bytes) -> Any:
+    def parse(record: Record) -> Any:
+        if (data := _without_prefix(record, indexes)) is None:
+            raise ValueError(
+                f"its schema id is not followed by the message indexes of {name}. "
+                "Generate the class from the producer's whole .proto file"
+            )
+        try:
+            return cls.FromString(data)
+        except (message.DecodeError, UnicodeDecodeError):
+            raise ValueError(f"it is not a {name}") from None
+
+    def plain(record: Record) -> Any:
         # Protobuf omits a field that has its default value, but a selector must still be able to match it.
-        return json_format.MessageToDict(
-            parse(data), preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-        )
+        parsed = parse(record)
+        try:
+            return json_format.MessageToDict(
+                parsed,
+                preserving_proto_field_name=True,
+                always_print_fields_with_no_presence=True,
+                descriptor_pool=types,
+            )
+        except (json_format.Error, message.DecodeError, ValueError):  # Their texts quote the value.
+            raise ValueError("selectors cannot read it, as a field such as a Timestamp is invalid") from None
 
     def write(value: Any, topic: str) -> bytes:
         try:
-            return _write(json_format.ParseDict(value, cls()) if isinstance(value, dict) else value, topic)
+            return write_message(
+                json_format.ParseDict(value, cls()) if isinstance(value, dict) else value, topic
+            )
         except json_format.ParseError as error:
             raise ValueError(str(error)) from None
 
-    return Codec(decoder("protobuf", parse), decoder("protobuf", plain), write)
+    return Codec(
+        record_decoder("protobuf", parse),
+        record_decoder("protobuf", plain),
+        write,
+        shape=lambda: _fields(cls.DESCRIPTOR) or Fields({}, is_complete=False),
+    )
 
 
-def _without_none(annotation: Any) -> Any:
-    members = [each for each in get_args(annotation) if each is not NoneType]
-    return members[0] if get_origin(annotation) in (Union, UnionType) and len(members) == 1 else annotation
+def _message_indexes(descriptor: Any) -> tuple[bytes, ...]:
+    """Return each way in which Confluent's serializers write the place of a message type in its file."""
+    forms = []
+    # Protoc makes a nested type for each map field. Serializers that work from the schema's text see none.
+    for counts_maps in (True, False):
+        path, current = list[int](), descriptor
+        while parent := current.containing_type:
+            names = [each.name for each in parent.nested_types if counts_maps or not _is_map(each)]
+            path, current = [names.index(current.name), *path], parent
+        file = FileDescriptorProto.FromString(current.file.serialized_pb)
+        path.insert(0, [each.name for each in file.message_type].index(current.name))
+        # The count and the indexes are zigzag varints. Avro writes an array so too, and adds a zero.
+        schemaless_writer(data := BytesIO(), {"type": "array", "items": "long"}, path)
+        forms.append(data.getvalue()[:-1])
+    return (*forms, b"\0") if path == [0] else tuple(forms)
 
 
-def _strip_prefix(data: bytes) -> bytes:
-    """Remove Confluent's prefix, which is a schema id and a list of message indexes, if there is one."""
+def _without_prefix(record: Record, indexes: tuple[bytes, ...]) -> bytes | None:
+    """Return the message's bytes, or `None` if it has a schema id that these indexes do not follow."""
+    data, header = record.value or b"", last_header(record.headers, "__value_schema_id")
     # No field has the number 0, so a message without a prefix never starts with the byte 0 or 1.
-    framed = split_id(data)
-    if framed is None:
-        return data
-    # The count and the indexes are zigzag varints, which is how Avro writes a long.
-    rest = BytesIO(framed[1])
-    indexes: Any = schemaless_reader(rest, "long")
-    if indexes < 0:
-        raise ValueError("its registry prefix is damaged")
-    for _ in range(indexes):
-        schemaless_reader(rest, "long")
-    return rest.read()
+    if framed := split_id(data):
+        return next((framed[1][len(each) :] for each in indexes if framed[1].startswith(each)), None)
+    return None if (framed := split_id(header or b"")) and framed[1] not in (b"", *indexes) else data
 
 
-def _write(value: Any, _topic: str) -> bytes:
-    if not hasattr(value, "SerializeToString"):
-        raise TypeError(f"A {type(value).__name__} cannot be written as Protobuf. Send a message, or bytes.")
-    return bytes(value.SerializeToString())
+def _is_map(descriptor: Any) -> bool:
+    return bool(descriptor.GetOptions().map_entry)
+
+
+def _fields(descriptor: Any) -> Fields | None:
+    if descriptor is None or _is_map(descriptor) or descriptor.file.name in _FREE_FORM:
+        return None
+    members = {each.name: partial(_fields, each.message_type) for each in descriptor.fields}
+    return Fields(dict(members), is_complete=True)
+
+
+class _KnownTypes:
+    """Looks up what an `Any` holds. A type that was not imported has no fields, so the rest can be read."""
+
+    def FindMessageTypeByName(self, name: str) -> Any:
+        try:
+            return descriptor_pool.Default().FindMessageTypeByName(name)
+        except KeyError:
+            return Empty.DESCRIPTOR

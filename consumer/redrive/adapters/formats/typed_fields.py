@@ -10,13 +10,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 import pydantic
 
+from redrive.adapters.formats.shapes import Fields
 from redrive.core.util.exact_json import Number, float_or_number
 
 Build = Callable[[Any, Any], Any]
@@ -56,6 +57,27 @@ def types_in(annotation: Any) -> set[type]:
                 found.add(cls)
                 pending += (_fields_of_class(cls) or {}).values()
     return found
+
+
+def annotated_fields(annotation: Any) -> Fields | None:
+    """Return the fields that an annotation names for a value, or for its items if it is a list."""
+    classes = [
+        item
+        for each in _choices(annotation)
+        for item in (_choices(get_args(each)[0]) if get_origin(each) is list and get_args(each) else [each])
+    ]
+    members: dict[str, list[Any]] = {}
+    is_complete = True
+    for cls in classes:
+        config = getattr(cls, "__struct_config__", None)
+        if not (fields := _fields(cls)) or hasattr(cls, "_fields") or (config and config.array_like):
+            return None
+        for name, each in (fields | ({config.tag_field: str} if config and config.tag_field else {})).items():
+            members.setdefault(name, []).append(each)
+        forbids = getattr(cls, "model_config", {}).get("extra") == "forbid"
+        is_complete &= config.forbid_unknown_fields if config else forbids
+    shapes = {name: partial(annotated_fields, each) for name, each in members.items()}
+    return Fields(dict(shapes), is_complete) if classes else None
 
 
 class Expected:

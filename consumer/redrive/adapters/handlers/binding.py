@@ -21,6 +21,7 @@ from redrive.adapters.handlers.middleware import (
     refuse_async_middleware,
     with_middleware,
 )
+from redrive.adapters.handlers.selectors import check_selectors, guarded
 from redrive.adapters.handlers.signature import accepts, is_async, is_generator, schema_of
 from redrive.adapters.log import log
 from redrive.config.handlers import HandlerSettings, Target
@@ -54,10 +55,11 @@ class BoundHandlers:
         return Hooks(self.codecs, self.save_if)
 
 
-def bind(config: Config, context: Context) -> BoundHandlers:
+def bind(config: Config, context: Context, *, offline: bool = False) -> BoundHandlers:
     """Load every handler and fallback in the config, each with its codec, classifier and middleware.
 
-    Raises ConfigError if there is no handler, or one cannot be loaded or has an unsuitable signature.
+    If `offline`, nothing is sent to a `url` or to the registry. Raises ConfigError if there is no handler,
+    one cannot be loaded or has an unsuitable signature, or a selector is mistaken.
     """
     if not handlers_of(config):
         raise setting_error(config, "handler", "is required. Add handler: module:function.")
@@ -67,7 +69,9 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     scope, plan = _django_scope(config, context), plan_of(config)
     context.id_is_redacted = any(map(redaction_of(config).exposes, plan.identity or [DEFAULT_ID]))
     save_if = load(config, "dlq.save_if", config.dlq.save_if)
-    bound = BoundHandlers(Formats(config), None if save_if is None else _checked_save_if(save_if))
+    bound = BoundHandlers(
+        Formats(config, offline=offline), None if save_if is None else _checked_save_if(save_if)
+    )
     shared = load_middleware(config, "middleware", config.middleware)
     for name, settings in handlers.items():
         own = load_middleware(config, f"{key_of(config, name)}.middleware", settings.middleware)
@@ -77,8 +81,10 @@ def bind(config: Config, context: Context) -> BoundHandlers:
             batched = settings.batch is not None and not depth
             code: Any = load(config, key, target.call) if target.call else None
             codec = _build_codec(config, key, bound.formats, settings, code, batched)
+            if target.url and offline:
+                code = _accept
             function = (
-                code if target.call else _built_in(config, key, target, settings, codec, context, directory)
+                _built_in(config, key, target, settings, codec, context, directory) if code is None else code
             )
             bound.codecs.setdefault(name, codec)
             handler = (BatchHandler if batched else Handler)(
@@ -97,6 +103,7 @@ def bind(config: Config, context: Context) -> BoundHandlers:
             bound.handlers[fallback_name(name, depth)] = with_middleware(
                 handler, middleware, scope if runs_user_code else None
             )
+    check_selectors(config, bound.codecs)
     if "sentry" in config.integrations:
         bound.dead_letter_hooks.append(_sentry_hook(config))
     if config.on_dead_letter is not None:
@@ -104,6 +111,10 @@ def bind(config: Config, context: Context) -> BoundHandlers:
     if bound.dead_letter_hooks:
         context.keep_errors = True
     return bound
+
+
+async def _accept(_message: object) -> None:
+    """Stand in for an endpoint that answers with a success."""
 
 
 def _django_scope(config: Config, context: Context) -> CallScope | None:
@@ -210,10 +221,12 @@ def _build_codec(
     except TypeError as error:
         raise setting_error(config, key, str(error)) from None
     try:
-        return formats.codec(settings, schema)
+        codec = formats.codec(settings, schema)
     except (TypeError, NameError) as error:
         text = f"{settings.format} cannot be read as {schema} ({error}). Change the format or the annotation."
         raise setting_error(config, "format", text) from None
+    # An Avro value is made from the plain one, and so is a value without a type.
+    return codec if schema is Any or settings.format == "avro" else guarded(config, settings, codec)
 
 
 def _timeout(target: Target, settings: HandlerSettings) -> float:

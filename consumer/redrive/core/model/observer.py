@@ -23,6 +23,9 @@ class Observer:
     def unmatched(self, record: Record) -> None:
         """A record matches no handler's `when`."""
 
+    def selector_unmatched(self, setting: str, selector: str, records: int) -> None:
+        """A selector has found nothing in the first records."""
+
     def dropped(self, delivery: Delivery, envelope: Envelope, rule: str) -> None:
         """A DLQ rule has dropped a message that would have become a dead letter."""
 

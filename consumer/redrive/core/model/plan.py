@@ -176,6 +176,7 @@ class Plan:
     """The configured retention of the retry topics, in seconds."""
     key_retention: float
     """For how many seconds the store keeps a key's latest success. It is never infinite."""
+    redact: tuple[Selector, ...] = ()
     release: str = ""
     """The version of the user's code, which is stored with each failure."""
     waits_on_new_topic_id: bool = False

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 from redrive.core.model.errors import DeserializationError, TransientError
-from redrive.core.model.record import Record, last_header
+from redrive.core.model.record import Record
 from redrive.core.util.exact_json import Number
 
 Decode = Callable[[Record], Any]
@@ -35,6 +35,8 @@ class Selector:
 
     part: str
     name: str = ""
+    hide: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
+    """Masks the decoded key or payload before the path is followed."""
 
     @classmethod
     def parse(cls, text: str) -> "Selector":
@@ -53,11 +55,14 @@ class Selector:
         """
         if self.part == "topic":
             return topic
-        if self.part == "value":
-            return as_text(follow(decoders.plain(record), self.name))
-        if self.part == "key" and self.name:
-            return as_text(follow(decoders.plain_key(record), self.name))
-        return as_text(record.key if self.part == "key" else last_header(record.headers, self.name))
+        if self.part == "header":
+            return as_text(_header(record, self.name))
+        if not self.name:
+            return as_text(record.key)
+        value = decoders.plain(record) if self.part == "value" else decoders.plain_key(record)
+        if isinstance(value, bytes):
+            raise DeserializationError(f"{self} needs fields, and the format gives only bytes.")
+        return as_text(follow(self.hide(value) if self.hide else value, self.name))
 
     def __str__(self) -> str:
         return f"{self.part}.{self.name}" if self.name else self.part
@@ -96,6 +101,15 @@ _KEY = Selector("key")
 DEFAULT_ID = Selector("header", "idempotency-key")
 
 
+def _header(record: Record, name: str) -> bytes | None:
+    """Return the last header of exactly this name, or else the last whose name differs only in case."""
+    if not record.headers:
+        return None
+    if name in (exact := dict(record.headers)):
+        return exact[name]
+    return {each.lower(): value for each, value in record.headers}.get(name.lower())
+
+
 def _matches(text: str | None, globs: tuple[str, ...]) -> bool:
     return text is not None and any(fnmatchcase(text, glob) for glob in globs)
 
@@ -113,15 +127,21 @@ def select_identity(selectors: Sequence[Selector], record: Record, topic: str, d
 
 
 def follow(value: Any, path: str) -> Any:
-    """Return the value at a dotted path of keys and list indexes, or `None` if the path does not exist."""
-    for step in path.split("."):
-        if isinstance(value, Mapping):
-            value = value.get(step)
-        elif isinstance(value, list) and step.isdecimal() and len(step) <= 19 and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return None
-    return value
+    """Return the value at a dotted path of keys and list indexes, or `None` if the path does not exist.
+
+    A key may have dots of its own, as `user.email` has. The shortest key that leads to a value is taken.
+    """
+    step, dot, rest = path.partition(".")
+    if isinstance(value, list) and step.isdecimal() and len(step) <= 19 and int(step) < len(value):
+        return follow(value[int(step)], rest) if dot else value[int(step)]
+    if not isinstance(value, Mapping):
+        return None
+    while dot:
+        if step in value and (found := follow(value[step], rest)) is not None:
+            return found
+        more, dot, rest = rest.partition(".")
+        step = f"{step}.{more}"
+    return value.get(step)
 
 
 def as_text(value: Any) -> str | None:

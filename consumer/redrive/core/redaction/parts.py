@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from redrive.core.model.record import Header, RawHeaders
@@ -61,6 +61,11 @@ class Redaction:
             return self._masks(selector.name, None)
         return any(_overlap(path, _steps(selector)) for path in self.paths(selector.part))
 
+    def hiding(self, selector: Selector) -> Selector:
+        """Return a selector that sees only masks. `exposes` cannot tell where a key with dots ends."""
+        paths = self.paths(selector.part)
+        return replace(selector, hide=partial(mask, paths=paths)) if paths else selector
+
     def mask_headers(self, headers: RawHeaders) -> list[Header]:
         """Return the headers with the masked values replaced."""
         return [(name, MASK.encode() if self._masks(name, value) else value) for name, value in headers]
@@ -112,7 +117,14 @@ def _steps(selector: Selector) -> Path:
 
 
 def _below_key(paths: list[Path], key: str) -> Iterator[Path]:
-    return (path[1:] for path in paths if path[0] in ("*", key))
+    """A key with dots, such as `user.email`, stands for several steps. `*` stands for all of it too."""
+    parts = key.split(".")
+    for path in paths:
+        if path[0] in ("*", parts[0]):
+            if all(step in ("*", part) for step, part in zip(path, parts, strict=False)):
+                yield path[len(parts) :]
+            if path[0] == "*" and len(parts) > 1:
+                yield path[1:]
 
 
 def _below_index(paths: list[Path], index: int) -> Iterator[Path]:

@@ -17,6 +17,7 @@ from redrive.core.model.selector import is_wanted, select_identity
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import ReadyQueues
 from redrive.core.routing.router import Router
+from redrive.core.routing.selector_watch import SelectorWatch
 from redrive.core.stored.header_block import VERSION, HeaderBlock
 from redrive.core.util.text import printable
 from redrive.core.util.timers import Timers
@@ -49,6 +50,7 @@ class Intake:
         self._timers = timers
         self._observer = observer
         self._clock = clock
+        self.selectors = SelectorWatch(plan, hooks, observer, clock)
         self._grace_ends: dict[str, float] = {}
         # Most services have one handler that takes everything, so their records need no matching.
         first, *others = plan.policies
@@ -59,7 +61,9 @@ class Intake:
         if partition.id.level != MAIN:
             for record in records:
                 self._admit_retry(partition, record)
-        elif not (queue := self._only_queue) or any(map(_has_unreadable_headers, records)):
+            return
+        self.selectors.look_at(records)
+        if not (queue := self._only_queue) or any(map(_has_unreadable_headers, records)):
             for record in records:
                 self._admit_new(partition, record)
         elif self._plan.identity:

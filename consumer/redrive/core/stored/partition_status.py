@@ -33,6 +33,8 @@ class PartitionStatus(Struct, frozen=True, omit_defaults=True):
     """On `main`, whether such messages wait behind blocked keys."""
     probed: int = 0
     """On `main`, when the process's adaptive breaker last probed with such a message."""
+    unmatched: str = ""
+    """On `main`, the selectors that have matched none of the process's first records."""
     succeeded: int = 0
     """On `main`, when a call of the process last succeeded."""
 
@@ -50,7 +52,8 @@ def encode_metadata(
     if status is None or limit < _MIN_METADATA:
         return checkpoint.encode(limit)
     while len(text := msgspec.json.encode(status).decode()) > STATUS_LIMIT:
-        status = replace(status, holds=dict(list(status.holds.items())[:-1]))
+        holds = status.holds if status.unmatched else dict(list(status.holds.items())[:-1])
+        status = replace(status, holds=holds, unmatched="")
     metadata = checkpoint.encode(limit - len(_FIELD) - len(text))
     return metadata and f"{metadata.removesuffix('}')}{_FIELD}{text}}}"
 

@@ -201,16 +201,20 @@ def parse_where(context: OpsContext, where: Mapping[str, Any]) -> Match:
         wanted = match(dict(where))
     except ValueError as error:
         raise config_error("", "where", str(error)) from None
+    formats = set(map(context.format, ["", *context.handlers]))
     for selector, _ in wanted.globs:
         if selector.part == "key" and selector.name and not context.has_key_fields():
             cure = "Set key_format to json or avro, or search by the whole key."
             raise config_error("", "where", f"{selector} needs a decoded key. {cure}")
+        if selector.part == "value" and not formats & {"json", "avro"}:
+            cure = "Commands read fields only in json and avro. Search by the key or a header."
+            raise config_error("", "where", f"{selector} needs a decoded payload. {cure}")
         # Repeated searches with wildcards would give away a value one character at a time.
         if context.redaction.exposes(selector):
             masked = "a part that redact masks" if selector.part != "header" else "a masked header"
             cure = "Search by another part, or use the command line with --reveal."
             raise config_error("", "where", f"{selector} is or contains {masked}. {cure}")
-    return wanted
+    return Match(tuple((context.redaction.hiding(selector), globs) for selector, globs in wanted.globs))
 
 
 def wrap_user_function(

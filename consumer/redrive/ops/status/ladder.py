@@ -162,7 +162,7 @@ class StatusReader:
 
 
 def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Iterator[str]:
-    """Yield a sentence for each handler that is held, or one that says that nothing is.
+    """Yield a sentence for each held handler, or one that says that nothing is held, and any on selectors.
 
     With `only`, yield just the sentences about holds of that cause, on stages that have records to hold.
     """
@@ -177,6 +177,8 @@ def hold_sentences(status: LadderStatus, only: HoldCause | None = None) -> Itera
         yield f"The handler {handler} {_CAUSES.get(cause, f'is held ({cause})')} on {where}, in {count}."
     if not only and not stages and any(stage.members != 0 for stage in status.stages):
         yield "No breaker is open, and nothing is held."
+    for selectors in () if only else status.stages[0].unmatched:
+        yield f"A selector has matched none of the first records: {selectors}. Check its spelling."
 
 
 def blocked_sentences(status: LadderStatus) -> Iterator[str]:

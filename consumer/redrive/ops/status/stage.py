@@ -51,6 +51,7 @@ class StageStatus:
         rate_in: The records written in a second, or `None` if that was not measured.
         rate_out: The records finished in a second, as the replicas report it.
         first_dead_letter: When the first retry that is not held would be given up, if it kept failing.
+        unmatched: On `main`, the selectors that have matched none of a replica's first records.
     """
 
     stage: str
@@ -68,6 +69,7 @@ class StageStatus:
     rate_in: float | None = None
     rate_out: float = 0
     first_dead_letter: datetime | None = None
+    unmatched: list[str] = field(default_factory=list)
 
     @property
     def free(self) -> int:
@@ -89,6 +91,7 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     reports = {} if members == 0 else context.read_statuses(level)
     held = {ref for ref, report in reports.items() if report.held}
     status.holds = _holds(reports)
+    status.unmatched = sorted({report.unmatched for report in reports.values()} - {""})
     status.rate_out = sum(report.rate for report in reports.values())
     forecast = _Forecast(context)
     if waiting is None:

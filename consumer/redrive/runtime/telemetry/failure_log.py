@@ -49,6 +49,10 @@ class FailureLog(Observer):
         else:
             self._throttle.log(logging.INFO, "Dropped", rule, **self._fields(delivery, envelope), rule=rule)
 
+    def selector_unmatched(self, setting: str, selector: str, records: int) -> None:
+        text = "A selector has matched none of the first records. Check its spelling and its path"
+        log(logging.WARNING, text, setting=setting, selector=selector, records=records)
+
     def rule_failed(self, delivery: Delivery, envelope: Envelope, error: BaseException) -> None:
         text = "A DLQ rule could not decide, so the record is saved"
         error_type = name_of(type(error), "__name__")

@@ -1,5 +1,5 @@
 import pytest
-from google.protobuf.type_pb2 import Field
+from google.protobuf.type_pb2 import Field, Type
 
 from redrive import Category, Config, ConfigError, Message
 from redrive.adapters.formats import Formats
@@ -42,3 +42,30 @@ def test_an_annotation_that_is_not_a_protobuf_message_is_a_config_error():
 
     with pytest.raises(ConfigError, match="protoc"):
         Harness(wrong, PROTOBUF)
+
+
+@pytest.mark.parametrize(
+    ("cls", "indexes", "is_read"),
+    [
+        (Type, b"\0", True),
+        (Type, b"\2\0", True),
+        (Type, b"", False),
+        (Type, b"\2\2", False),
+        (Field, b"\2\2", True),
+        (Field, b"\0", False),
+        (Field, b"\4\2\0", False),
+    ],
+)
+@pytest.mark.parametrize("in_header", [False, True])
+def test_a_schema_id_must_be_followed_by_the_indexes_of_the_handlers_class(cls, indexes, is_read, in_header):
+    def handle(message: Message[cls]): ...
+
+    harness, prefix, sent = Harness(handle, PROTOBUF), b"\0\0\0\0\7" + indexes, cls(name="order")
+    if in_header:
+        harness.send(sent, headers={"__value_schema_id": prefix})
+    else:
+        harness.send(prefix + sent.SerializeToString())
+    # In a header, an id alone cannot be mistaken for a part of the message.
+    is_read |= in_header and not indexes
+    assert [call.value for call in harness.calls] == [sent] * is_read
+    assert len(harness.dead_letters) == (not is_read)

@@ -8,6 +8,7 @@ from redrive.adapters.formats.annotations import converter
 from redrive.adapters.formats.avro.schema import AvroSchema
 from redrive.adapters.formats.codec import Codec, record_decoder
 from redrive.adapters.formats.framing import prefix, unframe
+from redrive.adapters.formats.typed_fields import annotated_fields
 from redrive.core.model.record import Record, last_header
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ def local_codec(schema: AvroSchema, annotation: Any) -> Codec:
     def read(record: Record, with_branches: bool = False) -> Any:
         return schema.read(record.value or b"", with_branches=with_branches)
 
-    return _codec(annotation, read, lambda value, _, record: schema.write(value, _branches(read, record)))
+    return _codec(
+        annotation, schema, read, lambda value, _, record: schema.write(value, _branches(read, record))
+    )
 
 
 def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: Any, part: str) -> Codec:
@@ -52,12 +55,11 @@ def registry_codec(cache: "SchemaCache", reader: AvroSchema | None, annotation: 
         body = reader.write(value, original, framed=True) if reader else None
         if topic not in ids:
             ids[topic] = cache.registry.id_for(f"{topic}-{part}", reader.text if reader else None)
-        # The schema is fetched even if `reader` encoded the value. This fills the cache for the Harness,
-        # whose virtual clock does not wait for a background request.
-        registered = cache.get(ids[topic])
-        return prefix(ids[topic]) + (registered.write(value, original, framed=True) if body is None else body)
+        if body is None:
+            body = cache.get(ids[topic]).write(value, original, framed=True)
+        return prefix(ids[topic]) + body
 
-    return _codec(annotation, read, write, ready)
+    return _codec(annotation, reader, read, write, ready)
 
 
 def _branches(read: Callable[..., Any], replaced: Record | None) -> Any:
@@ -69,6 +71,7 @@ def _branches(read: Callable[..., Any], replaced: Record | None) -> Any:
 
 def _codec(
     annotation: Any,
+    schema: AvroSchema | None,
     read: Callable[..., Any],
     write: Callable[[Any, str, Record | None], bytes],
     ready: Callable[[Record], bool] | None = None,
@@ -76,4 +79,7 @@ def _codec(
     convert = converter(annotation)
     typed = record_decoder("avro", lambda record: convert(read(record)))
     plain = record_decoder("avro", read)
-    return Codec(typed, plain, lambda value, topic: write(value, topic, None), ready, rewrite=write)
+    shape = schema.fields if schema else lambda: annotated_fields(annotation)
+    return Codec(
+        typed, plain, lambda value, topic: write(value, topic, None), ready, rewrite=write, shape=shape
+    )

@@ -172,6 +172,27 @@ class Registry:
         self.up = True
 
 
+class OfflineRegistry(Registry):
+    """Stands in for the registry in a `Harness`. It checks the settings, and makes no request."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        super().__init__(settings)
+        self._texts: dict[SchemaId, str] = {}
+
+    def fetch(self, id: SchemaId) -> tuple[str, list[str]]:
+        if id not in self._texts:
+            raise RedriveError(f"only the registry has schema {id}. Write Harness(..., connect=True)")
+        return "AVRO", [self._texts[id]]
+
+    def id_for(self, subject: str, text: str | None) -> int:
+        if text is None:
+            cure = "Give the config an .avsc file, or write Harness(..., connect=True)."
+            raise RedriveError(f"Only the registry has the schema of {subject}. {cure}")
+        id = 2**31 - 1 - len(self._texts)  # It must differ from the ids in real records.
+        self._texts[id] = text
+        return id
+
+
 def _describe_failure(error: Exception) -> str:
     if not isinstance(error, SchemaRegistryError):
         return re.sub(r"//[^/\s]*@", "//", f"{type(error).__name__}: {error}")

@@ -1,12 +1,14 @@
 """Decodes and encodes values with one Avro schema."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from redrive.adapters.formats.avro.resolution import Resolve, resolver
-from redrive.adapters.formats.avro.types import parse_schema
+from redrive.adapters.formats.avro.types import Type, parse_schema
 from redrive.adapters.formats.avro.wire import Wire
 from redrive.adapters.formats.avro.writer import raw_value
+from redrive.adapters.formats.shapes import Fields
 
 
 class AvroSchema:
@@ -22,6 +24,10 @@ class AvroSchema:
         self._type = parse_schema([*references, text])
         self._wire = Wire(self._type)
         self._resolvers: dict[tuple[AvroSchema, bool], Resolve] = {}
+
+    def fields(self) -> Fields | None:
+        """Return the fields of the values that this schema gives."""
+        return _fields([self._type])
 
     def read(
         self,
@@ -47,3 +53,15 @@ class AvroSchema:
             return bytes(raw) if framed and self._type.kind == "bytes" else self._wire.write(raw)
         except RecursionError:
             raise ValueError("it nests too deeply") from None
+
+
+def _fields(types: list[Type]) -> Fields | None:
+    members: dict[str, list[Type]] = {}
+    while types:
+        each, *types = types
+        if each.kind not in ("union", "array", "record", "null"):
+            return None
+        types += each.members
+        for field in each.fields:
+            members.setdefault(field.name, []).append(field.type)
+    return Fields({name: partial(_fields, each) for name, each in members.items()}, is_complete=True)

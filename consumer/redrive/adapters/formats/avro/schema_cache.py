@@ -1,6 +1,7 @@
 """Caches schemas from the registry, and fetches missing ones in the background."""
 
 import logging
+import math
 import threading
 import time
 
@@ -15,6 +16,10 @@ _RETRY_AFTER = 0.5
 _REFUSAL_SECONDS = 30.0
 # A permission that was just granted takes a while to reach the registry.
 _DENIAL_SECONDS = 60.0
+# So does a new schema, on a node that lags. Once an id has stayed unknown, the next ones are probably from
+# corrupt payloads too, and must not each hold up their partition for as long.
+_UNKNOWN_SECONDS = 10.0
+_NEXT_UNKNOWN_SECONDS = 1.0
 # Corrupt payloads can contain any number of different ids, so these collections are limited.
 _MAX_REFUSALS = 10_000
 _MAX_PENDING = 1_000
@@ -39,18 +44,24 @@ class SchemaCache:
         self._lock = threading.Lock()
         self._throttle = Throttle()
         self._failure: BaseException | None = None
+        self._is_patient = False
+        self._last_unknown = -math.inf
 
-    def ready(self, id: SchemaId) -> bool:
+    def ready(self, id: SchemaId, *, patient: bool = True) -> bool:
         """Return whether `get` can answer without a request. If it cannot, start a background fetch.
 
         This never blocks. A failed fetch is retried only when this is called again, so no requests continue
         after the service has stopped. Raises RedriveError if the background thread has failed.
+
+        If `patient`, an id that the registry does not know is asked for again for a while. A command is not,
+        because it would fail on each dead letter whose id is wrong.
         """
         if id in self._schemas or self._recent_refusal(id, _REFUSAL_SECONDS):
             return True
         if self._failure is not None:
             raise RedriveError(f"Fetching schemas has failed: {self._failure!r}") from self._failure
         with self._lock:
+            self._is_patient = patient
             if not self._pending:
                 threading.Thread(target=self._fetch_pending, name="redrive-registry", daemon=True).start()
             if len(self._pending) < _MAX_PENDING:
@@ -78,7 +89,7 @@ class SchemaCache:
 
     def _wait_until_ready(self, id: SchemaId, seconds: float) -> None:
         """The time counts from the oldest open request, so that several calls do not each wait in full."""
-        while not self.ready(id):
+        while not self.ready(id, patient=False):
             if error := self._last_error:
                 raise TransientError(error)
             with self._lock:
@@ -117,10 +128,10 @@ class SchemaCache:
             with self._lock:
                 self._denied_since.pop(id, None)
             raise
+        if answer is None:
+            return self._unknown(id)
         with self._lock:
             self._denied_since.pop(id, None)
-        if answer is None:
-            return f"the registry has no schema {id}"
         kind, texts = answer
         if kind != "AVRO":
             return f"schema {id} is {kind}"
@@ -128,6 +139,15 @@ class SchemaCache:
             return AvroSchema(texts[-1], texts[:-1])
         except Exception as error:  # One schema that breaks the parser must fail only its own records.
             return f"schema {id} is not valid ({error})"
+
+    def _unknown(self, id: SchemaId) -> str:
+        reason = f"the registry has no schema {id}, or the credentials lack permission to read it"
+        is_next = time.monotonic() - self._last_unknown < _REFUSAL_SECONDS
+        seconds = _NEXT_UNKNOWN_SECONDS if is_next else _UNKNOWN_SECONDS
+        if self._is_patient and self._count_denial(id) < seconds:
+            raise TransientError(reason)
+        self._last_unknown = time.monotonic()
+        return reason
 
     def _count_denial(self, id: SchemaId) -> float:
         """Note that the registry has denied the id, and return for how many seconds it has been doing so."""
