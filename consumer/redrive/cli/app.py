@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from redrive.cli import check, produce, serve, topics
+from redrive.cli import serve, setup
 from redrive.cli.command import command
 from redrive.cli.dlq import changing, reading
 from redrive.cli.incident import control, retries, status
@@ -34,10 +34,10 @@ def _group(name: str, help: str) -> typer.Typer:
     return group
 
 
-_add(app, serve.demo, serve.dev, serve.run, check.check, produce.produce, status.status, status.find)
+_add(app, serve.demo, serve.dev, serve.run, setup.check, setup.produce, status.status, status.find)
 _add(app, control.pause, control.resume, control.limit, serve.console)
 _topics = _group("topics", "List or create the topics that the service needs.")
-_add(_topics, topics.plan, topics.apply, topics.adopt)
+_add(_topics, setup.plan, setup.apply, setup.adopt)
 _retries = _group("retries", "List waiting retries, run them now, or give up on them.")
 _add(_retries, retries.list_, retries.run_now, retries.dead_letter)
 _dlq = _group(

@@ -2,45 +2,30 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from redrive.cli.command import AS_JSON, option, switch
+from redrive.adapters.handlers.binding import bind
+from redrive.adapters.handlers.handler import Context
+from redrive.adapters.handlers.loading import load
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.admin.topics import require_usable, topic_specs
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.store.redis import RedisStore
 from redrive.cli.options import Common
 from redrive.cli.output import print_json, print_stderr, print_table
+from redrive.config.advice import order_advice, warnings
+from redrive.config.model import Config, levels_to_run
+from redrive.config.placeholders import mentions_placeholder
+from redrive.config.plan import plan_of
+from redrive.config.references import Unresolved
 from redrive.core.model.errors import ConfigError
+from redrive.core.model.plan import Names, Plan, Policy
 from redrive.core.util.text import format_count
 from redrive.core.util.units import format_duration
 
-if TYPE_CHECKING:
-    from redrive.config.model import Config
-    from redrive.config.references import Unresolved
-    from redrive.core.model.plan import Names, Plan, Policy
 
-
-def check(
-    common: Common,
-    offline: bool = switch("Do not connect to Kafka or Redis."),
-    allow_unresolved: bool = switch(
-        "With --offline: only warn if the config refers to an unset variable or a missing file."
-    ),
-    stage: list[str] | None = option(
-        "NAME", "Check the config for `redrive run --stage NAME`. May be repeated."
-    ),
-    as_json: bool = AS_JSON,
-) -> None:
-    """Check the config, and print the retry schedule.
-
-    This also loads the handler, and connects to Kafka and Redis. It changes nothing.
-
-    \b
-    Examples:
-      redrive check
-      redrive check --offline -c production.yaml
-    """
-    from redrive.config.advice import warnings
-    from redrive.config.model import levels_to_run
-    from redrive.config.plan import plan_of
-
+def check(common: Common, stages: list[str], *, offline: bool, allow_unresolved: bool, as_json: bool) -> None:
+    """Print the schedule and the warnings. Raises RedriveError if the service could not start."""
     if allow_unresolved and not offline:
         raise ConfigError("--allow-unresolved: cannot connect without the missing values. Add --offline.")
     unresolved: list[Unresolved] = []
@@ -51,21 +36,17 @@ def check(
         *_check_code(config, unresolved),
     ]
     plan = plan_of(config)
-    levels_to_run(config, stage or ())  # This refuses an unknown stage.
+    levels_to_run(config, stages)  # This refuses an unknown stage.
     for policy in plan.policies:
         _print_schedule(policy, plan, as_json)
     for warning in (*warnings(config), *unchecked):
         _warn(warning, as_json)
     if not offline:
-        _check_kafka(config, as_json)
-        _check_redis(config, as_json)
+        _check_connections(config, as_json)
 
 
-def _check_properties(config: "Config", unresolved: "list[Unresolved]") -> list[str]:
+def _check_properties(config: Config, unresolved: list[Unresolved]) -> list[str]:
     """Validate the Kafka properties without connecting. Return a warning if that is only partly possible."""
-    from redrive.adapters.kafka.clients import Clients
-    from redrive.config.placeholders import mentions_placeholder
-
     try:
         # A misspelt name is refused even if its value is a placeholder.
         Clients(config).check()
@@ -87,13 +68,8 @@ def _check_properties(config: "Config", unresolved: "list[Unresolved]") -> list[
     return ["The kafka properties are checked only one by one, because some are unresolved."]
 
 
-def _check_code(config: "Config", unresolved: "list[Unresolved]") -> Iterator[str]:
+def _check_code(config: Config, unresolved: list[Unresolved]) -> Iterator[str]:
     """Import the user's code without connecting. Yield a warning for code that needs an unresolved value."""
-    from redrive.adapters.handlers.binding import bind
-    from redrive.adapters.handlers.handler import Context
-    from redrive.adapters.handlers.loading import load
-    from redrive.config.placeholders import mentions_placeholder
-
     if not _is_unresolved("lifespan", unresolved):
         load(config, "lifespan", config.lifespan)
     try:
@@ -110,19 +86,12 @@ def _check_code(config: "Config", unresolved: "list[Unresolved]") -> Iterator[st
         yield "The handlers are not fully checked, because they need an unresolved setting."
 
 
-def _is_unresolved(name: str, unresolved: "list[Unresolved]") -> bool:
+def _is_unresolved(name: str, unresolved: list[Unresolved]) -> bool:
     """Return whether a setting with this name, or one inside a section with this name, is unresolved."""
     return any(name in each.key.split(".") for each in unresolved)
 
 
-def _check_kafka(config: "Config", as_json: bool) -> None:
-    from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import (
-        require_usable,
-        topic_specs,
-    )
-    from redrive.adapters.kafka.clients import Clients
-
+def _check_connections(config: Config, as_json: bool) -> None:
     cluster = Cluster(Clients(config))
     specs = topic_specs(cluster, config)
     for spec in specs:
@@ -132,11 +101,6 @@ def _check_kafka(config: "Config", as_json: bool) -> None:
     missing = sum(not spec.exists for spec in specs)
     to_create = f" `redrive run` will create {format_count(missing, 'missing topic')}." if missing else ""
     print_stderr(f"Kafka answers at {cluster.clients.address}.{to_create}")
-
-
-def _check_redis(config: "Config", as_json: bool) -> None:
-    from redrive.adapters.store.redis import RedisStore
-
     if config.idempotency:
         store = RedisStore(config, config.idempotency)
         store.probe()
@@ -145,36 +109,25 @@ def _check_redis(config: "Config", as_json: bool) -> None:
         print_stderr(f"Redis answers at {store.address}.")
 
 
-def _print_schedule(policy: "Policy", plan: "Plan", as_json: bool) -> None:
-    from redrive.config.advice import order_advice
-
+def _print_schedule(policy: Policy, plan: Plan, as_json: bool) -> None:
     attempts = list(_attempts(policy, plan.names))
     if as_json:
         for attempt in attempts:
             print_json(attempt)
         return
     print(f"When the handler {policy.name} keeps failing with a transient error:\n")
-    rows = [
-        [
-            each["attempt"],
-            each["stage"],
-            format_duration(each["wait"]) + (f" ±{each['jitter']:.0%}" if each["jitter"] else ""),
-            format_duration(each["elapsed"]),
-        ]
-        for each in attempts
-    ]
+    rows = []
+    for each in attempts:
+        wait = format_duration(each["wait"]) + (f" ±{each['jitter']:.0%}" if each["jitter"] else "")
+        rows.append([each["attempt"], each["stage"], wait, format_duration(each["elapsed"])])
     print_table([">attempt", "stage", "wait", "elapsed"], rows)
     end = f"goes to {', '.join(plan.names.dlqs())}" if plan.dlq.on_exhausted == "dlq" else "is dropped"
     fallback = "gets its fallback. If that fails, it " if policy.fallbacks else ""
-    has_rules = plan.dlq.always_save or plan.dlq.never_save
-    print(
-        f"\nThen it {fallback}{end}{', unless a DLQ rule says otherwise' if has_rules else ''}.", flush=True
-    )
-    for sentence in order_advice(plan, policy):
-        print(sentence, flush=True)
+    unless = ", unless a DLQ rule says otherwise" if plan.dlq.always_save or plan.dlq.never_save else ""
+    print(f"\nThen it {fallback}{end}{unless}.", *order_advice(plan, policy), sep="\n", flush=True)
 
 
-def _attempts(policy: "Policy", names: "Names") -> Iterator[dict[str, Any]]:
+def _attempts(policy: Policy, names: Names) -> Iterator[dict[str, Any]]:
     """Yield one schedule row for each attempt of a message that keeps failing with a transient error."""
     ladder, elapsed = policy.ladder, 0.0
     retries = [(step.level.number, step.delay, step.level.jitter) for step in ladder.steps()]

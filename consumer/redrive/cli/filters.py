@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from redrive.ops.changes.outcome import Confirm, Outcome
     from redrive.ops.selection.filters import Filters
 
+_CURE = "Give --yes to go on, or --dry-run to preview."
+
 
 def parse_where_flags(flags: list[str] | None) -> dict[str, list[str]]:
     """Return the globs of the `--where` flags, by selector."""
@@ -80,7 +82,7 @@ def is_yes(answer: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def ask(cure: str) -> None:
+def ask(cure: str = _CURE) -> None:
     """Ask whether to go on, and end the command unless the answer is yes. `cure` is for a script."""
     print_stderr("Go on? [y/N]")
     answer = sys.stdin.readline() if not sys.stdin.closed else ""
@@ -100,16 +102,18 @@ class ConfirmOptions:
     as_json: bool = switch("Print the outcome as one JSON object.", "--json")
     note: str = option("TEXT", "Your reason, which `dlq history` shows.", default="")
 
-    def arguments(self, operation: str) -> dict[str, Any]:
+    def arguments(self, operation: str, *nouns: str) -> dict[str, Any]:
         """Return the flags as the keyword arguments of a `DeadLetters` method that changes records."""
-        return {"dry_run": self.dry_run, "confirm": self.confirm(operation), "note": self.note}
+        return {"dry_run": self.dry_run, "confirm": self.confirm(operation, *nouns), "note": self.note}
 
     @cached_property
     def _shown_notes(self) -> set[str]:
         """The notes that the preview has shown, which the report does not repeat."""
         return set()
 
-    def confirm(self, operation: str, noun: str = "dead letter", plural: str = "") -> "Confirm":
+    def confirm(
+        self, operation: str, noun: str = "dead letter", plural: str = "", cure: str = _CURE
+    ) -> "Confirm":
         """Return a `confirm` function that prints the preview on stderr and asks whether to go on.
 
         It does not ask with `--yes` or `--dry-run`, or if nothing is selected.
@@ -118,11 +122,10 @@ class ConfirmOptions:
         def confirm(outcome: "Outcome") -> bool:
             from redrive.cli.views import print_preview
 
-            progress.end()
             print_preview(outcome, f"{operation}: {format_count(outcome.selected, noun, plural)}")
             self._shown_notes.update(outcome.notes)
             if outcome.selected and not (self.yes or self.dry_run):
-                ask("Give --yes to go on, or --dry-run to preview.")
+                ask(cure)
             return True
 
         return confirm

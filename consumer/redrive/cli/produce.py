@@ -1,68 +1,70 @@
 """Implements `redrive produce`, which writes the lines of a file or of standard input to a topic."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from redrive.cli.command import argument, option
-from redrive.cli.options import Common, parse_pairs
+from redrive.adapters.formats import Formats
+from redrive.adapters.kafka.admin.cluster import Cluster
+from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.produce.sender import Sender
+from redrive.adapters.lines import name_of, read_lines
 from redrive.cli.output import print_stderr
+from redrive.config.model import Config, setting_error
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
+from redrive.core.model.selector import as_text, follow
 from redrive.core.util.exact_json import float_or_number
 from redrive.core.util.text import format_count
 
-if TYPE_CHECKING:
-    from redrive.config.model import Config
-
-_Encode = Callable[[Any], bytes]
-
 
 def produce(
-    common: Common,
-    topic: str = argument("TOPIC", "The topic to write to. It must exist."),
-    source: Path | None = argument(
-        "[FILE]", "A file with one payload on each line. [default: standard input]", default=None
-    ),
-    key: str | None = option("TEXT", "The key of every record."),
-    key_field: str | None = option("PATH", "Take each key from the payload, like vendor.id."),
-    header: list[str] | None = option(
-        "NAME=VALUE", "A header for every record. May be repeated.", "-H", "--header"
-    ),
+    config: Config,
+    topic: str,
+    path: Path | None,
+    key: str | None,
+    key_field: str | None,
+    headers: list[tuple[str, str]],
 ) -> None:
-    """Write JSON lines to a topic, one record for each line.
+    """Write a record for each line of `path`, or of standard input. Its key is `key`, or its `key_field`."""
+    if config.format == "protobuf":
+        cure = "Use a producer that has the class."
+        raise setting_error(config, "format", f"`produce` cannot write protobuf. {cure}")
+    codec, has_text_keys = Formats(config).codec(config), config.key_format in ("bytes", "text")
+    raw_headers = [(name, value.encode(errors="surrogateescape")) for name, value in headers]
 
-    If the config's format is avro, each line is encoded as Avro.
+    def encode_key(key: Any, location: str) -> bytes:
+        with _explained(location):
+            return codec.encode_key(as_text(key) if has_text_keys else key, topic) or b""
 
-    \b
-    Examples:
-      echo '{"id": 1}' | redrive produce orders -b localhost:9092
-      redrive produce orders orders.jsonl --key-field customer.id
-    """
-    from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.clients import Clients
-    from redrive.adapters.kafka.produce.sender import Sender
+    def records() -> Iterator[tuple[bytes | None, bytes]]:
+        for number, line in read_lines(path):
+            location, raw_key = f"{name_of(path)}: line {number}", fixed_key
+            value = _parse_line(line, location) if key_field or config.format in ("json", "avro") else None
+            if key_field:
+                if (found := follow(value, key_field)) is None:
+                    cure = "Add it, or drop --key-field."
+                    raise ConfigError(f"{location}: has no {key_field} to take the key from. {cure}")
+                raw_key = encode_key(found, f"{location}: {key_field}")
+            with _explained(location):
+                payload = codec.write(value, topic) if config.format == "avro" else line.encode()
+            yield raw_key, payload
 
-    if key is not None and key_field:
-        raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
-    config = common.config(group="produce", topics=[topic])
-    headers = [
-        (name, value.encode(errors="surrogateescape")) for name, value in parse_pairs("--header", header)
-    ]
-    path = None if source == Path("-") else source
-    encode, encode_key = _encoders(config, topic)
     cluster = Cluster(Clients(config))
     if not cluster.topics([topic]):
         raise RedriveError(f"The topic {topic} does not exist at {cluster.clients.address}. Check the name.")
     # Encode only after the topic is known to exist, because encoding may register a schema for it.
-    fixed_key = None if key is None else _encoded(encode_key, _key_of_flag(config, key), "--key")
+    fixed_key = (
+        None if key is None else encode_key(key if has_text_keys else _parse_key(config, key), "--key")
+    )
     if path and (path.is_file() or not path.exists()):
         # A regular file can be read twice, so check every line before anything is written.
-        sum(1 for _ in _payloads(config, path, key_field, encode, encode_key))
+        sum(1 for _ in records())
     sender = Sender(cluster.clients)
     try:
-        for payload_key, value in _payloads(config, path, key_field, encode, encode_key):
-            sender.send(topic, payload_key if key is None else fixed_key, value, headers)
+        for raw_key, payload in records():
+            sender.send(topic, raw_key, payload, raw_headers)
     finally:
         try:
             sender.flush()
@@ -70,28 +72,7 @@ def produce(
             print_stderr(f"Wrote {format_count(sender.acknowledged, 'record')} to {topic}.")
 
 
-def _encoders(config: "Config", topic: str) -> tuple[_Encode | None, _Encode]:
-    """Return the functions that encode a payload and a key. The first is `None` if lines stay unchanged."""
-    from redrive.adapters.formats import Formats
-    from redrive.config.model import setting_error
-    from redrive.core.model.selector import as_text
-
-    if config.format == "protobuf":
-        raise setting_error(
-            config, "format", "`produce` cannot write protobuf. Use a producer that has the class."
-        )
-    codec = Formats(config).codec(config)
-
-    def encode_key(key: Any) -> bytes:
-        is_text = config.key_format in ("bytes", "text")
-        return codec.encode_key(as_text(key) if is_text else key, topic) or b""
-
-    return (lambda value: codec.write(value, topic)) if config.format == "avro" else None, encode_key
-
-
-def _key_of_flag(config: "Config", text: str) -> Any:
-    if config.key_format in ("bytes", "text"):
-        return text
+def _parse_key(config: Config, text: str) -> Any:
     try:
         return _parse(text)
     except (ValueError, RecursionError):
@@ -103,33 +84,19 @@ def _parse(text: str) -> Any:
     return json.loads(text, parse_float=float_or_number, parse_constant=_refuse_constant)
 
 
-def _payloads(
-    config: "Config", path: Path | None, key_field: str | None, encode: _Encode | None, encode_key: _Encode
-) -> Iterator[tuple[bytes | None, bytes]]:
-    """Yield the key and the payload of each line. Raises `ConfigError` for an invalid line."""
-    from redrive.adapters.lines import name_of, read_lines
-    from redrive.core.model.selector import follow
-
-    for number, line in read_lines(path):
-        location = f"{name_of(path)}: line {number}"
-        try:
-            is_json = key_field or encode or config.format == "json"
-            value = _parse(line) if is_json else None
-        except (ValueError, ArithmeticError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is too large")
-            raise ConfigError(f"{location}: is not JSON ({cause}). Write one JSON value a line.") from None
-        key = follow(value, key_field) if key_field else None
-        if key_field and key is None:
-            raise ConfigError(
-                f"{location}: has no {key_field} to take the key from. Add it, or drop --key-field."
-            )
-        raw_key = _encoded(encode_key, key, f"{location}: {key_field}") if key_field else None
-        yield raw_key, _encoded(encode, value, location) if encode else line.encode()
-
-
-def _encoded(encode: Callable[[Any], bytes], value: Any, location: str) -> bytes:
+def _parse_line(line: str, location: str) -> Any:
     try:
-        return encode(value)
+        return _parse(line)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is too large")
+        raise ConfigError(f"{location}: is not JSON ({cause}). Write one JSON value a line.") from None
+
+
+@contextmanager
+def _explained(location: str) -> Iterator[None]:
+    """Turn a codec's error into one for the user."""
+    try:
+        yield
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{location}: does not fit the schema ({error}). Correct the line.") from None
     except TransientError as error:

@@ -1,4 +1,4 @@
-"""Prints dead letters, their statistics and previews, as tables or as JSON."""
+"""Prints dead letters and retries, their statistics and previews, as tables or as JSON."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -10,27 +10,61 @@ from redrive.adapters.formats import to_json
 from redrive.cli.output import print_json, print_stderr, print_table, progress
 from redrive.core.model.dead_letter import DeadLetter, FailedRecord
 from redrive.core.model.errors import DeserializationError
-from redrive.core.stored.ledger import Entry
 from redrive.core.stored.lossless import to_lossless
 from redrive.core.util.exact_json import parse_exact
 from redrive.core.util.text import clipped, printable
 from redrive.core.util.units import format_duration, format_time, to_datetime
+from redrive.ops.base.context import OpsContext
 from redrive.ops.base.display import bytes_text, error_line, letter_key, payload_json, payload_text
 from redrive.ops.changes.outcome import Outcome, outcome_sentence
-from redrive.ops.history import HistoryItem
+from redrive.ops.history import HistoryItem, entries_by_letter
+from redrive.ops.reading.blockers import Blockers
+from redrive.ops.reading.retries import Retry, waiting_retries, with_blockers
+from redrive.ops.reading.snapshot import list_letters, read_letter
+from redrive.ops.selection.filters import Filters, Selection
 from redrive.ops.selection.stats import Stats
 
 T = TypeVar("T")
 _PAGE_SIZE = 500
 
 
-def print_rows(
-    columns: Sequence[str], items: Iterable[T], row: Callable[[T], Sequence[object]], empty_message: str
+def print_letters(context: OpsContext, filters: Filters, as_json: bool) -> None:
+    """Print the dead letters that match."""
+    letters = map(context.shown, list_letters(context, filters))
+    columns = ["id", "failed at", "status", "handler", "key", ">attempts", "error"]
+    _print_list(letters, _letter_fields if as_json else None, columns, _letter_row, "No dead letters.")
+
+
+def print_retries(context: OpsContext, stages: Sequence[str], filters: Filters, as_json: bool) -> None:
+    """Print the retries that match, and the messages that wait behind them."""
+    levels, selection = context.levels(stages, with_waiting=True), Selection(context, filters)
+    selected = selection.apply(waiting_retries(context, levels, selection.ids))
+    retries = map(context.shown, with_blockers(Blockers(context), selected))
+    columns = ["id", "due", "handler", "key", ">attempts", "error"]
+    _print_list(retries, _retry_fields if as_json else None, columns, _retry_row, "No retries are waiting.")
+
+
+def print_history(items: list[HistoryItem], as_json: bool) -> None:
+    """Print what operators have done."""
+    columns = ["when", "who", "action", ">records", "what", "note"]
+    _print_list(items, asdict if as_json else None, columns, _history_row, "No actions are recorded.")
+
+
+def _print_list(
+    items: Iterable[T],
+    fields: Callable[[T], dict[str, Any]] | None,
+    columns: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+    empty_message: str,
 ) -> None:
-    """Print the items as a table, or print `empty_message` on stderr if there are none.
+    """Print each item's `fields` as JSON. Without that function, print a table or else `empty_message`.
 
     The table is printed one page at a time, so a long list starts at once and is never all in memory.
     """
+    if fields:
+        for item in items:
+            print_json(fields(item))
+        return
     rows, first = map(row, items), True
     while page := list(islice(rows, _PAGE_SIZE)):
         progress.end()
@@ -41,28 +75,31 @@ def print_rows(
         print_stderr(empty_message)
 
 
-def letter_row(letter: FailedRecord) -> list[object]:
-    """Return a dead letter's cells for the table of `dlq list`."""
-    when, key = format_time(letter.failed_at), clipped(letter_key(letter), 40)
-    return [
-        letter.id,
-        when,
-        letter.status,
-        letter.handler,
-        key,
-        letter.envelope.attempts,
-        clipped(error_line(letter), 100),
-    ]
+def _letter_row(letter: FailedRecord) -> list[object]:
+    when, attempts = format_time(letter.failed_at), letter.envelope.attempts
+    key, error = clipped(letter_key(letter), 40), clipped(error_line(letter), 100)
+    return [letter.id, when, letter.status, letter.handler, key, attempts, error]
 
 
-def history_row(item: HistoryItem) -> list[object]:
-    """Return a command's cells for the table of `dlq history`."""
+def _retry_row(retry: Retry) -> list[object]:
+    due, error = (format_time(retry.due), clipped(retry.cause, 100)) if retry.due else (None, retry.cause)
+    return [retry.id, due, retry.handler, clipped(letter_key(retry), 40), retry.envelope.attempts, error]
+
+
+def _history_row(item: HistoryItem) -> list[object]:
     action = f"{item.action} (transformed)" if item.transformed else item.action
     return [format_time(item.at), item.by, action, item.count, item.what, item.note]
 
 
-def letter_fields(letter: FailedRecord) -> dict[str, Any]:
-    """Return a dead letter's fields for `--json` output."""
+def _retry_fields(retry: Retry) -> dict[str, Any]:
+    fields = _letter_fields(retry)
+    del fields["status"], fields["reason"]
+    if not retry.envelope.failures:
+        fields |= dict.fromkeys(("category", "error_type", "error_message", "failed_at"))
+    return fields | {"stage": retry.stage, "due": retry.due, "behind": retry.behind and retry.behind.id}
+
+
+def _letter_fields(letter: FailedRecord) -> dict[str, Any]:
     message = DeadLetter(letter).message
     try:
         value = payload_json(letter)
@@ -89,9 +126,13 @@ def letter_fields(letter: FailedRecord) -> dict[str, Any]:
     }
 
 
-def print_letter(letter: FailedRecord, actions: list[Entry], behind: int, as_json: bool) -> None:
+def print_letter(context: OpsContext, id: str, as_json: bool) -> None:
     """Print one dead letter in full, with its ledger entries and the number of messages behind it."""
-    message = DeadLetter(letter).message
+    stored = read_letter(context, id)
+    behind, actions = Blockers(context).count_behind(stored), entries_by_letter(context)(stored)
+    progress.end()
+    letter = context.shown(stored)
+    message, attempts = DeadLetter(letter).message, letter.envelope.attempts
     if as_json:
         history = [{name: getattr(each, name) for name in each.__struct_fields__} for each in message.history]
         done = [
@@ -99,23 +140,15 @@ def print_letter(letter: FailedRecord, actions: list[Entry], behind: int, as_jso
             | {"note": each.note, "transformed": each.transformed}
             for each in actions
         ]
-        print_json(
-            letter_fields(letter)
-            | {"history": history, "stacktrace": letter.envelope.stacktrace, "actions": done}
-            | {"waiting_behind": behind}
-        )
+        more = {"history": history, "stacktrace": letter.envelope.stacktrace, "actions": done}
+        print_json(_letter_fields(letter) | more | {"waiting_behind": behind})
         return
     details: list[Sequence[object]] = [
         ["status", letter.status],
         *([["waiting behind it", f"{behind:,}, until it is replayed or discarded"]] if behind else []),
         ["handler", letter.handler],
         ["reason", f"{letter.reason} ({letter.category})"],
-        [
-            "attempts",
-            f"{letter.envelope.attempts}, after {message.replays} replays"
-            if message.replays
-            else letter.envelope.attempts,
-        ],
+        ["attempts", f"{attempts}, after {message.replays} replays" if message.replays else attempts],
         ["origin", f"{message.topic}:{message.partition}:{message.offset}, {format_time(message.timestamp)}"],
         *([["release", letter.envelope.release]] if letter.envelope.release else []),
         ["key", letter_key(letter)],
@@ -124,17 +157,11 @@ def print_letter(letter: FailedRecord, actions: list[Entry], behind: int, as_jso
     ]
     print_table(["id", letter.id], details)
     print(f"\n{payload_text(letter)}\n")
-    start = message.history[0].at
-    timeline = [
-        [
-            format_time(each.at),
-            f"+{format_duration(max((each.at - start).total_seconds(), 0))}",
-            each.category,
-            error,
-        ]
-        for each in message.history
-        for error in [f"{each.error_type}: {each.message}"]
-    ]
+    timeline = []
+    for each in message.history:
+        later = format_duration(max((each.at - message.history[0].at).total_seconds(), 0))
+        error = f"{each.error_type}: {each.message}"
+        timeline.append([format_time(each.at), f"+{later}", each.category, error])
     print_table(["failed at", ">", "category", "error"], timeline)
     if letter.envelope.stacktrace:
         print("\n" + printable(letter.envelope.stacktrace, keep="\n\t"))
@@ -145,28 +172,17 @@ def print_stats(stats: Stats, as_json: bool) -> None:
     progress.end()
     groups = {"handler": stats.by_handler, "category": stats.by_category, "reason": stats.by_reason}
     if as_json:
-        totals = {
-            "pending": stats.pending,
-            "selected": stats.selected,
-            "oldest": stats.oldest,
-            "newest": stats.newest,
-        }
+        totals = {name: getattr(stats, name) for name in ("pending", "selected", "oldest", "newest")}
         errors = {"by_error": [asdict(each) for each in stats.by_error]}
         print_json(totals | {f"by_{name}": counts for name, counts in groups.items()} | errors)
         return
-    print(
-        f"{stats.pending:,} pending" + (f" of {stats.selected:,}" if stats.selected != stats.pending else "")
-    )
+    of_selected = f" of {stats.selected:,}" if stats.selected != stats.pending else ""
+    print(f"{stats.pending:,} pending{of_selected}")
     if stats.oldest and stats.newest:
-        rows = [
-            [name, ", ".join(f"{label} {n:,}" for label, n in each.most_common())]
-            for name, each in groups.items()
-        ]
-        print_table(
-            ["", ""],
-            [["oldest", format_time(stats.oldest)], ["newest", format_time(stats.newest)], *rows],
-            header=False,
-        )
+        rows = [["oldest", format_time(stats.oldest)], ["newest", format_time(stats.newest)]]
+        for name, counts in groups.items():
+            rows.append([name, ", ".join(f"{label} {n:,}" for label, n in counts.most_common())])
+        print_table(["", ""], rows, header=False)
         print()
         causes = [[each.count, each.cause, format_time(each.newest), each.pattern] for each in stats.by_error]
         print_table([">count", "cause", "last seen", "error"], causes[:30])
@@ -176,6 +192,7 @@ def print_stats(stats: Stats, as_json: bool) -> None:
 
 def print_preview(outcome: Outcome, headline: str) -> None:
     """Print on stderr what a command is about to change: the headline, the top causes and the notes."""
+    progress.end()
     print_stderr(headline)
     causes = outcome.preview.by_error
     for each in causes[:5]:

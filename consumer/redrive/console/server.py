@@ -1,8 +1,10 @@
 """Starts and stops the console's web server, checks access before every route, and shows errors as pages."""
 
+import pkgutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from aiohttp import web
@@ -13,41 +15,14 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.log import logger
 from redrive.config.model import Config
 from redrive.config.values import Address
+from redrive.console import pages
 from redrive.console.access.guard import Guard
-from redrive.console.commands import Commands, Flags
+from redrive.console.commands import Flags
 from redrive.console.forms import MAX_FORM_BYTES
-from redrive.console.operation import Operations
-from redrive.console.pages import (
-    controls,
-    find,
-    history,
-    letter,
-    letter_actions,
-    letter_list,
-    operation,
-    overview,
-    retries,
-    sign_in,
-)
-from redrive.console.refresher import Refresher
-from redrive.console.rendering import Renderer
 from redrive.console.site import SITE, Site
 from redrive.core.model.errors import ConfigError, RedriveError, TransientError
 from redrive.core.util.text import printable
-from redrive.ops.base.context import OpsContext
 
-_PAGES = (
-    overview,
-    letter_list,
-    letter,
-    letter_actions,
-    retries,
-    find,
-    history,
-    controls,
-    operation,
-    sign_in,
-)
 # aiohttp's router raises these without a text of its own.
 _ROUTER_TEXTS = {
     404: "There is no such page.",
@@ -79,10 +54,7 @@ def serving(
         address, token, hosts, read_only=read_only, user_header=user_header, clock=clock, with_link=with_link
     )
     Clients(config).require_address()
-    context, refresher, operations = OpsContext(config), Refresher(config), Operations()
-    site = Site(
-        config, context, guard, refresher, operations, Renderer(refresher, guard), Commands(config, flags)
-    )
+    site = Site(config, guard, flags)
 
     async def start() -> web.AppRunner:
         runner = web.AppRunner(_application(site), access_log=None, shutdown_timeout=1)
@@ -90,21 +62,20 @@ def serving(
         try:
             await web.TCPSite(runner, *address).start()
         except OSError as error:
-            raise RedriveError(
-                f"Cannot listen on {address}: {error.strerror}. Choose another --listen."
-            ) from None
+            text = f"Cannot listen on {address}: {error.strerror}. Choose another --listen."
+            raise RedriveError(text) from None
         return runner
 
-    with context, closing(EventLoop()) as events:
+    with site.context, closing(EventLoop()) as events:
         runner = events.wait_for(start())
-        refresher.start()
+        site.refresher.start()
         try:
             url = f"http://{address._replace(port=runner.addresses[0][1])}"
             yield f"{url}/login?token={token}" if with_link else url
         finally:
-            refresher.stop()
+            site.refresher.stop()
             events.wait_for(runner.cleanup())
-            operations.stop()
+            site.operations.stop()
 
 
 def _application(site: Site) -> web.Application:
@@ -112,8 +83,8 @@ def _application(site: Site) -> web.Application:
     app[SITE] = site
     app.on_response_prepare.append(site.guard.add_headers)
     app.add_routes([web.get("/livez", _liveness), web.static("/static", Path(__file__).parent / "static")])
-    for module in _PAGES:
-        app.add_routes(module.routes)
+    for module in pkgutil.iter_modules(pages.__path__, f"{pages.__name__}."):
+        app.add_routes(import_module(module.name).routes)
     return app
 
 

@@ -1,22 +1,33 @@
-"""Holds what all of the console's pages share, and runs the pages that read from Kafka."""
+"""Holds what all of the console's pages share, renders them, and runs those that read from Kafka."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redrive.config.model import Config
 from redrive.console.access.guard import Guard
-from redrive.console.commands import Commands
-from redrive.console.links import redirect
+from redrive.console.banners import banners
+from redrive.console.commands import Commands, Flags
+from redrive.console.links import redirect, root_of
 from redrive.console.operation import Operation, Operations, Work
 from redrive.console.refresher import Refresher
-from redrive.console.rendering import Renderer
+from redrive.core.classify.fingerprint import cause_of
+from redrive.core.model.dead_letter import Status
+from redrive.core.model.errors import Category
+from redrive.core.model.ladder import Reason
+from redrive.core.util.text import clipped, printable
+from redrive.core.util.units import format_duration, format_relative, format_time, to_datetime
 from redrive.ops.base.context import OpsContext, ProgressCallback
+from redrive.ops.base.display import bytes_text, error_line, letter_key
+from redrive.ops.base.payloads import payload_views
+from redrive.ops.changes.outcome import outcome_sentence
+from redrive.ops.explain.explainer import explanation_sentences
 from redrive.ops.reading.lists import SearchCache
 
 # The browser asks again every half second. After this long without a request, nobody wants the page.
@@ -25,20 +36,53 @@ _ABANDONED_AFTER = 15.0
 _FRESH_FOR = 3.0
 
 
-@dataclass(frozen=True)
 class Site:
     """The state of one console. A handler gets it with `request.app[SITE]`."""
 
-    config: Config
-    context: OpsContext
-    guard: Guard
-    refresher: Refresher
-    operations: Operations
-    render: Renderer
-    command: Commands
-    searches: SearchCache = field(default_factory=SearchCache)
-    loading: dict[tuple[str, str], Operation] = field(default_factory=dict)
-    """The pages that were not ready in time, by person and address."""
+    def __init__(self, config: Config, guard: Guard, flags: Flags) -> None:
+        self.config, self.guard = config, guard
+        self.context = OpsContext(config)
+        self.refresher = refresher = Refresher(config)
+        self.operations = Operations()
+        self.command = Commands(config, flags)
+        self.searches = SearchCache()
+        self.loading: dict[tuple[str, str], Operation] = {}
+        """The pages that were not ready in time, by person and address."""
+        self._templates = Environment(
+            loader=PackageLoader(__package__),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            # HTML escaping does not touch control characters, and some of them reorder the surrounding text.
+            finalize=lambda value: printable(value, keep="\n\t") if type(value) is str else value,
+        )
+        self._templates.globals.update(
+            refresher=refresher, guard=guard, names=refresher.context.names, cause_of=cause_of
+        )
+        self._templates.globals.update(banners=lambda: banners(refresher))
+        self._templates.globals.update(Category=Category, Reason=Reason, Status=Status)
+        self._templates.filters.update(
+            number="{:,.0f}".format,
+            duration=format_duration,
+            timestamp=format_time,
+            relative=lambda timestamp: format_relative(timestamp, time.time()),
+            datetime=to_datetime,
+            clipped=clipped,
+            bytes_text=bytes_text,
+            letter_key=letter_key,
+            payload_views=lambda letter: payload_views(refresher.context, letter),
+            error_line=error_line,
+            sentence=outcome_sentence,
+            sentences=explanation_sentences,
+        )
+
+    def render(self, request: web.Request, page: str, status: int = 200, /, **values: Any) -> web.Response:
+        """Render a template, escaping every value. This counts as a page view for the refresher."""
+        self.refresher.mark_viewed()
+        template = self._templates.get_template(f"{page}.html")
+        text = template.render(values, root=root_of(request), request=request)
+        return web.Response(text=text, status=status, content_type="text/html")
 
     def start_operation(
         self, request: web.Request, action: str, command: str, work: Work

@@ -9,7 +9,7 @@ import requests
 from playwright.sync_api import expect
 
 from redrive import ConfigError, DeadLetters, RedriveError, Service
-from redrive.console.rendering import Renderer
+from redrive.console.site import Site
 from tests.integration.console.proxy import PERSON, nginx
 from tests.support.handlers import Recorder
 from tests.support.letters import letter, prepare
@@ -124,14 +124,14 @@ def test_refusals_are_pages_that_show_the_service_only_to_someone_who_is_signed_
 def test_a_failed_page_recovers_by_itself_and_an_unexpected_error_is_logged(
     console, page, monkeypatch, caplog
 ):
-    errors, render = [ZeroDivisionError("private detail")], Renderer.__call__
+    errors, render = [ZeroDivisionError("private detail")], Site.render
 
     def failing(self, request, template, *rest, **values):
         if errors and template == "letters":
             raise errors[0]
         return render(self, request, template, *rest, **values)
 
-    monkeypatch.setattr(Renderer, "__call__", failing)
+    monkeypatch.setattr(Site, "render", failing)
     page.goto(f"{console()}/letters")
     # The status is 202 while the page is still being read.
     wait_until(lambda: page.reload().status == 500)

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 import typer
 
 from redrive.cli.command import AS_JSON, argument, option, switch
-from redrive.cli.filters import DeadLetterFilterOptions, ask
+from redrive.cli.filters import ConfirmOptions, DeadLetterFilterOptions
 from redrive.cli.options import DlqOptions
 from redrive.cli.output import print_json, print_stderr, progress
 from redrive.core.util.text import format_count, printable
 from redrive.runtime.process_exit import free_modules_at_exit
 
 if TYPE_CHECKING:
-    from redrive.ops.changes.outcome import Outcome
     from redrive.ops.trial import Trial
 
 
@@ -42,17 +41,10 @@ def list_(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: bool
       redrive dlq list --limit 20
       redrive dlq list --where key=order-7 --status all
     """
-    from redrive.cli.views import letter_fields, letter_row, print_rows
-    from redrive.ops.reading.snapshot import list_letters
+    from redrive.cli.views import print_letters
 
     with options.context() as context:
-        selected = map(context.shown, list_letters(context, filtering.filters()))
-        if as_json:
-            for letter in selected:
-                print_json(letter_fields(letter))
-        else:
-            columns = ["id", "failed at", "status", "handler", "key", ">attempts", "error"]
-            print_rows(columns, selected, letter_row, "No dead letters.")
+        print_letters(context, filtering.filters(), as_json)
 
 
 def show(
@@ -67,15 +59,9 @@ def show(
       redrive dlq show orders-dlq:0:17
     """
     from redrive.cli.views import print_letter
-    from redrive.ops.history import entries_by_letter
-    from redrive.ops.reading.blockers import Blockers
-    from redrive.ops.reading.snapshot import read_letter
 
     with options.context() as context:
-        letter = read_letter(context, id)
-        behind = Blockers(context).count_behind(letter)
-        progress.end()
-        print_letter(context.shown(letter), entries_by_letter(context)(letter), behind, as_json)
+        print_letter(context, id, as_json)
 
 
 def export(
@@ -118,16 +104,10 @@ def history(
     as_json: bool = AS_JSON,
 ) -> None:
     """List who replayed, discarded, purged or paused what, and when."""
-    from redrive.cli.views import history_row, print_rows
+    from redrive.cli.views import print_history
 
     with options.dead_letters() as letters:
-        items = letters.history(since=since)
-    if as_json:
-        for item in items:
-            print_json(asdict(item))
-    else:
-        columns = ["when", "who", "action", ">records", "what", "note"]
-        print_rows(columns, items, history_row, "No actions are recorded.")
+        print_history(letters.history(since=since), as_json)
 
 
 def explain(options: DlqOptions, filtering: DeadLetterFilterOptions, as_json: bool = AS_JSON) -> None:
@@ -172,19 +152,11 @@ def try_(
       redrive dlq try --limit 5 --pdb
     """
     from redrive.adapters.log_output import start_logging
-    from redrive.cli.views import print_preview
     from redrive.ops.trial import run_trials
 
     start_logging("INFO", readable=True)
     free_modules_at_exit()
-
-    def confirm(outcome: "Outcome") -> bool:
-        progress.end()
-        print_preview(outcome, f"To try: {format_count(outcome.selected, 'dead letter')}")
-        if outcome.selected and not yes:
-            ask("Give --yes to go on.")
-        return True
-
+    confirm = ConfirmOptions(yes=yes).confirm("To try", cure="Give --yes to go on.")
     results, shown_traces, stdout = Counter[str](), set[str](), sys.stdout
     # What the handler prints must not end up between the lines of JSON.
     with options.context() as context, redirect_stdout(sys.stderr if as_json else stdout):

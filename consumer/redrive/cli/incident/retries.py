@@ -1,17 +1,15 @@
 """Implements the `redrive retries` commands."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from redrive.cli.command import AS_JSON, option
 from redrive.cli.filters import ConfirmOptions, FilterOptions
 from redrive.cli.options import RevealOptions
-from redrive.cli.output import print_json
-from redrive.core.util.text import clipped
-from redrive.core.util.units import format_time
 
-if TYPE_CHECKING:
-    from redrive.ops.reading.retries import Retry
+_WORDS = {
+    "run-now": ("To run now", "ordered to run now"),
+    "dead-letter": ("To dead-letter", "ordered to the DLQ"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,30 +30,9 @@ def list_(options: RetryOptions, filtering: FilterOptions, as_json: bool = AS_JS
     Example:
       redrive retries list --stage retry-fast --limit 20
     """
-    from redrive.cli.views import letter_fields, print_rows
-    from redrive.ops.reading.blockers import Blockers
-    from redrive.ops.reading.retries import waiting_retries
-    from redrive.ops.selection.filters import Selection
+    from redrive.cli.views import print_retries
 
-    context = options.context()
-    levels = context.levels(options.stage or (), with_waiting=True)
-    selection = Selection(context, filtering.filters())
-    selected = selection.apply(waiting_retries(context, levels, selection.ids))
-    blockers = Blockers(context)
-    retries = (context.shown(each.with_blocker(blockers)) for each in selected)
-    if not as_json:
-        print_rows(
-            ["id", "due", "handler", "key", ">attempts", "error"], retries, _row, "No retries are waiting."
-        )
-        return
-    for retry in retries:
-        fields = letter_fields(retry)
-        del fields["status"], fields["reason"]
-        if not retry.envelope.failures:
-            fields |= dict.fromkeys(("category", "error_type", "error_message", "failed_at"))
-        print_json(
-            fields | {"stage": retry.stage, "due": retry.due, "behind": retry.behind and retry.behind.id}
-        )
+    print_retries(options.context(), options.stage or (), filtering.filters(), as_json)
 
 
 def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
@@ -65,7 +42,7 @@ def run_now(options: RetryOptions, confirmation: ConfirmOptions, filtering: Filt
     Example:
       redrive retries run-now --error 'Timeout*'
     """
-    _send_command("run-now", "To run now", "ordered to run now", options, confirmation, filtering)
+    _send_command("run-now", options, confirmation, filtering)
 
 
 def dead_letter(options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions) -> None:
@@ -77,16 +54,11 @@ def dead_letter(options: RetryOptions, confirmation: ConfirmOptions, filtering: 
     Example:
       redrive retries dead-letter --where key=order-7
     """
-    _send_command("dead-letter", "To dead-letter", "ordered to the DLQ", options, confirmation, filtering)
+    _send_command("dead-letter", options, confirmation, filtering)
 
 
 def _send_command(
-    action: str,
-    operation: str,
-    done: str,
-    options: RetryOptions,
-    confirmation: ConfirmOptions,
-    filtering: FilterOptions,
+    action: str, options: RetryOptions, confirmation: ConfirmOptions, filtering: FilterOptions
 ) -> None:
     from redrive.core.stored.ledger import Action
     from redrive.ops.changes.commands import send_command
@@ -95,21 +67,6 @@ def _send_command(
 
     context = options.context()
     levels, selection = context.levels(options.stage or ()), Selection(context, filtering.filters())
-    consent = Consent(
-        confirmation.dry_run, confirmation.confirm(operation, "retry", "retries"), confirmation.note
-    )
+    headline, done = _WORDS[action]
+    consent = Consent(**confirmation.arguments(headline, "retry", "retries"))
     confirmation.report(send_command(context, Action(action), levels, selection, consent), done)
-
-
-def _row(retry: "Retry") -> list[object]:
-    from redrive.ops.base.display import letter_key
-
-    key, error = clipped(letter_key(retry), 40), clipped(retry.cause, 100) if retry.due else retry.cause
-    return [
-        retry.id,
-        retry.due and format_time(retry.due),
-        retry.handler,
-        key,
-        retry.envelope.attempts,
-        error,
-    ]

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -46,25 +47,18 @@ def run_with_reload(
         reloader.run()
 
 
+@dataclass
 class _Reloader:
-    def __init__(
-        self,
-        load_config: Callable[[], Config],
-        common: Common,
-        announce: Callable[[Config, str, str], None],
-        address: str,
-        watcher: SourceWatcher,
-    ) -> None:
-        self._load_config = load_config
-        self._common = common
-        self._announce = announce
-        self._address = address
-        self._watcher = watcher
-        self._service: ServiceProcess | None = None
-        self._config: Config | None = None
-        self._console = ExitStack()
-        self._console_url = ""
-        self._stop_signals = 0
+    _load_config: Callable[[], Config]
+    _common: Common
+    _announce: Callable[[Config, str, str], None]
+    _address: str
+    _watcher: SourceWatcher
+    _service: ServiceProcess | None = None
+    _config: Config | None = None
+    _console: ExitStack = field(default_factory=ExitStack)
+    _console_url: str = ""
+    _stop_signals: int = 0
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -78,7 +72,7 @@ class _Reloader:
                 remove_bytecode(changed | self._watcher.changes())
                 if not self._stop_signals:
                     self._start_service()
-            elif self._service and (code := self._service.exit_code) is not None:
+            elif self._service and (code := self._service.child.poll()) is not None:
                 self._stop_service()
                 ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
                 print_stderr(f"The service {ending}. {_WAITING}")
@@ -129,10 +123,10 @@ class _Reloader:
             return
         deadline = time.monotonic() + (self._config.shutdown_timeout if self._config else 0) + _KILL_AFTER
         with closing(service):
-            service.drain()
+            service.child.terminate()
             if self._stop_signals:
                 print_stderr("Waiting for running calls to finish. Press Ctrl-C again to stop at once.")
-            while service.exit_code is None and self._stop_signals < 2 and time.monotonic() < deadline:
+            while service.child.poll() is None and self._stop_signals < 2 and time.monotonic() < deadline:
                 time.sleep(0.02)
 
 

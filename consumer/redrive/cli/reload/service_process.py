@@ -40,24 +40,15 @@ class ServiceProcess:
         )
         assert self._guard.stdin is not None
         pipe = self._guard.stdin.fileno()
-        self._child = subprocess.Popen(
+        self.child = subprocess.Popen(
             [sys.executable, "-c", _CHILD.format(pipe=pipe, path=sys.path), *sys.argv[1:]],
             env=os.environ | {BROKER_VARIABLE: address},
             pass_fds=[pipe],
             start_new_session=True,
         )
 
-    @property
-    def exit_code(self) -> int | None:
-        """`None` while the service runs. A negative code is the number of the signal that ended it."""
-        return self._child.poll()
-
-    def drain(self) -> None:
-        """Ask the service to finish its running calls, commit and exit."""
-        self._child.terminate()
-
     def close(self) -> None:
         """Kill the service if it still runs, and every process that it has started."""
-        self._child.kill()
+        self.child.kill()
         self._guard.communicate()
-        self._child.wait()
+        self.child.wait()

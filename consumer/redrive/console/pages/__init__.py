@@ -1,1 +1,1 @@
-"""Holds the console's request handlers. Each module serves one page, or one group of actions."""
+"""Holds the console's request handlers. The server adds the `routes` of every module in this package."""

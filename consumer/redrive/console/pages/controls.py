@@ -1,7 +1,6 @@
 """Serves the directives in force, and gives new ones: pause, resume, limit, and bypass of the breakers."""
 
 import time
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -29,7 +28,7 @@ _FLAGS = {"handler": "handler", "stage": "stage", "duration": "for", "note": "no
 def controls_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
     """Show the directives in force, and the form for a new one."""
     # The ledger is read for each view, so that the page includes a directive that was given a moment ago.
-    with closing(OpsContext(site.config, None, progress)) as context:
+    with OpsContext(site.config, progress=progress) as context:
         directives = DirectiveReader(context).read().live(time.time())
     return _render(request, 200, directives=directives, fields={}, errors={})
 
@@ -80,7 +79,7 @@ def _command(site: Site, directive: Directive, fields: dict[str, str]) -> str:
 def _give(config: Config, fields: dict[str, str], operation: Operation) -> list[str]:
     """Store the directive, wait for the replicas, and return what the command line would print."""
     operation.report("Storing the directive", 0, 0)
-    with closing(OpsContext(config, None, None)) as context:
+    with OpsContext(config) as context:
         # The directive is built here, so that its time and its end are right if the action is repeated.
         stored = StoredDirective(context, _build_directive(config, fields))
         told = [str(stored.directive), *(f"Warning: {each}" for each in stored.warnings())]

@@ -1,7 +1,7 @@
 """Starts the actions on dead letters. Each one previews, asks for confirmation and then acts."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,22 +26,32 @@ from redrive.ops.selection.filters import Filters
 routes = web.RouteTableDef()
 
 _REPLAY_OPTIONS = "rate", "canary", "max-failed", "skip-superseded", "max-replays", "note"
-_DISCARD_OPTIONS = ("note",)
 _SWITCHES = "canary", "skip-superseded"
 _MAX_CHARACTERS = 1000
 
 
-class _OptionsForm:
-    """The options that `replay_options.html` has set. Each field is named after its command-line flag.
+class _ActionForm:
+    """The form of a replay or a discard. Each option's field is named after its command-line flag.
 
     Attributes:
-        chosen: The text of each field that is not empty.
-        problems: The message for each field whose text cannot be used.
-        arguments: The keyword arguments for `DeadLetters.replay` or `DeadLetters.discard`.
+        fields: The filter fields that apply.
+        ids: The ticked ids, or `None` for "all that match".
+        problems: The message for each option whose text cannot be used.
+        arguments: The options as keyword arguments for `DeadLetters.replay` or `DeadLetters.discard`.
     """
 
-    def __init__(self, form: Mapping[str, Any], names: tuple[str, ...]) -> None:
-        self.chosen = forms.typed_fields(form, names)
+    def __init__(self, request: web.Request, form: Any, action: str) -> None:
+        self._request, self._form, self._action = request, form, action
+        self.fields, self.ids = forms.filter_fields(form), None
+        if request.query.get("scope") != "all":
+            self.ids = [str(id) for id in form.getall("id", [])]
+            if not self.ids:
+                raise ConfigError(
+                    "No dead letter is ticked. Tick some, or use the button for all that match."
+                )
+            self.fields = forms.typed_fields(form, ["status"])
+        self.filters = forms.filters(self.fields, self.ids)
+        self.chosen = forms.typed_fields(form, _REPLAY_OPTIONS if action == "Replay" else ["note"])
         self.problems: dict[str, str] = {}
         self.arguments: dict[str, Any] = {}
         for name, text in self.chosen.items():
@@ -50,14 +60,20 @@ class _OptionsForm:
             except ConfigError as error:
                 self.problems[name] = forms.field_message(error, name)
 
-    @property
-    def flags(self) -> list[str]:
-        """The same options for the command line."""
-        return [
-            part
-            for name, text in self.chosen.items()
-            for part in ([f"--{name}"] if name in _SWITCHES else [f"--{name}", text])
-        ]
+    def command(self, *more: str) -> str:
+        """Return the command line that does the same, with `more` flags."""
+        words = list(self.ids or ())
+        for name, text in self.chosen.items():
+            words += [f"--{name}"] if name in _SWITCHES else [f"--{name}", text]
+        return self._request.app[SITE].command(f"dlq {self._action.lower()}", self.fields, *words, *more)
+
+    def ask_again(self) -> web.Response:
+        """Show the form as it was sent, with each message beside its field. This needs no Kafka."""
+        form, values = self._form, {"action": self._action, "fields": self.fields, "ids": self.ids}
+        if "payload" in form and self._action == "Replay":
+            values |= {"text": str(form["payload"]), "digest": str(form.get("digest", ""))}
+        chosen, render = forms.typed_fields(form, _REPLAY_OPTIONS), self._request.app[SITE].render
+        return render(self._request, "action_form", 400, chosen=chosen, problems=self.problems, **values)
 
     def _value(self, name: str, text: str) -> object:
         if len(text) > _MAX_CHARACTERS:
@@ -82,25 +98,23 @@ class _OptionsForm:
 @routes.post("/replay")
 async def replay(request: web.Request) -> web.Response:
     """Start a replay of the selected dead letters, or of one with an edited payload."""
-    site = request.app[SITE]
-    form, fields, ids = await _read_selection(request)
-    options, filters, payload = _OptionsForm(form, _REPLAY_OPTIONS), forms.filters(fields, ids), None
-    if _is_edited(form):
-        if ids is None or len(ids) != 1:
+    site, form = request.app[SITE], await request.post()
+    options, payload = _ActionForm(request, form, "Replay"), None
+    # The editor's text cannot give back every payload, so an untouched text means the original bytes.
+    if "payload" in form and text_digest(str(form["payload"])) != form.get("digest"):
+        if (ids := options.ids) is None or len(ids) != 1:
             raise ConfigError("An edited payload is for one dead letter.")
         try:
             payload = await asyncio.to_thread(_encode_edit, site.config, ids[0], str(form["payload"]))
         except (RedriveError, TransientError) as error:
             options.problems["payload"] = str(error)
     if options.problems:
-        return await _ask_again(request, "Replay", options.problems)
-
+        return options.ask_again()
     runs: set[str] = set()
 
     def command(*flags: str) -> str:
         """No command line sends an edit."""
-        text = site.command("dlq replay", fields, *(ids or ()), *options.flags, *flags, "--wait")
-        return text if payload is None else ""
+        return options.command(*flags, "--wait") if payload is None else ""
 
     def work(operation: Operation, *, check: bool = True) -> object:
         def confirm(outcome: Outcome) -> bool:
@@ -112,16 +126,10 @@ async def replay(request: web.Request) -> web.Response:
 
         transform = None if payload is None else lambda _: payload
         with DeadLetters(site.config, progress=operation.report) as letters:
-            rest = _without_sent(site.context, filters, set(runs))
+            rest = _without_sent(site.context, options.filters, set(runs))
             runs.add(operation.id)
-            return letters.replay(
-                confirm=confirm,
-                wait=True,
-                transform=transform,
-                check_superseded=check,
-                **options.arguments,
-                **rest,
-            )
+            run = partial(letters.replay, confirm=confirm, wait=True, transform=transform)
+            return run(check_superseded=check, **options.arguments, **rest)
 
     raise site.start_operation(request, "Replay", command(), work)
 
@@ -129,28 +137,15 @@ async def replay(request: web.Request) -> web.Response:
 @routes.post("/discard")
 async def discard(request: web.Request) -> web.Response:
     """Start discarding the selected dead letters."""
-    site = request.app[SITE]
-    form, fields, ids = await _read_selection(request)
-    options, filters = _OptionsForm(form, _DISCARD_OPTIONS), forms.filters(fields, ids)
+    site, options = request.app[SITE], _ActionForm(request, await request.post(), "Discard")
     if options.problems:
-        return await _ask_again(request, "Discard", options.problems)
+        return options.ask_again()
 
     def work(operation: Operation) -> object:
         with DeadLetters(site.config, progress=operation.report) as letters:
-            return letters.discard(confirm=operation.confirm, **options.arguments, **filters)
+            return letters.discard(confirm=operation.confirm, **options.arguments, **options.filters)
 
-    command = site.command("dlq discard", fields, *(ids or ()), *options.flags)
-    raise site.start_operation(request, "Discard", command, work)
-
-
-async def _read_selection(request: web.Request) -> tuple[Any, dict[str, str], list[str] | None]:
-    """Return the form, its filter fields and the ticked ids. The ids are `None` for "all that match"."""
-    form = await request.post()
-    if request.query.get("scope") == "all":
-        return form, forms.filter_fields(form), None
-    if not (ids := [str(id) for id in form.getall("id", [])]):
-        raise ConfigError("No dead letter is ticked. Tick some, or use the button for all that match.")
-    return form, {name: text for name, text in forms.filter_fields(form).items() if name == "status"}, ids
+    raise site.start_operation(request, "Discard", options.command(), work)
 
 
 def _without_sent(context: OpsContext, filters: Filters, runs: set[str]) -> Filters:
@@ -164,31 +159,7 @@ def _without_sent(context: OpsContext, filters: Filters, runs: set[str]) -> Filt
     }
 
 
-def _is_edited(form: Any) -> bool:
-    """The editor's text cannot give back every payload, so an untouched text means the original bytes."""
-    return "payload" in form and text_digest(str(form["payload"])) != form.get("digest")
-
-
 def _encode_edit(config: Config, id: str, text: str) -> bytes:
     # A codec remembers which schema is its subject's latest, so each edit gets a new one.
     with OpsContext(config) as context:
         return edited_payload(context, read_letter(context, id), text)
-
-
-async def _ask_again(request: web.Request, action: str, problems: dict[str, str]) -> web.Response:
-    """Show the form again as it was sent, with each message beside its field. This needs no Kafka."""
-    form, fields, ids = await _read_selection(request)
-    editor = (
-        {"text": str(form["payload"]), "digest": str(form.get("digest", ""))} if "payload" in form else {}
-    )
-    return request.app[SITE].render(
-        request,
-        "action_form",
-        400,
-        action=action,
-        fields=fields,
-        ids=ids,
-        chosen=_OptionsForm(form, _REPLAY_OPTIONS).chosen,
-        problems=problems,
-        **(editor if action == "Replay" else {}),
-    )

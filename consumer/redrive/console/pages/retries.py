@@ -1,7 +1,6 @@
 """Serves the waiting retries, and starts the actions on them."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 from aiohttp import web
@@ -30,13 +29,8 @@ def retry_list(site: Site, request: web.Request, progress: ProgressCallback) -> 
     context = site.refresher.context
     fields, errors = forms.checked_fields(context, request.query, ["stage", *forms.RETRY_FILTERS])
     handlers = set(context.handlers.values())
-    shown: dict[str, Any] = {
-        "fields": fields,
-        "errors": errors,
-        "handlers": handlers,
-        "page": None,
-        "problem": "",
-    }
+    shown: dict[str, Any] = {"fields": fields, "errors": errors, "page": None, "problem": ""}
+    shown["handlers"] = handlers
     if errors:
         return site.render(request, "retries", 400, **shown)
     context, stages = _connected(site, progress), _stages(fields)
@@ -70,18 +64,11 @@ def retry_page(site: Site, request: web.Request, progress: ProgressCallback) -> 
 
 
 @routes.post("/run-now")
-async def run_now(request: web.Request) -> web.Response:
-    """Start an operation that makes the selected retries run now."""
-    raise await _start(request, "Run now", Action.RUN_NOW)
-
-
 @routes.post("/dead-letter")
-async def dead_letter(request: web.Request) -> web.Response:
-    """Start an operation that sends the selected retries to the DLQ."""
-    raise await _start(request, "Dead-letter", Action.DEAD_LETTER)
-
-
-async def _start(request: web.Request, title: str, action: Action) -> web.HTTPSeeOther:
+async def give_command(request: web.Request) -> web.Response:
+    """Start an operation that makes the selected retries run now, or sends them to the DLQ."""
+    action = Action(request.path.removeprefix("/"))
+    title = "Run now" if action is Action.RUN_NOW else "Dead-letter"
     site, form = request.app[SITE], await request.post()
     fields = forms.filter_fields(form, ["stage", *forms.RETRY_FILTERS])
     scope, ids = request.query.get("scope"), [str(id) for id in form.getall("id", [])]
@@ -97,11 +84,11 @@ async def _start(request: web.Request, title: str, action: Action) -> web.HTTPSe
     levels = site.refresher.context.levels(stages)
 
     def work(operation: Operation) -> object:
-        with closing(OpsContext(site.config, None, operation.report)) as context:
+        with OpsContext(site.config, progress=operation.report) as context:
             selection = Selection(context, forms.filters(filters, ids or None))
             return send_command(context, action, levels, selection, Consent(confirm=operation.confirm))
 
-    return site.start_operation(request, title, _command(site, action.value, stages, filters, *ids), work)
+    raise site.start_operation(request, title, _command(site, action.value, stages, filters, *ids), work)
 
 
 def _connected(site: Site, progress: ProgressCallback) -> OpsContext:

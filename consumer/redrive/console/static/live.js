@@ -26,6 +26,8 @@ async function refresh() {
   // A proxy answers with an error page of its own while the console is down.
   if (!fresh.querySelector("#main, #banners")) throw new Error(response.statusText);
   if (!wholePage) return replaceBanners(fresh.getElementById("banners"));
+  // This page says more than the one that stands in for its new version, so it stays until that is ready.
+  if (response.status === 202 && !document.querySelector("[data-until-ready]")) return;
   readAt = Date.now();
   const regions = [...document.querySelectorAll("[data-live]")];
   if (regions.every((region) => fresh.getElementById(region.id))) regions.forEach((region) => replace(region, fresh));

@@ -1,25 +1,65 @@
-"""Serves the page of one dead letter, and its payload as a file."""
+"""Serves the dead letters: their list, the explanation of a cause, and each one's page and payload."""
 
 import asyncio
 import re
+from typing import Any
 
 from aiohttp import web
 
 from redrive.adapters.formats.codec import brief_registry_wait
+from redrive.console import forms
+from redrive.console.paging import page_of
 from redrive.console.site import SITE, Site, reads_kafka
 from redrive.core.model.dead_letter import FailedRecord
 from redrive.core.model.message import Message
+from redrive.ops.api import DeadLetters
 from redrive.ops.base.context import OpsContext, ProgressCallback
 from redrive.ops.base.display import letter_key
 from redrive.ops.base.payloads import WITHHELD, NotEditable, decoding_problem, editor_text, text_digest
 from redrive.ops.history import entries_by_letter
 from redrive.ops.reading.blockers import Blockers
+from redrive.ops.reading.lists import Row, SearchIncomplete
 from redrive.ops.reading.snapshot import read_letter
+from redrive.ops.selection.filters import Selection
 
 routes = web.RouteTableDef()
 
 # A longer key could exceed the server's limit on a request's first line, once it is percent-encoded.
 _MAX_LINKED_KEY = 500
+
+
+@routes.get("/letters")
+@reads_kafka(wait=0.45)
+def letter_list(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
+    """Show one page of the dead letters that match the filters in the query string."""
+    context = site.refresher.context
+    fields, errors = forms.checked_fields(context, request.query, forms.FILTERS)
+    index = site.refresher.index if errors else site.refresher.current_index(progress)
+    shown: dict[str, Any] = {"index": index, "fields": fields, "errors": errors, "page": None, "problem": ""}
+    if errors or index is None:
+        return site.render(request, "letters", 400 if errors else 200, **shown)
+    content = forms.filters({name: text for name, text in fields.items() if name in ("error", "where")})
+    try:
+        is_search = "error" in fields or "where" in fields
+        matches = index.search(site.searches, content, progress) if is_search else None
+    except SearchIncomplete as error:
+        return site.render(request, "letters", 503, **shown | {"problem": str(error)})
+    page = page_of(
+        index.select(Selection(context, forms.filters(fields)), matches), Row.newest_first, request.query
+    )
+    shown |= {"page": page, "entries": index.entries(page.rows), "command": site.command("dlq list", fields)}
+    return site.render(request, "letters", **shown)
+
+
+@routes.get("/causes/{cause}")
+@reads_kafka(wait=0.4)
+def cause_page(site: Site, request: web.Request, progress: ProgressCallback) -> web.Response:
+    """Show when a cause began, and what sets its dead letters apart. `status` chooses which of them."""
+    fields = {"cause": request.match_info["cause"], **forms.typed_fields(request.query, ["status"])}
+    with DeadLetters(site.config, progress=progress) as letters:
+        explanation = next(iter(letters.explain(**forms.filters(fields))), None)
+    command = site.command("dlq explain", fields)
+    return site.render(request, "cause", fields=fields, explanation=explanation, command=command)
 
 
 @routes.get("/letters/{id}")

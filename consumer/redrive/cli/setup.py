@@ -1,49 +1,96 @@
-"""Implements the `redrive topics` commands, which list, create and adopt a service's topics."""
+"""Implements the commands that set a service up: `redrive check`, `produce` and `topics`."""
 
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 import typer
 
-from redrive.cli.command import AS_JSON, argument, switch
+from redrive.cli.command import AS_JSON, argument, option, switch
 from redrive.cli.filters import ConfirmOptions, ask
-from redrive.cli.options import Common
+from redrive.cli.options import Common, parse_pairs
 from redrive.cli.output import print_json, print_stderr, print_table
+from redrive.core.model.errors import ConfigError
 from redrive.core.util.text import format_count
+
+
+def check(
+    common: Common,
+    offline: bool = switch("Do not connect to Kafka or Redis."),
+    allow_unresolved: bool = switch(
+        "With --offline: only warn if the config refers to an unset variable or a missing file."
+    ),
+    stage: list[str] | None = option(
+        "NAME", "Check the config for `redrive run --stage NAME`. May be repeated."
+    ),
+    as_json: bool = AS_JSON,
+) -> None:
+    """Check the config, and print the retry schedule.
+
+    This also loads the handler, and connects to Kafka and Redis. It changes nothing.
+
+    \b
+    Examples:
+      redrive check
+      redrive check --offline -c production.yaml
+    """
+    from redrive.cli.check import check
+
+    check(common, stage or [], offline=offline, allow_unresolved=allow_unresolved, as_json=as_json)
+
+
+def produce(
+    common: Common,
+    topic: str = argument("TOPIC", "The topic to write to. It must exist."),
+    source: Path | None = argument(
+        "[FILE]", "A file with one payload on each line. [default: standard input]", default=None
+    ),
+    key: str | None = option("TEXT", "The key of every record."),
+    key_field: str | None = option("PATH", "Take each key from the payload, like vendor.id."),
+    header: list[str] | None = option(
+        "NAME=VALUE", "A header for every record. May be repeated.", "-H", "--header"
+    ),
+) -> None:
+    """Write JSON lines to a topic, one record for each line.
+
+    If the config's format is avro, each line is encoded as Avro.
+
+    \b
+    Examples:
+      echo '{"id": 1}' | redrive produce orders -b localhost:9092
+      redrive produce orders orders.jsonl --key-field customer.id
+    """
+    from redrive.cli.produce import produce
+
+    if key is not None and key_field:
+        raise ConfigError("--key and --key-field: both give the key. Keep one of the two.")
+    config, path = common.config(group="produce", topics=[topic]), None if source == Path("-") else source
+    produce(config, topic, path, key, key_field, parse_pairs("--header", header))
 
 
 def plan(common: Common, as_json: bool = AS_JSON) -> None:
     """List the topics, groups and ACLs that the service needs."""
     from redrive.adapters.kafka.admin.access import required_acls
-    from redrive.adapters.kafka.admin.cluster import Cluster
     from redrive.adapters.kafka.admin.topics import topic_specs
-    from redrive.adapters.kafka.clients import Clients
 
-    config = common.config()
-    specs = topic_specs(Cluster(Clients(config)), config)
+    context = common.context()
+    specs, acls = topic_specs(context.cluster, context.config), list(required_acls(context.config))
     if as_json:
         for spec in specs:
             shape = {"partitions": spec.partitions, "replicas": spec.replicas, "settings": spec.settings}
             print_json({"topic": spec.name, "exists": spec.exists, **shape, "risks": list(spec.risks())})
-        for grant in required_acls(config):
+        for grant in acls:
             print_json({"resource": grant.resource, "name": grant.name, "operations": grant.operations})
         return
-    rows = [
-        [
-            spec.name,
-            "exists" if spec.exists else "missing",
-            spec.partitions,
-            spec.replicas,
-            " ".join(f"{name}={value}" for name, value in spec.settings.items()),
-        ]
-        for spec in specs
-    ]
+    rows = []
+    for spec in specs:
+        state, settings = "exists" if spec.exists else "missing", spec.settings.items()
+        rows.append(
+            [spec.name, state, spec.partitions, spec.replicas, " ".join(f"{k}={v}" for k, v in settings)]
+        )
     print_table(["topic", "state", ">partitions", ">replicas", "settings"], rows)
     print()
-    print_table(
-        ["ACL on", "name", "allow"],
-        [[*grant[:2], ", ".join(grant.operations)] for grant in required_acls(config)],
-    )
+    print_table(["ACL on", "name", "allow"], [[*grant[:2], ", ".join(grant.operations)] for grant in acls])
     for risk in (risk for spec in specs for risk in spec.risks()):
         print_stderr(f"warning: {risk}")
 
@@ -58,36 +105,27 @@ def apply(
     The ledger topic records what operators did, such as replays and pauses. If an existing topic's retention
     would delete pending dead letters or retries, this offers to raise it. Nothing else of it is changed.
     """
-    from redrive.adapters.kafka.admin.cluster import Cluster
-    from redrive.adapters.kafka.admin.topics import (
-        create_missing,
-        format_retention,
-        raise_retention,
-        too_short,
-        topic_specs,
-    )
-    from redrive.adapters.kafka.clients import Clients
+    from redrive.adapters.kafka.admin import topics
 
-    config = common.config()
-    cluster = Cluster(Clients(config))
-    specs = topic_specs(cluster, config)
-    create_missing(cluster, specs)
-    short = {spec.name: spec for spec in too_short(cluster, config)}
+    context = common.context()
+    cluster, config = context.cluster, context.config
+    specs = topics.topic_specs(cluster, config)
+    topics.create_missing(cluster, specs)
+    short = {spec.name: spec for spec in topics.too_short(cluster, config)}
     for name, spec in short.items():
-        change = f"from {format_retention(spec.actual_retention)} to {format_retention(spec.retention)}"
-        print_stderr(f"To raise: the retention of {name}, {change}")
+        old, new = map(topics.format_retention, (spec.actual_retention, spec.retention))
+        print_stderr(f"To raise: the retention of {name}, from {old} to {new}")
     if short and not (yes or (sys.stdin.isatty() and typer.confirm("Raise them?", err=True))):
         print_stderr("No retention was changed. Give --yes to raise them.")
         short = {}
     for spec in short.values():
-        raise_retention(cluster, spec)
+        topics.raise_retention(cluster, spec)
     for spec in specs:
         if as_json:
             print_json({"topic": spec.name, "created": not spec.exists, "raised": spec.name in short})
         else:
-            print(
-                f"{'raised ' if spec.name in short else 'exists ' if spec.exists else 'created'}  {spec.name}"
-            )
+            state = "raised " if spec.name in short else "exists " if spec.exists else "created"
+            print(f"{state}  {spec.name}")
         for risk in () if spec.name in short else spec.risks():
             print_stderr(f"warning: {risk}")
 
@@ -121,7 +159,7 @@ def adopt(
             print_stderr("Adopt only if every record kept its offset. Otherwise records are skipped.")
         if adopted := bool(partitions) and not consent.dry_run:
             if not confirmation.yes:
-                ask("Give --yes to go on, or --dry-run to preview.")
+                ask()
             write_adoption(context, adoption, consent.note)
     if confirmation.as_json:
         rows = [asdict(each) for each in partitions]
