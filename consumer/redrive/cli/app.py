@@ -8,7 +8,7 @@ import typer
 from redrive.cli import serve, setup
 from redrive.cli.command import command
 from redrive.cli.dlq import changing, reading
-from redrive.cli.incident import control, retries, status
+from redrive.cli.incident import control, status
 
 app = typer.Typer(
     help="Run Kafka consumers that retry failed messages, "
@@ -39,7 +39,7 @@ _add(app, control.pause, control.resume, control.limit, serve.console)
 _topics = _group("topics", "List or create the topics that the service needs.")
 _add(_topics, setup.plan, setup.apply, setup.adopt)
 _retries = _group("retries", "List waiting retries, run them now, or give up on them.")
-_add(_retries, retries.list_, retries.run_now, retries.dead_letter)
+_add(_retries, control.list_, control.run_now, control.dead_letter)
 _dlq = _group(
     "dlq",
     "Inspect, replay or discard dead letters.\n\nA dead letter is a message that Redrive gave "

@@ -80,12 +80,7 @@ class _ProgressPrinter:
         if now >= self._next:
             self._next, self._shown = now + (0.2 if on_terminal else 10), on_terminal
             text = f"{what}: {done:,} of {total:,} ({done / total:.0%})" if total else f"{what}: {done:,}"
-            print(
-                f"\r{text}\x1b[K" if on_terminal else text,
-                end="" if on_terminal else "\n",
-                file=sys.stderr,
-                flush=True,
-            )
+            print(f"\r{text}\x1b[K" if on_terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
 
     def end(self) -> None:
         """Erase the progress line, so that other output can follow."""

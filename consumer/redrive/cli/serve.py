@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from redrive.config.model import Config
     from redrive.console.commands import Flags
 
+# The child of `dev --reload` is the same command again. This variable tells it to use its parent's broker.
+BROKER_VARIABLE = "_REDRIVE_DEV_BROKER"
 _DEFAULT_ADDRESS = "127.0.0.1:8070"
 # Any user of this machine can reach loopback, so a console needs a token there too.
 _OWN_TOKEN = secrets.token_hex(16)
@@ -66,7 +68,6 @@ def dev(
       redrive dev app:handle --reload
     """
     from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
-    from redrive.cli.reload.service_process import BROKER_VARIABLE
     from redrive.runtime.service import Service, run_as_process
 
     _start_output(log_options)

@@ -19,7 +19,7 @@ from redrive.ops.base.display import bytes_text, error_line, letter_key, payload
 from redrive.ops.changes.outcome import Outcome, outcome_sentence
 from redrive.ops.history import HistoryItem, entries_by_letter
 from redrive.ops.reading.blockers import Blockers
-from redrive.ops.reading.retries import Retry, waiting_retries, with_blockers
+from redrive.ops.reading.retries import Retry, waiting_retries
 from redrive.ops.reading.snapshot import list_letters, read_letter
 from redrive.ops.selection.filters import Filters, Selection
 from redrive.ops.selection.stats import Stats
@@ -39,7 +39,8 @@ def print_retries(context: OpsContext, stages: Sequence[str], filters: Filters, 
     """Print the retries that match, and the messages that wait behind them."""
     levels, selection = context.levels(stages, with_waiting=True), Selection(context, filters)
     selected = selection.apply(waiting_retries(context, levels, selection.ids))
-    retries = map(context.shown, with_blockers(Blockers(context), selected))
+    blockers = Blockers(context)
+    retries = (context.shown(each.with_blocker(blockers)) for each in selected)
     columns = ["id", "due", "handler", "key", ">attempts", "error"]
     _print_list(retries, _retry_fields if as_json else None, columns, _retry_row, "No retries are waiting.")
 

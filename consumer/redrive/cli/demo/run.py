@@ -2,10 +2,11 @@
 
 import json
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +20,7 @@ from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import logger
-from redrive.cli.demo import outage, sample_service
+from redrive.cli.demo import sample_service
 from redrive.cli.output import console, print_table, table
 from redrive.cli.serve import local_console, stop_on_signal
 from redrive.config.model import Config, names_of
@@ -29,6 +30,7 @@ from redrive.ops.api import DeadLetters
 from redrive.runtime.service import Service
 
 _TOPIC = "vendor-events"
+_BANK_TOPIC, _PAYMENTS = "payments", 200
 _DELAYS = ["200ms", "400ms", "800ms", "1200ms"]
 _TIMEOUT = 25.0
 _SETTINGS: dict[str, Any] = {
@@ -45,11 +47,13 @@ def run_demo(*, with_console: bool) -> None:
     erp, events = sample_service.Erp(), list(sample_service.events())
     config = Config(**_SETTINGS, handler=erp.handle)
     print(f"Sending {len(events)} vendor events to an embedded broker. The retry delays are shortened.\n")
-    bank = outage.Outage()
+    bank = sample_service.Bank()
+    short = [{"delay": "200ms"}]  # This ladder lasts well under a second, so the outage would exhaust it.
+    payments = Config(group="payment-service", topics=[_BANK_TOPIC], handler=bank.handle, retry_levels=short)
     with (
-        embedded_broker([_TOPIC, outage.TOPIC]) as address,
+        embedded_broker([_TOPIC, _BANK_TOPIC]) as address,
         Service(config := on_embedded(config, address)),
-        Service(bank_config := on_embedded(bank.config, address)),
+        Service(payments := on_embedded(payments, address)),
     ):
         monitor = _TopicMonitor(config)
         logger.addHandler(monitor)
@@ -67,7 +71,7 @@ def run_demo(*, with_console: bool) -> None:
                 _keep_running(config, sender)
             else:
                 _replay(letters)
-                bank.show(bank_config, sender)
+                _show_outage(bank, payments, sender)
     print("\nNothing was lost. Try your own handler: redrive dev module:function")
 
 
@@ -81,10 +85,40 @@ def _replay(letters: DeadLetters) -> None:
     print(f"{letters.stats().pending} dead letters are left for a person to look at.")
 
 
+def _show_outage(bank: sample_service.Bank, config: Config, sender: Sender) -> None:
+    print(f"\nNow a bank is down for {bank.OUTAGE:g}s, while {_PAYMENTS} payments arrive.")
+    print("Their retries would run out after 0.6s, but the breaker sees the outage and holds them.")
+    print(flush=True)
+    for number in range(_PAYMENTS):
+        sender.send(_BANK_TOPIC, b"%d" % number, b"%d" % number)
+    sender.flush()
+    for _ in _ticks(0.05):
+        if len(bank.handled) >= _PAYMENTS:
+            break
+    with DeadLetters(config) as letters:
+        dead = letters.stats().pending
+    print(f"The breaker held the payments and probed the bank: only {bank.failed_calls} calls failed.")
+    print(f"{len(bank.handled)} handled, {dead} dead letters.")
+
+
+def _ticks(interval: float) -> Iterator[float]:
+    """Yield the elapsed time every `interval` seconds, and give up when the demo has taken too long."""
+    started = time.monotonic()
+    while (elapsed := time.monotonic() - started) < _TIMEOUT:
+        yield elapsed
+        time.sleep(interval)
+    raise RedriveError("The demo did not finish in time. Is this machine very busy?")
+
+
 def _keep_running(config: Config, sender: Sender) -> None:
     """Serve the console, and keep sending events until SIGTERM or Ctrl-C."""
     stop = stop_on_signal()
-    with _config_file(config.kafka.address) as path, local_console(config, [("-c", str(path))]) as url:
+    with ExitStack() as stack:
+        # The commands that the console shows need a config file, because flags cannot describe the ladder.
+        path = Path(stack.enter_context(TemporaryDirectory(prefix="redrive-demo-")), "redrive.yaml")
+        settings = _SETTINGS | {"kafka": {"bootstrap.servers": config.kafka.address}}
+        path.write_text(json.dumps(settings, indent=2))
+        url = stack.enter_context(local_console(config, [("-c", str(path))]))
         print(f"\nThe bug is fixed and the ERP is back. Replay the dead letters at {url}")
         print("Events keep coming until you press Ctrl-C.", flush=True)
         for key, value in sample_service.more_events():
@@ -92,15 +126,6 @@ def _keep_running(config: Config, sender: Sender) -> None:
             sender.flush()
             if stop.wait(0.3):
                 return
-
-
-@contextmanager
-def _config_file(address: str) -> Iterator[Path]:
-    """Write a config for the commands that the console shows, because flags cannot describe the ladder."""
-    with TemporaryDirectory(prefix="redrive-demo-") as directory:
-        path = Path(directory, "redrive.yaml")
-        path.write_text(json.dumps(_SETTINGS | {"kafka": {"bootstrap.servers": address}}, indent=2))
-        yield path
 
 
 class _TopicMonitor(logging.Handler):
@@ -130,10 +155,10 @@ class _TopicMonitor(logging.Handler):
 
     def watch(self, until: Callable[[int], bool]) -> None:
         """Keep the display up to date until `until`, called with the number of dead letters, returns true."""
-        screen, started, shown = console(), time.monotonic(), Counter[str]()
+        screen, shown = console(), Counter[str]()
         with Live(console=screen, auto_refresh=False) as live:
-            while True:
-                counts, elapsed = self._counts(), time.monotonic() - started
+            for elapsed in _ticks(0.1 if screen.is_terminal else 0.5):
+                counts = self._counts()
                 if screen.is_terminal:
                     live.update(self._table(counts), refresh=True)
                 for topic in () if screen.is_terminal else counts - shown:
@@ -141,30 +166,20 @@ class _TopicMonitor(logging.Handler):
                 shown = counts
                 if until(counts[self.names.dlq(_TOPIC)]):
                     return
-                if elapsed > _TIMEOUT:
-                    raise RedriveError("The demo did not finish in time. Is this machine very busy?")
-                time.sleep(0.1 if screen.is_terminal else 0.5)
 
     def _counts(self) -> Counter[str]:
         counts = Counter(dict.fromkeys(self._rows, 0))
-        for (topic, _), offset_range in self.cluster.offset_ranges(
-            p for each in self._topics.values() for p in each.refs
-        ).items():
-            counts[topic] += offset_range.end
+        refs = [ref for each in self._topics.values() for ref in each.refs]
+        for (topic, _), offsets in self.cluster.offset_ranges(refs).items():
+            counts[topic] += offsets.end
         return counts
 
     def _table(self, counts: Counter[str]) -> Table:
         colours = {_TOPIC: "green", self.names.dlq(_TOPIC): "red"}
-        rows = [
-            [
-                topic,
-                role,
-                counts[topic],
-                Text("■" * -(-counts[topic] // 3), style=colours.get(topic, "yellow")),
-                self._breakers.get(topic, ""),
-            ]
-            for topic, role in self._rows.items()
-        ]
+        rows = []
+        for topic, role in self._rows.items():
+            bar = Text("■" * math.ceil(counts[topic] / 3), style=colours.get(topic, "yellow"))
+            rows.append([topic, role, counts[topic], bar, self._breakers.get(topic, "")])
         return table(["topic", "", ">records", "", ""], rows)
 
 
@@ -177,12 +192,9 @@ def _print_outcomes(erp: sample_service.Erp, letters: DeadLetters) -> None:
     rows = []
     for scenario in sample_service.SCENARIOS:
         skipped = scenario.events - erp.posted.count(scenario.vendor)
-        outcome = dead.get(scenario.vendor) or (
-            f"handled, {skipped} duplicate skipped" if skipped else "handled"
-        )
-        rows.append(
-            [scenario.events, scenario.problem, -(-calls[scenario.vendor] // scenario.events), outcome]
-        )
+        handled = f"handled, {skipped} duplicate skipped" if skipped else "handled"
+        calls_each = math.ceil(calls[scenario.vendor] / scenario.events)
+        rows.append([scenario.events, scenario.problem, calls_each, dead.get(scenario.vendor, handled)])
     print()
     print_table([">events", "problem", ">calls each", "outcome"], rows)
     print("\nThree more events were one order's. The first kept timing out, and the others waited for it:\n")

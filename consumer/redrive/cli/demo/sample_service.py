@@ -1,6 +1,7 @@
-"""Defines the demo's sample service, which posts vendor events to an unreliable ERP system."""
+"""Defines the demo's handlers. One posts vendor events to an unreliable ERP system, and one calls a bank."""
 
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
@@ -94,3 +95,22 @@ class Erp:
         if event.vendor == ORDER:
             self.order.append(f"{event.id} (attempt {message.attempt})")
         self.posted.append(event.vendor)
+
+
+class Bank:
+    """A fake bank that is down for `OUTAGE` seconds from its first call."""
+
+    OUTAGE = 3.0
+
+    def __init__(self) -> None:
+        self.failed_calls = 0
+        self.handled: set[int] = set()
+        self._down_until: float | None = None
+
+    def handle(self, message: Message[int]) -> None:
+        """Make one payment."""
+        self._down_until = self._down_until or time.monotonic() + self.OUTAGE
+        if time.monotonic() < self._down_until:
+            self.failed_calls += 1
+            raise ConnectionError("the bank refuses connections")
+        self.handled.add(message.value)

@@ -93,21 +93,13 @@ def _json_lines(found: "LadderStatus") -> Iterator[dict[str, Any]]:
 
 
 def _rows(found: "LadderStatus") -> list[list[object]]:
-    rows: list[list[object]] = [
-        [
-            f"├▶ {each.stage}" if level else each.stage,
-            each.schedule,
-            each.members,
-            each.lag,
-            each.waiting,
-            each.overdue,
-            each.next_due and format_relative(each.next_due, time.time()),
-            each.held,
-            _rate(each.rate_in or 0),
-            _rate(each.rate_out),
-        ]
-        for level, each in enumerate(found.stages)
-    ]
+    rows: list[list[object]] = []
+    for level, each in enumerate(found.stages):
+        name = f"├▶ {each.stage}" if level else each.stage
+        counts = each.members, each.lag, each.waiting, each.overdue
+        due = each.next_due and format_relative(each.next_due, time.time())
+        rates = _rate(each.rate_in or 0), _rate(each.rate_out)
+        rows.append([name, each.schedule, *counts, due, each.held, *rates])
     oldest = f", oldest {format_relative(found.oldest, time.time())}" if found.oldest else ""
     return [*rows, ["└▶ dlq", f"{found.pending:,} pending{oldest}", *[""] * (len(_COLUMNS) - 2)]]
 
@@ -164,9 +156,8 @@ def find(
             cells += [event.stage.ljust(stage_width), event.state.ljust(10)]
             handler = f"{event.handler}: " if event.handler and context.config.handlers else ""
             letter = f" (id {event.id})" if event.state in ("dead", "waiting") else ""
-            print(
-                printable("  ".join([*cells, f"{handler}{clipped(event.detail, 300)}{letter}"])), flush=True
-            )
+            cells.append(f"{handler}{clipped(event.detail, 300)}{letter}")
+            print(printable("  ".join(cells)), flush=True)
     if not found:
         progress.end()
         print_stderr(nothing_found(has_period=bool(since or until)))

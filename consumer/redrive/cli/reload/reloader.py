@@ -4,7 +4,10 @@ This process holds the embedded broker and the console. The service runs in a ch
 new interpreter reliably forgets the old code.
 """
 
+import os
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -17,9 +20,8 @@ from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.errors import TIMEOUT, explained
 from redrive.cli.options import DEFAULT_FILE, Common
 from redrive.cli.output import print_stderr
-from redrive.cli.reload.service_process import ServiceProcess
 from redrive.cli.reload.source_watcher import SourceWatcher, remove_bytecode
-from redrive.cli.serve import local_console
+from redrive.cli.serve import BROKER_VARIABLE, local_console
 from redrive.config.model import Config
 from redrive.core.model.errors import ConfigError
 
@@ -27,6 +29,26 @@ from redrive.core.model.errors import ConfigError
 _KILL_AFTER = 10.0
 _ORDERLY_EXIT_CODES = (0, 1, 2)
 _WAITING = "The broker keeps its records. Save a change to start the service again."
+# The guard reads the child's process id from a pipe, and kills the child's process group when the pipe
+# closes. The kernel closes the pipe however the parent ends. A thread in the child could not do this job,
+# because a handler that never releases the interpreter lock would keep that thread from running.
+_GUARD = """
+import os, signal, sys
+if pid := sys.stdin.read():
+    try:
+        os.killpg(int(pid), signal.SIGKILL)
+    except OSError:
+        pass
+"""
+# The child reports its own id, so that it is guarded even if the parent is killed while starting it.
+_CHILD = """
+import os, sys
+os.write({pipe}, b"%d" % os.getpid())
+os.close({pipe})
+sys.path[:], sys.argv[0] = {path!r}, "redrive"
+from redrive.cli import main
+main()
+"""
 
 
 def run_with_reload(
@@ -47,6 +69,31 @@ def run_with_reload(
         reloader.run()
 
 
+class _ServiceProcess:
+    """Runs the service in a child that cannot outlive this process. Call `close` even if it has exited."""
+
+    def __init__(self, address: str) -> None:
+        # Each process has its own session, so that Ctrl-C reaches only the parent. The child can still read
+        # the terminal, which `breakpoint()` needs.
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, start_new_session=True
+        )
+        assert self._guard.stdin is not None
+        pipe = self._guard.stdin.fileno()
+        self.child = subprocess.Popen(
+            [sys.executable, "-c", _CHILD.format(pipe=pipe, path=sys.path), *sys.argv[1:]],
+            env=os.environ | {BROKER_VARIABLE: address},
+            pass_fds=[pipe],
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        """Kill the service if it still runs, and every process that it has started."""
+        self.child.kill()
+        self._guard.communicate()
+        self.child.wait()
+
+
 @dataclass
 class _Reloader:
     _load_config: Callable[[], Config]
@@ -54,7 +101,7 @@ class _Reloader:
     _announce: Callable[[Config, str, str], None]
     _address: str
     _watcher: SourceWatcher
-    _service: ServiceProcess | None = None
+    _service: _ServiceProcess | None = None
     _config: Config | None = None
     _console: ExitStack = field(default_factory=ExitStack)
     _console_url: str = ""
@@ -95,7 +142,7 @@ class _Reloader:
             print_stderr(f"{error}\n{_WAITING}")
             return
         self._watcher.watch(config)
-        self._service = ServiceProcess(self._address)
+        self._service = _ServiceProcess(self._address)
 
     def _prepare(self, config: Config) -> None:
         """Create the source topics, and serve the console for this config."""

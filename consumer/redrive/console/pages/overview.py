@@ -17,16 +17,9 @@ async def overview(request: web.Request) -> web.Response:
     site, now = request.app[SITE], time.time()
     index, ladder = site.refresher.index, site.refresher.ladder.value
     width, buckets = index.timeline(now) if index else (0, [])
-    return site.render(
-        request,
-        "overview",
-        ladder=ladder,
-        outlook=_outlook(ladder, now) if ladder else [],
-        operations=site.operations.active,
-        index=index,
-        width=width,
-        buckets=buckets,
-    )
+    outlook = _outlook(ladder, now) if ladder else []
+    shown = {"ladder": ladder, "outlook": outlook, "operations": site.operations.active}
+    return site.render(request, "overview", **shown, index=index, width=width, buckets=buckets)
 
 
 @routes.get("/banners")

@@ -85,12 +85,16 @@ class Observers(Observer):
     """Passes each event to those of several observers that override its method."""
 
     def __init__(self, *observers: Observer) -> None:
+        self.connect(*observers)
+
+    def connect(self, *observers: Observer) -> None:
+        """Replace the observers."""
         for event, default in vars(Observer).items():
             if event.startswith("_"):
                 continue
             listeners = [
                 getattr(each, event) for each in observers if getattr(type(each), event) is not default
-            ]
+            ] or [getattr(Observer(), event)]
             # A single listener is called directly, because `called` runs for every record.
             setattr(self, event, listeners[0] if len(listeners) == 1 else partial(_notify, listeners))
 

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.admin.topics import read_retentions
@@ -83,14 +83,25 @@ class KafkaStats:
         return PartitionId(MAIN, self._context.names.sources[0], 0) in self._owned()
 
     def _poll_offsets(self) -> float:
-        self._attempt(self._read_offsets)
+        cluster, names = self._context.cluster, self._context.names
+        with self._logging_errors():
+            ranges = cluster.offset_ranges([(id.topic, id.number) for id in self._owned()], committed=True)
+            self.ends = {ref: each.end for ref, each in ranges.items()}
+            if time.monotonic() >= self._settings_due:
+                topics = (each for source in names.sources for each in (source, *names.own_topics(source)))
+                found = read_retentions(cluster, topics)
+                self.retentions = {name: kept for name, kept in found.items() if kept}
+                self._settings_due = time.monotonic() + _SETTINGS_EVERY
         return _ENDS_EVERY
 
     def _poll_dlq(self) -> float:
         if not self._owns_first_partition():
             self._live_counts, self._pending = None, {}
             return _OWNERSHIP_EVERY
-        self._attempt(self._count_dlq)
+        with self._logging_errors():
+            self._live_counts = self._live_counts or LiveCounts(self._context)
+            if self._live_counts.update() or not self._pending:
+                self._pending = {topic: self._live_counts.pending(topic) for topic in self._context.dlqs}
         return _DLQ_EVERY
 
     def _poll_removed_levels(self) -> float:
@@ -107,25 +118,9 @@ class KafkaStats:
                 log(logging.ERROR, text, topic=topic, retries=count, cure=REMOVED_LEVEL_CURE)
         return SEARCH_EVERY
 
-    def _read_offsets(self) -> None:
-        cluster, names = self._context.cluster, self._context.names
-        owned = [(id.topic, id.number) for id in self._owned()]
-        self.ends = {
-            ref: offset_range.end
-            for ref, offset_range in cluster.offset_ranges(owned, committed=True).items()
-        }
-        if time.monotonic() >= self._settings_due:
-            topics = (each for source in names.sources for each in (source, *names.own_topics(source)))
-            self.retentions = {name: kept for name, kept in read_retentions(cluster, topics).items() if kept}
-            self._settings_due = time.monotonic() + _SETTINGS_EVERY
-
-    def _count_dlq(self) -> None:
-        self._live_counts = self._live_counts or LiveCounts(self._context)
-        if self._live_counts.update() or not self._pending:
-            self._pending = {topic: self._live_counts.pending(topic) for topic in self._context.dlqs}
-
-    def _attempt(self, action: Callable[[], None]) -> None:
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
         try:
-            action()
+            yield
         except RedriveError as error:
             self._throttle.log(logging.WARNING, "Some gauges are out of date", cause=str(error))

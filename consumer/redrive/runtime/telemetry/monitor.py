@@ -47,7 +47,7 @@ class Monitor:
         self._names = plan.names
         self.is_wanted = self.counts_from_start = config.listen is not None
         self._observers: tuple[Observer, ...] = ()
-        self._observer = _Relay()
+        self._observer = Observers()
         self._readings: _Readings | None = None
 
     def observer(self, *others: Observer) -> Observer:
@@ -116,16 +116,6 @@ class Monitor:
             return b""
         on_loop = running_loop() is not None
         return generate_latest(_Families(readings.newest(_LOOP_TIMEOUT if on_loop else _SCRAPE_TIMEOUT)))
-
-
-class _Relay(Observer):
-    """Passes events to observers that can be replaced between two steps. It adds no call of its own."""
-
-    def connect(self, *observers: Observer) -> None:
-        target = observers[0] if len(observers) == 1 else Observers(*observers)
-        for event in vars(Observer):
-            if not event.startswith("_"):
-                setattr(self, event, getattr(target, event))
 
 
 class _Readings:

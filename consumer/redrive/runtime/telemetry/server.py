@@ -65,11 +65,8 @@ def serving(address: Address, monitor: Monitor, spawn: Spawn) -> Iterator[None]:
         ) from None
     with server:
         spawn("http", lambda: server.serve_forever(0.25))
-        log(
-            logging.INFO,
-            "Serving metrics and probes",
-            address=str(address._replace(port=server.server_address[1])),
-        )
+        bound = address._replace(port=server.server_address[1])
+        log(logging.INFO, "Serving metrics and probes", address=str(bound))
         try:
             yield
         finally:
