@@ -27,6 +27,7 @@ from redrive.core.util.exceptions import (
     text_of,
     traceback_of,
 )
+from redrive.core.util.stack_trace import chain_mask
 from redrive.core.util.text import Mask, excerpt
 
 _MAX_EXCEPTIONS = 20
@@ -112,7 +113,7 @@ class Reporter:
         if details and error is not None:
             mask_for = self._masks.get(letter.handler)
             mask = mask_for(failed.decoders, [failed.record]) if mask_for else without_values
-            values = _exception_values(error, mask)
+            values = _exception_values(error, chain_mask(mask))
             if self._is_redacting:
                 # Only the dead letter's own texts are masked. Its stack trace has those of the causes.
                 for value in values:

@@ -173,3 +173,13 @@ def test_a_masked_value_reaches_no_event(run):
     events = json.dumps(run(handle, redact=["value"]))
     assert "refused *" in events
     assert PAYLOAD not in events
+
+
+@pytest.mark.parametrize(("details", "shown"), [(True, "***"), ("full", PAYLOAD)])
+def test_the_values_that_an_error_and_its_cause_quote_are_masked(run, details, shown):
+    def pay(message):
+        raise BusinessError(f"/pay?card={message.value}") from OSError(f"[parameters: {message.value}]")
+
+    [event] = run(pay, errors={"details": details})
+    texts = [each["value"] for each in event["exception"]["values"]]
+    assert texts == [f"[parameters: {shown}]", f"/pay?card={shown}"]

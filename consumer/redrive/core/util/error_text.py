@@ -6,6 +6,7 @@ leaves its own result unchanged.
 """
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 CREDENTIAL_NAME = (
@@ -15,7 +16,7 @@ CREDENTIAL_NAME = (
 """A pattern for the end of a name whose value is a credential."""
 
 # Any of these may lack its closing quote. Within a `repr`, a quote has a backslash before it.
-_QUOTED = r"""b?(?:\\'.*?(?:\\'|$)|'(?:[^'\\\n]|\\.|'')*+'?|"(?:[^"\\\n]|\\.)*+"?)"""
+_QUOTED = r"""b?(?>\\'.*?(?:\\'|$)|'(?:[^'\\\n]|\\.|'')*+'?|"(?:[^"\\\n]|\\.)*+"?)"""
 _LITERAL = re.compile(rf"{_QUOTED}|(?<![\w$#])\d[\d.]*", re.MULTILINE)
 _QUERY_VALUE = re.compile(r"=[^&]+")
 _CREDENTIAL_WORDS = "auth cookie pass pwd secret token credential jwt signature key session"
@@ -63,7 +64,7 @@ _RULES = [
     ("incorrect", r"[Ii]ncorrect \w+ value: ", _QUOTED),
     # botocore, and AWS's replies
     ("parameter", r"Invalid type for parameter [^\s,]{1,300}, value: ", _until(", type: <class")),
-    ("satisfy", r"Value '", r".{0,1000}?(?=' at '[^']{1,300}' failed to satisfy)"),
+    ("satisfy", r"Value '", r".{0,500}?(?=' at '[^']{1,300}' failed to satisfy)"),
     # Redis
     ("command", r"Command # \d+ \(\S{1,40} ", _until(r"\) of pipeline caused error")),
     ("beginning", r"with args beginning with: ", ".+"),
@@ -72,11 +73,11 @@ _RULES = [
     ("expected", r"Field \\?'\w+\\?' expected an? \w+ but got ", r".+?(?=\.?$)"),
     ("choice", r"Value ", rf"(?:{_QUOTED}|[\d.-]+)(?= is not a valid choice)"),
     ("instance", r" instance with \w+ ", r".{1,300}?(?= (?:does not exist|is not a valid choice))"),
-    ("cannot", r"Cannot (?:assign|query) \"", r'.{0,1000}?(?=": )'),
+    ("cannot", r"Cannot (?:assign|query) \"", r'.{0,500}?(?=": )'),
     (
-        "literal convert isoformat tag enum",
+        "literal convert isoformat tag enum uuid",
         r"(?:for int\(\) with base \d+:|convert string to float:|isoformat string:"
-        r"|Input tag|Invalid enum value) ",
+        r"|Input tag|Invalid enum value|invalid UUID) ",
         _QUOTED,
     ),
     # HTTP clients and gRPC
@@ -89,7 +90,7 @@ _RULES = [
     # Credentials in any text
     ("bearer", r"\b[Bb]earer ", r"(?=[a-z]*+[A-Z\d._-]\w)[\w.~+/=-]{6,}"),
     ("eyj", r"(?<![\w-])", r"eyJ[\w-]{8,}+\.[\w.-]+"),
-    (_CREDENTIAL_WORDS, rf"""(?i:{CREDENTIAL_NAME})(?:\\?['"](?:: ?|, )|=)""", _QUOTED),
+    (_CREDENTIAL_WORDS, rf"""(?i:{CREDENTIAL_NAME})(?:\\?['"])?(?:: ?|=)""", _QUOTED),
     (_CREDENTIAL_WORDS, rf"(?i:{CREDENTIAL_NAME})=", r"""(?!b?\\?['"]|=)[^\s&;,'")]+"""),
     (
         "authorization: cookie: key: token:",
@@ -105,6 +106,7 @@ _WORDS = frozenset().union(*(words for words, _ in _COMPILED))
 _QUERY = re.compile(r"""(?<=[^\s?])\?[\w.%\[\]$-]++[=&](?:[^\s'"<>]|'(?=[\w&%]))*""")
 # PostgreSQL quotes the statement, into which some drivers have put the values. It may begin inside a value.
 _STATEMENT = re.compile(r"(LINE \d+: )(.+)")
+_STRING = re.compile(r"('[^'\n]*+')(:?)")
 _MAX_CACHED = 8
 
 
@@ -112,14 +114,36 @@ _MAX_CACHED = 8
 @lru_cache(maxsize=_MAX_CACHED)
 def without_values(text: str) -> str:
     """Replace credentials and users' values with `***`. Hosts, paths, names and statements stay."""
-    lower = text.lower()
+    original, lower = text, text.lower()
     if found := {word for word in _WORDS if word in lower}:
         for words, pattern in _COMPILED:
             if not found.isdisjoint(words):
                 text = pattern.sub(lambda match: match[1] + _hidden(match[2]), text)
     if "?" in text:
         text = _QUERY.sub(_query_without_values, text)
-    return _STATEMENT.sub(_statement_without_values, text) if "LINE " in text else text
+    if "LINE " in text:
+        text = _STATEMENT.sub(_statement_without_values, text)
+    return without_strings(text, hidden_strings(original, text))
+
+
+def hidden_strings(original: str, masked: str) -> set[str]:
+    """Return the quoted strings that masking has removed, apart from very short ones and a dict's keys."""
+    if original == masked:
+        return set()
+    before, after = (
+        Counter(string for string, colon in _STRING.findall(text) if not colon and len(string) > 5)
+        for text in (original, masked)
+    )
+    return set(before - after)
+
+
+def without_strings(text: str, hidden: set[str]) -> str:
+    """Mask these strings too. An error's cause often quotes the same value, in words that no rule knows."""
+    return (
+        _STRING.sub(lambda each: f"'***'{each[2]}" if each[1] in hidden else each[0], text)
+        if hidden
+        else text
+    )
 
 
 def _hidden(value: str) -> str:

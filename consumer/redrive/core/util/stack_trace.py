@@ -11,7 +11,7 @@ from itertools import islice
 from types import TracebackType
 from typing import Any
 
-from redrive.core.util.error_text import without_values
+from redrive.core.util.error_text import hidden_strings, without_strings, without_values
 from redrive.core.util.exceptions import (
     context_of,
     direct_cause,
@@ -37,13 +37,25 @@ def format_trace(
 
     The error is not changed, because other calls may be raising the same object.
     """
-    copy = _copy(error, [], mask).with_traceback(trace)
+    copy = _copy(error, [], chain_mask(mask)).with_traceback(trace)
     for note in notes:
         copy.add_note(mask(note))
     # Reading a frame's source line can run a module's own loader, which may raise.
     return or_else(None, traceback.format_exception, copy) or traceback.format_exception(
         type(copy), copy, None, limit=0
     )
+
+
+def chain_mask(mask: Mask) -> Mask:
+    """Return a mask for an error's text and then its causes', which remembers the strings that it hid."""
+    hidden: set[str] = set()
+
+    def masked(text: str) -> str:
+        result = mask(text)
+        hidden.update(hidden_strings(text, result))
+        return without_strings(result, hidden)
+
+    return masked
 
 
 def _copy(error: BaseException, copied: list[BaseException], mask: Mask) -> BaseException:
