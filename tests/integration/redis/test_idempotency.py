@@ -193,3 +193,15 @@ def test_under_strict_order_attempts_survive_a_handover(kafka, replicas, setting
     replicas.start(config)
     kafka.read(kafka.dlq, 1)
     assert [call.attempt for call in replicas.events("call")] == [1, 2, 3, 4, 5]
+
+
+def test_under_latest_a_higher_offset_wins_whatever_its_timestamp(kafka, redis):
+    handler = Recorder(lambda each: (each.value, each.attempt) == ("update", 1) and ConnectionError())
+    now, levels = int(time.time() * 1000), [{"delay": "1s"}]
+    kafka.create()
+    kafka.send("update", key="k", timestamp=now)
+    kafka.send("delete", key="k", timestamp=now - 100)
+    store = {"redis_url": redis.url}
+    with Service(kafka.config(handler, ordering="latest", retry_levels=levels, idempotency=store)):
+        kafka.wait_until_finished()
+    assert handler.values == ["update", "delete"]

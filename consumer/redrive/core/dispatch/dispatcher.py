@@ -196,7 +196,9 @@ class Dispatcher:
         for pending in filter(None, map(self._running.get, hung)):
             for job in pending.jobs:
                 self._leases.forget(job)
-        self._leases.give_back_all()
+        # A call that is still running may yet take effect, so a newer message must wait for its key's lease.
+        running = (job.key_lease for pending in self._running.values() for job in pending.jobs)
+        self._leases.give_back_all(keep=set(filter(None, running)))
 
     def breakers(self) -> tuple[BreakerSnapshot, ...]:
         """The state of every handler's breakers."""

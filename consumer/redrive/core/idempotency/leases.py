@@ -113,10 +113,11 @@ class Leases:
         for claim in filter(None, (job.claim, job.key_lease)):
             self._held.pop(claim, None)
 
-    def give_back_all(self) -> None:
-        """End every claim without a result."""
-        for claim in list(self._held):
+    def give_back_all(self, keep: set[Claim]) -> None:
+        """End every claim without a result, apart from those in `keep`, which are left to expire."""
+        for claim in [each for each in self._held if each not in keep]:
             self._end(claim, Operation.RELEASE_KEY if claim.position else Operation.GIVE_BACK)
+        self._held.clear()
 
     def take_requests(self, now: float) -> list[Request]:
         """The requests to send to the store now, with any renewals that are due."""

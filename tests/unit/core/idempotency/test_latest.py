@@ -146,3 +146,15 @@ def test_a_replay_that_is_too_old_for_redis_is_held_back_if_its_key_has_gone_on(
     harness.advance("15d")
     assert (harness.replay(), handler.values[3:]) == (1, ["only"])
     assert [each.message.value for each in harness.dead_letters] == ["old"]
+
+
+def test_a_call_that_outlasts_a_stop_keeps_its_key_until_the_lease_expires():
+    stopped, next_owner = EngineDriver(**LATEST), EngineDriver(**LATEST)
+    stopped.feed("other", "a")
+    stopped.store.serve(stopped.engine.close())
+    next_owner.store = stopped.store
+    next_owner.feed("a")
+    assert next_owner.running == []
+    stopped.now += 31
+    next_owner.step(31)
+    assert next_owner.offsets() == [0]
