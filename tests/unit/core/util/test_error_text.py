@@ -82,7 +82,7 @@ def test_an_error_is_masked_for_each_handler_as_its_settings_say_and_the_record_
     def handle(message):
         raise BusinessError(f"{message.headers.get('x-api-key')} is unknown to /pay?card={SECRET}")
 
-    handlers = {"plain": {"function": handle}, "full": {"function": handle, "errors": {"details": "full"}}}
+    handlers = {"plain": {"call": handle}, "full": {"call": handle, "errors": {"details": "full"}}}
     harness = Harness(config={"handlers": handlers})
     harness.send({}, headers={"x-api-key": "abcdef123456"})
     harness.drain()
