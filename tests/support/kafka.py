@@ -59,6 +59,10 @@ class StoredRecord:
         return dict(self.headers)[f"redrive-{name}"].decode()
 
     @property
+    def is_checkpoint(self):
+        return ("redrive-group", b"redrive\tcheckpoint") in self.headers
+
+    @property
     def own_headers(self):
         """The producer's headers, which come before Redrive's header block."""
         names = [name for name, _ in self.headers]
@@ -78,6 +82,7 @@ class Kafka:
         self.fast = f"{self.topic}-retry-fast"
         self.waiting = f"{self.topic}-{WAITING}"
         self._created = set()
+        self._checkpoints = {}
         self._offset_consumers = {}
         self._groups = GroupDescriber(self.client)
 
@@ -108,6 +113,7 @@ class Kafka:
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()
         wait_until(lambda: topic not in self.topics())
+        self._checkpoints.pop(topic, None)
 
     def clean_up(self):
         """Deletes the test's topics, because every topic slows each later listing, and closes the clients."""
@@ -183,21 +189,40 @@ class Kafka:
         }
 
     def count(self, topic):
-        """Returns the sum of the topic's end offsets, or 0 if the topic does not exist yet."""
-        return sum(self._ends_if_known(topic).values())
+        """Returns how many offsets of the topic are used, other than by checkpoint records."""
+        return self._count_from({}, topic)
+
+    def _count_from(self, starts, topic):
+        ends = self._ends_if_known(topic)
+        searched, found = self._checkpoints.get(topic, ({}, set()))
+        if "-retry-" in topic and (
+            new := {n: searched.get(n, 0) for n in ends if ends[n] > searched.get(n, 0)}
+        ):
+            found = found | {
+                (each.partition, each.offset) for each in self._scan(topic, new) if each.is_checkpoint
+            }
+            self._checkpoints[topic] = ends, found
+        passed = sum(starts.get(number, 0) <= offset < ends.get(number, 0) for number, offset in found)
+        return sum(ends.values()) - sum(starts.values()) - passed
 
     def read(self, topic, at_least=0):
-        """Waits until the topic holds `at_least` records, then returns all of them."""
+        """Waits until the topic holds `at_least` records, then returns all but checkpoint records."""
         wait_until(
             lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}"
         )
-        reading = set(self.ends(topic))
+        return [
+            each for each in self._scan(topic, dict.fromkeys(self.ends(topic), -2)) if not each.is_checkpoint
+        ]
+
+    def _scan(self, topic, starts):
+        reading = set(starts)
         settings = {"group.id": "reader", "enable.partition.eof": True, "enable.auto.commit": False}
+        settings["auto.offset.reset"] = "earliest"
         consumer = Consumer(self.client | settings | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5})
-        consumer.assign([TopicPartition(topic, number, -2) for number in reading])
+        consumer.assign([TopicPartition(topic, *each) for each in starts.items()])
         records = []
         while reading:
-            for each in consumer.consume(1000, 0.05):
+            for each in consumer.consume(1000, 0.02):
                 if each.error():
                     reading.discard(each.partition())
                     continue
@@ -236,8 +261,7 @@ class Kafka:
     def lag(self, topic=None, group=None):
         topic = topic or self.topic
         # The commits are read first. Otherwise a retry that is written in between would not count as lag.
-        committed = sum(each.offset for each in self.commits(group, topic))
-        return self.count(topic) - committed
+        return self._count_from({each.partition: each.offset for each in self.commits(group, topic)}, topic)
 
     def wait_for_commit(self, topic=None, group=None):
         wait_until(

@@ -103,6 +103,11 @@ class Engine:
         if self._latest and id.level == MAIN and inherited.topic_id:
             partition.generation = f"{crc32(inherited.topic_id.encode()):08x}{int(self._clock() * 1000)}"
 
+    def may_be_deleted(self, ids: Iterable[PartitionId]) -> None:
+        """Kafka may have lost these partitions' records, so their final commits carry the unfinished ones."""
+        for partition in filter(None, (self._stages[id.level].get(id) for id in ids)):
+            partition.may_be_deleted = True
+
     def revoked(self, ids: Iterable[PartitionId], deadline: float, strict_deadline: float = 0.0) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest.
 

@@ -138,6 +138,8 @@ class ClusterPoller:
             )
 
     def _found(self, entry: Entry) -> None:
+        if entry.action.is_command:
+            [entry] = self._matcher.identified([entry])
         if (entry.action.is_command or entry.action is Action.ADOPT) and self._is_new(entry):
             self._commands_and_adoptions.append(entry)
             if entry.action.is_command:

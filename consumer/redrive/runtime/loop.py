@@ -159,7 +159,7 @@ class Loop:
         for reader in self.readers.values():
             reader.abort()
 
-    # The readers call the next five methods, on their own threads. `Listener` describes them.
+    # The readers call the next six methods, on their own threads. `Listener` describes them.
 
     def assigned(self, id: PartitionId, inherited: Checkpoint) -> None:
         self._owned.add(id)
@@ -167,6 +167,9 @@ class Loop:
 
     def fetched(self, fetch: Fetch) -> None:
         self.inbox.post(self._fetched, fetch)
+
+    def may_be_deleted(self, ids: list[PartitionId]) -> None:
+        self.inbox.post(self._engine.may_be_deleted, ids)
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
         if not within:

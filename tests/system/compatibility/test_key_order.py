@@ -43,10 +43,12 @@ def test_a_released_retry_is_not_overtaken_and_a_rollback_must_wait_for_the_wait
 
 def test_a_released_replica_passes_over_checkpoint_records(kafka, replicas):
     kafka.create()
-    [(value, headers)] = checkpoint_records.split(Checkpoint(0), f"{kafka.group}-retry-fast", time.time())
+    [(value, headers)] = checkpoint_records.split(
+        Checkpoint(0), f"{kafka.group}-retry-fast", (kafka.fast, 0), time.time()
+    )
     kafka.create(kafka.fast)
     kafka.send(value, topic=kafka.fast, headers=headers)
     kafka.send({"id": 1, "fail": 1})
     start_released(replicas, kafka.settings())
     kafka.wait_until_finished()
-    assert (replicas.ids("call"), kafka.count(kafka.fast), kafka.count(kafka.dlq)) == ([1, 1], 2, 0)
+    assert (replicas.ids("call"), kafka.ends(kafka.fast)[0], kafka.count(kafka.dlq)) == ([1, 1], 2, 0)

@@ -157,7 +157,7 @@ class Simulation:
         if not id.level and self.happens("lost commits", 0.5):
             limit = self.rng.choice([0, 105, 4000])
         if id.level and not checkpoint.whole and needs_records(checkpoint, limit):
-            pieces = split(checkpoint, self.names.stage_group(id.level), self.clock())
+            pieces = split(checkpoint, self.names.stage_group(id.level), id[1:], self.clock())
             last = self._checkpoint_records.get(id)
             if not (last and last[0] == checkpoint):
                 whole = tuple(self._append(id[1:], Content(None, *each)) for each in pieces)

@@ -1,14 +1,18 @@
 """Decides which ledger entries still apply after their topic has got a new id."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef, Topic
-from redrive.adapters.kafka.consume.witnesses import check_witnesses
+from redrive.adapters.kafka.consume.witnesses import UNKNOWN_ID, ZERO_ID, check_witnesses, contradicted
 from redrive.core.stored.ledger import Action, Entry, adopted_below
 from redrive.core.stored.witness import Witness, decode_witness
 from redrive.core.util.ranges import ranges_below
+
+# Without topic ids, nothing else shows when an answer is out of date.
+_ASK_AGAIN_AFTER = 10.0
 
 
 class EntryMatcher:
@@ -18,6 +22,28 @@ class EntryMatcher:
         self._cluster = cluster
         self._group = group
         self._matches: dict[tuple[str, PartitionRef, Witness], bool] = {}
+        self._contradicted: dict[tuple[PartitionRef, Witness], bool] = {}
+        self._ask_again_at = 0.0
+
+    def identified(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Give `UNKNOWN_ID` to the entries of topics that were recreated on a broker with no topic ids."""
+        names = {each.topic for each in entries if each.topic_id == ZERO_ID}
+        topics = self._cluster.topics(names).values() if names else ()
+        refs = {ref for topic in topics if topic.id == ZERO_ID for ref in topic.refs}
+        keys = {
+            index: (ref, witness)
+            for index, each in enumerate(entries)
+            if (ref := (each.topic, each.partition)) in refs and (witness := decode_witness(each.witness))
+        }
+        if time.monotonic() >= self._ask_again_at:
+            self._contradicted, self._ask_again_at = {}, time.monotonic() + _ASK_AGAIN_AFTER
+        unchecked = set(keys.values()) - self._contradicted.keys()
+        wrong = contradicted(self._cluster, self._group, unchecked)
+        self._contradicted |= {key: key in wrong for key in unchecked}
+        return [
+            replace(each, topic_id=UNKNOWN_ID) if index in keys and self._contradicted[keys[index]] else each
+            for index, each in enumerate(entries)
+        ]
 
     def match(self, entries: Sequence[Entry], topics: Mapping[str, Topic]) -> tuple[list[Entry], list[Entry]]:
         """Return the entries that apply to `topics`, under the present ids, and those that do not.
@@ -28,7 +54,7 @@ class EntryMatcher:
         adoptions = [each for each in entries if each.action is Action.ADOPT]
         entries = [
             each
-            for each in entries
+            for each in self.identified(entries)
             if each.action is not Action.ADOPT
             and each.topic in topics
             and 0 <= each.partition < topics[each.topic].partitions

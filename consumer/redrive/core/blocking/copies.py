@@ -48,7 +48,7 @@ class Copies:
         """Take the stage's latest commit. Returns False if what has been read so far no longer holds."""
         if not self._follow(log, checkpoint.offset):
             return False
-        checkpoint = replace(checkpoint, witness=None, levels=())
+        checkpoint = replace(checkpoint, witness=None, levels=(), saved=0)
         if checkpoint != self._committed:
             self._committed, self._is_checked = checkpoint, False
             self._is_finished = CheckpointReader(checkpoint).is_finished

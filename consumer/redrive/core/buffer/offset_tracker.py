@@ -93,6 +93,10 @@ class OffsetTracker:
             times.append(self._unfinished[min(self._unfinished)].timestamp)
         return min((time for time in times if time > 0), default=None)
 
+    def in_memory(self) -> list[Record]:
+        """The unfinished records that are in memory, in order."""
+        return [self._unfinished[offset] for offset in sorted(self._unfinished)]
+
     def count_due_before(self, time: int) -> int:
         """How many unfinished retries were due before `time`, in epoch milliseconds."""
         spilled = sum(len(each.offsets) for each in self._spilled.values() if each.second < time // 1000)

@@ -15,7 +15,6 @@ from redrive.core.buffer.waiting_queue import WaitingQueue
 from redrive.core.model.plan import MAIN, Names
 from redrive.core.model.record import Fetch, PartitionId, Record
 from redrive.core.model.snapshot import OVERDUE_AFTER, PartitionSnapshot
-from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.header_block import HeaderBlock
 from redrive.core.stored.ledger import Action
 from redrive.core.stored.partition_status import PartitionStatus
@@ -26,6 +25,8 @@ _REFILL_BELOW = 0.8
 # No call starts until the inherited checkpoint has been read to its end. On the way there, records that
 # arrive when this fraction of the share is in use go to the scratch file.
 _CATCH_UP_IN_MEMORY = 0.5
+# A deleted partition's records are loaded from the scratch file up to this multiple of its share.
+_RESCUED_SHARES = 4
 
 
 class Partition:
@@ -51,6 +52,7 @@ class Partition:
 
         Offsets can be compared only within one id. The time says which of two ids is the newer.
         """
+        self.may_be_deleted = False
         self._group = names.group
         self._share = share
         self._commands = commands
@@ -213,15 +215,20 @@ class Partition:
         """Whether the handover is over, or too late. Results that arrive now cannot be committed."""
         return self._closed
 
-    def close(self) -> Checkpoint:
-        """End the handover, and return the final checkpoint."""
-        checkpoint = self.tracker.checkpoint()
+    def close(self) -> Commit:
+        """End the handover, and return the final commit."""
+        checkpoint, records = self.tracker.checkpoint(), []
+        if self.may_be_deleted:
+            singles = [] if self.waiting is None else self.waiting.spilled_slots()
+            self.spill.load_all(singles, _RESCUED_SHARES * self._share.bytes)
+            records = self.tracker.in_memory()
         self._closed = True
         self.spill.close()
         if self.waiting is not None:
             self.waiting.close()
         self._share.forget(self.tracker)
-        return checkpoint
+        left_out = self.spill.count if records else 0
+        return Commit(self.id, checkpoint, True, None, self._in_flight > 0, records, left_out)
 
     def snapshot(self, now: float, is_held: bool) -> PartitionSnapshot:
         """The partition's counts, as plain values."""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from redrive.core.model.record import PartitionId
+from redrive.core.model.record import PartitionId, Record
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.core.stored.partition_status import PartitionStatus
 
@@ -35,6 +35,9 @@ class Commit(Struct, frozen=True):
     status: PartitionStatus | None = None
     leaves_work: bool = False
     """Whether a write may still be unsent. The driver must drop it, or it could overtake the next owner."""
+    records: list[Record] = []
+    """After `Engine.may_be_deleted`, the unfinished records. `left_out` more did not fit into memory."""
+    left_out: int = 0
 
 
 PartitionEffect = StopFetching | StartFetching | Reload | Commit

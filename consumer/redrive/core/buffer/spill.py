@@ -101,6 +101,12 @@ class Spill:
         loaded = self._load(slot, 1)
         return loaded[0] if loaded else None
 
+    def load_all(self, single_slots: list[int], max_bytes: float) -> None:
+        """Load the slots of `save`, and those given, until the records in memory take `max_bytes`."""
+        for slot, count in {**self._counts, **dict.fromkeys(single_slots, 1)}.items():
+            if self._tracker.bytes < max_bytes:
+                self._load(slot, count)
+
     def drop(self, slots: list[int]) -> None:
         """Free these slots, whose records are not needed any more."""
         if self._scratch and slots:

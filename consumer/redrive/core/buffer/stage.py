@@ -9,7 +9,7 @@ from redrive.core.blocking.blocked_keys import BlockedKeys, Looks
 from redrive.core.buffer.commands import PartitionCommands
 from redrive.core.buffer.offset_tracker import OffsetTracker
 from redrive.core.buffer.partition import Partition
-from redrive.core.buffer.partition_effects import Commit, PartitionEffect, Reload, StartFetching, StopFetching
+from redrive.core.buffer.partition_effects import PartitionEffect, Reload, StartFetching, StopFetching
 from redrive.core.buffer.share import BufferShare
 from redrive.core.buffer.spill import Scratch, Spill
 from redrive.core.model.plan import MAIN, Ordering, Plan
@@ -195,8 +195,7 @@ class Stage:
                 cancel_calls(partition)
                 self._handovers[partition] = handover._replace(cancel_at=math.inf)
             if not partition.in_flight or now >= handover.deadline:
-                leaves_work = partition.in_flight > 0
-                self._emit(Commit(partition.id, partition.close(), final=True, leaves_work=leaves_work))
+                self._emit(partition.close())
                 del self._handovers[partition], self._partitions[partition.id]
                 self._uncommitted.pop(partition, None)
                 self._divide_buffer()

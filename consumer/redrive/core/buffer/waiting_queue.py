@@ -132,8 +132,12 @@ class WaitingQueue:
 
     def close(self) -> None:
         """Free the records' slots in the scratch file."""
+        self._spill.drop(self.spilled_slots())
+
+    def spilled_slots(self) -> list[int]:
+        """The slots of the records that are in the scratch file, oldest first."""
         slots = (slot for numbers in self._by_key.values() for slot in numbers[_FIELDS - 1 :: _FIELDS])
-        self._spill.drop([slot for slot in slots if slot not in self._in_memory])
+        return sorted(slot for slot in slots if slot not in self._in_memory)
 
     def _release(self, key: int, make_room: Callable[[int, float], bool]) -> Record | None:
         """Returns `None` if there is no room, or if the record is lost and must be read from Kafka again."""

@@ -39,6 +39,8 @@ class Checkpoint:
     `levels` names the retry levels to which the partition's owners may have forwarded records lately.
 
     `whole` has the offsets of the records that hold the uncut checkpoint: see `checkpoint_records`.
+
+    `saved` is when such records were last written, in epoch seconds. It is 0 if work has finished since.
     """
 
     offset: int
@@ -52,6 +54,7 @@ class Checkpoint:
     witness: Witness | None = None
     levels: tuple[str, ...] = ()
     whole: tuple[int, ...] = ()
+    saved: int = 0
 
     def cut(self, end: int) -> "Checkpoint":
         """Return a copy that marks nothing from `end` on as finished. This can only cause repeated work."""
@@ -86,7 +89,7 @@ class Checkpoint:
         if too_long:
             return self.cut(self.open[too_long - 1])._encode()
         # The topic's id matters more than the witness, because only the id keeps records from being skipped.
-        return replace(self, witness=None).encode(limit) if self.witness else ""
+        return replace(self, witness=None, saved=0).encode(limit) if self.witness or self.saved else ""
 
     def _without_handled_from(self, limit: int) -> "Checkpoint":
         """If a handler repeated a message and not the later ones of its key, the key would end on the older.
@@ -112,6 +115,7 @@ class Checkpoint:
             self.witness.encode() if self.witness else None,
             self.levels,
             self.whole,
+            self.saved,
         )
         return msgspec.json.encode(stored).decode()
 
@@ -166,6 +170,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     """It may have any type, so that damage to it does not hide the topic's id."""
     levels: tuple[str, ...] = ()
     whole: tuple[int, ...] = ()
+    saved: int = 0
 
 
 def under_other_id(offset: int, metadata: str | None, topic_id: str) -> Checkpoint | None:
@@ -188,7 +193,7 @@ def inherit(
     """
     stored = decode_checkpoint(metadata or "")
     if same_below is not None and (earlier := under_other_id(offset, metadata, topic_id)):
-        stored = replace(earlier.below(same_below), topic_id=topic_id)
+        stored = replace(earlier.below(same_below), topic_id=topic_id, saved=0)
         offset = stored.offset
     recreated = stored is not None and stored.offset == offset and stored.topic_id != topic_id
     if recreated or offset > end:
@@ -238,6 +243,7 @@ def decode_checkpoint(metadata: str) -> Checkpoint | None:
         decode_witness(stored.witness),
         stored.levels,
         stored.whole,
+        stored.saved,
     )
 
 

@@ -1,14 +1,15 @@
-"""Stores a checkpoint that is too large for a commit as records in the partition that it describes.
+"""Stores a checkpoint as records: in the partition that it describes, or for `main` in the waiting topic.
 
+The records outlast a commit, which Kafka deletes after a week with no consumer. They also have no size limit.
 A retry stage must not commit a cut checkpoint alone. That would reopen a copy that an earlier commit showed
 as finished, and after a crash the copy would run again, after newer messages of its key.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from redrive.core.model.record import Header
+from redrive.core.model.record import Header, Record, last_header
 from redrive.core.stored.checkpoint import Checkpoint, decode_checkpoint
 from redrive.core.stored.header_block import VERSION
 
@@ -19,7 +20,9 @@ GROUP = "redrive\tcheckpoint"
 _PIECE_BYTES = 30_000
 
 
-def split(checkpoint: Checkpoint, stage_group: str, now: float) -> list[tuple[bytes, list[Header]]]:
+def split(
+    checkpoint: Checkpoint, stage_group: str, ref: tuple[str, int], now: float
+) -> list[tuple[bytes, list[Header]]]:
     """Return the value and the headers of each record. Their offsets go into the commit as `whole`."""
     data = checkpoint.encode(sys.maxsize).encode()
     headers: list[Header] = [
@@ -27,8 +30,24 @@ def split(checkpoint: Checkpoint, stage_group: str, now: float) -> list[tuple[by
         ("redrive-group", GROUP.encode()),
         ("redrive-due", b"%d" % (now * 1000)),
         ("redrive-checkpoint-of", stage_group.encode()),
+        ("redrive-checkpoint-partition", f"{ref[0]}:{ref[1]}".encode()),
     ]
     return [(data[start : start + _PIECE_BYTES], headers) for start in range(0, len(data), _PIECE_BYTES)]
+
+
+def latest(records: Iterable[Record], stage_group: str) -> dict[tuple[str, int], Checkpoint]:
+    """Return the stage's last complete checkpoint for each topic and partition that the records describe."""
+    pieces: dict[bytes, bytes] = {}
+    found = {}
+    for record in records:
+        name, value = last_header(record.headers, "redrive-checkpoint-partition"), record.value or b""
+        writer = (last_header(record.headers, f"redrive-{each}") for each in ("group", "checkpoint-of"))
+        if name and list(writer) == [GROUP.encode(), stage_group.encode()]:
+            pieces[name] = value if value.startswith(b'{"redrive":') else pieces.get(name, b"") + value
+            topic, _, number = name.decode("latin-1").rpartition(":")
+            if number.isdecimal() and (checkpoint := decode_checkpoint(pieces[name].decode("latin-1"))):
+                found[topic, int(number)] = checkpoint
+    return found
 
 
 def joined(committed: Checkpoint, values: Mapping[int, bytes | None]) -> Checkpoint:

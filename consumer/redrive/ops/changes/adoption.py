@@ -56,11 +56,11 @@ def write_adoption(context: OpsContext, adoption: Adoption, note: str) -> None:
 
 def _positions(context: OpsContext, topic: Topic, entries: list[Entry]) -> list[PartitionAdoption]:
     cluster, group = context.cluster, context.names.stage_group(context.level_of[topic.name])
-    starts = find_starts(cluster, group, topic.refs, adoptions=lambda: entries)
-    commits, found = cluster.commits(group, topic.refs), []
+    starts = find_starts(cluster, group, topic.refs, context.names, adoptions=lambda: entries)
+    found = []
     for ref, start in sorted(starts.items()):
-        if start.new_id is NewId.UNPROVEN and ref in commits:
-            (first, end), offset = start.offset_range, commits[ref][0]
+        if start.new_id is NewId.UNPROVEN:
+            (first, end), offset = start.offset_range, start.old_offset
             effect = f"resumes at {max(offset, first)}; {max(offset - first, 0):,} earlier offsets do not run"
             if offset > end:
                 effect = f"restarts at {first}, because its position {offset} is past the end"

@@ -218,7 +218,9 @@ class Search:
         context, names = self._context, self._context.names
         topics = context.stage_topics(level).values()
         group = names.stage_group(level)
-        starts = find_starts(context.cluster, group, (ref for topic in topics for ref in partitions(topic)))
+        starts = find_starts(
+            context.cluster, group, (ref for topic in topics for ref in partitions(topic)), names
+        )
         whole = {ref: start.offset_range for ref, start in starts.items()}
         offset_ranges = self._recent(whole, 0 if level == MAIN else _CLOCK_SKEW_MS)
         for ref, (first, end) in offset_ranges.items():

@@ -15,6 +15,7 @@ from redrive.adapters.kafka.consume.tail import Tail
 from redrive.core.model.plan import Ordering
 from redrive.core.model.record import Origin, Record
 from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
+from redrive.core.stored.checkpoint_records import GROUP
 from redrive.core.stored.header_block import HeaderBlock, Labels
 from redrive.core.util.units import LAST_MILLISECOND
 from redrive.ops.base.context import OpsContext, refs_of
@@ -35,12 +36,14 @@ class Unfinished(Generic[K]):
         starts: Where the level's group would resume each partition.
         offset_ranges: The offsets that were looked at.
         groups: The records, as `TopicIndex.groups` gives them. The second column has the due times.
+        checkpoint_records: How many of the offsets hold checkpoint records, which are nobody's work.
     """
 
     topics: dict[str, Topic]
     starts: dict[PartitionRef, Start]
     offset_ranges: dict[PartitionRef, OffsetRange]
     groups: list[tuple[PartitionRef, K, list[Column]]]
+    checkpoint_records: int
 
 
 def read_waiting(
@@ -54,7 +57,7 @@ def read_waiting(
 
     def summarise(record: Record) -> tuple[Labels, list[int]] | None:
         block = HeaderBlock(record)
-        if (labels := block.labels).group != group:
+        if (labels := block.labels).group not in (group, GROUP):
             return None
         place = key_and_origin(context, labels.handler, block.origin, record)
         return labels, [_due(block), block.failed_at, block.waiting_since, *place]
@@ -117,17 +120,18 @@ def _unfinished(
     cluster, names = context.cluster, context.names
     with index.locked(on_progress):
         topics = context.stage_topics(level)
-        starts = find_starts(cluster, names.stage_group(level), refs_of(topics))
+        starts = find_starts(cluster, names.stage_group(level), refs_of(topics), names)
         ranges = {
             ref: OffsetRange(each.checkpoint.offset, each.offset_range.end) for ref, each in starts.items()
         }
         index.update(cluster, topics, ranges, summarise, on_progress)
-        groups = [
-            (ref, kind, kept)
-            for ref, kind, columns in index.groups()
-            if (kept := _without_finished(columns, starts[ref].checkpoint))[0]
-        ]
-    return Unfinished(topics, starts, ranges, groups)
+        groups, checkpoint_records = [], 0
+        for ref, kind, columns in index.groups():
+            if isinstance(kind, Labels) and kind.group == GROUP:
+                checkpoint_records += len(columns[0])
+            elif (kept := _without_finished(columns, starts[ref].checkpoint))[0]:
+                groups.append((ref, kind, kept))
+    return Unfinished(topics, starts, ranges, groups, checkpoint_records)
 
 
 def _without_finished(columns: list[Column], checkpoint: Checkpoint) -> list[Column]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from redrive.adapters.kafka.admin.cluster import OffsetRange, PartitionRef, Topic
 from redrive.adapters.kafka.consume.records import to_record, without_payload
 from redrive.adapters.kafka.consume.scan import Convert
+from redrive.adapters.kafka.consume.witnesses import ZERO_ID
 from redrive.adapters.kafka.entry_matcher import EntryMatcher
 from redrive.adapters.kafka.ledger import LedgerReader, LedgerWriter
 from redrive.adapters.log import log
@@ -227,6 +228,8 @@ class OldMarks:
 
     def applying(self, entries: Iterable[Entry], held: Mapping[PartitionRef, OffsetRange]) -> Iterator[Entry]:
         """Yield the entries to apply now, in order. `entries` are those that were written since last time."""
+        if any(topic.id == ZERO_ID for topic in self._topics.values()):
+            entries = self._matcher.identified(list(entries))
         for entry in entries:
             if (entry.topic, entry.partition) not in held:
                 continue

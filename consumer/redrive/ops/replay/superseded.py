@@ -72,7 +72,9 @@ class SourceSearch:
         return self._order.superseded(only_chosen=True)
 
     def _starts(self) -> dict[PartitionRef, Start]:
-        return find_starts(self._context.cluster, self._context.names.stage_group(MAIN), self._ranges)
+        return find_starts(
+            self._context.cluster, self._context.names.stage_group(MAIN), self._ranges, self._context.names
+        )
 
     def find_reached(self, starts: dict[PartitionRef, Start], *, is_quiet: bool = False) -> None:
         """Let the newer records that the service has gone on to supersede the dead letters."""

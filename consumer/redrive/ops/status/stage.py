@@ -40,7 +40,7 @@ class StageStatus:
         schedule: Its attempts, delay and jitter, as text for display.
         members: The number of consumers in its group, or `None` if the broker does not report it.
         written: The number of records that were ever written to its topics.
-        lag: The number of records above its committed offsets.
+        lag: The number of records above its committed offsets, without checkpoint records.
         waiting: The number of unfinished retries that are not overdue. It includes the held ones.
         overdue: The number of unfinished retries that are not held, and over `OVERDUE_AFTER` seconds late.
         next_due: The earliest due time of an unfinished retry.
@@ -83,10 +83,15 @@ def read_stage(context: OpsContext, level: int) -> StageStatus:
     cluster, names = context.cluster, context.names
     group = names.stage_group(level)
     waiting = None if level == MAIN else read_waiting(context, level)
-    starts = waiting.starts if waiting else find_starts(cluster, group, refs_of(context.stage_topics(level)))
+    starts = (
+        waiting.starts
+        if waiting
+        else find_starts(cluster, group, refs_of(context.stage_topics(level)), names)
+    )
     lags = {ref: start.offset_range.end - start.checkpoint.offset for ref, start in starts.items()}
     written, members = sum(start.offset_range.end for start in starts.values()), cluster.members(group)
     status = StageStatus(names.stages[level], _schedule(context, level), members, written, sum(lags.values()))
+    status.lag -= waiting.checkpoint_records if waiting else 0
     # A process that was killed leaves its last report behind.
     reports = {} if members == 0 else context.read_statuses(level)
     held = {ref for ref, report in reports.items() if report.held}

@@ -99,7 +99,10 @@ def test_a_checkpoint_that_does_not_fit_is_read_from_its_records(is_seen_early):
     looking.write(WAITING, *keys)
     whole = Checkpoint(0, end=300, due_by=DUE, open=tuple(number * number for number in range(17)))
     log = looking.kafka.topics[WAITING]
-    offsets = tuple(log.append(None, *each, START).offset for each in split(whole, "g-retry-waiting", START))
+    offsets = tuple(
+        log.append(None, *each, START).offset
+        for each in split(whole, "g-retry-waiting", ("t-retry-waiting", 0), START)
+    )
     if is_seen_early:
         looking.look()
     looking.commit(WAITING, replace(whole, whole=offsets), limit=125)

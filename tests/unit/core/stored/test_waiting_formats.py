@@ -32,6 +32,8 @@ def test_the_format_of_a_moved_record_is_pinned():
 def test_the_formats_of_a_checkpoint_record_and_of_the_commit_that_points_to_it_are_pinned():
     record, committed = GOLDEN["checkpoint record"], replace(WHOLE.cut(4200), whole=(5000,))
     value, headers = record["value"].encode(), as_headers(record["headers"])
-    assert split(WHOLE, "vendor-service-retry-waiting", NOW / 1000) == [(value, headers)]
+    assert split(WHOLE, "vendor-service-retry-waiting", ("vendor-events-retry-waiting", 3), NOW / 1000) == [
+        (value, headers)
+    ]
     assert (committed.encode(), decode_checkpoint(GOLDEN["commit"])) == (GOLDEN["commit"], committed)
     assert joined(committed, {5000: value}) == replace(WHOLE, whole=(5000,))

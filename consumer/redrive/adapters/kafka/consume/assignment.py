@@ -14,6 +14,8 @@ from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.committer import Committer
 from redrive.adapters.kafka.consume.start_finder import StartFinder
 from redrive.adapters.kafka.consume.starts import NewId
+from redrive.adapters.kafka.consume.witnesses import ZERO_ID
+from redrive.adapters.kafka.produce.rewriter import write_again
 from redrive.adapters.log import log
 from redrive.adapters.threads import no_heartbeat
 from redrive.core.buffer.partition_effects import Commit, PartitionEffect, Reload, StopFetching
@@ -31,6 +33,9 @@ class Listener(Protocol):
 
     def fetched(self, fetch: Fetch) -> None:
         """Records have been read."""
+
+    def may_be_deleted(self, ids: list[PartitionId]) -> None:
+        """The final commits of these partitions must carry their unfinished records."""
 
     def revoked(self, ids: list[PartitionId], within: float) -> None:
         """These partitions must get their final commits within this many seconds."""
@@ -73,6 +78,7 @@ class Assignment:
     ) -> None:
         self._effects: Queue[PartitionEffect] = Queue()
         self._latest_topic_ids: tuple[dict[str, str], float] | None = None
+        self._known_ids: dict[str, str] | None = None
         self._stopping = False
         self._aborted = False
         self._level, self._stage = level, names.stages[level]
@@ -88,6 +94,8 @@ class Assignment:
         self._cursors: dict[PartitionRef, Cursor] = {}
         self._just_assigned: set[PartitionRef] = set()
         self._missing: set[PartitionRef] = set()
+        self._group = names.stage_group(level)
+        self._rescued: list[Commit] = []
 
     @property
     def is_stopping(self) -> bool:
@@ -149,7 +157,10 @@ class Assignment:
     def close(self) -> None:
         """Hand over every partition."""
         self._stopping = True
-        self._release(list(self._cursors))
+        self._release(list(self._cursors), saves=True)
+        self._write_rescued()
+        for each in self._rescued:
+            self._listener.gap(each.partition, len(each.records) + each.left_out)
 
     def _carry_out(self, effect: PartitionEffect) -> None:
         ref = effect.partition.topic, effect.partition.number
@@ -157,6 +168,7 @@ class Assignment:
             return
         if isinstance(effect, Commit):
             self._committer.set_commit(ref, effect)
+            self._rescued += [effect] if effect.records else []
         elif isinstance(effect, Reload):
             cursor.needs_reload = True
         elif isinstance(effect, StopFetching):
@@ -184,7 +196,7 @@ class Assignment:
             log(logging.INFO, "Partitions assigned", stage=self._stage, partitions=_as_text(refs))
 
     def _revoked(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
-        self._release(_refs(partitions))
+        self._release(_refs(partitions), saves=True)
 
     def _lost(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
         owned = self._hand_over(_refs(partitions), within=0)
@@ -194,18 +206,61 @@ class Assignment:
         if latest := self._latest_topic_ids:
             self._latest_topic_ids = None
             ids, asked_at = latest
+            self._known_ids = ids
             self._committer.confirm_ids(self._unchanged(self._cursors, ids), asked_at)
             changed = [
                 ref for ref, each in self._cursors.items() if ids.get(ref[0], each.topic_id) != each.topic_id
             ]
             self._restart([*changed, *(ref for ref in self._missing if ref[0] in ids)])
             self._start_again([ref for ref in self._starts.due_again() if ref[0] in ids])
+            self._write_rescued()
+
+    @no_heartbeat()
+    def _write_rescued(self) -> None:
+        """The records of a topic that is still missing are kept for the next call."""
+        for commit in list(self._rescued):
+            id = commit.partition
+            try:
+                if not (topic := self._cluster.topics([id.topic]).get(id.topic)):
+                    continue
+                written = write_again(self._cluster, self._group, id, topic, commit.records)
+            except RedriveError as error:
+                log(logging.ERROR, "Cannot write a deleted topic's records again yet", cause=str(error))
+                return
+            self._rescued.remove(commit)
+            if written:
+                self._listener.restarted(id)
+            if written and commit.left_out:
+                self._listener.gap(id, commit.left_out)
+
+    def _maybe_deleted(self, refs: list[PartitionRef]) -> list[PartitionRef]:
+        """Deleting a topic revokes its partitions, often before the cluster poller has noticed."""
+        cursors = {
+            ref: self._cursors[ref]
+            for ref in refs
+            if self._committer.is_behind(ref, self._cursors[ref].position)
+        }
+        if self._level == MAIN or not cursors:
+            return []
+        ids = self._known_ids
+        if not self._stopping:
+            with suppress(RedriveError):
+                ids = {
+                    name: topic.id for name, topic in self._cluster.topics(name for name, _ in refs).items()
+                }
+        return [
+            ref
+            for ref, each in cursors.items()
+            if ids is not None and (each.topic_id == ZERO_ID or ids.get(ref[0]) != each.topic_id)
+        ]
 
     def _unchanged(self, refs: Iterable[PartitionRef], ids: dict[str, str]) -> list[PartitionRef]:
         return [ref for ref in refs if ids.get(ref[0]) == self._cursors[ref].topic_id]
 
     def _restart(self, refs: list[PartitionRef], at: int | None = None) -> None:
         """Revoke these partitions and take them over again, from their commits or from the offset `at`."""
+        if at is not None and self._level != MAIN:
+            self._listener.may_be_deleted([self._cursors[ref].id for ref in refs])
         self._release(refs)
         self._start_again(refs, at)
 
@@ -228,7 +283,7 @@ class Assignment:
         starts = self._starts.find(refs, latest=latest, is_stopping=lambda: self._stopping)
         self._missing.update(set(refs) - starts.keys() - self._starts.waiting)
         self._just_assigned.update(starts)
-        for ref, (found, _, gap, new_id, _) in starts.items():
+        for ref, (found, _, gap, new_id, *_) in starts.items():
             inherited = found
             # The log was truncated at `at`. Above it are new records, and some below it may be unfinished.
             # A new id also sends the client back, but then the witness says how far the log is the same.
@@ -242,11 +297,12 @@ class Assignment:
                 self._listener.gap(id, gap)
         return {ref: self._cursors[ref].position for ref in starts}
 
-    def _release(self, refs: list[PartitionRef]) -> None:
+    def _release(self, refs: list[PartitionRef], *, saves: bool = False) -> None:
         owned = self._hand_over(refs, self._handover_timeout)
         with no_heartbeat():
             if self._committer.send_final(self._consumer, owned):
                 self._commit_last_witnesses(self._committer.witnesses.unconfirmed(owned))
+                self._committer.send_final(self._consumer, self._committer.save(owned if saves else ()))
         self._forget(owned, logging.INFO, "Partitions handed over")
 
     def _commit_last_witnesses(self, refs: list[PartitionRef]) -> None:
@@ -267,6 +323,8 @@ class Assignment:
             self._consumer.resume([TopicPartition(*ref) for ref in paused])
         owned = [ref for ref in refs if ref in self._cursors]
         waiting = {self._cursors[ref].id for ref in owned}
+        if deleted := self._maybe_deleted(owned):
+            self._listener.may_be_deleted([self._cursors[ref].id for ref in deleted])
         if waiting:
             self._listener.revoked(list(waiting), within)
         while waiting and not self._aborted:

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from redrive.adapters.kafka.admin.cluster import PartitionRef
-from redrive.adapters.kafka.clients import Clients
+from redrive.adapters.kafka.admin.cluster import Cluster, PartitionRef
 from redrive.adapters.kafka.consume.witness_tracker import WitnessTracker
 from redrive.adapters.kafka.produce.checkpoint_writer import CheckpointWriter
 from redrive.adapters.log import Throttle
@@ -21,6 +20,8 @@ from redrive.core.stored.partition_status import encode_metadata, needs_records
 
 _RETRY_AFTER = 1.0
 _FINAL_COMMIT_ATTEMPTS = 3
+# The seconds between two checkpoint records of a busy partition, and after one could not be written.
+_SAVE_EVERY, _SAVE_AGAIN_AFTER = 3600.0, 300.0
 # Levels that only a previous owner had are named for this many seconds. By then every running replica has
 # seen them, and one that starts later refuses to start while they hold retries.
 _NAME_LEVELS_FOR = 600.0
@@ -31,10 +32,12 @@ _TOO_LARGE = {KafkaError.OFFSET_METADATA_TOO_LARGE, KafkaError.INVALID_COMMIT_OF
 class Committer:
     """Keeps the latest checkpoint of each partition, commits it, and retries failed commits."""
 
-    def __init__(self, level: int, names: Names, clients: Clients, throttle: Throttle) -> None:
+    def __init__(self, level: int, names: Names, cluster: Cluster, throttle: Throttle) -> None:
         self.witnesses = WitnessTracker()
         self._group, self._levels = names.stage_group(level), names.suffixes
-        self._records = None if level == MAIN else CheckpointWriter(clients, self._group)
+        self.records, self._is_main = CheckpointWriter(cluster, names, level), level == MAIN
+        self._to_save: set[PartitionRef] = set()
+        self._save_at = time.monotonic() + _SAVE_EVERY
         self._throttle = throttle
         self._latest: dict[PartitionRef, Commit] = {}
         self._unsent: set[PartitionRef] = set()
@@ -48,6 +51,9 @@ class Committer:
         if set(inherited.levels) - set(self._levels):
             self._levels_expire_at = time.monotonic() + _NAME_LEVELS_FOR
         self.witnesses.take_over(ref, inherited.witness)
+        self.records.take_over(ref, inherited)
+        if self.records.needs_saving(ref, inherited):  # The group is new, or the previous owner has crashed.
+            self._to_save.add(ref)
 
     def confirm_ids(self, refs: Iterable[PartitionRef], asked_at: float) -> None:
         """A request that began at `asked_at` found these partitions' topic ids unchanged."""
@@ -58,12 +64,18 @@ class Committer:
         self._latest[ref] = commit
         self._unsent.add(ref)
 
+    def is_behind(self, ref: PartitionRef, position: int) -> bool:
+        """Whether a record below `position` may be unfinished."""
+        return (
+            self._latest[ref].checkpoint if ref in self._latest else self._inherited[ref]
+        ).offset < position
+
     def forget(self, ref: PartitionRef) -> None:
         """Discard the checkpoint of a partition that the consumer has given up."""
         self._latest.pop(ref, None)
         self._inherited.pop(ref, None)
-        if self._records:
-            self._records.forget(ref)
+        self.records.forget(ref)
+        self._to_save.discard(ref)
         self._unsent.discard(ref)
         self.witnesses.forget(ref)
 
@@ -72,11 +84,31 @@ class Committer:
         if time.monotonic() >= self._levels_expire_at:
             self._unsent, self._levels_expire_at = set(self._latest), math.inf
             self._inherited = {ref: replace(each, levels=()) for ref, each in self._inherited.items()}
+        if time.monotonic() >= self._save_at:
+            self._to_save, self._save_at = set(self._inherited), time.monotonic() + _SAVE_EVERY
+        if self._to_save and (ready := self._to_save & self._latest.keys()):
+            self._to_save -= ready
+            self._unsent.update(self.save(ready))
         if self._unsent and time.monotonic() >= self._retry_at:
-            due = {ref for ref in self._unsent if not self._records or self._records.is_due(ref)}
+            due = {ref for ref in self._unsent if self.records.is_due(ref)}
             if offsets := self._offsets(due):
                 consumer.commit(offsets=offsets, asynchronous=True)
                 self._unsent -= {(each.topic, each.partition) for each in offsets}
+
+    def save(self, refs: Iterable[PartitionRef]) -> list[PartitionRef]:
+        """Write a checkpoint record for each partition that needs one. Returns those, to be committed."""
+        saved = []
+        try:
+            for ref in filter(self._latest.__contains__, refs):
+                if self.records.needs_saving(ref, checkpoint := self._checkpoint(ref)):
+                    self._commit_past(ref, self.records.write(ref, checkpoint))
+                    saved.append(ref)
+        except RedriveError as error:
+            self._save_at = time.monotonic() + _SAVE_AGAIN_AFTER
+            effect = "If the group's offsets expire, it resumes from an older checkpoint"
+            text = "Cannot write a checkpoint record"
+            self._throttle.log(logging.WARNING, text, group=self._group, cause=str(error), effect=effect)
+        return saved
 
     def send_final(self, consumer: Consumer, refs: Iterable[PartitionRef]) -> bool:
         """Commit the partitions' checkpoints synchronously, before they are handed over.
@@ -110,8 +142,16 @@ class Committer:
 
     def close(self) -> None:
         """Close the producer, if there is one."""
-        if self._records:
-            self._records.close()
+        self.records.close()
+
+    def _commit_past(self, ref: PartitionRef, offsets: tuple[int, ...]) -> None:
+        """After a handover nobody may read the record for long, and Kafka's tools would show it as lag."""
+        commit = self._latest[ref]
+        if commit.final and not self._is_main and offsets == (commit.checkpoint.offset,):
+            self._latest[ref] = Commit(
+                commit.partition, commit.checkpoint.moved_to(offsets[0] + 1), final=True
+            )
+            self.records.take_over(ref, replace(self._latest[ref].checkpoint, saved=int(time.time())))
 
     def _on_failure(self, error: KafkaError) -> None:
         if error.code() in _TOO_LARGE:
@@ -132,16 +172,20 @@ class Committer:
                 self._throttle.log(logging.WARNING, "A commit failed", group=self._group, cause=str(error))
         return offsets
 
-    def _offset(self, ref: PartitionRef) -> TopicPartition:
-        commit, inherited = self._latest[ref], self._inherited[ref]
-        checkpoint = replace(
-            commit.checkpoint,
+    def _checkpoint(self, ref: PartitionRef) -> Checkpoint:
+        inherited = self._inherited[ref]
+        return replace(
+            self._latest[ref].checkpoint,
             initial_partitions=inherited.initial_partitions,
             witness=self.witnesses.witness(ref),
             levels=tuple(dict.fromkeys((*self._levels, *inherited.levels))),
         )
-        if self._records and not checkpoint.whole and needs_records(checkpoint, self._metadata_limit):
-            checkpoint = replace(checkpoint, whole=self._records.write(ref, checkpoint))
+
+    def _offset(self, ref: PartitionRef) -> TopicPartition:
+        commit, checkpoint = self._latest[ref], self._checkpoint(ref)
+        checkpoint = replace(checkpoint, saved=self.records.saved_at(ref, checkpoint))
+        if not (self._is_main or checkpoint.whole) and needs_records(checkpoint, self._metadata_limit):
+            checkpoint = replace(checkpoint, whole=self.records.whole(ref, checkpoint))
         if metadata := encode_metadata(checkpoint, commit.status, self._metadata_limit):
             return TopicPartition(*ref, checkpoint.offset, metadata)
         # The client adds a byte even to empty metadata, and a broker may allow none.

@@ -60,7 +60,7 @@ class Reader:
         self._clients = cluster.clients
         self._listener = listener
         self._throttle = throttle
-        self._committer = committer = Committer(level, names, cluster.clients, throttle)
+        self._committer = committer = Committer(level, names, cluster, throttle)
         fixed: dict[str, Any] = {} if level == MAIN else {"isolation_level": "read_committed"}
         if cluster.embedded:
             fixed["fetch_wait_max_ms"] = 20  # This broker holds every empty fetch for the whole wait.
@@ -178,6 +178,7 @@ class Reader:
                 self._listener.gap(id, min(log_start, first) - start)
         if records and cursor.topic_id:
             self._committer.witnesses.read(records[-1])
+            self._committer.records.read((id.topic, id.number), records)
         self._listener.fetched(Fetch(id, start, end, records))
 
     def _on_error(self, error: KafkaError) -> None:

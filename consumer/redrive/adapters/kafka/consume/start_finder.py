@@ -41,7 +41,7 @@ class StartFinder:
         self.waiting: frozenset[PartitionRef] = frozenset()
         """The partitions that wait. It is safe to read from any thread."""
         self._level, self._stage, self._group = level, names.stages[level], names.stage_group(level)
-        self._cluster = cluster
+        self._cluster, self._names = cluster, names
         self._throttle = throttle
         self._restarted = restarted
         self._waits = waits
@@ -57,7 +57,12 @@ class StartFinder:
         while refs and not is_stopping():
             try:
                 found = find_starts(
-                    self._cluster, self._group, refs, latest=latest, adoptions=self._read_adoptions
+                    self._cluster,
+                    self._group,
+                    refs,
+                    self._names,
+                    latest=latest,
+                    adoptions=self._read_adoptions,
                 )
             except Denied:
                 raise

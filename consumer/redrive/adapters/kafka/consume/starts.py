@@ -1,16 +1,21 @@
 """Finds the position from which a group resumes each partition."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, PartitionRef, Topic
-from redrive.adapters.kafka.consume.scan import fetch_records
-from redrive.adapters.kafka.consume.witnesses import check_witnesses
+from redrive.adapters.kafka.consume.scan import fetch_records, scan
+from redrive.adapters.kafka.consume.witnesses import UNKNOWN_ID, ZERO_ID, check_witnesses, contradicted
+from redrive.core.model.plan import Names
+from redrive.core.stored import checkpoint_records
 from redrive.core.stored.checkpoint import Checkpoint, inherit, initial_partitions, under_other_id
-from redrive.core.stored.checkpoint_records import joined
 from redrive.core.stored.ledger import Entry, adopted_below
+
+# How many offsets before a partition's end are searched for a checkpoint record, at each try.
+_SEARCH_BACK = (100, 5_000, 100_000)
 
 
 class NewId(Enum):
@@ -34,20 +39,23 @@ class Start(NamedTuple):
     new_id: NewId | None = None
     """`None` if the topic's id is the same, or if the commit covers no record that the partition holds."""
     old_id: str = ""
+    old_offset: int = 0
 
 
 def find_starts(
     cluster: Cluster,
     group: str,
     refs: Iterable[PartitionRef],
+    names: Names | None = None,
     *,
     latest: bool = False,
     adoptions: Callable[[], Sequence[Entry]] = tuple,
 ) -> dict[PartitionRef, Start]:
     """Return where the group resumes each partition. Partitions that do not exist are omitted.
 
-    A partition without a commit starts at its beginning. If `latest` is true it starts at its end,
-    unless it was added to the topic after the group had started.
+    If `names` is given, a checkpoint record takes the place of a missing commit. A partition with neither
+    starts at its beginning. If `latest` is true it starts at its end, unless it was added to the topic after
+    the group had started.
 
     `adoptions` reads operators' adoptions. It is called only for a new topic id that no witness explains.
     """
@@ -58,9 +66,11 @@ def find_starts(
     ]
     # Commits are read before the offset ranges. In the other order, a new commit could appear to be past the
     # end of the log.
-    commits = cluster.commits(
-        group, [ref for topic in topics.values() for ref in topic.refs] if latest else wanted
-    )
+    asked = [ref for topic in topics.values() for ref in topic.refs] if latest else wanted
+    commits = cluster.commits(group, asked)
+    if names and (uncommitted_refs := [ref for ref in asked if ref not in commits]):
+        commits |= _as_commits(_saved(cluster, names, group, uncommitted_refs))
+    commits |= _as_commits(_recreated_without_id(cluster, group, commits, topics))
     initial = {
         name: initial_partitions((commits[ref][1] for ref in topic.refs if ref in commits), topic.partitions)
         if latest
@@ -101,14 +111,67 @@ def find_starts(
         gap = max(first - checkpoint.offset, 0)
         old_id = earlier[ref].topic_id if ref in earlier else ""
         starts[ref] = Start(
-            checkpoint.moved_to(first) if gap else checkpoint, offset_range, gap, new_id, old_id
+            checkpoint.moved_to(first) if gap else checkpoint, offset_range, gap, new_id, old_id, offset
         )
     return starts
 
 
+def checkpoint_places(
+    cluster: Cluster, names: Names, group: str, refs: list[PartitionRef]
+) -> dict[PartitionRef, PartitionRef]:
+    """Return the partition that takes each partition's checkpoint records, if it exists."""
+    if names.waiting is None:
+        return {}
+    homes = {name: names.topic(names.waiting, name) if group == names.group else name for name, _ in refs}
+    topics = cluster.topics(homes.values())
+    return {
+        (name, number): (home.name, number % home.partitions)
+        for name, number in refs
+        if (home := topics.get(homes[name]))
+    }
+
+
+def _saved(
+    cluster: Cluster, names: Names, group: str, refs: list[PartitionRef]
+) -> dict[PartitionRef, Checkpoint]:
+    places = checkpoint_places(cluster, names, group, refs)
+    held, searched = cluster.offset_ranges(set(places.values())), 0
+    found: dict[PartitionRef, Checkpoint] = {}
+    for back in _SEARCH_BACK:
+        ranges = {
+            place: OffsetRange(max(first, end - back), end)
+            for place, (first, end) in held.items()
+            if end - first > searched and any(places[ref] == place for ref in places.keys() - found.keys())
+        }
+        latest = checkpoint_records.latest(scan(cluster.clients, group, ranges), group)
+        found, searched = {ref: each for ref, each in latest.items() if ref in places} | found, back
+    return found
+
+
+def _recreated_without_id(
+    cluster: Cluster,
+    group: str,
+    commits: Mapping[PartitionRef, tuple[int, str | None]],
+    topics: Mapping[str, Topic],
+) -> dict[PartitionRef, Checkpoint]:
+    """On a broker that has no topic ids, a commit whose witness is contradicted counts as of another id."""
+    stored = {
+        (ref, each.witness): each
+        for ref, (offset, metadata) in commits.items()
+        if topics[ref[0]].id == ZERO_ID
+        and (each := under_other_id(offset, metadata, UNKNOWN_ID))
+        and each.witness
+    }
+    return {key[0]: replace(stored[key], topic_id=UNKNOWN_ID) for key in contradicted(cluster, group, stored)}
+
+
+def _as_commits(checkpoints: Mapping[PartitionRef, Checkpoint]) -> dict[PartitionRef, tuple[int, str | None]]:
+    return {ref: (each.offset, each.encode(sys.maxsize)) for ref, each in checkpoints.items()}
+
+
 def _with_whole(cluster: Cluster, group: str, ref: PartitionRef, committed: Checkpoint) -> Checkpoint:
     places = [(*ref, offset) for offset in committed.whole]
-    return joined(
+    return checkpoint_records.joined(
         committed, {each.offset: each.value for each in fetch_records(cluster.clients, group, places)}
     )
 

@@ -7,6 +7,11 @@ from redrive.adapters.kafka.admin.cluster import Cluster, OffsetRange, Partition
 from redrive.adapters.kafka.consume.scan import fetch_records, scan
 from redrive.core.stored.witness import Witness, witness_of
 
+ZERO_ID = "A" * 22
+"""The id of every topic on a broker that has no topic ids. Only a witness shows that one was recreated."""
+UNKNOWN_ID = "unknown"
+"""Takes the place of `ZERO_ID` in a commit or a ledger entry whose witness is contradicted."""
+
 # The last offsets of a range may be transaction markers, which are not records.
 _LOOK_BACK = 4
 
@@ -40,3 +45,21 @@ def check_witnesses(
     with closing(fetch_records(cluster.clients, group, list(places))) as records:
         found = {((record.topic, record.partition), witness_of(record)) for record in records}
     return {each: each in found for each in reached}
+
+
+def contradicted(
+    cluster: Cluster, group: str, witnesses: Collection[tuple[PartitionRef, Witness]]
+) -> set[tuple[PartitionRef, Witness]]:
+    """Return the witnesses whose partitions have another record at that offset, or have not reached it.
+
+    A record that retention or compaction has removed contradicts nothing.
+    """
+    ranges = cluster.offset_ranges({ref for ref, _ in witnesses})
+    places = {(*ref, each.offset) for ref, each in witnesses if each.offset in range(*ranges[ref])}
+    records = fetch_records(cluster.clients, group, list(places))
+    found = {(record.topic, record.partition, record.offset): witness_of(record) for record in records}
+    return {
+        (ref, each)
+        for ref, each in witnesses
+        if each.offset >= ranges[ref].end or found.get((*ref, each.offset), each) != each
+    }
