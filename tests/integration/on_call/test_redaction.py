@@ -2,10 +2,14 @@ import json
 import logging
 
 import pytest
+import requests
 
 from redrive import BusinessError, DeadLetters, Service
+from redrive.config.values import Address
+from redrive.console.server import serving
 from tests.support.endpoint import Endpoint
 from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
 
 REDACT = ["value.iban", "header.authorization", "value.items.*.card"]
 # Stack traces hold source lines, so these texts must not appear in the source.
@@ -62,6 +66,15 @@ def test_credentials_and_stored_errors_are_masked_with_no_setting(kafka, cli):
     assert TOKEN in cli("dlq", "export", "-").stdout
     cli("dlq", "replay", "--yes", "--no-check-superseded")
     assert kafka.read(kafka.waiting, 1)[0].own_headers == headers
+
+
+def test_the_console_counts_and_masks_a_stored_error_that_quotes_a_value(kafka):
+    prepare(kafka)
+    kafka.send_all([letter(kafka, 0, headers=HEADERS, message=f"403 for /pay?key={IBAN}")], topic=kafka.dlq)
+    with serving(kafka.config(), Address("127.0.0.1", 0)) as url:
+        for path in ("/", "/letters", f"/letters/{kafka.dlq}:0:0"):
+            wait_until(lambda path=path: "/pay?key=***" in requests.get(url + path).text)
+            assert not leaks(requests.get(url + path).text), path
 
 
 def test_a_canary_masks_the_errors_of_a_service_that_has_no_redact_yet(kafka):

@@ -19,7 +19,9 @@ CREDENTIAL_NAME = (
 _QUOTED = r"""b?(?>\\'.*?(?:\\'|$)|'(?:[^'\\\n]|\\.|'')*+'?|"(?:[^"\\\n]|\\.)*+"?)"""
 _LITERAL = re.compile(rf"{_QUOTED}|(?<![\w$#])\d[\d.]*", re.MULTILINE)
 _QUERY_VALUE = re.compile(r"=[^&]+")
-_CREDENTIAL_WORDS = "auth cookie pass pwd secret token credential jwt signature key session"
+# Words such as "key" are in most stack traces. Looking for them with their sign is many times quicker.
+_NAMED = re.compile(rf"""(?:{CREDENTIAL_NAME})\\?['"]?[:=]""")
+_NAMED_VALUE = "name=value"
 
 
 def _until(end: str) -> str:
@@ -90,8 +92,8 @@ _RULES = [
     # Credentials in any text
     ("bearer", r"\b[Bb]earer ", r"(?=[a-z]*+[A-Z\d._-]\w)[\w.~+/=-]{6,}"),
     ("eyj", r"(?<![\w-])", r"eyJ[\w-]{8,}+\.[\w.-]+"),
-    (_CREDENTIAL_WORDS, rf"""(?i:{CREDENTIAL_NAME})(?:\\?['"])?(?:: ?|=)""", _QUOTED),
-    (_CREDENTIAL_WORDS, rf"(?i:{CREDENTIAL_NAME})=", r"""(?!b?\\?['"]|=)[^\s&;,'")]+"""),
+    (_NAMED_VALUE, rf"""(?i:{CREDENTIAL_NAME})(?:\\?['"])?(?:: ?|=)""", _QUOTED),
+    (_NAMED_VALUE, rf"(?i:{CREDENTIAL_NAME})=", r"""(?!b?\\?['"]|=)[^\s&;,'")]+"""),
     (
         "authorization: cookie: key: token:",
         r"(?i:authorization|cookie|api-?key|\w-token): ?",
@@ -115,7 +117,10 @@ _MAX_CACHED = 8
 def without_values(text: str) -> str:
     """Replace credentials and users' values with `***`. Hosts, paths, names and statements stay."""
     original, lower = text, text.lower()
-    if found := {word for word in _WORDS if word in lower}:
+    found = {word for word in _WORDS if word in lower}
+    if _NAMED.search(lower):
+        found.add(_NAMED_VALUE)
+    if found:
         for words, pattern in _COMPILED:
             if not found.isdisjoint(words):
                 text = pattern.sub(lambda match: match[1] + _hidden(match[2]), text)

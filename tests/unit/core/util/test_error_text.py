@@ -80,7 +80,7 @@ def test_masking_takes_time_in_proportion_to_the_text(piece):
 
 def test_an_error_is_masked_for_each_handler_as_its_settings_say_and_the_record_is_not():
     def handle(message):
-        raise BusinessError(f"{message.headers.get('x-api-key')} is unknown to /pay?card={SECRET}")
+        raise BusinessError(f"{message.headers.get('x-api-key').decode()} is unknown to /pay?card={SECRET}")
 
     handlers = {"plain": {"call": handle}, "full": {"call": handle, "errors": {"details": "full"}}}
     harness = Harness(config={"handlers": handlers})
@@ -90,7 +90,7 @@ def test_an_error_is_masked_for_each_handler_as_its_settings_say_and_the_record_
         "plain": "*** is unknown to /pay?card=***",
         "full": f"abcdef123456 is unknown to /pay?card={SECRET}",
     }
-    assert harness.dead_letters[0].message.headers.get("x-api-key") == "abcdef123456"
+    assert harness.dead_letters[0].message.headers.get("x-api-key") == b"abcdef123456"
 
 
 def test_the_log_masks_the_lines_of_libraries_and_of_the_users_code(capsys, monkeypatch):
