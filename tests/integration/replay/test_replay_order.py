@@ -193,5 +193,5 @@ def test_another_ordering_replays_to_the_first_level(kafka):
 def test_under_latest_the_source_is_searched_once_redis_may_have_forgotten(kafka, retention, held_back):
     run_service(kafka, rejects(1, 3), 1, 2, 3)
     latest = {"ordering": "latest", "idempotency": {}, "retry_levels": [{"delay": "10ms", "max_attempts": 1}]}
-    outcome = DeadLetters(kafka.config(print, **latest, retry_retention=retention)).replay()
+    outcome = DeadLetters(kafka.config(print, **latest, max_delay="20ms", retry_retention=retention)).replay()
     assert (outcome.selected, outcome.held_back) == (2 - held_back, held_back)

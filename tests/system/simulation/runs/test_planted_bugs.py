@@ -193,7 +193,7 @@ def forget_a_keys_success(patch):
     ("bug", "checker", "seed"),
     [
         (ignore_a_pause, "not_held", 4),
-        (never_hold, "not_held", 11),
+        (never_hold, "not_held", 14),
         (spend_an_attempt_on_a_deferral, "deferred_wrongly", 1),
         (forget_a_keys_success, "stale", 7),
     ],
