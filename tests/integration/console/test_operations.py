@@ -1,12 +1,14 @@
 """Actions run once, block nothing, and tell what happened."""
 
 import re
+import threading
 
 from playwright.sync_api import expect
 
 from redrive import Service, TransientError
 from redrive.config.values import Address
 from redrive.console.server import serving
+from redrive.ops.history import read_command
 from tests.support.handlers import Recorder, always
 from tests.support.kafka import FOUR_LEVELS
 from tests.support.letters import letter, prepare
@@ -47,7 +49,7 @@ def test_a_double_click_runs_once_and_waiting_replays_block_nothing(kafka, conso
     expect(page.locator("#operations form")).to_have_count(7)
 
 
-def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page):
+def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page, monkeypatch):
     prepare(kafka)
     kafka.send_all((letter(kafka, n) for n in range(200)), kafka.dlq)
     with serving(kafka.config(), Address("127.0.0.1", 0)) as url:
@@ -67,7 +69,15 @@ def test_an_interrupted_replay_says_how_far_it_got_and_how_to_go_on(kafka, page)
         expect(page.locator("#operation")).to_contain_text(re.compile(r"Replaying: [1-9]"))
     expect(page.get_by_text("The last count was")).to_be_visible()
     expect(page.locator("progress")).to_be_hidden()
+    # The restarted console is slow to read the ledger, so it first answers with its loading page.
+    may_read = threading.Event()
+    monkeypatch.setattr(
+        "redrive.console.pages.operation.read_command",
+        lambda *arguments: may_read.wait(30) and read_command(*arguments),
+    )
     with serving(kafka.config(), Address.parse(url.removeprefix("http://"))):
+        page.wait_for_event("response", lambda response: response.status == 202)
+        may_read.set()
         expect(page.locator("#outcome")).to_contain_text(re.compile(r"The history shows [1-9]\d* replayed"))
         expect(page.locator(".command")).to_contain_text("dlq replay")
 
