@@ -167,7 +167,7 @@ async def test_a_failing_handler_leaves_the_applications_tasks_alone(kafka):
     bystander = asyncio.create_task(asyncio.Event().wait())
     async with Service(kafka.config(handle, timeout="200ms")) as service:
         await to_thread(kafka.wait_for_commit)
-        await to_thread(kafka.wait_for_commit, kafka.fast, service._plan.names.stage_group(1))
+        await to_thread(kafka.wait_for_commit, kafka.fast, service._run.plan.names.stage_group(1))
         assert service.healthy
     assert kafka.count(kafka.fast) == 5
     assert not bystander.done()

@@ -37,7 +37,8 @@ _SETTINGS: dict[str, Any] = {
     "group": "vendor-service",
     "topics": [_TOPIC],
     "retry_levels": [{"delay": delay} for delay in _DELAYS],
-    "breaker": {"threshold": 3, "reset_timeout": "400ms"},
+    # Many sample events fail at once, which would look like an outage. The bank shows that breaker instead.
+    "breaker": {"threshold": 3, "reset_timeout": "400ms", "adaptive": False},
     "idempotency": {"key": "value.id"},
 }
 
