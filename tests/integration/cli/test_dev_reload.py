@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from typer.testing import CliRunner
 
 from redrive.cli.app import app
 from tests.support.kafka import Kafka, redrive
+from tests.support.shown_commands import page_text
 from tests.support.waiting import wait_until
 
 HANDLER = """
@@ -118,8 +118,7 @@ def test_dead_letters_and_waiting_retries_outlast_edits_a_syntax_error_and_a_bro
     assert json.loads(dev.command("dlq", "list", "--json"))["error_message"] == "rejected"
     dev.command("retries", "run-now", "--yes")
     dev.expect("v2 handled fail")
-    with urllib.request.urlopen(dev.console) as page:
-        assert "orders" in page.read().decode()
+    assert "orders" in page_text(dev.console)
     assert dev.log.read_text().count("handled first") == 1
 
 

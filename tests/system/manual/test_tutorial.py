@@ -30,6 +30,7 @@ MASKS = {
     r"(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:00)?": "TIME",
     r"(?<=\+)[\d.]+m?s\b|(?<=passed in )[\d.]+s": "DURATION",
     r"(?<=origin=)\S+": "ORIGIN",
+    r"(?<=token=)\w+": "TOKEN",
     r'File ".*/': 'File "',
     r"^ *[~^]+$": "",  # Each version of Python underlines a stack trace differently.
     r"\s+": " ",
