@@ -87,7 +87,10 @@ class Kafka:
         self._groups = GroupDescriber(self.client)
 
     def settings(self, **changes):
-        """Returns the settings of a service on this test's topic, with short retry delays."""
+        """Returns the settings of a service on this test's topic, with short retry delays.
+
+        The adaptive breaker is off, because it would hold the many tests that send only failing messages.
+        """
         kafka = {"bootstrap.servers": self.address, **LONG_SESSION, **changes.pop("kafka", {})}
         if kafka.get("group.protocol") == "consumer":
             del kafka["heartbeat.interval.ms"], kafka["session.timeout.ms"]
@@ -96,6 +99,7 @@ class Kafka:
             "topics": [self.topic],
             "kafka": kafka,
             "retry_levels": TWO_LEVELS,
+            "breaker": {"adaptive": False},
             **changes,
         }
 
