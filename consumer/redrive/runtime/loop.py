@@ -209,7 +209,7 @@ class Loop:
             self._batcher.close(last)
         self.abort()
         self._workers.close()
-        self._writer.drop_unsent()
+        self._writer.close()
         self._throttle.summarise(now=True)
 
     def _step_and_wait(self, until: threading.Event | None = None) -> None:

@@ -39,7 +39,7 @@ def test_the_stored_format_is_pinned(redis):
     name, key = "default\0vendor-events\0id\0order-1", b"redrive:1:{L}vendor-service:bPnJ04DsLnDqf8a"
     client.set(key, "dead|1|1|2|1|0,7,3,1800000000000,2,1800000030000")
     (answer,) = store.serve([Request(Operation.CLAIM, name, "a")])
-    assert (answer.lost, answer.lost_alone) == (3, 2)
+    assert (answer.lost, answer.lost_alone, answer.note) == (3, 2, "0,7,3,1800000000000,2,1800000030000")
     store.serve([Request(Operation.MARK, name, "a")])
     assert client.get(key) == b"1"
 

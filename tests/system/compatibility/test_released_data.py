@@ -64,7 +64,8 @@ def test_retries_checkpoints_and_the_ledger_are_read_and_finished(release, load,
         ("waits-on-level-1", "retry-fast", 1),
         ("waits-on-level-2", "retry-medium", 2),
     ]
-    _, fast, medium, dlq = orders.rows("status")
+    *stages, dlq = orders.rows("status")
+    fast, medium = (each for each in stages if each["stage"] in ("retry-fast", "retry-medium"))
     assert (fast["overdue"], medium["overdue"], dlq["pending"]) == (2, 4, 2)
 
     # A later release may add fields to an export, but it keeps the released ones.

@@ -165,5 +165,5 @@ class RedisStore:
 def _parse_answer(line: bytes) -> Answer:
     if line.startswith(b"p "):
         return Answer(delay=int(line[2:]) / 1e6)
-    _, lost, lost_alone = line.split()
-    return Answer(ClaimState.GRANTED, int(lost), int(lost_alone))
+    _, lost, lost_alone, note = line.decode(errors="replace").split(" ", 3)
+    return Answer(ClaimState.GRANTED, int(lost), int(lost_alone), note=note)

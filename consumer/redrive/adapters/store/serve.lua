@@ -2,8 +2,8 @@
 -- ARGV holds the lease and the ttl in milliseconds, then a string with a line `operation token note` for each key.
 -- The verbs are the values of `Operation` in core/model/store.py.
 -- The key of a done message holds `1`, because Redis needs no extra memory for a small integer.
--- The key of any other message holds `token|lease end|isolated|lost|lost alone|`. The token is empty if it is unclaimed.
--- Text after the last bar is ignored.
+-- The key of any other message holds `token|lease end|isolated|lost|lost alone|note`. The token is empty if it is unclaimed.
+-- No note is written. One that is stored already is passed on until the message has a result.
 local lease, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -72,17 +72,17 @@ local function serve(key, operation, token, note)
   local claiming = operation == 'c' or operation == 'i'
   local value = redis.call('GET', key)
   if value == '1' then return (claiming or operation == 'e') and 'd' or '' end
-  local owner, until_, isolated, lost, lost_alone = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|')
-  if not owner then owner, isolated, lost, lost_alone = '', '0', '0', '0' end
+  local owner, until_, isolated, lost, lost_alone, stored = string.match(value or '', '^(%w*)|(%d+)|(%d)|(%d+)|(%d+)|(.*)$')
+  if not owner then owner, isolated, lost, lost_alone, stored = '', '0', '0', '0', '' end
 
   if operation == 'e' then return owner ~= '' and tonumber(until_) > now and 't' or '' end
   if not claiming then
     if owner ~= token then return '' end
-    if operation == 'r' then lost, lost_alone = '0', '0' end
-    if lost == '0' then
+    if operation == 'r' then lost, lost_alone, stored = '0', '0', '' end
+    if lost == '0' and stored == '' then
       redis.call('DEL', key)
     else
-      write(key, '', '0', '0', lost, lost_alone, '')
+      write(key, '', '0', '0', lost, lost_alone, stored)
     end
     return ''
   end
@@ -91,9 +91,9 @@ local function serve(key, operation, token, note)
     if tonumber(until_) > now then return 't' end
     lost, lost_alone, isolated = tostring(lost + 1), tostring(lost_alone + isolated), '0'
   end
-  write(key, token, ends, operation == 'i' and '1' or isolated, lost, lost_alone, '')
-  if lost == '0' then return '' end
-  return 'g ' .. lost .. ' ' .. lost_alone
+  write(key, token, ends, operation == 'i' and '1' or isolated, lost, lost_alone, stored)
+  if lost == '0' and stored == '' then return '' end
+  return 'g ' .. lost .. ' ' .. lost_alone .. ' ' .. stored
 end
 
 local answers = {}

@@ -173,6 +173,8 @@ class Claims:
             # Releasing clears the count of lost claims, so that a replay is not a suspect.
             self._leases.end(job, Operation.RELEASE)
             self._router.dead_letter(job, handler, Reason.CRASHED, _CRASHED, self._clock())
+        elif answer.note and self._router.resume_retries(job, call.queue.policy, answer.note):
+            self._leases.end(job, Operation.RELEASE)
         else:
             call.is_suspect |= answer.lost >= SUSPECT_AFTER
             return True

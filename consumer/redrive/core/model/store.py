@@ -82,6 +82,8 @@ class Answer(Struct, frozen=True, gc=False):
     """How many of those lost claims were isolated, so that no other call was running."""
     delay: float | None = None
     """After `RESERVE`, the seconds until the reserved calls may start. It is `None` during an outage."""
+    note: str = ""
+    """The attempts of a message that a release without the waiting topic was retrying on `main`."""
 
 
 GRANTED = Answer()

@@ -1,5 +1,6 @@
 """Decides where a failed job goes: to a retry level, or to no further retry."""
 
+import re
 from random import Random
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from redrive.core.util.timers import Timers
 _NEVER_CALLED = Fault(
     Category.TRANSIENT, "NotCalled", "The message was waiting behind an earlier one of its key."
 )
+_BEFORE_UPGRADE = Fault(Category.TRANSIENT, "Unknown", "The message failed before the service was upgraded.")
 _UNREADABLE_HEADERS = Fault(
     Category.DESERIALIZATION,
     "DeserializationError",
@@ -84,6 +86,23 @@ class Router:
     def dead_letter_unreadable(self, job: Job, handler: str, now: float) -> None:
         """Dead-letter a record whose headers cannot be read."""
         self.dead_letter(job, handler, Reason.NOT_RETRYABLE, _UNREADABLE_HEADERS, now)
+
+    def resume_retries(self, job: Job, policy: Policy, note: str) -> bool:
+        """Send a message to the level that a stored note names, with its attempts. False if there is none."""
+        place = f"{job.record.partition},{job.record.offset}"
+        found = re.search(rf"(?:^|;){place},(\d+),(\d+),([1-9]\d*),(\d+)(?:,(\d+))?(?:;|$)", note)
+        if not found or job.envelope or not self._names.suffixes:
+            return False
+        attempts, first_failed, level, due, deferred_since = (int(each or 0) for each in found.groups())
+        envelope = replace(
+            self._envelope(job, policy.name).with_failure(_BEFORE_UPGRADE.at(first_failed / 1000), 0),
+            attempts=attempts,
+            first_failed=first_failed,
+            due=due,
+            deferred_since=deferred_since or None,
+        )
+        self._forwarder.send(job, self._topic(job, envelope, min(level, len(self._names.suffixes))), envelope)
+        return True
 
     def _retry_or_give_up(self, job: Job, policy: Policy, fault: Fault, now: float) -> None:
         envelope = self._envelope(job, policy.name).failed(fault.at(now), now)

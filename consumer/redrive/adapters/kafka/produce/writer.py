@@ -104,6 +104,13 @@ class Writer:
             if producer is not None:
                 producer.purge(blocking=False)
 
+    def close(self) -> None:
+        """Drop what is unsent, and end the producers' threads. The next owners repeat that work."""
+        for producer in (self._batching, self._unbatched):
+            if producer is not None:
+                producer.purge()
+                producer.close()
+
     def _produce(
         self, write: Forward | Output, key: bytes | None, value: bytes | None, partition: int = -1
     ) -> None:
