@@ -7,6 +7,7 @@ import typer
 
 from redrive.cli import serve, setup
 from redrive.cli.command import command
+from redrive.cli.demo.command import demo
 from redrive.cli.dlq import changing, reading
 from redrive.cli.incident import control, status
 
@@ -34,7 +35,7 @@ def _group(name: str, help: str) -> typer.Typer:
     return group
 
 
-_add(app, serve.demo, serve.dev, serve.run, setup.check, setup.produce, status.status, status.find)
+_add(app, demo, serve.dev, serve.run, setup.check, setup.produce, status.status, status.find)
 _add(app, control.pause, control.resume, control.limit, serve.console)
 _topics = _group("topics", "List or create the topics that the service needs.")
 _add(_topics, setup.plan, setup.apply, setup.adopt)

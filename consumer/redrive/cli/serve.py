@@ -1,4 +1,4 @@
-"""Implements `redrive run`, `dev`, `demo` and `console`, which run until they are stopped."""
+"""Implements `redrive run`, `dev` and `console`, which run until they are stopped."""
 
 import os
 import secrets
@@ -102,13 +102,6 @@ def _start_output(log_options: LogOptions) -> None:
     log_options.start()
     # Flush every line, so that a handler's output appears immediately in a container's log.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-
-
-def demo(console: bool = switch("Keep the demo running, and serve the web console.")) -> None:
-    """Show retries, dead letters and a replay. Needs no Kafka."""
-    from redrive.cli.demo.run import run_demo
-
-    run_demo(with_console=console)
 
 
 def console(

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from random import Random
-from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -101,12 +100,12 @@ class Engine:
         commands = self._commands.for_partition(id.topic, inherited.topic_id, id.number)
         partition = self._stages[id.level].assign(id, inherited, commands, self._scheduler.wake)
         if self._latest and id.level == MAIN and inherited.topic_id:
-            partition.generation = f"{crc32(inherited.topic_id.encode()):08x}{int(self._clock() * 1000)}"
+            partition.begin_generation(inherited.topic_id, self._clock())
 
     def may_be_deleted(self, ids: Iterable[PartitionId]) -> None:
         """Kafka may have lost these partitions' records, so their final commits carry the unfinished ones."""
         for partition in filter(None, (self._stages[id.level].get(id) for id in ids)):
-            partition.may_be_deleted = True
+            partition.keep_unfinished()
 
     def revoked(self, ids: Iterable[PartitionId], deadline: float, strict_deadline: float = 0.0) -> None:
         """Start nothing more for these partitions. Each gets a final commit, by `deadline` at the latest.

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from zlib import crc32
 
 from redrive.core.blocking.blocked_keys import BlockedKeys
 from redrive.core.buffer.arrival_queue import ArrivalQueue
@@ -52,7 +53,7 @@ class Partition:
 
         Offsets can be compared only within one id. The time says which of two ids is the newer.
         """
-        self.may_be_deleted = False
+        self._may_be_deleted = False
         self._group = names.group
         self._share = share
         self._commands = commands
@@ -71,6 +72,14 @@ class Partition:
         self._next_size = 0  # of the record that did not fit
         self._revoked = False
         self._closed = False
+
+    def begin_generation(self, topic_id: str, now: float) -> None:
+        """Set `generation`, for an owner that has just taken the partition over."""
+        self.generation = f"{crc32(topic_id.encode()):08x}{int(now * 1000)}"
+
+    def keep_unfinished(self) -> None:
+        """Have the final commit carry the unfinished records, because Kafka may have lost them."""
+        self._may_be_deleted = True
 
     # Reading from Kafka
 
@@ -218,7 +227,7 @@ class Partition:
     def close(self) -> Commit:
         """End the handover, and return the final commit."""
         checkpoint, records = self.tracker.checkpoint(), []
-        if self.may_be_deleted:
+        if self._may_be_deleted:
             singles = [] if self.waiting is None else self.waiting.spilled_slots()
             self.spill.load_all(singles, _RESCUED_SHARES * self._share.bytes)
             records = self.tracker.in_memory()

@@ -1,0 +1,10 @@
+"""Declares `redrive demo`."""
+
+from redrive.cli.command import switch
+
+
+def demo(console: bool = switch("Keep the demo running, and serve the web console.")) -> None:
+    """Show retries, dead letters and a replay. Needs no Kafka."""
+    from redrive.cli.demo.run import run_demo
+
+    run_demo(with_console=console)
