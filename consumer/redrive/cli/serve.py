@@ -1,29 +1,18 @@
 """Implements `redrive run`, `dev` and `console`, which run until they are stopped."""
 
 import os
-import secrets
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from redrive.cli.command import argument, option, switch
+from redrive.cli.local import BROKER_VARIABLE, DEFAULT_ADDRESS, OWN_TOKEN, local_console, stop_on_signal
 from redrive.cli.options import Common, LogOptions, plaintext
 from redrive.cli.output import print_stderr
-from redrive.core.model.errors import RedriveError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
-    from redrive.console.commands import Flags
 
-# The child of `dev --reload` is the same command again. This variable tells it to use its parent's broker.
-BROKER_VARIABLE = "_REDRIVE_DEV_BROKER"
-_DEFAULT_ADDRESS = "127.0.0.1:8070"
-# Any user of this machine can reach loopback, so a console needs a token there too.
-_OWN_TOKEN = secrets.token_hex(16)
 _HANDLER = argument("[HANDLER]", "The handler as module:function. It overrides the config's handler.", None)
 
 
@@ -110,7 +99,7 @@ def console(
     listen: str = option(
         "HOST:PORT",
         "The address to listen on. Any address but loopback needs REDRIVE_CONSOLE_TOKEN to be set.",
-        default=_DEFAULT_ADDRESS,
+        default=DEFAULT_ADDRESS,
     ),
     read_only: bool = switch("Let visitors look, but not change anything."),
     allow_host: list[str] | None = option(
@@ -137,7 +126,7 @@ def console(
     with serving(
         config,
         address,
-        token=token or _OWN_TOKEN,
+        token=token or OWN_TOKEN,
         with_link=not token,
         hosts=allow_host or (),
         read_only=read_only,
@@ -147,27 +136,3 @@ def console(
         stop = stop_on_signal()
         print(url, flush=True)
         stop.wait()
-
-
-@contextmanager
-def local_console(config: "Config", flags: "Flags", address: str = _DEFAULT_ADDRESS) -> Iterator[str]:
-    """Serve the console on loopback and yield a link that signs in. If the port is taken, use a free one."""
-    from redrive.config.values import Address
-    from redrive.console.server import serving
-
-    serve = partial(serving, config, token=_OWN_TOKEN, with_link=True, flags=flags)
-    default = Address.parse(address)
-    with ExitStack() as stack:
-        try:
-            url = stack.enter_context(serve(default))
-        except RedriveError:
-            url = stack.enter_context(serve(default._replace(port=0)))
-        yield url
-
-
-def stop_on_signal() -> threading.Event:
-    """Return an event that is set on SIGTERM or Ctrl-C."""
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop

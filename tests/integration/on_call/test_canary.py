@@ -94,8 +94,10 @@ def test_a_fallback_or_a_drop_counts_as_a_failure(kafka, letters, rescue):
 
 
 def test_duplicates_are_told_from_messages_that_ran(kafka, redis):
-    fill(kafka, 15, headers=[("idempotency-key", b"same")])
-    config = kafka.config(handler := Recorder(), idempotency={"redis_url": redis.url})
+    fill(kafka, 15, headers=[("event-id", b"same")])
+    config = kafka.config(
+        handler := Recorder(), idempotency={"redis_url": redis.url, "key": "header.event-id"}
+    )
     letters = DeadLetters(config)
     with Service(config):
         waited = letters.replay(limit=3, wait=True)

@@ -76,6 +76,7 @@ def test_a_keys_letters_go_one_at_a_time_and_the_oldest_first(kafka, letters):
     newer, older, too_early = (letters.replay(ids=ids) for ids in ([f"{kafka.dlq}:0:1"], None, None))
     assert [(each.done, each.held_back) for each in (newer, older, too_early)] == [(0, 1), (1, 1), (0, 1)]
     assert "one at a time" in older.notes[0]
+    kafka.alter(kafka.waiting, retention_ms=-1)
     with Service(kafka.config(handler, **HOLD_KEY)):
         kafka.wait_until_finished()
         assert letters.replay(wait=True).succeeded == 1

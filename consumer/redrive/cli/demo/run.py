@@ -21,8 +21,8 @@ from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.produce.sender import Sender
 from redrive.adapters.log import logger
 from redrive.cli.demo import sample_service
+from redrive.cli.local import local_console, stop_on_signal
 from redrive.cli.output import console, print_table, table
-from redrive.cli.serve import local_console, stop_on_signal
 from redrive.config.model import Config, names_of
 from redrive.core.model.errors import RedriveError
 from redrive.core.util.units import format_duration

@@ -18,10 +18,10 @@ from urllib.parse import urlsplit
 from redrive.adapters.kafka.clients import Clients
 from redrive.adapters.kafka.embedded import embedded_broker, on_embedded
 from redrive.adapters.kafka.errors import TIMEOUT, explained
+from redrive.cli.local import BROKER_VARIABLE, local_console
 from redrive.cli.options import DEFAULT_FILE, Common
 from redrive.cli.output import print_stderr
 from redrive.cli.reload.source_watcher import SourceWatcher, remove_bytecode
-from redrive.cli.serve import BROKER_VARIABLE, local_console
 from redrive.config.model import Config
 from redrive.core.model.errors import ConfigError
 
