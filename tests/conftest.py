@@ -58,7 +58,7 @@ def own_broker(tmp_path):
 @pytest.fixture
 def replicas(tmp_path):
     """Starts `redrive run` processes, and kills any that still run when the test ends."""
-    with Replicas(tmp_path) as started:
+    with Replicas(tmp_path, forks=True) as started:
         yield started
 
 

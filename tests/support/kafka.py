@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import uuid
 from concurrent.futures import wait
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from confluent_kafka.admin import (
 
 from redrive import Config
 from redrive.adapters.kafka.admin.members import GroupDescriber
+from tests.support import forking
 from tests.support.waiting import wait_until
 
 LEVELS = ["retry-fast", "retry-medium", "retry-slow", "retry-very-slow"]
@@ -40,8 +40,10 @@ _NO_COORDINATOR = {
 
 
 def redrive(*arguments, stdin=None, cwd=None, env=None):
-    """Runs the `redrive` command and waits for it to exit."""
-    command = [sys.executable, "-m", "redrive", *map(str, arguments)]
+    """Runs the `redrive` command and waits for it to exit. With `env`, it runs in a new interpreter."""
+    if env is None and forking.can_fork():
+        return forking.run(arguments, stdin, cwd, timeout=120)
+    command = [*forking.COMMAND, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=cwd, env=env, timeout=120)
 
 

@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import subprocess
-import sys
+from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.forking import COMMAND, Forked, can_fork
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
@@ -19,7 +20,7 @@ class Event(NamedTuple):
     pid: int
 
 
-class Replica(subprocess.Popen):
+class _Controls:
     def stop(self):
         self.send_signal(signal.SIGTERM)
         assert self.wait(60) == 0, self.log.read_text()
@@ -32,8 +33,17 @@ class Replica(subprocess.Popen):
         return text in self.log.read_text()
 
 
+class Replica(_Controls, subprocess.Popen):
+    """A service in a new interpreter."""
+
+
+class ForkedReplica(_Controls, Forked):
+    """A service that starts sooner, because its imports are done."""
+
+
 class Replicas:
-    def __init__(self, directory):
+    def __init__(self, directory, *, forks=False):
+        self._forks = forks
         self.directory = directory
         self.started = []
         self._calls = (directory / "calls").open("ab")
@@ -44,14 +54,13 @@ class Replicas:
         name = self.directory / f"replica-{len(self.started)}"
         handler = {} if "handlers" in settings else {"handler": "tests.support.scripted:handle"}
         name.with_suffix(".yaml").write_text(json.dumps(handler | settings))
-        with name.with_suffix(".log").open("w") as log:
-            replica = Replica(
-                [sys.executable, "-m", "redrive", "run", "-c", name.with_suffix(".yaml"), *arguments],
-                cwd=ROOT,
-                env=os.environ | {"CALLS_FD": str(self._calls.fileno())},
-                pass_fds=[self._calls.fileno()],
-                stderr=log,
-            )
+        arguments, calls = ["run", "-c", name.with_suffix(".yaml"), *arguments], self._calls.fileno()
+        env = os.environ | {"CALLS_FD": str(calls)}
+        with name.with_suffix(".log").open("w") as log, Path(os.devnull).open() as stdin:
+            if self._forks and can_fork():
+                replica = ForkedReplica(arguments, {0: stdin, 2: log, calls: self._calls}, ROOT, env)
+            else:
+                replica = Replica([*COMMAND, *arguments], cwd=ROOT, env=env, pass_fds=[calls], stderr=log)
         replica.log = name.with_suffix(".log")
         self.started.append(replica)
         return replica
