@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 6
 OFFLINE := tests/unit tests/system/simulation/runs
+# These tests run other programs, but need no server.
+TOOLS := tests/system/deploy/test_chart.py tests/system/deploy/test_chart_options.py tests/system/fuzz \
+	tests/integration/formats/test_against_java.py tests/integration/monitoring/test_alerts.py
 
-.PHONY: demo quick test test-chaos test-offline test-servers lint docs soak bench clean
+.PHONY: demo quick test test-chaos test-offline test-tools test-servers lint docs soak bench clean
 
 demo: .venv/installed
 	@$(BIN)/redrive demo
@@ -22,13 +25,19 @@ test-chaos: .venv/installed-dev
 	$(BIN)/pytest -q tests/system/chaos
 
 test-offline:
-	nice $(MAKE) quick docs
+	nice $(MAKE) -j 2 quick test-tools docs
+
+# The last two commands prepare for test-servers. They install its programs, and cache the byte code of its
+# tests, which every worker would otherwise compile.
+test-tools: .venv/installed-dev
+	$(BIN)/pytest -q $(TOOLS)
+	$(BIN)/python -m tests.support.programs
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -qqq --collect-only tests/system tests/integration > /dev/null
 
 # These tests spend most of their time waiting, so more workers than cores still pay. They share one broker.
-# tests/system comes first, because it holds the longest tests.
 test-servers: .venv/installed-dev
 	$(BIN)/python -m tests.support.broker $(BIN)/pytest -n $(WORKERS) --dist worksteal --durations 10 \
-		$(addprefix --ignore=,$(OFFLINE) tests/system/chaos) tests/system tests/integration
+		$(addprefix --ignore=,$(OFFLINE) $(TOOLS) tests/system/chaos) tests/system tests/integration
 
 soak: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,soak]'

@@ -31,6 +31,14 @@ def pytest_sessionstart():
         compileall.compile_dir(ROOT / "consumer", quiet=1)
 
 
+def pytest_collection_modifyitems(items):
+    """Puts the slow tests first, and then those with a broker of their own.
+
+    Each worker starts with a consecutive share of the tests, so these seldom run at the same time.
+    """
+    items.sort(key=lambda item: (not item.get_closest_marker("slow"), "own_broker" not in item.fixturenames))
+
+
 @pytest.fixture(scope="session")
 def kafka_address(tmp_path_factory):
     if address := os.environ.get("TEST_KAFKA_ADDRESS"):

@@ -92,7 +92,9 @@ class Kafka:
         """Returns the settings of a service on this test's topic, with short retry delays.
 
         The adaptive breaker is off, because it would hold the many tests that send only failing messages.
+        `breaker=None` leaves the setting out.
         """
+        breaker = changes.pop("breaker", {"adaptive": False})
         kafka = {"bootstrap.servers": self.address, **LONG_SESSION, **changes.pop("kafka", {})}
         if kafka.get("group.protocol") == "consumer":
             del kafka["heartbeat.interval.ms"], kafka["session.timeout.ms"]
@@ -101,7 +103,7 @@ class Kafka:
             "topics": [self.topic],
             "kafka": kafka,
             "retry_levels": TWO_LEVELS,
-            "breaker": {"adaptive": False},
+            **({} if breaker is None else {"breaker": breaker}),
             **changes,
         }
 

@@ -1,4 +1,7 @@
-"""Finds or installs the programs that the tests run."""
+"""Finds or installs the programs that the tests run.
+
+`python -m tests.support.programs` installs those from conda-forge ahead of their tests.
+"""
 
 import os
 import shutil
@@ -135,3 +138,9 @@ def _pom(artifacts):
         "<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>jars</artifactId>"
         f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
     )
+
+
+if __name__ == "__main__":
+    for name, (debian, _) in PACKAGES.items():
+        if debian is None:
+            program(name)

@@ -45,7 +45,8 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+# An install from Git builds a wheel too.
+@pytest.mark.parametrize("package", [git_url, pytest.param(wheel, marks=pytest.mark.soak)])
 def test_the_demo_runs_when_installed_outside_the_checkout(package, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "consumer", source / "consumer", ignore=shutil.ignore_patterns("__pycache__"))

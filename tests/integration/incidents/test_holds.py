@@ -11,7 +11,7 @@ ADAPTIVE = {"adaptive": True}
 def test_an_outage_is_held_loudly_and_ends_with_no_dead_letter(
     kafka, replicas, two_replicas, send, cli, tmp_path
 ):
-    first, _ = two_replicas(breaker=ADAPTIVE)
+    first, _ = two_replicas(breaker=None)
     (outage := tmp_path / "outage").touch()
     send(range(1000), down_while=str(outage))
     hold = {"handler": "default", "cause": "breaker", "replicas": 2}

@@ -163,6 +163,8 @@ def test_sigterm_works_while_kafka_is_down_and_the_other_replica_resumes_afterwa
     assert staying.poll() is None
 
 
+# tests/integration/limits checks the same on brokers that allow no metadata, or 1 KB.
+@pytest.mark.soak
 def test_offsets_are_committed_even_if_the_checkpoint_exceeds_the_brokers_metadata_limit(tmp_path):
     with Broker(tmp_path, {"offset.metadata.max.bytes": 50}) as broker:
         kafka = Kafka(broker.address)

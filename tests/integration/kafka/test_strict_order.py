@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 KEYS = 20
 LEVELS = ["retry-fast", "retry-medium"]
-NO_BREAKER = {"threshold": 10**9}
+NO_BREAKER = {"adaptive": False, "threshold": 10**9}
 SHORT_SESSION = {"session.timeout.ms": 6000}
 
 

@@ -15,6 +15,7 @@ from tests.support.waiting import wait_until
 BUFFER_MB = 8
 
 
+@pytest.mark.slow
 def test_thousands_of_keys_wait_on_a_broker_that_allows_little_commit_metadata(replicas, tmp_path):
     with Broker(tmp_path / "kafka", {"offset.metadata.max.bytes": 1024}) as broker:
         kafka = Kafka(broker.address)
@@ -41,7 +42,7 @@ def block_and_hand_over(kafka, replicas, *, stuck, freed):
     Random(0).shuffle(failures)
     settings = kafka.settings(
         retry_levels=[{"delay": "50ms", "max_attempts": 1}, {"delay": "1h"}],
-        breaker={"threshold": 10**9},
+        breaker={"adaptive": False, "threshold": 10**9},
         buffer={"bytes": f"{BUFFER_MB}MB"},
     )
 

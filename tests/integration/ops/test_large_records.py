@@ -5,6 +5,8 @@ import subprocess
 import sys
 from random import Random
 
+import pytest
+
 from tests.support.letters import letter, prepare
 
 # The child is started by a small process, because a child's peak includes the memory of its parent.
@@ -15,6 +17,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
+@pytest.mark.slow
 def test_no_command_holds_all_of_300_mb_of_records(kafka, tmp_path):
     def peak_megabytes(*arguments):
         done = subprocess.run(

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import pytest
 from playwright.sync_api import expect
 
 from redrive import Config, Service
@@ -68,7 +69,7 @@ def the_planned_acls_suffice_for_the_service_and_its_operator(service):
     settings = service.settings(retry_levels=[{"delay": wait, "max_attempts": 1} for wait in ("50ms", "20m")])
     service.grant(settings)
     kafka.send(1)
-    with Replicas(service.directory) as replicas:
+    with Replicas(service.directory, forks=True) as replicas:
         replica = replicas.start(settings)
         wait_until(lambda: kafka.count(f"{kafka.topic}-retry-medium"), 60, replica.log.read_text)
         assert '"waiting": 1' in service.run(settings, "status", "--json").stdout
@@ -150,7 +151,7 @@ def a_dead_letter_waits_for_its_missing_acl(service):
     kafka, write = service.kafka, ("topic", service.kafka.dlq, "Write")
     service.grant(service.settings(), without=write)
     kafka.send(1)
-    with Replicas(service.directory) as replicas:
+    with Replicas(service.directory, forks=True) as replicas:
         replica = replicas.start(service.settings())
         wait_until(lambda: replica.logged(f"Not allowed to write to {kafka.dlq}"), 60, replica.log.read_text)
         assert kafka.lag(kafka.fast, f"{kafka.group}-retry-fast") == 1
@@ -160,6 +161,7 @@ def a_dead_letter_waits_for_its_missing_acl(service):
     assert not replica.logged(PASSWORD)
 
 
+@pytest.mark.slow
 def test_authorized_clients_work_and_the_others_are_told_why_they_were_refused(tmp_path):
     with SecuredBroker(tmp_path) as broker, ThreadPoolExecutor(4) as pool:
         wrong, refused = {"sasl.password": f"not-{PASSWORD}"}, "refused the login"

@@ -37,7 +37,7 @@ def can_fork():
 def _server():
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py")]
+        command = [sys.executable, "-P", Path(__file__).with_name("server.py")]
         return ours, subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL)
 
 

@@ -1,4 +1,4 @@
-"""Imports Redrive once, and forks a `python -m redrive` process for each request. See `forking`.
+"""Imports Redrive once, and forks a `python -m redrive` process for each request.
 
 A request arrives on stdin, which is a socket. It is a list of file descriptors: a socket that carries the
 details and the answers, and then the command's own files.
