@@ -84,7 +84,11 @@ def test_records_that_an_outage_holds_outlive_the_sources_retention(kafka, monke
     kafka.create(retention_ms=-1)
     an_hour_ago = int(time.time() - 3600) * 1000
     kafka.send_all({"value": n, "key": str(n), "timestamp": an_hour_ago} for n in range(200))
-    with Service(kafka.config(failing := always(ConnectionError()), retry_levels=[{"delay": "3s"}])):
+    with Service(
+        kafka.config(
+            failing := always(ConnectionError()), retry_levels=[{"delay": "3s"}], breaker={"adaptive": True}
+        )
+    ):
         wait_until(lambda: len(failing.calls) >= 20)
         kafka.alter(kafka.topic, retention_ms=4_000_000)
         kafka.wait_for_commit()
