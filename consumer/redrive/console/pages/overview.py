@@ -30,6 +30,7 @@ async def banners(request: web.Request) -> web.Response:
 
 def _outlook(ladder: LadderStatus, now: float) -> list[str]:
     """Return what is held and the forecast. Open breakers are left out, because they have banners."""
-    in_banners = set(hold_sentences(ladder, only=HoldCause.BREAKER))
-    holds = [each for each in hold_sentences(ladder) if each not in in_banners]
+    # A banner names only the stages that have records, so the sentences are compared without their stages.
+    in_banners = {each.rpartition(" on ")[0] for each in hold_sentences(ladder, only=HoldCause.BREAKER)}
+    holds = [each for each in hold_sentences(ladder) if each.rpartition(" on ")[0] not in in_banners]
     return [*holds, *blocked_sentences(ladder), *forecast_sentences(ladder, now)]
