@@ -118,7 +118,9 @@ class WaitingQueue:
     def take_expired(self, cutoff: float, make_room: Callable[[int, float], bool]) -> list[Record]:
         """Remove and return the first record of each blocked key, if it was written by `cutoff`."""
         expired: list[Record] = []
-        for key in [key for key in self._blocked_keys if self._by_key[key][2] <= cutoff][:_AT_ONCE]:
+        old = (key for key in self._blocked_keys if self._by_key[key][2] <= cutoff)
+        # A record that no look has covered yet may be free to run.
+        for key in [key for key in old if self._by_key[key][0] <= self._covered_by_look][:_AT_ONCE]:
             if record := self._release(key, make_room):
                 self._blocked_keys.remove(key)
                 expired.append(record)

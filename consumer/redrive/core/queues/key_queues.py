@@ -179,6 +179,10 @@ class KeyQueues:
 
     def extract(self, is_chosen: Callable[[Job], bool]) -> list[Job]:
         """Remove and return the chosen jobs among those that have not been taken."""
+        if self._is_shared:
+            # A key's queue has other handlers' jobs too, so each job is given up only in its turn.
+            jobs = extract(self._new, lambda job: self.is_first(job) and is_chosen(job))
+            return extract(self._ready, is_chosen) + jobs
         jobs = extract(self._new, is_chosen)
         for behind in self._behind.values():
             jobs += extract(behind, lambda job: not job.is_follower and is_chosen(job))

@@ -94,3 +94,30 @@ def test_waiting_records_without_a_key_run_at_the_same_time():
     driver.look(Look())
     driver.step()
     assert driver.offsets(WAITING) == [0, 1]
+
+
+def test_an_old_waiting_record_is_not_dead_lettered_before_a_look_has_found_it_blocked():
+    driver = keeping_for_100_seconds(paused=False, ordering="strict")
+    feed_waiting(driver, "a")
+    driver.step(80)
+    assert driver.forwards == []
+    driver.look(Look())
+    driver.step()
+    assert driver.offsets(WAITING) == [0]
+
+
+@pytest.mark.parametrize("cause", ["no levels", "capped"])
+def test_handlers_that_share_a_key_each_dead_letter_their_own_records_and_free_the_key(cause):
+    handlers = {name: {"call": print, "when": {"header.type": name}} for name in ("one", "two")}
+    levels = {"retry_levels": []} if cause == "no levels" else {}
+    driver = keeping_for_100_seconds(paused=True, ordering="strict", handlers=handlers, **levels)
+    driver.look(Look(capped={("t", 0)} if cause == "capped" else set()))
+    for name in (b"one", b"two", b"one"):
+        driver.feed("a", headers=[("type", name)])
+    driver.step(70)
+    assert forwarded(driver) == [("t-dlq", offset, "retention") for offset in range(3)]
+    driver.feed("a", headers=[("type", b"two")])
+    driver.look(Look())
+    driver.engine.obey(Directive(action=ControlAction.RESUME, group="g", by="", at=0, id="", sequence=2))
+    driver.step()
+    assert driver.offsets() == [3]
