@@ -106,6 +106,8 @@ class LevelBreakers(Breaker):
         # A circuit that an operator has bypassed is left out.
         self._circuits = {level: _Circuit(plan) for level, plan in policy.breakers.items()}
         self._open: dict[_Circuit, float] = {}  # when each opened; half-open circuits count as open
+        # When each circuit last opened or failed a probe, unless a call has succeeded since.
+        self._failed_at: dict[_Circuit, float] = {}
 
     def limit(self, level: int, now: float) -> int:
         return self._circuits[level].limit(now) if level in self._circuits else sys.maxsize
@@ -130,11 +132,15 @@ class LevelBreakers(Breaker):
             if circuit.state == "closed":
                 self._open.pop(circuit, None)
             elif circuit.state != before:
-                opened_at = self._open.get(circuit)
+                # If another call has succeeded since the last probe, this message may well be at fault.
+                if self._traffic.succeeded_on_main_at <= self._failed_at.get(circuit, -math.inf):
+                    opened_at = self._open.get(circuit)
                 self._open.setdefault(circuit, now)
+                self._failed_at[circuit] = now
             if circuit.state != before:
                 self._observer.breaker_changed(self._policy.name, level, circuit.state)
         if self._open and not (faults and all(faults)):
+            self._failed_at.clear()
             for other in self._open.keys() - {circuit}:
                 other.probe_now()
         # With few keys, the messages that block them are the only probes, and would soon be used up.
