@@ -65,8 +65,8 @@ class Harness:
             config: A `Config`, the path of a config file, or a dict of only the settings that matter to the
                 test. With a dict or `None`, the group defaults to `test` and the topic to `events`.
             state: The value of `message.state`. The service's `lifespan` is not entered.
-            connect: Post to the config's `url`s, and use its Schema Registry. By default, a call of a `url`
-                succeeds without a request, and schemas are registered only in memory.
+            connect: Use the config's `url`s, `file`s and Schema Registry. By default, a call of a `url` or a
+                `file` succeeds without a request or a write, and schemas are registered only in memory.
 
         Raises:
             ConfigError: The config is invalid, or a handler is missing or cannot be loaded.

@@ -137,3 +137,10 @@ def test_misuse_is_named():
 def test_ctrl_c_in_a_handler_ends_the_test():
     with pytest.raises(KeyboardInterrupt):
         Harness(always(KeyboardInterrupt())).send({})
+
+
+@pytest.mark.parametrize("settings", [{}, {"idempotency": {"redis_url": "redis://redis:6379/0"}}])
+def test_the_idempotency_key_header_is_found_in_any_case(settings):
+    harness = Harness(lambda message: None, settings)
+    harness.send({}, headers={"Idempotency-Key": "event-1"})
+    assert harness.calls[0].idempotency_key == "event-1"

@@ -58,8 +58,8 @@ class BoundHandlers:
 def bind(config: Config, context: Context, *, offline: bool = False) -> BoundHandlers:
     """Load every handler and fallback in the config, each with its codec, classifier and middleware.
 
-    If `offline`, nothing is sent to a `url` or to the registry. Raises ConfigError if there is no handler,
-    one cannot be loaded or has an unsuitable signature, or a selector is mistaken.
+    If `offline`, nothing goes to a `url`, a `file` or the registry. Raises ConfigError if there is no
+    handler, one cannot be loaded or has an unsuitable signature, or a selector is mistaken.
     """
     if not handlers_of(config):
         raise setting_error(config, "handler", "is required. Add handler: module:function.")
@@ -81,8 +81,8 @@ def bind(config: Config, context: Context, *, offline: bool = False) -> BoundHan
             batched = settings.batch is not None and not depth
             code: Any = load(config, key, target.call) if target.call else None
             codec = _build_codec(config, key, bound.formats, settings, code, batched)
-            if target.url and offline:
-                code = _accept
+            if (target.url or target.file) and offline:
+                code = _accept if target.url else _write_nothing
             function = (
                 _built_in(config, key, target, settings, codec, context, directory) if code is None else code
             )
@@ -115,6 +115,10 @@ def bind(config: Config, context: Context, *, offline: bool = False) -> BoundHan
 
 async def _accept(_message: object) -> None:
     """Stand in for an endpoint that answers with a success."""
+
+
+def _write_nothing(_message: object) -> None:
+    """Stand in for a file. It is sync as the real handler is, so it accepts the same middleware."""
 
 
 def _django_scope(config: Config, context: Context) -> CallScope | None:

@@ -10,6 +10,7 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category, RedriveError
 from redrive.core.model.failure import Failure
 from redrive.core.model.record import Header, Origin, RawHeaders, Record, last_header
+from redrive.core.model.selector import DEFAULT_ID, header_in_any_case
 from redrive.core.model.work import Call
 from redrive.core.util.text import printable
 from redrive.core.util.units import to_datetime
@@ -175,7 +176,7 @@ class Message(Struct, Generic[T_co], frozen=True, eq=False):
         """
         if self._identity is not None:
             return printable(self._identity) or origin_identity(self._origin)
-        if own := last_header(self._record.headers, "idempotency-key"):
+        if own := header_in_any_case(self._record, DEFAULT_ID.name):
             return printable(own.decode(errors="surrogateescape"))
         return origin_identity(self._origin)
 

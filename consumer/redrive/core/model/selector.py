@@ -56,7 +56,7 @@ class Selector:
         if self.part == "topic":
             return topic
         if self.part == "header":
-            return as_text(_header(record, self.name))
+            return as_text(header_in_any_case(record, self.name))
         if not self.name:
             return as_text(record.key)
         value = decoders.plain(record) if self.part == "value" else decoders.plain_key(record)
@@ -101,7 +101,7 @@ _KEY = Selector("key")
 DEFAULT_ID = Selector("header", "idempotency-key")
 
 
-def _header(record: Record, name: str) -> bytes | None:
+def header_in_any_case(record: Record, name: str) -> bytes | None:
     """Return the last header of exactly this name, or else the last whose name differs only in case."""
     if not record.headers:
         return None

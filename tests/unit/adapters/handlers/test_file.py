@@ -59,7 +59,7 @@ def test_a_full_disk_is_transient_and_its_partial_line_does_not_corrupt_the_next
         write(descriptor, data[:20])
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    harness = Harness(None, {"handler": {"file": str(path)}})
+    harness = Harness(None, {"handler": {"file": str(path)}}, connect=True)
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", fill)
         harness.send({"id": 1})
@@ -112,3 +112,10 @@ def test_only_the_owner_can_read_a_new_file_and_an_existing_one_keeps_its_mode(p
     path.chmod(0o640)
     FileHandler(path)(message(1))
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_the_harness_writes_no_file_unless_it_is_told_to_connect(tmp_path):
+    harness = Harness(None, {"handler": {"file": str(tmp_path / "out.jsonl")}})
+    harness.send({"id": 1})
+    assert (len(harness.calls), harness.failures) == (1, [])
+    assert list(tmp_path.iterdir()) == []

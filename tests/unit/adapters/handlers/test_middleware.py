@@ -179,7 +179,7 @@ def test_batch_middleware_gets_its_own_list_and_not_the_errors_that_are_returned
 def test_a_fallback_and_a_file_get_the_middleware_too(tmp_path):
     events, path = [], tmp_path / "out.jsonl"
     handler = {"call": always(OSError("down")), "fallback": {"file": path}, "middleware": noting(events, "a")}
-    harness_after_sending([1], None, {"handler": handler, "max_retries": 0})
+    Harness(None, {"handler": handler, "max_retries": 0}, connect=True).send(1)
     assert events == ["enter a", "a saw down", "enter a", "exit a"]
     assert len(path.read_text().splitlines()) == 1
 
