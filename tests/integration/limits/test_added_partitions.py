@@ -58,7 +58,9 @@ def test_a_replica_that_starts_after_anothers_first_commit_still_starts_at_the_e
     # The service commits nothing for partition 1, as if that belonged to a slower replica.
     monkeypatch.setattr(
         "redrive.adapters.kafka.consume.start_finder.find_starts",
-        lambda cluster, group, refs, **options: find_starts(cluster, group, set(refs) - {ref}, **options),
+        lambda cluster, group, refs, names, **options: find_starts(
+            cluster, group, set(refs) - {ref}, names, **options
+        ),
     )
     with Service(config):
         wait_until(lambda: kafka.commits(topic=kafka.topic))
