@@ -26,6 +26,7 @@ from tests.support.shown_commands import run_in_shell
 from tests.support.waiting import wait_until
 
 SECURED = "tests.integration.security.secured_broker"
+# Most scenarios log in with PLAIN, because each SCRAM login costs the client thousands of hashes.
 SCRAM = "SCRAM-SHA-512"
 
 
@@ -42,7 +43,7 @@ class SecuredService:
         self.broker, self.directory, self.kafka = broker, directory, Kafka(broker.address)
         self.kafka.create()
 
-    def settings(self, method=SCRAM, client=None, **changes):
+    def settings(self, method="PLAIN", client=None, **changes):
         ladder = [{"delay": "50ms", "max_attempts": 1}]
         given = {"handler": f"{__name__}:fails_until_replayed", "retry_levels": ladder} | changes
         return self.kafka.settings(kafka=self.broker.login(method) | (client or {}), **given)
@@ -183,7 +184,7 @@ def test_authorized_clients_work_and_the_others_are_told_why_they_were_refused(t
             a_dead_letter_waits_for_its_missing_acl,
             every_client_outlives_its_first_token,
             *(partial(a_failed_connection_names_its_cause, *failure) for failure in failures),
-            *(partial(a_record_is_retried_with_login_method, method) for method in ("PLAIN", "SSL")),
+            *(partial(a_record_is_retried_with_login_method, method) for method in (SCRAM, "SSL")),
             *(partial(a_missing_read_acl_stops_the_service_and_is_named, on) for on in ("topic", "group")),
         ]
         runs = [
