@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-WORKERS ?= 6
+WORKERS ?= 8
 OFFLINE := tests/unit tests/system/simulation/runs
 # These tests run other programs, but need no server.
 TOOLS := tests/system/deploy/test_chart.py tests/system/deploy/test_chart_options.py tests/system/fuzz \

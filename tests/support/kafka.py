@@ -40,8 +40,8 @@ _NO_COORDINATOR = {
 
 
 def redrive(*arguments, stdin=None, cwd=None, env=None):
-    """Runs the `redrive` command and waits for it to exit. With `env`, it runs in a new interpreter."""
-    if env is None and forking.can_fork():
+    """Runs the `redrive` command and waits for it to exit. `env` or `--help` gets a new interpreter."""
+    if env is None and "--help" not in arguments and forking.can_fork():
         return forking.run(arguments, stdin, cwd, timeout=120)
     command = [*forking.COMMAND, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=cwd, env=env, timeout=120)

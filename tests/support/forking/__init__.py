@@ -17,20 +17,14 @@ from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "redrive"]
 _NUMBER_BYTES = 11
-
-
-def _startup_variables():
-    return {
-        name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LC_", "LANG", "TZ"))
-    }
-
-
-_SERVERS_VARIABLES = _startup_variables()
+# The server must not inherit what the first test to use it has changed.
+_ENVIRONMENT = dict(os.environ)
 
 
 def can_fork():
-    """Returns False if a test has changed a variable that Python reads only when it starts."""
-    return _startup_variables() == _SERVERS_VARIABLES
+    """Returns False if a test has changed a variable that is read only at a start or an import."""
+    changed = os.environ.items() ^ _ENVIRONMENT.items()
+    return not any(name.startswith(("PYTHON", "LC_", "LANG", "TZ", "PROMETHEUS_")) for name, _ in changed)
 
 
 @cache
@@ -38,7 +32,7 @@ def _server():
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-P", Path(__file__).with_name("server.py")]
-        return ours, subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL)
+        return ours, subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=_ENVIRONMENT)
 
 
 class Forked:
