@@ -154,7 +154,7 @@ class Engine:
                 else:
                     partition.waiting.looked(expects_change=self._looks.expects_change(now))
                 self._scheduler.release_due(partition)
-        self._dispatcher.traffic.is_blocked = bool(look.waiting) or self._mover.is_holding
+        self._dispatcher.traffic.looked(look.waiting_count, is_holding=self._mover.is_holding)
 
     def fetched(self, fetch: Fetch) -> None:
         """A consumer has read records. Those that do not fit are asked for again with `StartFetching`."""

@@ -18,6 +18,8 @@ class Look:
     """Under `dlq.hold_key`, the lowest origin offset among each key's pending dead letters."""
     waiting: Mapping[int, int] = field(default_factory=dict)
     """The partition of the waiting topic that has each key's copies."""
+    waiting_count: int = 0
+    """How many copies the waiting topic has."""
     partitions: Mapping[str, int] = field(default_factory=dict)
     """How many partitions each topic has."""
     capped: Set[tuple[str, int]] = frozenset()

@@ -174,6 +174,7 @@ class Looker:
                 # The waiting stage has no queue for an unknown handler's copy to stand in, so it blocks here.
                 retrying=set(chain.from_iterable(each.keys for each in (*levels, *self._unknown.values()))),
                 waiting=keys,
+                waiting_count=sum(len(each.keys) for each in waiting.values()),
                 partitions=Counter(topic for topic, _ in waiting),
                 capped=self._capped(levels, list(waiting.values())),
                 next_due=min((min(each.values) / 1000 for each in levels if each.values), default=math.inf),

@@ -69,7 +69,7 @@ class Admission:
         at a time, as under a rate limit, retries and `main` take turns.
         """
         self._next_step = math.inf
-        if self._main.has_jobs or self._traffic.is_blocked or self._queues[-1].has_jobs:
+        if self._main.has_jobs or self._traffic.has_backlog:
             self.untried_at = now
         if not (chooses_probes := self.breaker.update(self.untried_at, now)):
             self._claiming_probe = None

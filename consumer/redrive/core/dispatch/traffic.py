@@ -9,6 +9,8 @@ from redrive.core.stored.partition_status import PartitionStatus
 QUIET_AFTER = 120.0
 """A service is idle when it has had no untried message for this many seconds."""
 
+# Up to this many messages in the waiting topic may be someone's trial with bad records, and not an outage.
+_FEW = 20
 # If `main` has not probed for this long, it has no records to probe with, or has crashed.
 _PROBING_WITHIN = 60.0
 # Times in a status are rounded up to this, so that they seldom cause a commit.
@@ -20,16 +22,21 @@ class Traffic:
 
     Attributes:
         is_blocked: Whether untried messages wait behind blocked keys.
+        has_backlog: Whether so many wait that the service is not idle, even if none arrives.
         probed_at: When an adaptive breaker of this process last probed with an untried message.
         succeeded_at: When a call of this process last succeeded.
         succeeded_on_main_at: The same for the processes that run `main`, if this one does not.
     """
 
     def __init__(self) -> None:
-        self.is_blocked = False
+        self.is_blocked = self.has_backlog = False
         self.probed_at = self.succeeded_at = 0.0
         self.succeeded_on_main_at = 0
         self._main: Sequence[PartitionStatus] = ()
+
+    def looked(self, waiting: int, *, is_holding: bool) -> None:
+        """The waiting topic has `waiting` messages. `is_holding` if `main` has others for blocked keys."""
+        self.is_blocked, self.has_backlog = bool(waiting) or is_holding, waiting > _FEW
 
     def main_committed(self, statuses: Sequence[PartitionStatus], now: float) -> None:
         """Take the statuses in the commits of `main`, which runs in other processes."""

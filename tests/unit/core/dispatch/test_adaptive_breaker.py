@@ -159,10 +159,11 @@ def test_the_levels_breakers_catch_an_outage_in_which_some_events_succeed():
     assert result["dead letters"] <= min(result["on the plain ladder"], 26)
 
 
-def test_ten_bad_records_on_an_idle_service_are_dead_letters_within_three_minutes():
+@pytest.mark.parametrize("keys", [1, 5, 10])
+def test_ten_bad_records_on_an_idle_service_are_dead_letters_within_three_minutes(keys):
     harness = Harness(always(KeyError()))
     for value in range(10):
-        harness.send(value, key=str(value))
+        harness.send(value, key=str(value % keys))
     harness.advance(170)
     assert [letter.attempts for letter in harness.dead_letters] == [4] * 10
     assert {each.state for each in harness._driver._engine.snapshot().breakers} == {"closed"}
@@ -171,20 +172,20 @@ def test_ten_bad_records_on_an_idle_service_are_dead_letters_within_three_minute
 def test_a_bad_record_does_not_take_every_probe_once_an_outage_is_over():
     harness = Harness(Recorder(lambda message: (is_down or message.value == 9) and ConnectionError()))
     is_down = True
-    for value in range(30):
+    for value in range(40):
         harness.send(value, key=str(value % 10))
         harness.advance(0.5 if value < 9 else 0)
     harness.advance(600)
     is_down = False
     harness.advance(2400)
-    assert {each.message.value for each in harness.waiting} <= {9, 19, 29}
+    assert {each.message.value for each in harness.waiting} <= {9, 19, 29, 39}
 
 
 def test_probes_spend_attempts_again_after_max_deferral():
     harness = Harness(always(KeyError()), {"max_deferral": "1h"})
-    for value in range(30):
+    for value in range(40):
         harness.send(value, key=str(value % 10))
     harness.advance(3500)
     assert harness.dead_letters == []
     harness.drain()
-    assert len(harness.dead_letters) == 30
+    assert len(harness.dead_letters) == 40
