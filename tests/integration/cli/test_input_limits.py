@@ -11,6 +11,7 @@ from redrive.config.values import Address
 from redrive.console.server import serving
 from tests.support.kafka import redrive
 from tests.support.letters import letter, prepare
+from tests.support.waiting import wait_until
 
 
 def test_produce_and_import_refuse_a_line_of_two_gigabytes(kafka, tmp_path):
@@ -46,4 +47,7 @@ def test_the_console_refuses_forms_that_are_too_large_or_malformed(kafka):
             ]:
                 response = requests.post(url + path, body, headers={"Content-Type": kind})
                 assert (response.status_code, text in response.text) == (status, True)
-        assert "limit of 4,096 characters" in requests.get(f"{url}/letters?error={'a' * 5000}").text
+        # A busy console answers with its loading page first.
+        wait_until(
+            lambda: "limit of 4,096 characters" in requests.get(f"{url}/letters?error={'a' * 5000}").text
+        )

@@ -89,12 +89,12 @@ def test_a_search_does_not_read_other_peoples_records_twice(kafka, monkeypatch):
     context = OpsContext(kafka.config(retry_levels=[FIRST]), None, None)
     search = RemovedLevelSearch(context.names)
     assert search.run(context.cluster) == {}
+    searched_to = kafka.ends(medium)[0]
     kafka.send(2, topic=unrelated)
     leave_retries(kafka, 1)  # The new group also fails on the two earlier records.
     monkeypatch.setattr(backlog, "scan", recording_scan)
-    own = range(2, kafka.count(medium))
-    assert search.run(context.cluster) == {medium: len(own)}
-    assert read == [(medium, offset) for offset in own]
+    assert search.run(context.cluster) == {medium: kafka.count(medium) - 2}
+    assert read == [(medium, offset) for offset in range(searched_to, kafka.ends(medium)[0])]
     context.close()
 
 

@@ -39,6 +39,8 @@ _SETTINGS: dict[str, Any] = {
     "retry_levels": [{"delay": delay} for delay in _DELAYS],
     # Many sample events fail at once, which would look like an outage. The bank shows that breaker instead.
     "breaker": {"threshold": 3, "reset_timeout": "400ms", "adaptive": False},
+    # These events fail by their attempt's number, so a level's probes must spend attempts.
+    "max_deferral": "100ms",
     "idempotency": {"key": "value.id"},
 }
 
