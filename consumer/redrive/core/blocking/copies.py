@@ -45,7 +45,7 @@ class Copies:
         self._is_checked = True
 
     def follow_commit(self, log: Log, checkpoint: Checkpoint) -> bool:
-        """Take the stage's latest commit. Returns False if what has been read so far no longer holds."""
+        """Take the stage's latest commit. Returns False if the partition must be read again."""
         if not self._follow(log, checkpoint.offset):
             return False
         checkpoint = replace(checkpoint, witness=None, levels=(), saved=0)
