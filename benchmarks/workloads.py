@@ -12,12 +12,16 @@ from array import array
 from collections import Counter
 from pathlib import Path
 
+import redrive
 from redrive import Config, Service
 
 MEASURED_SECONDS = 6.0
-NO_BREAKER = {"breaker": {"threshold": 10**9}}
-# The workloads that measure retries let a key's later messages pass a retry, as the peers do.
-KEY_ORDER = {"ordering": "key"}
+# The first release, which runs these workloads too, has neither `Control` nor an adaptive breaker.
+_NOT_ADAPTIVE = {"adaptive": False} if hasattr(redrive, "Control") else {}
+NO_BREAKER = {"breaker": {"threshold": 10**9, **_NOT_ADAPTIVE}}
+# The workloads that measure retries let a key's later messages pass a retry, as the peers do. Their many
+# failures are no outage.
+KEY_ORDER = {"ordering": "key", **NO_BREAKER}
 
 
 def memory(field):
@@ -136,7 +140,7 @@ class Workloads:
                 raise ConnectionError("erp.internal:443 refused the connection")
             self.count()
 
-        return {"handler": handle, "retry_levels": [self.level()] * failures, **NO_BREAKER, **KEY_ORDER}
+        return {"handler": handle, "retry_levels": [self.level()] * failures, **KEY_ORDER}
 
     def every_level(self):
         """Starts the clock at the first call, because much of the work precedes the first success."""
