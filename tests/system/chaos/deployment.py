@@ -91,7 +91,7 @@ class Deployment:
         self.slots = {}
         self.faults_started = False
         self.refused_starts = 0
-        self.interruptions = []
+        self.interruptions, self.redis_losses = [], []
         """For each freeze or kill of a replica: its process id, and when that began and ended."""
         wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == len(brokers))
         self.kafka.create(partitions=PARTITIONS, replicas=len(brokers))
@@ -125,7 +125,8 @@ class Deployment:
             # Only records that always fail reach the last levels, so the breakers there open often.
             breaker={"reset_timeout": "200ms"},
             idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
-            **({"dlq": {"hold_key": True}} if self.holds_keys else {}),  # A release lacks this setting.
+            # A release lacks these. A probe that spent no attempt would look like a repeat in the calls' log.
+            **({"dlq": {"hold_key": True}, "max_deferral": "1ms"} if self.holds_keys else {}),
             **self.limits,
         )
 

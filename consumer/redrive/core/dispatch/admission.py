@@ -95,6 +95,12 @@ class Admission:
         self._running -= 1
         if call.queue.level != MAIN:
             self._running_retries -= 1
+            if faults and (envelope := call.jobs[0].envelope):
+                # Its arrival counts as traffic, also if another replica owns its source partition.
+                arrived_at = min(
+                    envelope.origin.timestamp / 1000, (envelope.first_failed or math.inf) / 1000, now
+                )
+                self.untried_at = max(self.untried_at, arrived_at)
         elif faults:
             self._overload.main_called(faults, now)
         opened_at = self.breaker.ended(call, faults, now)

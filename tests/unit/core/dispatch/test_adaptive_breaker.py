@@ -12,7 +12,7 @@ from redrive import BusinessError, Defer, DeserializationError
 from redrive.core.model.record import PartitionId
 from redrive.core.stored.checkpoint import METADATA_LIMIT
 from redrive.testing import Harness
-from tests.support.engine_driver import EngineDriver
+from tests.support.engine_driver import START, EngineDriver, retry_headers
 from tests.support.handlers import Recorder, always
 
 WITH_STORE = {"idempotency": {}}
@@ -189,3 +189,12 @@ def test_probes_spend_attempts_again_after_max_deferral():
     assert harness.dead_letters == []
     harness.drain()
     assert len(harness.dead_letters) == 40
+
+
+def test_a_replica_that_owns_only_a_level_holds_for_messages_that_have_just_arrived():
+    driver, now = EngineDriver(concurrency=1), b"%d" % (START * 1000)
+    headers = retry_headers(START, **{"origin-timestamp": now, "first-failed": now})
+    driver.feed(*map(str, range(30)), level=1, headers=headers)
+    for offset in range(20):
+        driver.end(offset, DOWN, level=1)
+    assert driver.running == []
