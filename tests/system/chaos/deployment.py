@@ -91,7 +91,7 @@ class Deployment:
         self.slots = {}
         self.faults_started = False
         self.refused_starts = 0
-        self.interruptions, self.redis_losses = [], []
+        self.interruptions, self.redis_losses, self.unread_topic = [], [], None
         """For each freeze or kill of a replica: its process id, and when that began and ended."""
         wait_until(lambda: len(self.kafka.admin.list_topics(timeout=30).brokers) == len(brokers))
         self.kafka.create(partitions=PARTITIONS, replicas=len(brokers))
@@ -239,6 +239,8 @@ class Deployment:
         lag = 0
         try:
             for topic, group in self.stages.items():
+                if topic == self.unread_topic:
+                    continue
                 commits = {each.partition: each.offset for each in self.kafka.commits(group, topic)}
                 lag += sum(end - commits.get(number, 0) for number, end in self.kafka.ends(topic).items())
         except KafkaException:

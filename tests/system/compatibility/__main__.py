@@ -80,6 +80,9 @@ def _roll_out_and_back(deployment, load, commit):
         replace_all("new", nullcontext)
         kafka.wait_for_commit(kafka.waiting, f"{kafka.group}-{WAITING}")
         replace_all("old", lambda: released_code(commit))
+    # Only the checkpoint records of the last stops are left there, and a release has no stage to pass them.
+    assert kafka.lag(kafka.waiting, f"{kafka.group}-{WAITING}") == 0
+    deployment.unread_topic = kafka.waiting
     return versions
 
 

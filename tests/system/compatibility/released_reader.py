@@ -8,7 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from benchmarks.outage import ADAPTIVE, DOWN
+from benchmarks.outage import DOWN
 from benchmarks.virtual_service import VirtualService
 from redrive import Category
 from redrive.core.model.failure import DEFERRAL, Fault
@@ -61,12 +61,12 @@ print(json.dumps([finished, block.damage(), block.envelope().attempts, entries, 
 
 def commit_during_an_outage(keys):
     """Returns a commit that was made after probes far ahead, and the offsets that are really finished."""
-    service = VirtualService(lambda _: DOWN, ADAPTIVE)
+    service = VirtualService(lambda _: DOWN, {"ordering": "key"})
     service.send(RECORDS, keys)
     service.run(300)
     service.engines[0].commit()
     commit = next(each for each in service.engines[0].step().partitions if each.partition.level == 0)
-    metadata = encode_metadata(replace(commit.checkpoint, witness=WITNESS), commit.report, commit.retries)
+    metadata = encode_metadata(replace(commit.checkpoint, witness=WITNESS), commit.status)
     assert '"report"' in metadata
     assert '"witness"' in metadata
     keys_by_offset = [record.key.decode() for record in service.topics["t"].records.values()]
