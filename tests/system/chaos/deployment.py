@@ -45,6 +45,9 @@ def running(directory, limits):
         redis_url = f"redis://{proxies.add('redis', redis.port)}/0"
         deployment = Deployment(brokers, redis, replicas, ",".join(addresses), redis_url, proxies)
         deployment.limits, deployment.holds_keys = limits, True
+        # Some records fail for ever. If their probes spent no attempts, they would hold their keys for a day
+        # once the load has ended, and would look like repeats in the calls' log.
+        deployment.extra_settings = {"max_deferral": "1ms"}
         deployment.start_all()
         yield deployment
 
@@ -98,7 +101,7 @@ class Deployment:
         topic, group = self.kafka.topic, self.kafka.group
         self.stages = {topic: group} | {f"{topic}-{each}": f"{group}-{each}" for each in [WAITING, *LEVELS]}
         self.session = LONG_SESSION
-        self.limits = {}
+        self.limits, self.extra_settings = {}, {}
         self.holds_keys = False
         self._bootstrap, self._redis_url = bootstrap, redis_url
         self._starting = threading.Lock()
@@ -125,9 +128,9 @@ class Deployment:
             # Only records that always fail reach the last levels, so the breakers there open often.
             breaker={"reset_timeout": "200ms"},
             idempotency={"redis_url": self._redis_url, "lease": f"{self.session * 600}ms"},
-            # A release lacks these. A probe that spent no attempt would look like a repeat in the calls' log.
-            **({"dlq": {"hold_key": True}, "max_deferral": "1ms"} if self.holds_keys else {}),
+            **({"dlq": {"hold_key": True}} if self.holds_keys else {}),  # A release lacks this setting.
             **self.limits,
+            **self.extra_settings,
         )
 
     def start_all(self, ignored_topic=None):
