@@ -29,7 +29,7 @@ from redrive.core.model.plan import MAIN, Ordering, Plan
 from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
-from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Refusal
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Refusal, Result
 from redrive.core.reporter import Reporter
 from redrive.core.routing.expiry import Expiry
 from redrive.core.routing.forwarder import Forwarder
@@ -121,7 +121,7 @@ class Engine:
             cancel_at, deadline = deadline, max(deadline + CANCEL_GRACE, strict_deadline)
         partitions = [partition for id in ids if (partition := self._stages[id.level].get(id))]
         for partition in partitions:
-            self._stages[partition.id.level].revoke(partition, cancel_at, deadline)
+            self._stages[partition.level].revoke(partition, cancel_at, deadline)
         self._forget(partitions)
 
     def lost(self, ids: Iterable[PartitionId]) -> None:
@@ -192,7 +192,7 @@ class Engine:
         """A call has ended or timed out. Each call must be reported exactly once."""
         self.all_called([(call, faults, seconds)])
 
-    def all_called(self, results: list[tuple[Call, Faults, float]]) -> None:
+    def all_called(self, results: list[Result]) -> None:
         """The same as `called` for each result, and quicker."""
         self._dispatcher.ended(results, self._clock())
 
@@ -323,5 +323,5 @@ class Engine:
         if entry.action is Action.DEAD_LETTER:
             self._intake.dead_letter_commanded(partition)
         else:
-            self._dispatcher.probe_now(partition.id.level)
+            self._dispatcher.probe_now(partition.level)
         self._scheduler.release_due(partition)

@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
-T = TypeVar("T")
 
 
 class Inbox:
@@ -16,7 +15,6 @@ class Inbox:
 
     def __init__(self) -> None:
         self._actions: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._batches: list[tuple[Callable[[Any], object], deque[Any]]] = []
         # This lock is held while nothing has been posted. A SimpleQueue would be simpler, but before
         # Python 3.13 its `get` can wait for ever if the timeout runs out just as it begins.
         self._empty = threading.Lock()
@@ -31,24 +29,12 @@ class Inbox:
         """A function that posts `action` with the arguments that it is given."""
         return partial(self.post, action)  # type: ignore[return-value]
 
-    def batched(self, action: Callable[[list[T]], object]) -> Callable[[T], None]:
-        """A function that adds an item to the list with which `action` runs before the engine's next step.
-
-        It wakes nobody. Its caller steps the engine itself, or calls `wake`.
-        """
-        pending: deque[T] = deque()
-        self._batches.append((action, pending))
-        return pending.append
-
     def wait(self, timeout: float) -> None:
         """Wait until something is posted, or for `timeout` seconds. Call `serve` next."""
         self._empty.acquire(timeout=max(timeout, 0))
 
     def serve(self) -> None:
         """Run the actions that have been posted so far."""
-        for run_batch, pending in self._batches:
-            if pending:
-                run_batch([pending.popleft() for _ in range(len(pending))])
         actions = self._actions
         for _ in range(len(actions)):
             action, arguments = actions.popleft()

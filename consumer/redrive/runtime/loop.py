@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -25,7 +26,7 @@ from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.record import Fetch, PartitionId
 from redrive.core.model.snapshot import Snapshot
-from redrive.core.model.work import Call
+from redrive.core.model.work import Call, Result
 from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox
@@ -86,10 +87,11 @@ class Loop:
         self._has_started_calls = False
         self._worker_stopped = threading.Event()
         self._worker_steps_until = self._levels_read_at = self._wakes_at = 0.0
+        self._results: deque[Result] = deque()
         self._workers = Workers(
             plan,
             bound.handlers,
-            results=Results(inbox.batched(engine.all_called), self._step_from_worker, inbox.wake),
+            results=Results(self._results.append, self._step_from_worker, inbox.wake),
             fail=shutdown.request,
             spawn=threads.spawn,
             events=events,
@@ -231,17 +233,18 @@ class Loop:
         try:
             self._step_unless_aborted()
             now = time.monotonic()
-            if is_quick and self._has_started_calls:
+            goes_on = is_quick and self._has_started_calls
+            if goes_on:
                 self._worker_steps_until = now + _LEAVE_TO_WORKER
-                self.inbox.wake()
-            elif self._worker_steps_until:
-                self._worker_steps_until = 0
-                self._worker_stopped.set()
-                self.inbox.wake()
-            elif now + self._next_step_in() < self._wakes_at - _WAKE_TOLERANCE:
-                self.inbox.wake()
+            must_wake = goes_on or now + self._next_step_in() < self._wakes_at - _WAKE_TOLERANCE
         finally:
             self._stepping.release()
+        # Other workers may have made all those calls meanwhile, and have found the engine busy.
+        if self._worker_steps_until and (not goes_on or self._results):
+            self._worker_steps_until, must_wake = 0, True
+            self._worker_stopped.set()
+        if must_wake:
+            self.inbox.wake()
 
     def _step_unless_aborted(self) -> None:
         if not self._aborted:
@@ -260,6 +263,8 @@ class Loop:
         if time.monotonic() > self._last_tick + self._session_timeout:
             engine.may_have_lost_all()
             self._writer.drop_unsent()
+        if results := self._results:
+            engine.all_called([results.popleft() for _ in range(len(results))])
         self.inbox.serve()
         self._writer.poll()
         if time.monotonic() >= self._last_tick + _TICK:

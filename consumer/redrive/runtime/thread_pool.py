@@ -9,7 +9,7 @@ from typing import NamedTuple
 from redrive.adapters.handlers.forks import exit_if_forked, forked
 from redrive.adapters.handlers.handler import Handler
 from redrive.adapters.threads import Spawn
-from redrive.core.model.work import Call, Faults
+from redrive.core.model.work import Call, Result
 
 # When calls are shorter than this, passing work between threads costs more than the calls do.
 QUICK_CALL = 0.001
@@ -18,7 +18,7 @@ QUICK_CALL = 0.001
 class Results(NamedTuple):
     """How a pool reports. After `add`, it must call `step` or `wake`."""
 
-    add: Callable[[tuple[Call, Faults, float]], None]
+    add: Callable[[Result], None]
     step: Callable[[bool], None]
     """Steps the engine on this thread, if no other thread does. It is told whether the calls are quick."""
     wake: Callable[[], None]

@@ -251,6 +251,10 @@ class Replica(Observer):
         if self.holds:
             self.holds.ended(call, faults or [None])
 
+    def first_attempts_succeeded(self, results):
+        for result in results:
+            self.called(*result)
+
     def _time_out(self, call, events):
         """The call is reported as failed, and its own result is ignored."""
         for event in events:

@@ -135,10 +135,12 @@ def record_decoder(format: str, parse: Decoder) -> Decoder:
         except Exception as error:
             if format == "avro" and isinstance(error, TransientError):
                 raise  # The registry is unavailable.
-            hint = framing_hint(record) if format in ("json", "avro", "protobuf") else ""
-            # The original exception is not chained, because its text may quote the payload.
-            raise DeserializationError(
-                f"{_PAYLOAD_ERROR} as {format}: {describe_error(error)}{hint}"
-            ) from None
+            raise unreadable(format, record, error) from None
 
     return decode
+
+
+def unreadable(format: str, record: Record, error: Exception) -> DeserializationError:
+    """The error for a payload that cannot be read. Raise it `from None`: `error` may quote the payload."""
+    hint = framing_hint(record) if format in ("json", "avro", "protobuf") else ""
+    return DeserializationError(f"{_PAYLOAD_ERROR} as {format}: {describe_error(error)}{hint}")

@@ -18,7 +18,7 @@ from redrive.adapters.formats.annotations import (
     needs_pydantic,
     require_structure,
 )
-from redrive.adapters.formats.codec import Codec, Decoder, record_decoder
+from redrive.adapters.formats.codec import Codec, Decoder, unreadable
 from redrive.adapters.formats.framing import split_id
 from redrive.adapters.formats.typed_fields import (
     Expected,
@@ -132,12 +132,16 @@ def _without_prefix(data: bytes) -> bytes:
 def _decoder(quick: Callable[[bytes], Any], careful: Callable[[bytes], Any] | None) -> Decoder:
     """Build a decoder. `careful` is slower, but also reads NaN, numbers of any size, and UTF-16."""
 
-    def parse(record: Record) -> Any:
-        data = record.value or b""
+    def decode(record: Record) -> Any:
+        if (data := record.value) is None:
+            return None
         try:
             return quick(data)
-        except Exception as error:
-            return recover(data, error)
+        except Exception as first:
+            try:
+                return recover(data, first)
+            except Exception as error:
+                raise unreadable("json", record, error) from None
 
     def recover(data: bytes, error: Exception) -> Any:
         text = _without_prefix(data).removeprefix(codecs.BOM_UTF8)
@@ -153,7 +157,7 @@ def _decoder(quick: Callable[[bytes], Any], careful: Callable[[bytes], Any] | No
         except (json.JSONDecodeError, UnicodeError):
             raise error from None
 
-    return record_decoder("json", parse)
+    return decode
 
 
 def _typed_decoder(annotation: Any) -> Decoder:

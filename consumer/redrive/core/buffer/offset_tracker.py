@@ -44,9 +44,11 @@ class OffsetTracker:
     def __init__(
         self, inherited: Checkpoint, *, keyed: bool, exact: bool = False, ignores_due: bool = False
     ) -> None:
-        self._position = inherited.offset
+        self.position = inherited.offset
+        """The next offset to read."""
         self._unfinished: dict[int, Record] = {}
-        self._bytes = 0
+        self.bytes = 0
+        """The size of the unfinished records that are in memory."""
         self._spilled: dict[int, SpilledRecords] = {}  # by slot
         self._spilled_singly: dict[int, int] = {}  # timestamps, by offset
         self._keyed, self._exact, self._ignores_due = keyed, exact, ignores_due
@@ -66,24 +68,14 @@ class OffsetTracker:
         self._latest: Checkpoint | None = None  # if it holds until a record finishes
 
     @property
-    def position(self) -> int:
-        """The next offset to read."""
-        return self._position
-
-    @property
     def count(self) -> int:
         """How many unfinished records are in memory."""
         return len(self._unfinished)
 
     @property
-    def bytes(self) -> int:
-        """The size of the unfinished records that are in memory."""
-        return self._bytes
-
-    @property
     def caught_up(self) -> bool:
         """Whether every record that the inherited checkpoint describes has been read."""
-        return self._position >= self._inherited.end
+        return self.position >= self._inherited.end
 
     @property
     def oldest_timestamp(self) -> int | None:
@@ -115,7 +107,7 @@ class OffsetTracker:
 
     def is_below(self, count: float, size: float) -> bool:
         """Whether memory holds fewer than `count` unfinished records, and less than `size` bytes."""
-        return len(self._unfinished) < count and self._bytes < size
+        return len(self._unfinished) < count and self.bytes < size
 
     def notify_on_shrink(self, callback: Callable[[], None] | None) -> None:
         """Call `callback` whenever a record leaves memory, or a slot leaves the scratch file."""
@@ -132,9 +124,9 @@ class OffsetTracker:
     def read(self, record: Record) -> bool:
         """Take in the next record. Returns False if the previous owner has finished it already."""
         offset = record.offset
-        self._position = offset + 1
+        self.position = offset + 1
         self._unfinished[offset] = record
-        self._bytes += record.size
+        self.bytes += record.size
         if offset < self._inherited.end and self._inherited_reader.is_finished(
             offset, record.due, record.key
         ):
@@ -145,11 +137,11 @@ class OffsetTracker:
     def read_all(self, records: list[Record], size: int) -> None:
         """Take in records of `size` bytes in all. Call this only when `caught_up`, and then `skip_to`."""
         self._unfinished.update({record.offset: record for record in records})
-        self._bytes += size
+        self.bytes += size
 
     def skip_to(self, offset: int) -> None:
         """Move past offsets that hold nothing to handle, such as transaction markers."""
-        self._position = offset
+        self.position = offset
 
     def share(self, record: Record, handlers: int) -> None:
         """The record goes to several handlers, and is finished once `finish` is called for each."""
@@ -162,7 +154,7 @@ class OffsetTracker:
             self._handlers_left[offset] = left
             return
         del self._unfinished[offset]
-        self._bytes -= record.size
+        self.bytes -= record.size
         if offset > self._top_offset:
             self._top_offset = offset
         if record.due > self._top_due:
@@ -179,7 +171,7 @@ class OffsetTracker:
         sets `stays_open`, which needs `ignores_due`.
         """
         del self._unfinished[record.offset]
-        self._bytes -= record.size
+        self.bytes -= record.size
         if stays_open:
             self._spilled_singly[record.offset] = record.timestamp
         if self._on_shrink:
@@ -188,7 +180,7 @@ class OffsetTracker:
     def restore(self, record: Record) -> None:
         """Take an evicted record back into memory."""
         self._unfinished[record.offset] = record
-        self._bytes += record.size
+        self.bytes += record.size
         self._spilled_singly.pop(record.offset, None)
 
     def spilled_in(self, slot: int) -> SpilledRecords | None:
@@ -221,7 +213,7 @@ class OffsetTracker:
             return self._latest
         offset = self._first_unfinished()
         checkpoint = self._checkpoint_of_records(offset, self._tops_from(offset))
-        self._latest = checkpoint if self._exact and offset < self._position else None
+        self._latest = checkpoint if self._exact and offset < self.position else None
         handled = self.handlers.ranges_from(offset)
         return replace(checkpoint, handled=handled) if handled else checkpoint
 
@@ -243,7 +235,7 @@ class OffsetTracker:
 
     def _first_unfinished(self) -> int:
         spilled = [each.offsets[0] for each in self._spilled.values()]
-        return min(chain(self._unfinished, self._spilled_singly, spilled), default=self._position)
+        return min(chain(self._unfinished, self._spilled_singly, spilled), default=self.position)
 
     def _checkpoint_of_records(
         self, offset: int, tops: list[tuple[int, int]], assumed: int = -1

@@ -46,7 +46,8 @@ class Partition:
         blocked: BlockedKeys | None,
         waiting: WaitingQueue | None,
     ) -> None:
-        self.id = id
+        self.id, self.level = id, id.level
+        self._ref = id.topic, id.number
         self.tracker = tracker
         self.spill = spill
         self.blocked = blocked
@@ -69,12 +70,20 @@ class Partition:
         self._due: deque[Record] = deque()
         self._on_full: Callable[[], None] | None = None if self.waiting is None else self.waiting.spill_all
         self._committed: Commit | None = None
-        self._in_flight = 0
-        self._waiting_jobs = 0
-        self._fetching = True
+        self.in_flight = 0
+        """How many jobs are in a call or a forward. A handover waits for them."""
+        self.waiting_jobs = 0
+        """How many jobs have had their turn and now wait, for a forward, a claim or a blocked key.
+
+        Each of them is an open offset in the checkpoint.
+        """
+        self.is_fetching = True
+        """False from when the partition's share of the buffer fills until it has room again."""
         self._next_size = 0  # of the record that did not fit
-        self._revoked = False
-        self._closed = False
+        self.is_revoked = False
+        """Whether the partition is being handed over, or has been. No new call starts for it."""
+        self.is_closed = False
+        """Whether the handover is over, or too late. Results that arrive now cannot be committed."""
 
     def begin_generation(self, topic_id: str, now: float) -> None:
         """Set `generation`, for an owner that has just taken the partition over."""
@@ -86,11 +95,6 @@ class Partition:
 
     # Reading from Kafka
 
-    @property
-    def is_fetching(self) -> bool:
-        """False from when the partition's share of the buffer fills until it has room again."""
-        return self._fetching
-
     def receive(self, fetch: Fetch, now: float) -> None:
         """Take in the records that fit the partition's share. If some do not, fetching stops."""
         tracker, was_catching_up = self.tracker, not self.tracker.caught_up
@@ -98,7 +102,7 @@ class Partition:
             tracker.skip_to(fetch.end)
         self._share.end_reservation(tracker)
         self._flush(now, was_catching_up)
-        if self._fetching and self._must_load_first():
+        if self.is_fetching and self._must_load_first():
             self._stop_fetching(0)
 
     @property
@@ -113,8 +117,8 @@ class Partition:
 
     def restart_fetching(self) -> bool:
         """Start fetching again. Returns False if the stage has no room to lend for the next record."""
-        self._fetching = self._share.request(self.tracker, self._next_size, reserve=True)
-        return self._fetching
+        self.is_fetching = self._share.request(self.tracker, self._next_size, reserve=True)
+        return self.is_fetching
 
     def when_full(self, make_room: Callable[[], None]) -> None:
         """Call `make_room` whenever the share fills."""
@@ -123,7 +127,7 @@ class Partition:
     @property
     def is_capped(self) -> bool:
         """Whether the partition has so many unfinished copies in other stages that it must add no more."""
-        return self.blocked is not None and self.id[1:] in self.blocked.look.capped
+        return self.blocked is not None and self._ref in self.blocked.look.capped
 
     # Releasing records that are due
 
@@ -164,34 +168,21 @@ class Partition:
 
     # Counting work
 
-    @property
-    def in_flight(self) -> int:
-        """How many jobs are in a call or a forward. A handover waits for them."""
-        return self._in_flight
-
     def work_started(self) -> None:
         """A job has gone into a call or a forward."""
-        self._in_flight += 1
+        self.in_flight += 1
 
     def work_ended(self) -> None:
         """A job's call or forward has ended, whatever its result."""
-        self._in_flight -= 1
-
-    @property
-    def waiting_jobs(self) -> int:
-        """How many jobs have had their turn and now wait, for a forward, a claim or a blocked key.
-
-        Each of them is an open offset in the checkpoint.
-        """
-        return self._waiting_jobs
+        self.in_flight -= 1
 
     def wait_started(self) -> None:
         """A job has begun to wait: see `waiting_jobs`."""
-        self._waiting_jobs += 1
+        self.waiting_jobs += 1
 
     def wait_ended(self) -> None:
         """A job's wait is over."""
-        self._waiting_jobs -= 1
+        self.waiting_jobs -= 1
 
     # Committing and handing over
 
@@ -209,23 +200,13 @@ class Partition:
         self._commands.forget_below(commit.checkpoint.offset)
         return commit
 
-    @property
-    def is_revoked(self) -> bool:
-        """Whether the partition is being handed over, or has been. No new call starts for it."""
-        return self._revoked
-
     def revoke(self) -> None:
         """Begin the handover."""
-        self._revoked = True
+        self.is_revoked = True
 
     def abandon(self) -> None:
         """Another process may own the partition already, so nothing more may be written for it."""
-        self._revoked = self._closed = True
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether the handover is over, or too late. Results that arrive now cannot be committed."""
-        return self._closed
+        self.is_revoked = self.is_closed = True
 
     def close(self) -> Commit:
         """End the handover, and return the final commit."""
@@ -234,23 +215,23 @@ class Partition:
             singles = [] if self.waiting is None else self.waiting.spilled_slots()
             self.spill.load_all(singles, _RESCUED_SHARES * self._share.bytes)
             records = self.tracker.in_memory()
-        self._closed = True
+        self.is_closed = True
         self.spill.close()
         if self.waiting is not None:
             self.waiting.close()
         self._share.forget(self.tracker)
         left_out = self.spill.count if records else 0
-        return Commit(self.id, checkpoint, True, None, self._in_flight > 0, records, left_out)
+        return Commit(self.id, checkpoint, True, None, self.in_flight > 0, records, left_out)
 
     def snapshot(
         self, now: float, stopped: Mapping[int, Stop], *, is_held: bool, is_paused: bool
     ) -> PartitionSnapshot:
         """The partition's counts, as plain values. `stopped` has the due records that may not run."""
-        tracker, is_main = self.tracker, self.id.level == MAIN
+        tracker, is_main = self.tracker, self.level == MAIN
         blocked = sum(cause is Stop.BLOCKED_KEY for cause in stopped.values())
         held = len(stopped) - blocked
         # A stopped job that has had its turn is among the waiting jobs too, and must not count twice.
-        waiting_jobs = max(self._waiting_jobs - held, blocked)
+        waiting_jobs = max(self.waiting_jobs - held, blocked)
         # When stopped records crowd the buffer, those that cannot be loaded wait for the same cause.
         is_crowded = not self._has_room(_CROWDED) and 2 * held >= tracker.count > 0
         return PartitionSnapshot(
@@ -273,7 +254,7 @@ class Partition:
         offsets = self.tracker.offsets if self.waiting is None else self.waiting.released
         # A tenant that hangs has no alert of its own until its breaker opens.
         waiting = (each for each in offsets if each not in stopped or stopped[each] is Stop.TENANT_HANGS)
-        is_full_of_paused = not self._fetching and Stop.PAUSE in stopped.values()
+        is_full_of_paused = not self.is_fetching and Stop.PAUSE in stopped.values()
         return min(waiting, default=None if is_full_of_paused else self.tracker.position)
 
     def _has_room(self, fraction: float = 1.0) -> bool:
@@ -298,7 +279,7 @@ class Partition:
             if not (fits or self._make_room(record.size, now, catching_up)):
                 self._stop_fetching(record.size)
                 return False
-            if self.id.level != MAIN:
+            if self.level != MAIN:
                 self._receive_retry(record)
             elif tracker.read(record):
                 self._queue.add(record)
@@ -314,7 +295,7 @@ class Partition:
         return isinstance(self._queue, ArrivalQueue) and self._queue.has_spilled and self.tracker.caught_up
 
     def _stop_fetching(self, next_size: int) -> None:
-        self._fetching, self._next_size = False, next_size
+        self.is_fetching, self._next_size = False, next_size
 
     def _flush(self, now: float, catching_up: bool) -> None:
         self._queue.flush(now, spill_all=catching_up and not self._has_room(_CATCH_UP_IN_MEMORY))

@@ -58,25 +58,15 @@ class Admission:
         self._claiming_probe: CallState | None = None
         self._paused: set[int] = set()
         self._bypassed: set[int] = set()
-        self._running = 0
+        self.running = 0
+        """How many calls have been admitted and have not ended."""
         self._running_retries = 0
         self._is_mains_turn = False
-        # Results come in batches. Further successes of this moment would tell the breakers nothing new.
-        self._all_well_at = -math.inf
         self._overload = RetryOverload(policy.concurrency)
-        self._next_step = math.inf
+        self.next_step = math.inf
+        """When a breaker, a rate limit or a batch's wait may let a queued job start."""
         self._last_error = "", ""
         self._outage_since = 0
-
-    @property
-    def running(self) -> int:
-        """How many calls have been admitted and have not ended."""
-        return self._running
-
-    @property
-    def next_step(self) -> float:
-        """When a breaker, a rate limit or a batch's wait may let a queued job start."""
-        return self._next_step
 
     def admit(self, now: float) -> list[CallState]:
         """Choose the calls that start now.
@@ -85,7 +75,7 @@ class Admission:
         `main` leaves it unused, or if it adds retries faster than they can run. When capacity comes one call
         at a time, as under a rate limit, retries and `main` take turns.
         """
-        self._next_step = math.inf
+        self.next_step = math.inf
         if self._main.has_jobs or self._traffic.has_backlog:
             self.untried_at = now
         if not (chooses_probes := self.breaker.update(self.untried_at, now)):
@@ -99,7 +89,7 @@ class Admission:
             half = for_retries = max(1, self.policy.concurrency // 2)
             if self._overload.holds_main_back:
                 for_retries = max(self.policy.concurrency - 1, 1)
-            elif self._is_mains_turn and self._running - self._running_retries < half:
+            elif self._is_mains_turn and self.running - self._running_retries < half:
                 calls += self._take(self._main, 1, now)
             for queue in levels:
                 calls += self._take(queue, for_retries - self._running_retries, now)
@@ -109,16 +99,24 @@ class Admission:
 
     def free_worker(self, call: CallState) -> None:
         """A call has returned. Its result is known only once Kafka has answered for what it published."""
-        self._running -= 1
+        self.running -= 1
         if call.queue.level != MAIN:
             self._running_retries -= 1
         if self.tenants:
             self.tenants.free_worker(call)
 
+    def all_succeeded(self, calls: list[CallState], now: float) -> None:
+        """The same as `free_worker` and `count_result` for each of these successes on `main`, and quicker."""
+        self.running -= len(calls)
+        for call in calls:
+            if self.tenants:
+                self.tenants.free_worker(call)
+            self.count_result(call, None, now)
+            if not (self.tenants or self.limits.auto) and self.breaker.is_as_new:
+                return  # More successes would change nothing.
+
     def count_result(self, call: CallState, faults: Faults, now: float) -> None:
         """Give a call's result to the breakers and the automatic rate limit."""
-        if not faults and now == self._all_well_at and call.queue is self._main:
-            return
         if faults and call.queue.level == MAIN:
             self._overload.main_called(faults, now)
         elif faults and call.jobs[0].envelope:
@@ -136,8 +134,6 @@ class Admission:
             call.spends_attempt = now >= opened_at + self.policy.ladder.max_deferral
         if auto := self.limits.auto:
             auto.record(len(call.jobs), faults, now)
-        is_well = not (faults or auto or self.tenants) and call.queue is self._main and self.breaker.is_as_new
-        self._all_well_at = now if is_well else -math.inf
 
     def ignore_result(self, call: CallState, now: float) -> None:
         """A call's result must not count. If it was a probe, another may start."""
@@ -199,7 +195,7 @@ class Admission:
             if not is_paused and queue.has_jobs:
                 self._step_at(self.breaker.probe_at(level), now)
             return []
-        limit = min(limit, breaker_limit, self.policy.concurrency - self._running)
+        limit = min(limit, breaker_limit, self.policy.concurrency - self.running)
         if has_limits := self.limits.is_active:
             limit = min(limit, self.limits.allowance(level, now))
         calls = self._take_calls(queue, limit, breaker_limit, now)
@@ -263,14 +259,14 @@ class Admission:
         if not self.limits.allowance(queue.level, now):
             self._step_at(self.limits.want_more(queue.level), now)
             return False
-        return self._running < self.policy.concurrency
+        return self.running < self.policy.concurrency
 
     def _step_at(self, time: float, now: float) -> None:
-        if now < time < self._next_step:
-            self._next_step = time
+        if now < time < self.next_step:
+            self.next_step = time
 
     def _started(self, queue: ReadyQueue, calls: list[CallState], now: float) -> None:
-        self._running += len(calls)
+        self.running += len(calls)
         if self.limits.is_active:
             self.limits.spend(queue.level, sum(len(call.jobs) for call in calls))
         self.breaker.started(calls)

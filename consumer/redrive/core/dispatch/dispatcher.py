@@ -14,10 +14,10 @@ from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import Plan
+from redrive.core.model.plan import MAIN, Plan
 from redrive.core.model.snapshot import BreakerSnapshot, Hold
 from redrive.core.model.store import Answer, Operation, Request
-from redrive.core.model.work import Call, Delivery, Faults
+from redrive.core.model.work import Call, Delivery, Faults, Result
 from redrive.core.queues.job import Job
 from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
 from redrive.core.routing.router import Router
@@ -72,10 +72,8 @@ class Dispatcher:
     @property
     def next_step(self) -> float:
         """When a claim must be renewed, a directive expires or a queued job may start."""
-        admissions = self._unblocked()
-        return min(
-            [self._leases.renew_at, self._controls.next_change, *(each.next_step for each in admissions)]
-        )
+        soonest = [each.next_step for each in self._unblocked()]
+        return min(self._leases.renew_at, self._controls.next_change, *soonest)
 
     def running_calls(self, handler: str | None = None) -> int:
         """How many calls are under way, for one handler or for all."""
@@ -87,14 +85,15 @@ class Dispatcher:
         """The calls to start now."""
         if now >= self._controls.next_change:
             self._controls.apply(now)
-        was_isolating, admitted = self._isolation.is_active, list[CallState]()
+        was_isolating = self._isolation.is_active
+        admitted: list[CallState] = []
         for admission in self._unblocked():
             admitted += admission.admit(now)
         if self._isolation.is_active:
             self._claims.advance_isolation(self.running_calls(), now)
         if was_isolating and not (self._isolation.is_active or admitted):
             return self.start_calls(now)  # The suspect has not started, and has held the others back.
-        calls = []
+        calls, running, ids, names = [], self._running, self._ids, self._names
         for pending in admitted:
             queue, deliveries = pending.queue, []
             policy = queue.policy
@@ -104,26 +103,29 @@ class Dispatcher:
                     partition.work_started()
                 if (envelope := job.envelope) and envelope.replay_id:
                     pending.has_replay = True
-                deliveries.append(Delivery(job.record, envelope, job.identity, partition.id.level))
-            calls.append(
-                call := Call(
-                    next(self._ids), policy.name, queue.level, policy.ladder, self._names, deliveries
-                )
-            )
-            self._running[call] = pending
+                deliveries.append(Delivery(job.record, envelope, job.identity, partition.level))
+            calls.append(call := Call(next(ids), policy.name, queue.level, policy.ladder, names, deliveries))
+            running[call] = pending
         return calls
 
-    def ended(self, results: list[tuple[Call, Faults, float]], now: float) -> None:
+    def ended(self, results: list[Result], now: float) -> None:
         """Free each call's worker. Apply its result now, or once the records that it published are sent."""
-        running, admissions, apply = self._running, self._admissions, self._apply
-        for call, faults, seconds in results:
-            pending = running.pop(call)
-            admissions[call.handler].free_worker(pending)
+        states = [self._running.pop(call) for call, _, _ in results]
+        if not self._has_store and _are_first_successes(results, states):
+            self._admissions[results[0][0].handler].all_succeeded(states, now)
+            self._observer.first_attempts_succeeded(results)
+            for pending in states:
+                for job in pending.jobs:
+                    job.partition.work_ended()
+                    job.finish()
+            return
+        for (call, faults, seconds), pending in zip(results, states, strict=True):
+            self._admissions[call.handler].free_worker(pending)
             if call.outputs:
                 published = partial(self._published, call, pending, seconds)
                 self._publisher.send(call, pending.jobs, faults, published)
             else:
-                apply(call, pending, seconds, faults, now)
+                self._apply(call, pending, seconds, faults, now)
 
     def cancel_calls(self, partition: Partition) -> None:
         """Cancel every running call that has a record of this partition."""
@@ -274,6 +276,15 @@ class Dispatcher:
         if queue.policy.fallback_for:
             job.partition.work_started()
         queue.add_ready(job)
+
+
+def _are_first_successes(results: list[Result], states: list[CallState]) -> bool:
+    """Whether all are successes of one handler on `main` that published nothing, which is the usual case."""
+    queue = states[0].queue
+    for (call, faults, _), pending in zip(results, states, strict=True):
+        if faults or call.outputs or pending.is_cancelled or pending.queue is not queue:
+            return False
+    return queue.level == MAIN and not queue.policy.fallback_for
 
 
 def _finish(job: Job) -> None:

@@ -24,8 +24,9 @@ class _Circuit:
     """Opens after a run of transient failures. While it is open, one call at a time probes the handler."""
 
     def __init__(self, plan: BreakerPlan) -> None:
-        self._state: str = pybreaker.STATE_CLOSED
-        self._probe_at = math.inf
+        self.state: str = pybreaker.STATE_CLOSED
+        self.probe_at = math.inf
+        """When the next probe may start. It is infinite unless the breaker is open."""
         # The epoch rises with each change of state. The result of a call from an earlier epoch is ignored.
         self._epoch = 0
         self._reset_timeout = plan.reset_timeout
@@ -35,23 +36,13 @@ class _Circuit:
             fail_max=plan.threshold, throw_new_error_on_trip=False, state_storage=self._storage
         )
 
-    @property
-    def state(self) -> str:
-        """`closed`, `open` or `half-open`."""
-        return self._state
-
-    @property
-    def probe_at(self) -> float:
-        """When the next probe may start. It is infinite unless the breaker is open."""
-        return self._probe_at
-
     def limit(self, now: float) -> int:
         """How many calls may start."""
-        return sys.maxsize if self._state == pybreaker.STATE_CLOSED else int(now >= self._probe_at)
+        return sys.maxsize if self.state == pybreaker.STATE_CLOSED else int(now >= self.probe_at)
 
     def admit(self) -> int:
         """A call starts. Returns the epoch to pass to `record` or `cancel`."""
-        if self._state == pybreaker.STATE_OPEN:
+        if self.state == pybreaker.STATE_OPEN:
             self._circuit.half_open()
             self._changed(probe_at=math.inf)
         return self._epoch
@@ -75,24 +66,25 @@ class _Circuit:
             return
         with suppress(TransientError):
             self._circuit.call(_fail if outcomes == {Category.TRANSIENT} else _succeed)
-        if self._circuit.current_state != self._state:
+        if self._circuit.current_state != self.state:
             is_open = self._circuit.current_state == pybreaker.STATE_OPEN
             self._changed(probe_at=now + self._reset_timeout if is_open else math.inf)
 
     def cancel(self, epoch: int, now: float) -> None:
         """A call never reached the handler. If it was the probe, the next call may probe at once."""
-        if epoch == self._epoch and self._state == pybreaker.STATE_HALF_OPEN:
+        if epoch == self._epoch and self.state == pybreaker.STATE_HALF_OPEN:
             self._circuit.open()
             self._changed(probe_at=now)
 
     def probe_now(self) -> None:
         """Allow a probe now, because the handler succeeded on another stage or an operator asked."""
-        if self._state == pybreaker.STATE_OPEN:
-            self._probe_at = 0
+        if self.state == pybreaker.STATE_OPEN:
+            self.probe_at = 0
 
     def _changed(self, probe_at: float) -> None:
-        self._state = self._circuit.current_state
-        self._probe_at = probe_at
+        self.state = self._circuit.current_state
+        """`closed`, `open` or `half-open`."""
+        self.probe_at = probe_at
         self._epoch += 1
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import Origin, PartitionId, Record
-from redrive.core.model.work import Call, Delivery, Faults, Forward, Output
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Result
 
 
 class Observer:
@@ -15,7 +15,10 @@ class Observer:
     """
 
     def called(self, call: Call, faults: Faults, seconds: float) -> None:
-        """A call has ended."""
+        """A call has ended, and is not reported with `first_attempts_succeeded`."""
+
+    def first_attempts_succeeded(self, results: list[Result]) -> None:
+        """These calls of one handler on `main` have succeeded. Nearly all calls are reported this way."""
 
     def replay_called(self, call: Call, faults: Faults) -> None:
         """A call has ended that held a record whose replay wants to be told of its outcome."""
@@ -98,7 +101,7 @@ class Observers(Observer):
             listeners = [
                 getattr(each, event) for each in observers if getattr(type(each), event) is not default
             ] or [getattr(Observer(), event)]
-            # A single listener is called directly, because `called` runs for every record.
+            # A single listener is called directly, because some events come for every record.
             setattr(self, event, listeners[0] if len(listeners) == 1 else partial(_notify, listeners))
 
 

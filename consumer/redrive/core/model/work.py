@@ -101,6 +101,9 @@ class Call(Struct, eq=False, gc=False):
 Faults = Sequence[Fault | None] | None
 """How a call ended: one entry for each of its deliveries, or `None` if all of them succeeded."""
 
+Result = tuple[Call, Faults, float]
+"""A call that has ended, with its faults and its duration in seconds."""
+
 
 class Forward(Struct, frozen=True, eq=False):
     """One try at writing a record to a retry topic, the waiting topic or the DLQ."""

@@ -78,7 +78,7 @@ class Job(Struct, eq=False):
     @property
     def delivery(self) -> Delivery:
         """The job as a plain value, which may leave the engine."""
-        return Delivery(self.record, self.envelope, self.identity, self.partition.id.level)
+        return Delivery(self.record, self.envelope, self.identity, self.partition.level)
 
     @property
     def attempts(self) -> int:

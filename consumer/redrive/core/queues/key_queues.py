@@ -243,9 +243,7 @@ class KeyQueues:
 
     def _too_many_wait(self) -> bool:
         partition = self.partition
-        return partition.id.level == MAIN and (
-            partition.waiting_jobs >= MAX_WAITING_JOBS or partition.is_capped
-        )
+        return partition.level == MAIN and (partition.waiting_jobs >= MAX_WAITING_JOBS or partition.is_capped)
 
 
 def extract(queue: deque[Job], is_chosen: Callable[[Job], bool]) -> list[Job]:

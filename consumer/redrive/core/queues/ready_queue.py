@@ -55,17 +55,13 @@ class ReadyQueue:
         self._key_queues: dict[Partition, KeyQueues] = {}
         self._round_robin: deque[KeyQueues] = deque()  # exactly those that have jobs
         self._ready: deque[Job] = deque()
-        self._batch_due = math.inf
+        self.batch_due = math.inf
+        """When the ready jobs go as a batch, even if it is not full."""
 
     @property
     def has_jobs(self) -> bool:
         """Whether `take` may have anything to give."""
         return bool(self._ready or self._round_robin)
-
-    @property
-    def batch_due(self) -> float:
-        """When the ready jobs go as a batch, even if it is not full."""
-        return self._batch_due
 
     def use_gate(self, gate: Gate) -> None:
         """Ask `gate` about each job whose turn has come. Call this before any job is added."""
@@ -227,15 +223,15 @@ class ReadyQueue:
     def _take_batch(self, batch: Batch, now: float) -> list[Job]:
         self._fill(batch.size)
         ready, jobs = self._ready, list[Job]()
-        self._batch_due = min(self._batch_due, now + batch.wait) if ready else math.inf
-        if now < self._batch_due and self._may_grow(batch):
+        self.batch_due = min(self.batch_due, now + batch.wait) if ready else math.inf
+        if now < self.batch_due and self._may_grow(batch):
             return jobs
         while ready and len(jobs) < batch.size:
             jobs.append(job := ready.popleft())
             if job.key is not None and (key_queues := self._key_queues.get(job.partition)):
                 jobs += key_queues.take_followers(job, batch.size - len(jobs))
         if not ready:
-            self._batch_due = math.inf
+            self.batch_due = math.inf
         return jobs
 
     def _may_grow(self, batch: Batch) -> bool:

@@ -54,9 +54,9 @@ class Expiry:
                 or (partition.tracker.oldest_timestamp or math.inf) > cutoff
             ):
                 continue
-            held = {hold.handler for hold in holds if hold.level == partition.id.level}
+            held = {hold.handler for hold in holds if hold.level == partition.level}
             for handler, queues in self._queues.items():
-                queue = queues[partition.id.level]
+                queue = queues[partition.level]
                 if partition.is_capped or handler in held:
                     move = self._from_main if queue.level == MAIN else self._from_stage
                     moved += move(partition, queue, cutoff, now)

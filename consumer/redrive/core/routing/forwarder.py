@@ -68,6 +68,8 @@ class Forwarder:
                 self._dispatch(queue.popleft())
                 if queue:
                     self._rate_limited[partition] = queue
+        if not self._outgoing:
+            return []
         outgoing, self._outgoing = self._outgoing, []
         # The next owner of a closed partition repeats the work, and a copy could arrive after newer messages.
         return [self._forward(each) for each in outgoing if not each.job.partition.is_closed]

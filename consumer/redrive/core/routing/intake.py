@@ -59,7 +59,7 @@ class Intake:
 
     def admit(self, partition: Partition, records: list[Record]) -> None:
         """Queue a job for each handler of each record."""
-        if partition.id.level != MAIN:
+        if partition.level != MAIN:
             for record in records:
                 self._admit_retry(partition, record)
             return
@@ -86,7 +86,7 @@ class Intake:
     def dead_letter_commanded(self, partition: Partition) -> None:
         """Dead-letter the retries that an operator has named and that wait behind a breaker or a limit."""
         for policy in self._plan.policies:
-            queue = self._queues[policy.name][partition.id.level]
+            queue = self._queues[policy.name][partition.level]
             for job in queue.extract(partition, lambda job: partition.is_sent_to_dlq(job.record)):
                 self._router.dead_letter_on_command(job, self._clock())
 
@@ -131,7 +131,7 @@ class Intake:
                 and any(each.error_type == CONFLICT for each in envelope.failures)
             ):
                 identity = ""  # Whoever replays a conflict wants it to run, so its origin identifies it.
-            self._queues[handler][partition.id.level].add(partition, record, envelope, identity)
+            self._queues[handler][partition.level].add(partition, record, envelope, identity)
             return
         job = Job(partition, record, envelope=envelope)
         if not whole and (version := block.version) != VERSION and version.isdigit():

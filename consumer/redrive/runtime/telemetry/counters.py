@@ -11,9 +11,9 @@ from redrive.core.model.envelope import Envelope
 from redrive.core.model.errors import Category
 from redrive.core.model.ladder import Reason
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan
+from redrive.core.model.plan import Plan
 from redrive.core.model.record import Origin, PartitionId, Record
-from redrive.core.model.work import Call, Delivery, Faults, Forward, Output
+from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Result
 from redrive.runtime.telemetry.metric_types import Histogram, LabeledCounter
 
 _OUTCOMES = ["success", "dead_letter", "fallback", "dropped", "duplicate", "superseded"]
@@ -107,13 +107,14 @@ class Counters(Observer):
         metrics = (each for each in vars(self).values() if isinstance(each, LabeledCounter | Histogram))
         return (each.family(self._names.group, _HELP[each.name]) for each in metrics)
 
-    def called(self, call: Call, faults: Faults, seconds: float) -> None:
-        if faults is None and call.level == MAIN and (first := self._first_attempts.get(call.handler)):
-            times, successes = first
-            times.observe(seconds)
+    def first_attempts_succeeded(self, results: list[Result]) -> None:
+        times, successes = self._first_attempts[results[0][0].handler]
+        times.observe_each([seconds for _, _, seconds in results])
+        for call, _, _ in results:
             for delivery in call.deliveries:
                 successes[delivery.record.topic] += 1
-            return
+
+    def called(self, call: Call, faults: Faults, seconds: float) -> None:
         deliveries, handler, level = call.deliveries, call.handler, call.level
         if served := self._fallback_for.get(handler):
             for index, delivery in enumerate(deliveries):

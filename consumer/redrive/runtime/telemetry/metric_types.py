@@ -45,6 +45,15 @@ class Buckets:
         self.counts[bisect_left(self._bounds, value)] += times
         self.total += value * times
 
+    def observe_each(self, values: list[float]) -> None:
+        """Count several values. This is quick if all are in the first bucket."""
+        if max(values) <= self._bounds[0]:
+            self.counts[0] += len(values)
+            self.total += sum(values)
+        else:
+            for value in values:
+                self.observe(value)
+
 
 class Histogram:
     """A histogram with one series for each combination of the given label values."""

@@ -1,14 +1,17 @@
 """Converts confluent-kafka's messages to the core's records."""
 
-from operator import methodcaller
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from redrive.core.model.record import HEADER_OVERHEAD, RECORD_OVERHEAD, Record, make_record
+from confluent_kafka import Message
+
+from redrive.core.model.record import HEADER_OVERHEAD, RECORD_OVERHEAD, Record, headers_length, make_record
 
 # If a header name is not UTF-8, the client sets an exception but still returns a half-built list. Reading
-# that list crashes the interpreter. CPython detects the exception in a call made from C, as methodcaller's
-# is, but not at a Python call site that it has specialised.
-_headers_of = methodcaller("headers")
+# that list crashes the interpreter. CPython detects the exception in a call made from C, as partial's is,
+# but not at a Python call site that it has specialised.
+_headers_of: Callable[[Any], Any] = partial(Message.headers)
 
 
 def without_payload(message: Any, topic: str, partition: int) -> Record:
@@ -47,24 +50,25 @@ def take_records(
     without its two calls for each record, which would be a twentieth of a quick handler's time.
     """
     records: list[Record] = []
-    taken = total = 0
+    events = total = 0
     for message in messages:
-        taken += 1
         if message.error() is not None:
+            events += 1
             continue
         try:
             headers, unreadable = _headers_of(message) or (), False
         except (SystemError, UnicodeDecodeError):
             headers, unreadable = (), True
-        key, value = message.key(), message.value()
+        key, value, size = message.key(), message.value(), RECORD_OVERHEAD
         length = (len(key) if key else 0) + (len(value) if value else 0)
-        for name, header in headers:
-            length += len(name) + len(header) if header else len(name)
-        size = RECORD_OVERHEAD + length + HEADER_OVERHEAD * len(headers)
+        if headers:
+            length += headers_length(headers)
+            size += HEADER_OVERHEAD * len(headers)
+        size += length
         offset, timestamp = message.offset(), message.timestamp()[1]
         records.append(
             Record(topic, partition, offset, timestamp, key, value, headers, unreadable, size, 0, b"", length)
         )
         if (total := total + size) >= max_bytes:
             break
-    return records, taken, total
+    return records, len(records) + events, total
