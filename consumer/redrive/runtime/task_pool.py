@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -37,11 +38,10 @@ class TaskPool:
     ) -> None:
         self._handler = handler
         self._results = results
-        self._will_step = False
         self._fail = fail
         self._events = events
         # A step reads files, logs and runs hooks, so it must not run on an application's loop.
-        self._may_step_engine = isinstance(events, EventLoop)
+        self._own_loop = events if isinstance(events, EventLoop) else None
         self._unreported: set[Call] = set()
         self._tasks: dict[Call, asyncio.Task[None]] = {}
         self._started: dict[Call, float] = {}
@@ -117,21 +117,15 @@ class TaskPool:
             del self._started[call]
             self._unreported.remove(call)
             self._results.add((call, self._cancelled.pop(call, faults), seconds := perf_counter() - began))
-            if not self._may_step_engine:
+            if self._own_loop:
+                # One step serves all the calls that end in this turn of the event loop.
+                self._own_loop.before_next_turn(partial(self._results.step, seconds < QUICK_CALL))
+            else:
                 self._results.wake()
-            elif not self._will_step:
-                # One step serves all the calls that end in this turn of the event loop. The engine's hooks
-                # must not see this call's context variables.
-                self._will_step = True
-                self._events.loop.call_soon(self._step, seconds < QUICK_CALL, context=Context())
         except BaseException as error:
             self._fail(error)
         if task := self._tasks.pop(call, None):
             self._events.tasks.discard(task)
-
-    def _step(self, is_quick: bool) -> None:
-        self._will_step = False
-        self._results.step(is_quick)
 
     def _cancel_overdue(self) -> None:
         self._check_posted = None

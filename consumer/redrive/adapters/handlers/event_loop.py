@@ -3,6 +3,9 @@
 import asyncio
 import logging
 import os
+import select
+import selectors
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -75,10 +78,18 @@ class EventLoop(AsyncRunner):
     """An event loop of Redrive's own, on its own thread. It runs until `close`, whatever its tasks do."""
 
     def __init__(self, spawn: Spawn = spawn_daemon) -> None:
-        super().__init__(_ForkSafeLoop())
+        self._selector = _Selector()
+        super().__init__(_ForkSafeLoop(self._selector))
         self.loop.set_default_executor(_DaemonExecutor())
         self._throttle = Throttle()
         self._thread = spawn("async", self._run)
+
+    def before_next_turn(self, action: Callable[[], None]) -> None:
+        """Run `action` after this turn of the loop, in place of any earlier one. Call this on the loop.
+
+        The tasks that it creates start in the next turn, which is one sooner than after `call_soon`.
+        """
+        self._selector.action = action
 
     def stop(self) -> None:
         """Have the loop cancel all its tasks and end, without waiting for it. Safe from any thread."""
@@ -107,6 +118,23 @@ class EventLoop(AsyncRunner):
                     text = f"A task or callback has raised {type(error).__name__}. The event loop goes on"
                     self._throttle.log(logging.WARNING, text)
                 self._throttle.summarise()
+
+
+class _Selector(selectors.DefaultSelector):
+    """An event loop calls `select` between every two turns."""
+
+    action: Callable[[], None] | None = None
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if action := self.action:
+            self.action, timeout = None, 0
+            action()
+        elif timeout and sys.platform == "linux":
+            # epoll rounds a wait up to milliseconds, so timers would be late and calls would end in bursts.
+            with suppress(ValueError):  # `select` refuses a descriptor above 1023.
+                select.select([self], [], [], timeout)
+                timeout = 0
+        return super().select(timeout)
 
 
 class _ForkSafeLoop(asyncio.SelectorEventLoop):

@@ -1,7 +1,6 @@
 """Defines Kafka records and their positions, independently of any Kafka client."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -64,8 +63,10 @@ def make_record(
     headers_unreadable: bool = False,
 ) -> Record:
     """Build a record with its `size` and `length`. Every record that enters a buffer needs them."""
-    length = len(key or b"") + len(value or b"") + headers_length(headers)
+    length = len(key or b"") + len(value or b"")
     size = RECORD_OVERHEAD + HEADER_OVERHEAD * len(headers)
+    for name, header in headers:
+        length += len(name) + len(header) if header else len(name)
     return Record(
         topic,
         partition,
@@ -80,11 +81,6 @@ def make_record(
         b"",
         length,
     )
-
-
-def headers_length(headers: RawHeaders) -> int:
-    """The total length of the headers' names and values."""
-    return sum(map(len, filter(None, chain.from_iterable(headers))))
 
 
 class PartitionId(NamedTuple):

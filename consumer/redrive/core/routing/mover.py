@@ -1,6 +1,7 @@
 """Holds the jobs of blocked keys on `main` for a few seconds, and then moves them to the waiting topic."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +26,7 @@ two runs of moves also lets the waiting stage finish a busy key, which then runs
 class _Held(NamedTuple):
     queues: KeyQueues
     key: int
-    until: float
+    since: float
 
 
 class Mover:
@@ -50,6 +51,8 @@ class Mover:
         self._observer = observer
         self._clock = clock
         self._held: dict[Partition, dict[Job, _Held]] = {}  # oldest first
+        # For each partition: how many more of its latest held jobs were freed than were moved.
+        self._freed_over_moved = Counter[Partition]()
         self.next_step = math.inf
         """When to call `step`."""
         self._queues = [queues[policy.name][MAIN] for policy in plan.policies]
@@ -89,13 +92,15 @@ class Mover:
         elif not _must_wait(blocked, key, job):
             return False
         else:
-            self._hold_or_move(job, _Held(queues, key, self._clock() + HOLD), previous)
+            self._hold_or_move(job, _Held(queues, key, self._clock()), previous)
         return True
 
     def looked(self, partition: Partition) -> None:
         """Let the partition's held jobs run whose keys the latest look has freed."""
         blocked, held = _blocked_keys(partition), self._held.get(partition, {})
-        for job in [job for job, each in held.items() if not _must_wait(blocked, each.key, job)]:
+        freed = [job for job, each in held.items() if not _must_wait(blocked, each.key, job)]
+        self._count(partition, len(freed))
+        for job in freed:
             partition.wait_ended()
             held.pop(job).queues.make_ready(job)
         for queue in self._queues if blocked.may_block else ():
@@ -107,7 +112,8 @@ class Mover:
     def step(self, now: float) -> None:
         """Move the jobs that have been held long enough."""
         for partition, held in self._held.items():
-            self._move_held(partition, [job for job, each in held.items() if each.until <= now])
+            hold = self._hold_time(partition)
+            self._move_held(partition, [job for job, each in held.items() if each.since + hold <= now])
         self._set_next_step()
 
     def take_capped(self, partition: Partition, cutoff: float) -> list[tuple[Job, str]]:
@@ -121,13 +127,14 @@ class Mover:
     def forget_revoked(self) -> None:
         """Drop the jobs of revoked partitions. Their next owner reads them again."""
         self._held = {partition: held for partition, held in self._held.items() if not partition.is_revoked}
+        self._freed_over_moved = Counter({each: self._freed_over_moved[each] for each in self._held})
         self._set_next_step()
 
     def _hold_or_move(self, job: Job, held: _Held, previous: Job | None) -> None:
         partition, now = job.partition, self._clock()
         blocked, since = _blocked_keys(partition), previous.moving_since if previous else None
         if blocked.is_behind_copy(held.key, job.record.offset):
-            is_moved = since is not None or not partition.is_fetching
+            is_moved = since is not None or not (partition.is_fetching or self._is_freed_quickly(partition))
         else:
             # The waiting stage is at work on this key, and can only finish it if the moves stop for a while.
             is_moved = since is not None and now < since + HOLD
@@ -144,11 +151,31 @@ class Mover:
         partition.wait_started()
         blocked.want_look()
         # Each held job is an open offset. The rest of that limit is left for forwards.
-        if len(jobs) > key_queues.MAX_WAITING_JOBS // 2:
+        if len(jobs) > key_queues.MAX_WAITING_JOBS // 2 and not self._is_freed_quickly(partition):
             self._move_held(partition, [next(iter(jobs))])
-        self.next_step = min(self.next_step, held.until)
+        self.next_step = min(
+            self.next_step, next(iter(jobs.values()), held).since + self._hold_time(partition)
+        )
+
+    def _is_freed_quickly(self, partition: Partition) -> bool:
+        """Whether many jobs are held, and most of the latest were freed before they had to be moved.
+
+        None is then moved early to make room. Moving them would take the CPU from the retries that free them.
+        """
+        is_many = len(self._held.get(partition, ())) > key_queues.MAX_WAITING_JOBS // 4
+        return is_many and self._freed_over_moved[partition] >= 0 and not self._has_tenants
+
+    def _hold_time(self, partition: Partition) -> float:
+        """Other keys may be waiting for room behind many held jobs, so those get less time."""
+        return HOLD / 2 if self._is_freed_quickly(partition) else HOLD
+
+    def _count(self, partition: Partition, freed: int) -> None:
+        most = key_queues.MAX_WAITING_JOBS // 4
+        self._freed_over_moved[partition] = min(max(self._freed_over_moved[partition] + freed, -most), most)
 
     def _make_room(self, partition: Partition) -> None:
+        if self._is_freed_quickly(partition):
+            return
         blocked, held = _blocked_keys(partition), self._held.get(partition, {})
         behind = [job for job, each in held.items() if blocked.is_behind_copy(each.key, job.record.offset)]
         self._move_held(partition, list(held) if self._has_tenants else behind)
@@ -156,6 +183,7 @@ class Mover:
     def _move_held(self, partition: Partition, jobs: list[Job]) -> None:
         for job in () if partition.is_capped else jobs:
             partition.wait_ended()
+            self._count(partition, -1)
             self._move(job, self._held[partition].pop(job), self._clock())
 
     def _move(self, job: Job, held: _Held, since: float) -> None:
@@ -176,10 +204,12 @@ class Mover:
         self._forwarder.send(job, topic, envelope, number)
 
     def _set_next_step(self) -> None:
-        firsts = (
-            next(iter(held.values())) for each, held in self._held.items() if held and not each.is_capped
+        ends = (
+            next(iter(held.values())).since + self._hold_time(partition)
+            for partition, held in self._held.items()
+            if held and not partition.is_capped
         )
-        self.next_step = min((each.until for each in firsts), default=math.inf)
+        self.next_step = min(ends, default=math.inf)
 
 
 def _blocked_keys(partition: Partition) -> BlockedKeys:

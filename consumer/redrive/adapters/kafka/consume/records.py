@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from redrive.core.model.record import HEADER_OVERHEAD, RECORD_OVERHEAD, Record, headers_length, make_record
+from redrive.core.model.record import HEADER_OVERHEAD, RECORD_OVERHEAD, Record, make_record
 
 # If a header name is not UTF-8, the client sets an exception but still returns a half-built list. Reading
 # that list crashes the interpreter. CPython detects the exception in a call made from C, as partial's is,
@@ -62,7 +62,8 @@ def take_records(
         key, value, size = message.key(), message.value(), RECORD_OVERHEAD
         length = (len(key) if key else 0) + (len(value) if value else 0)
         if headers:
-            length += headers_length(headers)
+            for name, header in headers:
+                length += len(name) + len(header) if header else len(name)
             size += HEADER_OVERHEAD * len(headers)
         size += length
         offset, timestamp = message.offset(), message.timestamp()[1]
