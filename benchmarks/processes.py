@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 
 from benchmarks.rates import MILLION, RATE
+from benchmarks.runner import MEASURED_SECONDS
 from benchmarks.table import CPU
 from tests.support.waiting import wait_until
 
-SETTLE_SECONDS = 1
+# The other stages are still joining their groups when the first calls start.
+SETTLE_SECONDS = 5
 
 
 def processes(runner):
@@ -42,7 +44,7 @@ def _rate(runner, count, directory):
         try:
             # A process gets its first call only after the group has given it partitions.
             wait_until(lambda: len(calls()) == count or service.poll() is not None)
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS * runner.seconds / MEASURED_SECONDS)
             before, started = sum(calls()), time.perf_counter()
             time.sleep(runner.seconds)
             rate = (sum(calls()) - before) / (time.perf_counter() - started)

@@ -22,8 +22,8 @@ _FETCH_BYTES = 128 << 10
 # The client's limit on prefetched bytes counts only values. This limit covers large keys and headers too.
 _PREFETCHED_RECORDS = 500
 # Each call of the client gives up the interpreter's lock, which a busy service is slow to give back. So one
-# call takes about this many bytes. The client can limit only the count, which follows the latest sizes.
-_TAKEN_BYTES = 1 << 20
+# call takes several messages, unless the last ones were large. The client can limit them only by count.
+_MAX_TAKEN = 32
 _FOR_RANGES = {"isolation_level": "read_committed", "fetch_wait_max_ms": 10}
 _FOR_SINGLE_RECORDS = {"max_partition_fetch_bytes": 65_536, "fetch_wait_max_ms": 1}
 
@@ -135,8 +135,7 @@ def _read(consumer: Consumer, left: dict[PartitionRef, Cursor], convert: Convert
                 )
             continue
         silent_since = None
-        fitting = _TAKEN_BYTES * len(messages) // (sum(map(len, messages)) + 1)
-        limit = max(min(2 * limit, fitting, _PREFETCHED_RECORDS), 1)
+        limit = min(2 * limit, _MAX_TAKEN) if sum(map(len, messages)) < _FETCH_BYTES else 1
         for message in messages:
             error = message.error()
             topic, partition = ref = message.topic() or "", message.partition()
