@@ -12,10 +12,11 @@ from redrive.adapters.kafka.consume.tail import Tail
 from redrive.core.model.dead_letter import FailedRecord, Status
 from redrive.core.model.plan import WAITING_STAGE, Ordering
 from redrive.core.model.record import Record
-from redrive.core.stored.header_block import HeaderBlock, Labels
+from redrive.core.stored.block_summary import summary_of
+from redrive.core.stored.header_block import Labels
 from redrive.ops.base.context import OpsContext
 from redrive.ops.base.topic_index import Column, TopicIndex
-from redrive.ops.reading.retry_index import NO_KEY, Unfinished, key_and_origin, read_waiting
+from redrive.ops.reading.retry_index import NO_KEY, Unfinished, key_number, read_waiting
 from redrive.ops.reading.snapshot import DlqSnapshot
 
 DLQ = "dlq"
@@ -94,7 +95,7 @@ class Blockers:
         return Blocked(len(counts), counts.total() - letters, letters, most)
 
     def _key_of(self, message: FailedRecord) -> int:
-        return key_and_origin(self._context, message.handler, message.envelope.origin, message.record)[0]
+        return key_number(self._context.key_ids, message.handler, message.envelope.origin, message.record.key)
 
     def _stuck_behind(self, key: int, origin_offset: int) -> Blocker | None:
         if retry := self._retries.get(key):
@@ -137,10 +138,10 @@ class Blockers:
             return found
 
         def summarise(record: Record) -> tuple[Labels, list[int]] | None:
-            block = HeaderBlock(record)
-            if (labels := block.labels).group != context.names.group:
+            labels, source, offset, *_ = summary_of(record)
+            if labels.group != context.names.group:
                 return None
-            return labels, key_and_origin(context, labels.handler, block.origin, record)
+            return labels, [key_number(context.key_ids, labels.handler, source, record.key), offset]
 
         new = TopicIndex[Labels](Tail(context.names.group), 2)
         index = context.retry_indexes.setdefault(len(context.names.stages), new)

@@ -1,7 +1,6 @@
 """Finds the unfinished retries of a level from an index, which reads only the level's new records."""
 
 import bisect
-import sys
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from redrive.adapters.kafka.consume.records import without_payload
 from redrive.adapters.kafka.consume.scan import fetch_records
 from redrive.adapters.kafka.consume.starts import Start, find_starts
 from redrive.adapters.kafka.consume.tail import Tail
-from redrive.core.model.plan import Ordering
+from redrive.core.blocking.look import KeyIds
 from redrive.core.model.record import Origin, Record
+from redrive.core.stored.block_summary import summary_of
 from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader
 from redrive.core.stored.checkpoint_records import GROUP
 from redrive.core.stored.header_block import HeaderBlock, Labels
@@ -54,17 +54,16 @@ def read_waiting(
 ) -> Unfinished[Labels]:
     """Return the retries that wait on a level. Several threads may call this at once.
 
-    The columns are the offsets, each block's `due`, `failed_at` and `waiting_since`, and `key_and_origin`.
-    A run-now command brings `due` forward.
+    The columns are the offsets, each block's `due`, `failed_at` and `waiting_since`, its `key_number`
+    and its origin offset. A run-now command brings `due` forward.
     """
-    group = context.names.group
+    groups, key_of = (context.names.group, GROUP), partial(key_number, context.key_ids)
 
     def summarise(record: Record) -> tuple[Labels, list[int]] | None:
-        block = HeaderBlock(record)
-        if (labels := block.labels).group not in (group, GROUP):
+        labels, source, offset, due, failed_at, since = summary_of(record)
+        if labels.group not in groups:
             return None
-        place = key_and_origin(context, labels.handler, block.origin, record)
-        return labels, [_due(block), block.failed_at, block.waiting_since, *place]
+        return labels, [due, failed_at, since, key_of(labels.handler, source, record.key), offset]
 
     new = TopicIndex[Labels](Tail(context.names.stage_group(level), without_payload), 5)
     index = context.retry_indexes.setdefault(level, new)
@@ -77,13 +76,9 @@ def read_waiting(
     return found
 
 
-def key_and_origin(context: OpsContext, handler: str, origin: Origin | None, record: Record) -> list[int]:
-    """Return the number of a message's key, and its offset in the source topic."""
-    if origin is None or (record.key is None and context.config.ordering is not Ordering.PARTITION):
-        return [NO_KEY, 0]
-    # A damaged header may hold a number that is too large for the index.
-    offset = origin.offset if origin.offset < sys.maxsize else sys.maxsize
-    return [context.key_ids.of(handler, origin, record.key), offset]
+def key_number(ids: KeyIds, handler: str, origin: Origin | None, key: bytes | None) -> int:
+    """Return the number of a message's key."""
+    return ids.of(handler, origin, key) if origin and (key is not None or ids.is_ordered(key)) else NO_KEY
 
 
 class LadderFollower:
@@ -118,7 +113,7 @@ class LadderFollower:
     def _summarise(self, record: Record) -> tuple[None, list[int]] | None:
         block = HeaderBlock(record)
         is_own = block.group == self._context.names.group and block.envelope().replayed_at == self.replayed_at
-        return (None, [_due(block)]) if is_own else None
+        return (None, [min(block.due, LAST_MILLISECOND)]) if is_own else None
 
 
 def _unfinished(
@@ -180,8 +175,3 @@ def _without_finished(columns: list[Column], checkpoint: Checkpoint) -> list[Col
     is_finished = CheckpointReader(checkpoint).is_finished
     keep = [not is_finished(offset, at) for offset, at in zip(offsets[:covered], due, strict=False)]
     return [array("q", compress(column, keep)) + column[covered:] for column in columns]
-
-
-def _due(block: HeaderBlock) -> int:
-    """A producer can write any timestamp, so a due time may be too large for the index."""
-    return due if (due := block.due) < LAST_MILLISECOND else LAST_MILLISECOND
