@@ -18,8 +18,8 @@ from redrive.core.buffer.partition import Partition
 from redrive.core.buffer.partition_effects import PartitionEffect, Reload
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
-from redrive.core.dispatch.admission import ready_queues
 from redrive.core.dispatch.dispatcher import Dispatcher
+from redrive.core.dispatch.fair_queue import ready_queues
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.dispatch.traffic import Traffic
 from redrive.core.effects import Effects

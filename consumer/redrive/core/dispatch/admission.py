@@ -2,30 +2,26 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from random import Random
 
-from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.adaptive_breaker import AdaptiveBreaker
 from redrive.core.dispatch.breaker import BothBreakers, Breaker
 from redrive.core.dispatch.fair_queue import FairQueue
 from redrive.core.dispatch.level_breakers import LevelBreakers
 from redrive.core.dispatch.overload import RetryOverload
 from redrive.core.dispatch.rate_limits import RateLimits
-from redrive.core.dispatch.tenants import Directed, Tenants
+from redrive.core.dispatch.tenants import Directed
 from redrive.core.dispatch.traffic import Traffic
-from redrive.core.hooks import Hooks
 from redrive.core.idempotency.claims import Claims
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan, Policy
+from redrive.core.model.plan import MAIN, Policy
 from redrive.core.model.snapshot import Hold, HoldCause
 from redrive.core.model.work import Faults
-from redrive.core.queues.key_queues import Keys
-from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
 from redrive.core.stored.partition_status import Outage
 from redrive.core.util.text import clipped
-from redrive.core.util.timers import Timers
 
 _ERROR_LENGTH = 120
 
@@ -277,32 +273,6 @@ class Admission:
             # The level moves to the back, so that no level can starve another.
             self._levels.remove(queue)
             self._levels.append(queue)
-
-
-def ready_queues(
-    plan: Plan,
-    hooks: Hooks,
-    traffic: Traffic,
-    timers: Timers,
-    observer: Observer,
-    clock: Callable[[], float],
-    rng: Random,
-) -> ReadyQueues:
-    """Make the queues of every handler and fallback."""
-    keys: dict[Partition, Keys] | None = {} if sum(map(plan.shares_keys, plan.policies)) > 1 else None
-    queues = {}
-    for policy in plan.with_fallbacks:
-        make: Callable[..., ReadyQueue] = ReadyQueue
-        if policy.tenant:
-            tenants = Tenants(policy, plan.names, traffic, observer, rng)
-            make = partial(
-                FairQueue, tenants=tenants, decoders=hooks.payloads[policy.name], timers=timers, clock=clock
-            )
-        queues[policy.name] = [
-            make(policy, level, plan, keys if level == MAIN and plan.shares_keys(policy) else None)
-            for level in range(len(plan.names.stages))
-        ]
-    return queues
 
 
 def _breaker_of(
