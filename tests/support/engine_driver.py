@@ -31,7 +31,7 @@ def retry_headers(due, group="g", handler="default", attempts=1, **changes):
 
 
 class EngineDriver:
-    def __init__(self, scratch=None, seed=0, **settings):
+    def __init__(self, scratch=None, seed=0, observer_for=lambda _plan: Observer(), **settings):
         self.now = START
         self.clock = lambda: self.now
         config = Config(
@@ -47,12 +47,13 @@ class EngineDriver:
         self.store = config.idempotency and MemoryStore(config.idempotency, lambda: self.now)
         bound = bind(config, Context(lambda: self.now, None))
         self.handlers = bound.handlers
+        self.observer = observer_for(self.plan)
         self.engine = Engine(
             self.plan,
             bound.hooks,
             clock=lambda: self.clock(),
             rng=Random(seed),
-            observer=Observer(),
+            observer=self.observer,
             scratch=scratch,
         )
         self.found = Look()

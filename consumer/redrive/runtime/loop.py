@@ -31,16 +31,15 @@ from redrive.core.stored.checkpoint import Checkpoint
 from redrive.runtime.cluster_poller import ClusterPoller
 from redrive.runtime.inbox import Inbox
 from redrive.runtime.look_runner import LookRunner
+from redrive.runtime.pools.thread_pool import Results
+from redrive.runtime.pools.workers import Workers
 from redrive.runtime.shutdown import Shutdown
-from redrive.runtime.thread_pool import Results
-from redrive.runtime.workers import Workers
+from redrive.runtime.stepper import Stepper
 
 T = TypeVar("T")
 
 _TICK = 0.05
 _IDLE_TICK = 0.25
-_LEAVE_TO_WORKER = 0.005
-_WAKE_TOLERANCE = 0.0005
 _READ_LEVELS_EVERY = 0.02
 _COMMIT_EVERY = 1.0
 # The time allowed after the drain, to make the last commits and leave the groups.
@@ -83,15 +82,13 @@ class Loop:
         self._concurrency = sum(policy.concurrency for policy in plan.policies)
         self._aborted = False
         self._next_commit = 0.0
-        self._stepping = threading.Lock()
-        self._has_started_calls = False
-        self._worker_stopped = threading.Event()
-        self._worker_steps_until = self._levels_read_at = self._wakes_at = 0.0
+        self._levels_read_at = 0.0
         self._results: deque[Result] = deque()
+        self._stepper = Stepper(self._step_unless_aborted, self._next_step_in, inbox, self._results)
         self._workers = Workers(
             plan,
             bound.handlers,
-            results=Results(self._results.append, self._step_from_worker, inbox.wake),
+            results=Results(self._results.append, self._stepper.step_from_worker, inbox.wake),
             fail=shutdown.request,
             spawn=threads.spawn,
             events=events,
@@ -189,7 +186,7 @@ class Loop:
             self._step_and_wait()
 
     def _close(self) -> None:
-        self._stepping.acquire()  # It is never released, so that no worker steps the engine again.
+        self._stepper.close()
         last = []
         if self._batcher and not self._aborted:
             try:
@@ -204,20 +201,14 @@ class Loop:
         self._throttle.summarise(now=True)
 
     def _step_and_wait(self, until: threading.Event | None = None) -> None:
-        heartbeat(_STUCK_AFTER)
-        if time.monotonic() < self._worker_steps_until:
-            # Taking the engine over from the worker would cost two switches between threads for each step.
-            self._worker_stopped.wait(_LEAVE_TO_WORKER)
-            self._worker_stopped.clear()
-            return
-        with self._stepping:
-            self._step_unless_aborted()
+        def longest() -> float:
+            if until and until.is_set():
+                return 0
             # Frequent ticks are needed only to time out calls and to notice the end of a drain.
-            needs_ticks = self._shutdown.is_requested or self._engine.running_calls()
-            wait = min(self._next_step_in(), _TICK if needs_ticks else _IDLE_TICK)
-            self._wakes_at = time.monotonic() + wait
-        if not (until and until.is_set()):
-            self.inbox.wait(wait)
+            return _TICK if self._shutdown.is_requested or self._engine.running_calls() else _IDLE_TICK
+
+        heartbeat(_STUCK_AFTER)
+        self._stepper.step_and_wait(longest)
 
     def _next_step_in(self) -> float:
         if self._aborted:
@@ -225,40 +216,20 @@ class Loop:
         next_step = min(self._engine.next_step, self._engine.next_look if self.looks else math.inf)
         return min(next_step - time.time(), self._writer.poll_within)
 
-    def _step_from_worker(self, is_quick: bool) -> None:
-        """A worker steps the engine itself, so that its next call need not wait for two other threads."""
-        if not self._stepping.acquire(blocking=False):
-            self.inbox.wake()
-            return
+    def _step_unless_aborted(self) -> bool:
+        """Returns whether the step has started calls."""
         try:
-            self._step_unless_aborted()
-            now = time.monotonic()
-            goes_on = is_quick and self._has_started_calls
-            if goes_on:
-                self._worker_steps_until = now + _LEAVE_TO_WORKER
-            must_wake = goes_on or now + self._next_step_in() < self._wakes_at - _WAKE_TOLERANCE
-        finally:
-            self._stepping.release()
-        # Other workers may have made all those calls meanwhile, and have found the engine busy.
-        if self._worker_steps_until and (not goes_on or self._results):
-            self._worker_steps_until, must_wake = 0, True
-            self._worker_stopped.set()
-        if must_wake:
-            self.inbox.wake()
-
-    def _step_unless_aborted(self) -> None:
-        if not self._aborted:
-            try:
-                self._step()
-            except BaseException as error:
-                self._fail(error)
+            return not self._aborted and self._step()
+        except BaseException as error:
+            self._fail(error)
+            return False
 
     def _fail(self, error: BaseException) -> None:
         """The engine may be half updated, so no commit or done mark may be taken from it any more."""
         self.abort()
         self._shutdown.request(error)
 
-    def _step(self) -> None:
+    def _step(self) -> bool:
         engine = self._engine
         if time.monotonic() > self._last_tick + self._session_timeout:
             engine.may_have_lost_all()
@@ -273,7 +244,6 @@ class Loop:
         if self.looks and time.time() >= engine.next_look:
             engine.begin_look()
             self.looks.begin()
-        self._has_started_calls = bool(effects.calls)
         if effects.calls:
             self._workers.submit(effects.calls, engine.running_calls)
         for call in effects.cancellations:
@@ -285,6 +255,7 @@ class Loop:
         for effect in effects.partitions:
             self._apply(effect)
         self._let_readers_read(effects.calls)
+        return bool(effects.calls)
 
     def _apply(self, effect: PartitionEffect) -> None:
         if isinstance(effect, Commit) and effect.final:
@@ -294,8 +265,7 @@ class Loop:
         self.readers[effect.partition.level].assignment.effects.put(effect)
 
     def _let_readers_read(self, calls: list[Call]) -> None:
-        now = time.monotonic()
-        is_quick = bool(calls) and now < self._worker_steps_until
+        now, is_quick = time.monotonic(), bool(calls) and self._stepper.is_left_to_worker
         # All calls of a step are counted as large as the first. That is close enough, and quick.
         on_main = [call for call in calls if call.level == MAIN]
         started = len(on_main) and len(on_main) * len(on_main[0].deliveries)

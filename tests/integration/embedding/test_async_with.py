@@ -176,7 +176,7 @@ async def test_a_failing_handler_leaves_the_applications_tasks_alone(kafka):
 
 
 async def test_a_hanging_handler_fails_the_service_and_only_redrives_tasks_are_cancelled(kafka, monkeypatch):
-    monkeypatch.setattr("redrive.runtime.task_pool._CLEAN_UP", 0.1)
+    monkeypatch.setattr("redrive.runtime.pools.task_pool._CLEAN_UP", 0.1)
     spawned = []
 
     async def handle(_message):

@@ -137,7 +137,7 @@ def test_an_async_call_that_blocks_the_loop_ends_the_service(kafka, monkeypatch)
     async def handle(_message):
         release.wait(120)
 
-    monkeypatch.setattr("redrive.runtime.task_pool._CLEAN_UP", 0.2)
+    monkeypatch.setattr("redrive.runtime.pools.task_pool._CLEAN_UP", 0.2)
     kafka.create()
     kafka.send(1)
     with pytest.raises(RedriveError, match="must not block the event loop"):

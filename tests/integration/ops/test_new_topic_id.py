@@ -131,7 +131,7 @@ def test_records_read_from_a_recreated_topic_do_not_vouch_for_the_old_position(k
         kafka.wait_for_commit()
         # The service does not learn of the new id, so it reads on at its old position.
         service._run.loop.readers[0].assignment.update_topic_ids = lambda *_: None
-        with service._run.loop._stepping:
+        with service._run.loop._stepper._lock:
             kafka.delete(kafka.topic)
             kafka.create()
             kafka.send(*range(20))

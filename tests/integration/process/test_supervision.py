@@ -120,7 +120,7 @@ def test_a_loop_that_is_blocked_between_calls_ends_the_service(kafka, release, m
     async def handle(_message):
         asyncio.get_running_loop().call_soon(block)
 
-    monkeypatch.setattr("redrive.runtime.task_pool._CLEAN_UP", 0.2)
+    monkeypatch.setattr("redrive.runtime.pools.task_pool._CLEAN_UP", 0.2)
     kafka.create()
     kafka.send(1)
     with pytest.raises(RedriveError, match="must not block the event loop"):
@@ -131,7 +131,7 @@ def test_a_loop_that_is_blocked_between_calls_ends_the_service(kafka, release, m
     "target",
     [
         "runtime.telemetry.server._Server.service_actions",
-        "runtime.task_pool.TaskPool._start",
+        "runtime.pools.task_pool.TaskPool._start",
         "adapters.handlers.handler.Handler.run_async",
         "adapters.store.batcher.StoreBatcher._probe_until_up",
     ],
@@ -163,8 +163,8 @@ def test_a_record_that_hangs_an_async_handler_is_dead_lettered_as_crashed(
     kafka, run_app, replicas, redis, hang
 ):
     source = f"""
-        import redrive.runtime.task_pool
-        redrive.runtime.task_pool._CLEAN_UP = 0.1
+        import redrive.runtime.pools.task_pool
+        redrive.runtime.pools.task_pool._CLEAN_UP = 0.1
         async def handle(message):
             while message.value == "bad":
                 try:

@@ -111,7 +111,7 @@ class Dispatcher:
     def ended(self, results: list[Result], now: float) -> None:
         """Free each call's worker. Apply its result now, or once the records that it published are sent."""
         states = [self._running.pop(call) for call, _, _ in results]
-        if not self._has_store and _are_first_successes(results, states):
+        if results and not self._has_store and _are_first_successes(results, states):
             self._admissions[results[0][0].handler].all_succeeded(states, now)
             self._observer.first_attempts_succeeded(results)
             for pending in states:

@@ -153,9 +153,8 @@ class Mover:
         # Each held job is an open offset. The rest of that limit is left for forwards.
         if len(jobs) > key_queues.MAX_WAITING_JOBS // 2 and not self._is_freed_quickly(partition):
             self._move_held(partition, [next(iter(jobs))])
-        self.next_step = min(
-            self.next_step, next(iter(jobs.values()), held).since + self._hold_time(partition)
-        )
+        oldest = next(iter(jobs.values()), held)
+        self.next_step = min(self.next_step, oldest.since + self._hold_time(partition))
 
     def _is_freed_quickly(self, partition: Partition) -> bool:
         """Whether many jobs are held, and most of the latest were freed before they had to be moved.

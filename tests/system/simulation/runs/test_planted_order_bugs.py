@@ -104,7 +104,7 @@ BUGS = [
     (mark_a_letter_before_its_replay_is_written, "out_of_order", 10),
     (let_a_refused_move_be_overtaken, "out_of_order", 10),
     (give_each_handler_its_own_order, "out_of_order", 2),
-    (skip_a_done_message_after_an_older_one_has_run_again, "undone", 4),
+    (skip_a_done_message_after_an_older_one_has_run_again, "undone", 21),
 ]
 DRAWS = {
     count_a_copy_as_finished_before_its_commit: Scenario.draw_many_handovers,

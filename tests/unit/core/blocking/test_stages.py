@@ -7,6 +7,7 @@ from redrive.core.blocking.look import KeyIds, Look
 from redrive.core.buffer.partition_effects import Reload, StopFetching
 from redrive.core.model.envelope import Envelope
 from redrive.core.model.record import Origin
+from redrive.core.queues.key_queues import MAX_WAITING_JOBS
 from redrive.core.routing.mover import HOLD
 from redrive.core.stored.checkpoint import Checkpoint, CheckpointReader, decode_checkpoint
 from redrive.core.stored.header_writer import write_block
@@ -106,6 +107,35 @@ def test_a_full_buffer_moves_blocked_messages_at_once():
     for _ in range(6):
         driver.feed("a")
     assert len(driver.forwards) == 1
+
+
+MANY = [str(number) for number in range(MAX_WAITING_JOBS * 3 // 4)]
+
+
+def test_many_keys_that_are_freed_soon_are_not_moved_to_make_room():
+    driver = strict(buffer={"records": len(MANY)})
+    for _ in range(3):
+        driver.look(retrying(driver, *MANY))
+        driver.feed(*MANY)
+        driver.step(HOLD / 3)
+        driver.look(Look())
+        driver.step()
+        while driver.running:
+            driver.end(driver.offsets()[0])
+    assert (driver.forwards, driver.checkpoint().offset) == ([], 3 * len(MANY))
+
+
+def test_many_keys_that_stay_blocked_are_held_briefly_and_only_once():
+    driver = strict()
+    driver.look(retrying(driver, *MANY, *(later := [f"later {key}" for key in MANY])))
+    driver.feed(*MANY)
+    assert driver.engine.next_step == START + HOLD / 2
+    driver.step(HOLD / 2)
+    assert len(driver.forwards) == len(MANY)
+    while driver.forwards:
+        driver.acknowledge()
+    driver.feed(*later)
+    assert len(driver.forwards) == len(later) - MAX_WAITING_JOBS // 2
 
 
 def test_a_capped_partition_starts_and_moves_nothing_until_it_has_room():

@@ -13,7 +13,7 @@ from redrive.adapters.handlers.handler import Handler
 from redrive.core.model.errors import Category
 from redrive.core.model.failure import Fault
 from redrive.core.model.work import Call, Faults
-from redrive.runtime.thread_pool import QUICK_CALL, Results
+from redrive.runtime.pools.thread_pool import QUICK_CALL, Results
 
 # How long a cancelled call may take to end before the service gives up on it.
 _CLEAN_UP = 30.0

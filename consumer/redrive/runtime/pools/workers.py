@@ -8,8 +8,8 @@ from redrive.adapters.threads import Spawn
 from redrive.core.model.errors import RedriveError
 from redrive.core.model.plan import Plan
 from redrive.core.model.work import Call
-from redrive.runtime.task_pool import TaskPool
-from redrive.runtime.thread_pool import Results, ThreadPool
+from redrive.runtime.pools.task_pool import TaskPool
+from redrive.runtime.pools.thread_pool import Results, ThreadPool
 
 
 class Workers:

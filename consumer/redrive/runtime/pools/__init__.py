@@ -1,0 +1,1 @@
+"""Makes the calls of handlers, on threads or in tasks."""
