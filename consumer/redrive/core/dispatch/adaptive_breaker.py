@@ -79,7 +79,7 @@ class AdaptiveBreaker(Breaker):
         self._quiet_at = untried_at + QUIET_AFTER
         if self._traffic.succeeded_on_main_at > self._refilled_for:
             self._refilled_for = self._traffic.succeeded_on_main_at
-            self._refill()
+            self.reset()
         if self._probes and now >= self._quiet_at:
             self._stop_holding(is_idle=True)
         if self._traffic.is_probed_on_main(self._handler, now) != self._is_held_by_main:
@@ -129,7 +129,7 @@ class AdaptiveBreaker(Breaker):
             # A probe that passes shows that the records were at fault, and more like them may follow.
             full = 2 * self._full_budget if call is self._probe else self._full_budget - 1
             self._full_budget, self._traffic.succeeded_at = max(full, MIN_BUDGET), now
-            self._refill()
+            self.reset()
         elif call.queue.level in self._bypassed:
             self.cancel(call, now)
         elif call is self._probe:
@@ -153,8 +153,13 @@ class AdaptiveBreaker(Breaker):
 
     def bypass(self, levels: set[int]) -> None:
         if levels - self._bypassed:
-            self._refill()
+            self.reset()
         self._bypassed = levels
+
+    def reset(self) -> None:
+        self._budget = self._full_budget
+        if self._probes:
+            self._stop_holding(is_idle=False)
 
     def snapshot(self) -> list[BreakerSnapshot]:
         state = "closed" if not self._probes else "half-open" if self._probe else "open"
@@ -170,11 +175,6 @@ class AdaptiveBreaker(Breaker):
                 self._last_retry_result = now
         if has_failed:
             self._interval = min(2 * self._interval, self._retry_interval)
-
-    def _refill(self) -> None:
-        self._budget = self._full_budget
-        if self._probes:
-            self._stop_holding(is_idle=False)
 
     def _stop_holding(self, *, is_idle: bool) -> None:
         self._probes, self._probe, self._interval = None, None, _FIRST_INTERVAL

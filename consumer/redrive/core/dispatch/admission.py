@@ -48,7 +48,7 @@ class Admission:
         self._traffic = traffic
         self.tenants = self._main.tenants if isinstance(self._main, FairQueue) else None
         if self.tenants:
-            self.tenants.on_hold = self._count_again
+            self.tenants.on_hold = self.breaker.reset  # The failures so far were one tenant's.
         self.untried_at = -math.inf
         """When the handler last had a message that had had no call."""
         self._claiming_probe: CallState | None = None
@@ -227,11 +227,6 @@ class Admission:
             call.queue.refuse(call, now)
         returned = set(refused)
         return [call for call in calls if call not in returned]
-
-    def _count_again(self) -> None:
-        """The failures so far were one tenant's. A breaker forgets its count in a bypass."""
-        self.breaker.bypass(set(range(len(self._queues))))
-        self.breaker.bypass(self._bypassed)
 
     def _probe(self, now: float) -> list[CallState]:
         """Start a probe if one is due. With a store, its claim is asked for first."""

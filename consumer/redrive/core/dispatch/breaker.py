@@ -55,6 +55,9 @@ class Breaker(Protocol):
     def bypass(self, levels: set[int]) -> None:
         """Hold nothing on these levels. When a bypass ends, the count of failures starts again."""
 
+    def reset(self) -> None:
+        """Close, and start the count of failures again. Bypasses stay as they are."""
+
     def snapshot(self) -> list[BreakerSnapshot]:
         """The state of each breaker."""
 
@@ -105,6 +108,10 @@ class BothBreakers(Breaker):
     def bypass(self, levels: set[int]) -> None:
         self._first.bypass(levels)
         self._second.bypass(levels)
+
+    def reset(self) -> None:
+        self._first.reset()
+        self._second.reset()
 
     def snapshot(self) -> list[BreakerSnapshot]:
         return self._first.snapshot() + self._second.snapshot()

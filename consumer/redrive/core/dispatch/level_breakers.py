@@ -154,14 +154,24 @@ class LevelBreakers(Breaker):
         for level, plan in self._policy.breakers.items():
             if level not in levels:
                 self._circuits.setdefault(level, _Circuit(plan))
-            elif (circuit := self._circuits.pop(level, None)) and self._open.pop(circuit, None) is not None:
-                self._observer.breaker_changed(self._policy.name, level, "closed")
+            elif circuit := self._circuits.pop(level, None):
+                self._forget(level, circuit)
+
+    def reset(self) -> None:
+        for level, plan in self._policy.breakers.items():
+            if circuit := self._circuits.get(level):
+                self._circuits[level] = _Circuit(plan)
+                self._forget(level, circuit)
 
     def snapshot(self) -> list[BreakerSnapshot]:
         """The state of each breaker. One that is bypassed counts as closed."""
         states = dict.fromkeys(self._policy.breakers, "closed")
         states |= {level: circuit.state for level, circuit in self._circuits.items()}
         return [BreakerSnapshot(self._policy.name, level, state) for level, state in states.items()]
+
+    def _forget(self, level: int, circuit: _Circuit) -> None:
+        if self._open.pop(circuit, None) is not None:
+            self._observer.breaker_changed(self._policy.name, level, "closed")
 
 
 def _is_transient(fault: Fault | None) -> bool:
