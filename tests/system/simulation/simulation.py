@@ -16,7 +16,7 @@ from redrive.core.dispatch import fair_queue
 from redrive.core.model.record import PartitionId
 from redrive.core.model.store import Operation
 from redrive.core.model.work import Refusal
-from redrive.core.queues import key_queues
+from redrive.core.queues import backlogs, key_queues
 from redrive.core.routing import mover
 from redrive.core.stored.checkpoint import inherit
 from redrive.core.stored.checkpoint_records import joined, split
@@ -74,7 +74,7 @@ class Simulation:
             patch.object(looker, "MAX_COPIES", self.scenario.max_copies),
             patch.object(mover, "HOLD", self.scenario.hold),
             patch.object(fair_queue, "HOLD", self.scenario.hold),
-            patch.object(fair_queue, "_MIN_BACKLOG", min(self.scenario.max_waiting_jobs // 10, 8)),
+            patch.object(backlogs, "_MIN_BACKLOG", min(self.scenario.max_waiting_jobs // 10, 8)),
         ):
             return self._run()
 

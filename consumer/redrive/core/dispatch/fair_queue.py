@@ -16,7 +16,8 @@ from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Decoders
-from redrive.core.queues import key_queues
+from redrive.core.queues import backlogs
+from redrive.core.queues.backlogs import leads_slow_line
 from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import Keys, extract
 from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
@@ -28,19 +29,10 @@ from redrive.core.util.timers import Timers
 # job soon, so its queue does not sort ahead.
 _QUICK_CALLS, _QUICK_SECONDS = 1000, 0.2
 _SORTED_AT_ONCE = 50
-# When other tenants' records may be out of reach behind it, a backlog is moved after this many seconds.
-# A quick handler gets longer, because it finishes a record sooner than Redrive can move one.
-_CROWDED_HOLD, _QUICK_CROWDED_HOLD = 0.05, 0.5
-# A backlog has at least this many jobs, and this fraction of the queue or one worker's part of it.
-_MIN_BACKLOG, _BACKLOG_PART = 8, 1 / 16
-# A key whose turns take this many seconds, this often in a row, can be moved faster than it runs.
-_SLOW_TURN, _SLOW_TURNS = 0.1, 3
-# Such a key is moved when this many of its jobs wait, or when the buffer is full.
-_LONG_LINE = 100
 
 
 class FairQueue(ReadyQueue):
-    """Sorts jobs by tenant once their key's turn has come. On `main`, a tenant's backlog is then moved on.
+    """Sorts jobs by tenant once their key's turn has come. On `main`, `backlogs` chooses those to move.
 
     What `take` gives is only likely to be allowed. `Tenants.start` decides, and `refuse` takes a call back.
     """
@@ -172,7 +164,8 @@ class FairQueue(ReadyQueue):
         calls = self._take_in_turn(limit, now) if self.by_tenant else []
         while len(calls) < limit and (new := super().take(limit - len(calls), now)):
             for call in new:
-                if (job := call.jobs[0]).previous_queued_at and self._leads_slow_line(job, now):
+                job = call.jobs[0]
+                if job.previous_queued_at and leads_slow_line(job, self.level, self._key_queues, now):
                     self._move(job, now)
                 elif job.tenant in self.by_tenant:
                     self._enqueue(job, now)
@@ -196,21 +189,12 @@ class FairQueue(ReadyQueue):
         self._fill(count)
         has_jobs = bool(self._ready)
         while self._ready:
-            if (job := self._ready.popleft()).previous_queued_at and self._leads_slow_line(job, now):
+            job = self._ready.popleft()
+            if job.previous_queued_at and leads_slow_line(job, self.level, self._key_queues, now):
                 self._move(job, now)
             else:
                 self._enqueue(job, now)
         return has_jobs
-
-    def _leads_slow_line(self, job: Job, now: float) -> bool:
-        """Whether its key's jobs would fill the buffer. Only one of them at a time counts as a backlog."""
-        partition = job.partition
-        job.slow_turns = job.slow_turns + 1 if now >= job.previous_queued_at + _SLOW_TURN else 0
-        if job.slow_turns < _SLOW_TURNS or self.level != MAIN or partition.is_capped:
-            return False
-        behind = self._key_queues[partition].count_behind(job)
-        least = _LONG_LINE if partition.is_fetching else _MIN_BACKLOG
-        return behind >= max(least, partition.tracker.count * _BACKLOG_PART)
 
     def _enqueue(self, job: Job, now: float) -> TenantJobs:
         name, batch = job.tenant, self.policy.batch
@@ -223,7 +207,7 @@ class FairQueue(ReadyQueue):
             self._wake(name)
         if self.level == MAIN and not self._will_move:
             self._will_move = True
-            self._timers.at(now + _CROWDED_HOLD, self, self._move_backlogs, None)
+            self._timers.at(now + backlogs.CROWDED_HOLD, self, self._move_backlogs, None)
         return each
 
     def _take_in_turn(self, limit: int, now: float) -> list[CallState]:
@@ -262,7 +246,7 @@ class FairQueue(ReadyQueue):
 
     def _may_grow_batch(self, jobs: deque[Job]) -> bool:
         """Like `_may_grow`, for one tenant's jobs."""
-        if self._is_waiting_stage or _is_crowded(jobs[0].partition):
+        if self._is_waiting_stage or backlogs.is_crowded(jobs[0].partition):
             return False
         behind = sum(self._key_queues[job.partition].count_behind(job) for job in jobs)
         return behind < max(len(jobs), 2)
@@ -312,37 +296,23 @@ class FairQueue(ReadyQueue):
             self._turns[name] = self.by_tenant[name]
 
     def _move_backlogs(self, _: None) -> None:
-        """Move the waiting jobs of tenants that are held, or that have more than their part of the queue."""
-        now, tenants, batch = self._clock(), self.by_tenant.values(), self.policy.batch
-        fraction = min(_BACKLOG_PART, 1 / self.policy.concurrency)
-        part = max(sum(len(each.jobs) for each in tenants) * fraction, _MIN_BACKLOG)
-        crowded_hold = _QUICK_CROWDED_HOLD if self._is_quick else _CROWDED_HOLD
-        holds = {
-            each: crowded_hold if _is_crowded(each) else HOLD
-            for each in self._key_queues
-            if not each.is_capped
-        }
+        now = self._clock()
+        holds = backlogs.hold_times(self._key_queues, HOLD, is_quick=self._is_quick)
         shortest = min(holds.values(), default=HOLD)
-        backlogs = [
-            each
-            for each in tenants
-            if each.jobs[0].queued_at + shortest <= now
-            and (
-                len(each.jobs) >= max(part, batch.size if batch else 0)
-                or self.tenants.hold_of(each.name, MAIN, now)
-                or self.tenants.hangs(each.name)
-            )
-        ]
-        for job in self._remove(
-            backlogs, lambda job: job.queued_at + holds.get(job.partition, math.inf) <= now
-        ):
+        due = backlogs.choose(
+            self.by_tenant.values(),
+            self.policy,
+            lambda name: bool(self.tenants.hold_of(name, MAIN, now)) or self.tenants.hangs(name),
+            shortest,
+            now,
+        )
+        for job in self._remove(due, lambda job: job.queued_at + holds.get(job.partition, math.inf) <= now):
             self._move(job, now)
-        if batch and shortest < HOLD:
+        if self.policy.batch and shortest < HOLD:
             self._wake(None)  # Their batches cannot grow.
         if will_move := bool(self.by_tenant):
-            self._timers.at(
-                now + (_CROWDED_HOLD if shortest < HOLD else HOLD / 10), self, self._move_backlogs, None
-            )
+            wait = backlogs.CROWDED_HOLD if shortest < HOLD else HOLD / 10
+            self._timers.at(now + wait, self, self._move_backlogs, None)
         self._will_move = will_move
 
     def _move(self, job: Job, now: float) -> None:
@@ -375,7 +345,3 @@ def ready_queues(
             for level in range(len(plan.names.stages))
         ]
     return queues
-
-
-def _is_crowded(partition: Partition) -> bool:
-    return not partition.is_fetching or partition.waiting_jobs >= key_queues.MAX_WAITING_JOBS * 0.9
