@@ -10,6 +10,8 @@ _THRESHOLD = 50_000
 # A collection stops every call. With many calls under way it is slow, so the next one then waits this many
 # times as long as it took, and at most this many seconds.
 _REST_FACTOR, _MAX_REST = 50, 1.0
+# Python 3.12 starts with a few hundred frozen objects. An application's `gc.freeze()` adds thousands.
+_FROZEN_BY_PYTHON = 1000
 
 _active: list["PacedCollector"] = []
 
@@ -24,15 +26,18 @@ class PacedCollector:
 
     def __enter__(self) -> Self:
         self._usual, self._next_at = gc.get_threshold()[0], 0.0
+        self._frozen = 0
         if self._usual in _PYTHON_DEFAULTS:
             gc.set_threshold(_THRESHOLD)
-            gc.freeze()  # A full collection would otherwise stop all calls to go through every module.
+            if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+                gc.freeze()  # A full collection would otherwise stop all calls to go through every module.
+                self._frozen = gc.get_freeze_count()
         _active.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         _active.remove(self)
-        if self._usual in _PYTHON_DEFAULTS:
+        if 0 < gc.get_freeze_count() <= self._frozen:  # A higher count shows the application's own freeze.
             gc.unfreeze()
         self._restore()
 
