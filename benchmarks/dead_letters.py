@@ -7,9 +7,7 @@ import random
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -42,6 +40,16 @@ consumer.assign([TopicPartition(topic, number, 0) for number in range(int(partit
 for _ in range(int(letters)):
     assert consumer.poll(30).headers()
 consumer.close()
+"""
+# A child's peak memory starts at its parent's, so this small process starts and measures each command.
+LAUNCHER = r"""
+import os, sys, time
+
+started = time.monotonic()
+_, status, usage = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], os.environ), 0)
+peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(f"\n{time.monotonic() - started} {usage.ru_utime + usage.ru_stime} {peak / 1e6}", end="")
+sys.exit(status != 0)
 """
 
 
@@ -81,14 +89,9 @@ def run(kafka: Kafka, *arguments: str) -> tuple[Cost, str]:
 
 
 def run_python(*arguments: str) -> tuple[Cost, str]:
-    command = [sys.executable, *arguments]
-    started = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, f"{' '.join(command)} failed"
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, peak / 1e6), output
+    command = [sys.executable, "-S", "-c", LAUNCHER, *arguments]
+    output, _, cost = subprocess.check_output(command, text=True).rpartition("\n")
+    return Cost(*map(float, cost.split())), output
 
 
 @contextmanager
@@ -97,10 +100,7 @@ def filled(address: str, letters: int):
     try:
         for topic in kafka.topic, kafka.fast, kafka.dlq:
             kafka.create(topic, PARTITIONS)
-        # A child's peak memory starts at its parent's, so another process fills the DLQ to keep this one
-        # small.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            pool.submit(fill, address, kafka.topic, kafka.group, letters).result()
+        fill(address, kafka.topic, kafka.group, letters)
         assert kafka.count(kafka.dlq) == letters
         yield kafka
     finally:
