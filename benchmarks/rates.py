@@ -52,13 +52,12 @@ def waiting_handlers(runner):
 
 
 def empty(runner):
-    systems = [
-        _redrive("nothing"),
-        _redrive("nothing_by_key", BY_KEY),
-        _peer("bare loop", "nothing"),
-        _redrive("nothing_async", "Redrive, async"),
-        _peer("Spring Kafka", "nothing"),
-    ]
+    """These rates follow the machine's speed, which drifts. So each round has both sides of each ratio."""
+    systems = [_peer("bare loop", "nothing"), _redrive("nothing"), _redrive("nothing_by_key", BY_KEY)]
+    for _ in range(2 * runner.runs + 1):
+        yield from _compare(runner, EMPTY, systems)
+        yield from _compare(runner, FAILS_ONCE, [_redrive("fail_once", BY_KEY)], seconds=2 * runner.seconds)
+    systems = [_redrive("nothing_async", "Redrive, async"), _peer("Spring Kafka", "nothing")]
     for _ in range(runner.runs):
         yield from _compare(runner, EMPTY, systems)
 
@@ -71,11 +70,7 @@ def rare_failures(runner):
 
 
 def failures(runner):
-    systems = [
-        _redrive("fail_once", BY_KEY),
-        _redrive("fail_once_strict", STRICT),
-        _peer("Prosody", "fail_once"),
-    ]
+    systems = [_redrive("fail_once_strict", STRICT), _peer("Prosody", "fail_once")]
     for _ in range(runner.runs):
         # These runs outlast the three seconds after which `strict` moves a blocked key's messages.
         yield from _compare(runner, FAILS_ONCE, systems, seconds=2 * runner.seconds)

@@ -145,8 +145,8 @@ def dead_letters(runner):
 SECTIONS = {
     each.__name__: each
     for each in (
-        processes,
         rates.waiting_handlers,
+        processes,
         rates.empty,
         rates.rare_failures,
         rates.failures,

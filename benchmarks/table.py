@@ -62,7 +62,7 @@ def print_figures(rows):
 
 
 def print_ratios(rows, ratios):
-    """Prints each ratio whose two sides were measured. Its range pairs the first runs, and so on."""
+    """Prints each ratio whose two sides were measured. It pairs the first runs, and so on."""
     measured = {(row, "the limit"): [limit] for row, limit in LIMITS.items()} | {
         (row, label.partition(" (")[0]): figures
         for row, results in rows.items()
@@ -72,10 +72,10 @@ def print_ratios(rows, ratios):
     for name, *sides in ratios:
         above, below = map(measured.get, sides)
         if above and below and all(below):
-            spread = _range([a / b for a, b in zip(above, cycle(below))], "{:.3f}".format)
-            lines.append(f"| {name} | {median(above) / median(below):.3f} | {spread} |")
+            pairs = [a / b for a, b in zip(above, cycle(below))]
+            lines.append(f"| {name} | {median(pairs):.3f} | {_range(pairs, '{:.3f}'.format)} |")
     if lines:
-        print("\n| Ratio | Of the medians | Range |\n|---|---|---|", *lines, "", sep="\n")
+        print("\n| Ratio | Median | Range |\n|---|---|---|", *lines, "", sep="\n")
 
 
 def _range(figures, as_text):
