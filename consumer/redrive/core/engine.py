@@ -19,7 +19,6 @@ from redrive.core.buffer.partition_effects import PartitionEffect, Reload
 from redrive.core.buffer.spill import Scratch
 from redrive.core.buffer.stage import Stage
 from redrive.core.dispatch.dispatcher import Dispatcher
-from redrive.core.dispatch.fair_queue import ready_queues
 from redrive.core.dispatch.publisher import Publisher
 from redrive.core.dispatch.traffic import Traffic
 from redrive.core.effects import Effects
@@ -30,6 +29,7 @@ from redrive.core.model.record import Fetch, Origin, PartitionId
 from redrive.core.model.snapshot import Snapshot
 from redrive.core.model.store import Answer, Request
 from redrive.core.model.work import Call, Delivery, Faults, Forward, Output, Refusal, Result
+from redrive.core.ready_queues import ready_queues
 from redrive.core.reporter import Reporter
 from redrive.core.routing.expiry import Expiry
 from redrive.core.routing.forwarder import Forwarder

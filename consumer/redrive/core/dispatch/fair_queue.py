@@ -3,16 +3,11 @@
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
-from functools import partial
 from operator import attrgetter
-from random import Random
 
 from redrive.core.buffer.partition import Partition
 from redrive.core.dispatch.tenants import Tenants
-from redrive.core.dispatch.traffic import Traffic
-from redrive.core.hooks import Hooks
 from redrive.core.model.envelope import Envelope
-from redrive.core.model.observer import Observer
 from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.record import Record
 from redrive.core.model.selector import Decoders
@@ -20,7 +15,7 @@ from redrive.core.queues import backlogs
 from redrive.core.queues.backlogs import leads_slow_line
 from redrive.core.queues.job import Job
 from redrive.core.queues.key_queues import Keys, extract
-from redrive.core.queues.ready_queue import CallState, ReadyQueue, ReadyQueues
+from redrive.core.queues.ready_queue import CallState, ReadyQueue
 from redrive.core.queues.tenant_jobs import TenantJobs
 from redrive.core.routing.mover import HOLD
 from redrive.core.util.timers import Timers
@@ -319,29 +314,3 @@ class FairQueue(ReadyQueue):
         assert self._gate is not None
         job.moving_since = now
         self._gate.move(job, self.policy.name)
-
-
-def ready_queues(
-    plan: Plan,
-    hooks: Hooks,
-    traffic: Traffic,
-    timers: Timers,
-    observer: Observer,
-    clock: Callable[[], float],
-    rng: Random,
-) -> ReadyQueues:
-    """Make the queues of every handler and fallback."""
-    keys: dict[Partition, Keys] | None = {} if sum(map(plan.shares_keys, plan.policies)) > 1 else None
-    queues = {}
-    for policy in plan.with_fallbacks:
-        make: Callable[..., ReadyQueue] = ReadyQueue
-        if policy.tenant:
-            tenants = Tenants(policy, plan.names, traffic, observer, rng)
-            make = partial(
-                FairQueue, tenants=tenants, decoders=hooks.payloads[policy.name], timers=timers, clock=clock
-            )
-        queues[policy.name] = [
-            make(policy, level, plan, keys if level == MAIN and plan.shares_keys(policy) else None)
-            for level in range(len(plan.names.stages))
-        ]
-    return queues
