@@ -17,6 +17,7 @@ from redrive.cli.local import (
 )
 from redrive.cli.options import Common, LogOptions, plaintext
 from redrive.cli.output import print_stderr
+from redrive.core.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from redrive.config.model import Config
@@ -34,7 +35,10 @@ def run(
         "or a retry topic's suffix like retry-fast. May be repeated. [default: all]",
     ),
     processes: int | None = option(
-        "N", "Run this many processes, to use more cores. It overrides the config's processes.", min=1
+        "N",
+        "Run this many processes, to use more cores. It overrides the config's processes.",
+        min=1,
+        max=256,
     ),
 ) -> None:
     """Consume from Kafka, call your handler, and retry failures.
@@ -57,6 +61,10 @@ def run(
     if is_child():
         run_as_child(config, stages)
     elif config.processes > 1:
+        if common.path and not common.path.is_file():
+            raise ConfigError(
+                f"{common.path}: is not a regular file, but each process must read it. Save it."
+            )
         levels_to_run(config, stages)  # This refuses an unknown stage once, and not in each child.
         Parent(config).run()
     else:

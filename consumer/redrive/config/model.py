@@ -80,7 +80,7 @@ class Config(SharedSettings):
     ordering: Ordering = Ordering.STRICT
     on_new_topic_id: Literal["restart", "wait"] = "restart"
     buffer: BufferSettings = BufferSettings()
-    processes: Count = 1
+    processes: Annotated[Count, Field(le=256)] = 1
     shutdown_timeout: Duration = 25
     create_topics: bool = True
     topic_settings: TopicSettings = Field(default_factory=dict)

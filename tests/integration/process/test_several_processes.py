@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from redrive import Service
+from tests.support.forking import COMMAND
 from tests.support.kafka import redrive
 from tests.support.waiting import free_port, listening, wait_until
 
@@ -64,6 +65,37 @@ def test_processes_share_the_work_and_a_killed_one_is_replaced_with_its_counts(k
     lines = map(json.loads, file.read_text().splitlines())
     assert sorted((each["offset"], each["partition"]) for each in lines) == [divmod(n, 2) for n in range(40)]
     assert [is_running(pid) for pid in children(parent)] == [False] * 3
+
+
+def test_a_summary_of_the_users_goes_on_when_its_process_is_replaced(run_app):
+    port = free_port()
+    source = 'import prometheus_client; prometheus_client.Summary("sizes", "").observe(3)'
+    parent = run_app(source, processes=2, listen=f"127.0.0.1:{port}")
+    wait_until(lambda: listening(port) and by_process(port, "sizes_sum") == {"0": 3, "1": 3})
+    os.kill(children(parent)[0], signal.SIGKILL)
+    wait_until(lambda: by_process(port, "sizes_sum") == {"0": 6, "1": 3}, 20)
+
+
+def test_ctrl_c_while_the_children_start_is_a_clean_stop(run_app, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal\n"
+        "if '_REDRIVE_CHILD' in os.environ:\n"
+        "    signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "    os.kill(os.getppid(), signal.SIGINT)\n"
+        "    os.kill(os.getpid(), signal.SIGINT)\n"
+    )
+    parent = run_app("", processes=2)
+    assert parent.wait(60) == 0
+    assert not parent.logged("KeyboardInterrupt")
+
+
+@pytest.mark.parametrize(("count", "error"), [("2", "/dev/stdin: is not a regular file"), ("257", "256")])
+def test_a_piped_config_or_too_many_processes_is_refused_before_any_starts(kafka, count, error):
+    # Even without the refusals, the unknown stage keeps the processes from starting.
+    command = [*COMMAND, "run", "-c", "/dev/stdin", "--processes", count, "--stage", "none"]
+    done = subprocess.run(command, input=json.dumps(kafka.settings()), capture_output=True, text=True)
+    assert done.returncode == 2
+    assert error in done.stderr
 
 
 def test_sigterm_lets_a_running_call_finish(kafka, run_app, tmp_path):

@@ -29,6 +29,7 @@ from redrive import Config, ConfigError
         ("max_retries: 11", "max_retries", "above the 10"),
         ("concurrency: many", "concurrency", "a whole number"),
         ("concurrency: 0", "concurrency", "equal to 1"),
+        ("processes: 10000", "processes", "equal to 256"),
         ("ordering: random", "ordering", "'key'"),
         ("handler: app.handle", "handler", "Write module:function"),
         ("dlq: {retention: 10m}", "dlq.retention", "would delete a retry"),

@@ -30,7 +30,9 @@ class Child:
         os.set_inheritable(parent_pipe, True)
         os.set_inheritable(port_pipe, True)
         environment = os.environ | {_VARIABLE: f"{number},{parent_pipe},{port_pipe}"}
-        self.pid = os.posix_spawn(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+        command = [sys.executable, *sys.orig_argv[1:]]
+        # Ctrl-C would end a child that is still importing with a traceback and exit code 1.
+        self.pid = os.posix_spawn(sys.executable, command, environment, setsigmask=[signal.SIGINT])
         os.close(parent_pipe)
         os.close(port_pipe)
 
@@ -57,6 +59,7 @@ def run_as_child(config: Config, stages: Iterable[str]) -> None:
     number, parent_pipe, port_pipe = map(int, os.environ.pop(_VARIABLE).split(","))
     os.set_inheritable(parent_pipe, False)
     os.set_inheritable(port_pipe, False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     _die_with_parent(parent_pipe)
     for properties in (config.kafka.shared, config.kafka.consumer):
         if properties.get("group.instance.id"):

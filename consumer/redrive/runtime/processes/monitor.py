@@ -93,4 +93,5 @@ def _parse(text: str, number: int) -> Iterator[tuple[_Series, float, bool]]:
             labels = {"exported_process" if k == "process" else k: v for k, v in sample.labels.items()}
             pairs = frozenset([*labels.items(), ("process", str(number))])
             series = (family.name, family.documentation, family.type), sample.name, pairs
-            yield series, sample.value, family.type in ("counter", "histogram")
+            is_counter = family.type in ("counter", "histogram", "summary") and "quantile" not in labels
+            yield series, sample.value, is_counter
