@@ -18,6 +18,9 @@ logger = logging.getLogger("redrive")
 current_call: ContextVar[Call] = ContextVar("redrive.current_call")
 """The handler's call that is running. Tasks that the handler starts inherit it."""
 
+process_fields: dict[str, Any] = {}
+"""Added to each line. Among several processes, it tells which one has written the line."""
+
 _WINDOW_SECONDS = 10.0
 _LINES_PER_KIND = 5
 _MAX_KINDS = 50
@@ -34,6 +37,7 @@ def log(level: int, text: str, **fields: Any) -> None:
         logger.disabled = logging.getLogger("redrive.librdkafka").disabled = False
     if not logger.isEnabledFor(level):
         return
+    fields |= process_fields
     pairs = [f"  {name}={value}" for name, value in present(fields).items()]
     start, details = redacted(printable(text)), redacted(printable("".join(pairs)))
     try:

@@ -14,7 +14,7 @@ _WAKE_TOLERANCE = 0.0005
 class Stepper:
     """Lets one thread at a time call `step`, which returns whether it has started calls.
 
-    `next_step_in` gives the seconds until a step is due. `results` holds those that no step has taken yet.
+    `next_step_in` gives the seconds until a step is due. `results` has the calls' results that await a step.
     """
 
     def __init__(
@@ -56,7 +56,8 @@ class Stepper:
             must_wake = goes_on or now + self._next_step_in() < self._wakes_at - _WAKE_TOLERANCE
         finally:
             self._lock.release()
-        # Other workers may have made all the new calls meanwhile, and have found the engine busy.
+        # The loop's thread takes over if this worker has no quick call to go on with. It does so too if a
+        # result has come meanwhile, because that result's worker has found the engine busy.
         if self._worker_steps_until and (not goes_on or self._results):
             self._worker_steps_until, must_wake = 0, True
             self._worker_stopped.set()

@@ -65,6 +65,8 @@ def test_processes_share_the_work_and_a_killed_one_is_replaced_with_its_counts(k
     lines = map(json.loads, file.read_text().splitlines())
     assert sorted((each["offset"], each["partition"]) for each in lines) == [divmod(n, 2) for n in range(40)]
     assert [is_running(pid) for pid in children(parent)] == [False] * 3
+    logs = map(json.loads, parent.log.read_text().splitlines())
+    assert sorted(each["process"] for each in logs if each["message"] == "Stopped") == [0, 1]
 
 
 def test_a_summary_of_the_users_goes_on_when_its_process_is_replaced(run_app):

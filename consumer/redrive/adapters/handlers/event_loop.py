@@ -128,7 +128,7 @@ class _Selector(selectors.DefaultSelector):
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if action := self.action:
             self.action, timeout = None, 0
-            action()
+            _call_in_parent(action, ())
         elif timeout and sys.platform == "linux":
             # epoll rounds a wait up to milliseconds, so timers would be late and calls would end in bursts.
             with suppress(ValueError):  # `select` refuses a descriptor above 1023.

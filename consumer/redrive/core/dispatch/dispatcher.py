@@ -231,7 +231,7 @@ class Dispatcher:
         self._apply(call, pending, seconds, faults, self._clock())
 
     def _apply(self, call: Call, pending: CallState, seconds: float, faults: Faults, now: float) -> None:
-        """Finish the jobs that succeeded, and route those that failed. Every result passes here."""
+        """Finish the jobs that succeeded, and route those that failed."""
         # A call that was cancelled, or whose outputs were dropped at a handover, says nothing of its handler.
         if pending.is_cancelled or (faults and call.outputs and pending.jobs[0].partition.is_closed):
             self._admissions[call.handler].ignore_result(pending, now)

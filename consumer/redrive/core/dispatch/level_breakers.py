@@ -25,6 +25,7 @@ class _Circuit:
 
     def __init__(self, plan: BreakerPlan) -> None:
         self.state: str = pybreaker.STATE_CLOSED
+        """`closed`, `open` or `half-open`."""
         self.probe_at = math.inf
         """When the next probe may start. It is infinite unless the breaker is open."""
         # The epoch rises with each change of state. The result of a call from an earlier epoch is ignored.
@@ -83,7 +84,6 @@ class _Circuit:
 
     def _changed(self, probe_at: float) -> None:
         self.state = self._circuit.current_state
-        """`closed`, `open` or `half-open`."""
         self.probe_at = probe_at
         self._epoch += 1
 

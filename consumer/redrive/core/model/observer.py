@@ -18,7 +18,7 @@ class Observer:
         """A call has ended, and is not reported with `first_attempts_succeeded`."""
 
     def first_attempts_succeeded(self, results: list[Result]) -> None:
-        """These calls of one handler on `main` have succeeded. Nearly all calls are reported this way."""
+        """These calls of one handler on `main` have succeeded. It is used for speed, where it can be."""
 
     def replay_called(self, call: Call, faults: Faults) -> None:
         """A call has ended that held a record whose replay wants to be told of its outcome."""

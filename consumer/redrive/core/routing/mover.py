@@ -105,6 +105,7 @@ class Mover:
             held.pop(job).queues.make_ready(job)
         for queue in self._queues if blocked.may_block else ():
             queue.ask_gate_again(partition)
+        self._make_room_if_full(partition)
         if held and not partition.is_capped:
             blocked.want_look()
         self._set_next_step()
@@ -114,6 +115,7 @@ class Mover:
         for partition, held in self._held.items():
             hold = self._hold_time(partition)
             self._move_held(partition, [job for job, each in held.items() if each.since + hold <= now])
+            self._make_room_if_full(partition)
         self._set_next_step()
 
     def take_capped(self, partition: Partition, cutoff: float) -> list[tuple[Job, str]]:
@@ -150,7 +152,7 @@ class Mover:
         jobs[job] = held
         partition.wait_started()
         blocked.want_look()
-        # Each held job is an open offset. The rest of that limit is left for forwards.
+        # Each held job is an open offset. Half of that limit is left for forwards, unless jobs leave soon.
         if len(jobs) > key_queues.MAX_WAITING_JOBS // 2 and not self._is_freed_quickly(partition):
             self._move_held(partition, [next(iter(jobs))])
         oldest = next(iter(jobs.values()), held)
@@ -159,7 +161,7 @@ class Mover:
     def _is_freed_quickly(self, partition: Partition) -> bool:
         """Whether many jobs are held, and most of the latest were freed before they had to be moved.
 
-        None is then moved early to make room. Moving them would take the CPU from the retries that free them.
+        No job is then moved early, because moves would take the CPU from the retries that free the keys.
         """
         is_many = len(self._held.get(partition, ())) > key_queues.MAX_WAITING_JOBS // 4
         return is_many and self._freed_over_moved[partition] >= 0 and not self._has_tenants
@@ -169,8 +171,14 @@ class Mover:
         return HOLD / 2 if self._is_freed_quickly(partition) else HOLD
 
     def _count(self, partition: Partition, freed: int) -> None:
+        """Count freed jobs, or moved ones as a negative number. The bounds make older jobs stop counting."""
         most = key_queues.MAX_WAITING_JOBS // 4
         self._freed_over_moved[partition] = min(max(self._freed_over_moved[partition] + freed, -most), most)
+
+    def _make_room_if_full(self, partition: Partition) -> None:
+        """The buffer may have filled while `_is_freed_quickly` kept any job from being moved."""
+        if not partition.is_fetching:
+            self._make_room(partition)
 
     def _make_room(self, partition: Partition) -> None:
         if self._is_freed_quickly(partition):

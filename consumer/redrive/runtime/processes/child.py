@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
+from redrive.adapters.log import process_fields
 from redrive.adapters.threads import spawn_daemon
 from redrive.config.model import Config
 from redrive.runtime.service import Service, run_as_process
@@ -57,6 +58,7 @@ def run_as_child(config: Config, stages: Iterable[str]) -> None:
     """Run the service as one of the parent's processes."""
     # A program that a handler starts must inherit neither the variable nor the pipes.
     number, parent_pipe, port_pipe = map(int, os.environ.pop(_VARIABLE).split(","))
+    process_fields["process"] = number
     os.set_inheritable(parent_pipe, False)
     os.set_inheritable(port_pipe, False)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])

@@ -138,6 +138,21 @@ def test_many_keys_that_stay_blocked_are_held_briefly_and_only_once():
     assert len(driver.forwards) == len(later) - MAX_WAITING_JOBS // 2
 
 
+@pytest.mark.parametrize("end_of_patience", ["the oldest stay blocked", "few are left"])
+def test_a_full_buffer_is_relieved_once_its_keys_are_not_freed_quickly(end_of_patience):
+    driver = strict(buffer={"records": len(MANY) - 1})
+    driver.look(retrying(driver, *MANY))
+    driver.feed(*MANY[:10])
+    driver.step(HOLD / 4)
+    driver.feed(*MANY[10:-1])
+    driver.feed(MANY[-1])
+    assert driver.forwards == []
+    if end_of_patience == "few are left":
+        driver.look(retrying(driver, *MANY[:100]))
+    driver.step(HOLD / 4 if end_of_patience == "the oldest stay blocked" else 0)
+    assert len(driver.forwards) == (100 if end_of_patience == "few are left" else len(MANY) - 1)
+
+
 def test_a_capped_partition_starts_and_moves_nothing_until_it_has_room():
     driver = strict()
     driver.look(retrying(driver, "a"))
