@@ -49,8 +49,10 @@ soak: .venv/installed-dev
 	$(BIN)/python -m tests.system.compatibility
 	$(BIN)/python -m tests.system.chaos
 
+# The package is compiled first, as an install would do, because the times of commands include their imports.
 bench: .venv/installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
+	$(BIN)/python -m compileall -q consumer
 	$(BIN)/python -m benchmarks --minutes $(BENCH_MINUTES)
 
 lint: .venv/installed-dev

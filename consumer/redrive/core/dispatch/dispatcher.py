@@ -14,7 +14,7 @@ from redrive.core.idempotency.claims import Claims
 from redrive.core.idempotency.leases import Leases
 from redrive.core.model.failure import Fault
 from redrive.core.model.observer import Observer
-from redrive.core.model.plan import MAIN, Plan
+from redrive.core.model.plan import MAIN, Plan, Policy
 from redrive.core.model.snapshot import BreakerSnapshot, Hold
 from redrive.core.model.store import Answer, Operation, Request
 from redrive.core.model.work import Call, Delivery, Faults, Result
@@ -46,7 +46,6 @@ class Dispatcher:
         self._observer = observer
         self._names = plan.names
         self._clock = clock
-        self._has_store = plan.lease is not None
         # Without a store no claim is ever asked for, and these three have nothing to do.
         self._leases = Leases(plan, replica)
         self._claims = Claims(self._leases, router, timers, observer, clock)
@@ -54,7 +53,7 @@ class Dispatcher:
         # Probes have a random generator of their own, so that choosing one does not change any jitter.
         rng = Random(replica)
         self.traffic = traffic
-        claims = self._claims if self._has_store else None
+        claims = None if plan.lease is None else self._claims
         self._admissions = {
             each.name: Admission(
                 each, queues[each.name], None if each.fallback_for else claims, self.traffic, observer, rng
@@ -111,13 +110,10 @@ class Dispatcher:
     def ended(self, results: list[Result], now: float) -> None:
         """Free each call's worker. Apply its result now, or once the records that it published are sent."""
         states = [self._running.pop(call) for call, _, _ in results]
-        if results and not self._has_store and _are_first_successes(results, states):
+        if results and _are_first_successes(results, states):
             self._admissions[results[0][0].handler].all_succeeded(states, now)
             self._observer.first_attempts_succeeded(results)
-            for pending in states:
-                for job in pending.jobs:
-                    job.partition.work_ended()
-                    job.finish()
+            self._succeeded([job for each in states for job in each.jobs], states[0].queue.policy)
             return
         for (call, faults, seconds), pending in zip(results, states, strict=True):
             self._admissions[call.handler].free_worker(pending)
@@ -248,9 +244,12 @@ class Dispatcher:
                     self._failed(job, pending, fault, now)
                 else:
                     succeeded.append(job)
-        for job in succeeded:
+        self._succeeded(succeeded, pending.queue.policy)
+
+    def _succeeded(self, jobs: list[Job], policy: Policy) -> None:
+        for job in jobs:
             if job.claim:
-                self._leases.succeeded(job, pending.queue.policy, partial(_finish, job))
+                self._leases.succeeded(job, policy, partial(_finish, job))
             else:
                 _finish(job)
 

@@ -37,7 +37,9 @@ def one_by_one(engine, results):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    "settings", [{}, {"rate_limit": "auto"}, {"tenant": "key"}, {"batch": {"size": 3}}], ids=str
+    "settings",
+    [{}, {"rate_limit": "auto"}, {"tenant": "key"}, {"batch": {"size": 3}}, {"idempotency": {}}],
+    ids=str,
 )
 def test_reporting_results_together_changes_no_call_state_or_metric(seed, settings):
     history, metrics = run(seed, settings, lambda engine, results: engine.all_called(results))
