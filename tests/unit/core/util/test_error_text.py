@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import time
@@ -68,7 +69,11 @@ def test_the_name_of_a_parameter_stays_where_the_error_mentions_it():
     "piece",
     [*(each.partition("{}")[0] for each in QUOTES), "“", "Key (", "LINE 1: '", "?a", "Value \\'", "a"],
 )
-def test_masking_takes_time_in_proportion_to_the_text(piece):
+def test_masking_takes_time_in_proportion_to_the_text(piece, request):
+    # A full garbage collection in the test's process takes far longer than the masking.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
     def seconds(size):
         text = " ".join(QUOTES) + " choice " + piece * (size // len(piece))
         began = time.thread_time()
