@@ -89,6 +89,8 @@ def test_a_registry_outage_breaks_no_list_and_leaves_no_wrong_result_behind(kafk
             page.goto(f"{url}/{path}")
             expect(page.get_by_text("The search needs the schema registry")).to_be_visible()
         registry.outage = None
+        # The console asks the registry again only half a second after a failure.
+        wait_until(lambda: "1 found" in page.request.get(f"{url}/{searches[0]}").text())
         for path in searches:
             page.goto(f"{url}/{path}")
             found(page, 1)
