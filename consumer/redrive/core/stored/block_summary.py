@@ -8,10 +8,8 @@ from redrive.core.stored.header_block import MAX_DUE_DELAY_MS, HeaderBlock, Labe
 from redrive.core.util.units import LAST_MILLISECOND
 
 # Many retries have the same values in these headers.
-_SHARED = [
-    f"redrive-{name}"
-    for name in ("version", "group", "handler", "attempts", "category", "error-type", "origin-topic")
-] + ["redrive-origin-partition"]
+_NAMES = "version group handler attempts category error-type origin-topic origin-partition"
+_SHARED = [f"redrive-{name}" for name in _NAMES.split()]
 _shared = itemgetter(*_SHARED)
 _numbers = itemgetter("redrive-origin-offset", "redrive-due", "redrive-last-failed", "redrive-first-failed")
 _TIME_DIGITS = 13
@@ -27,9 +25,11 @@ def summary_of(record: Record) -> Summary:
     block = HeaderBlock(record)
     raw = block.raw
     try:
+        # The usual retry is read here in one go. `HeaderBlock` gives the same values, and takes longer.
         offset, due, last, first = numbers = _numbers(raw)
         if (
-            len(due) == len(last) == len(first) == _TIME_DIGITS >= len(offset) > 0
+            len(due) == len(last) == len(first) == _TIME_DIGITS
+            and 0 < len(offset) <= _TIME_DIGITS
             and b"".join(numbers).isdigit()
             and "redrive-reason" not in raw
             and "redrive-deferred-since" not in raw
@@ -51,7 +51,7 @@ def summary_of(record: Record) -> Summary:
     )
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=64)
 def _labels_and_source(values: tuple[bytes | None, ...]) -> tuple[Labels, Origin | None]:
     headers = [*zip(_SHARED, values, strict=True), ("redrive-origin-offset", b"0")]
     block = HeaderBlock(Record("", 0, 0, 0, None, None, headers))
