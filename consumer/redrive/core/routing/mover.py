@@ -105,7 +105,8 @@ class Mover:
             held.pop(job).queues.make_ready(job)
         for queue in self._queues if blocked.may_block else ():
             queue.ask_gate_again(partition)
-        self._make_room_if_full(partition)
+        if not freed:  # Otherwise there is about to be room.
+            self._make_room_if_full(partition)
         if held and not partition.is_capped:
             blocked.want_look()
         self._set_next_step()

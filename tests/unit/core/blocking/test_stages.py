@@ -149,6 +149,8 @@ def test_a_full_buffer_is_relieved_once_its_keys_are_not_freed_quickly(end_of_pa
     assert driver.forwards == []
     if end_of_patience == "few are left":
         driver.look(retrying(driver, *MANY[:100]))
+        assert driver.step().forwards == []
+        driver.look(driver.found)
     driver.step(HOLD / 4 if end_of_patience == "the oldest stay blocked" else 0)
     assert len(driver.forwards) == (100 if end_of_patience == "few are left" else len(MANY) - 1)
 
