@@ -105,8 +105,7 @@ class Mover:
             held.pop(job).queues.make_ready(job)
         for queue in self._queues if blocked.may_block else ():
             queue.ask_gate_again(partition)
-        if not freed:  # Otherwise there is about to be room.
-            self._make_room_if_full(partition)
+        self._make_room_if_full(partition)
         if held and not partition.is_capped:
             blocked.want_look()
         self._set_next_step()
@@ -137,7 +136,7 @@ class Mover:
         partition, now = job.partition, self._clock()
         blocked, since = _blocked_keys(partition), previous.moving_since if previous else None
         if blocked.is_behind_copy(held.key, job.record.offset):
-            is_moved = since is not None or not (partition.is_fetching or self._is_freed_quickly(partition))
+            is_moved = since is not None or (not partition.is_fetching and self._room_helps(held.queues))
         else:
             # The waiting stage is at work on this key, and can only finish it if the moves stop for a while.
             is_moved = since is not None and now < since + HOLD
@@ -176,16 +175,22 @@ class Mover:
         most = key_queues.MAX_WAITING_JOBS // 4
         self._freed_over_moved[partition] = min(max(self._freed_over_moved[partition] + freed, -most), most)
 
+    def _room_helps(self, queues: KeyQueues) -> bool:
+        """More records are of no use while the buffer has some that can start, or is about to have."""
+        return not (queues.has_jobs or self._is_freed_quickly(queues.partition))
+
     def _make_room_if_full(self, partition: Partition) -> None:
-        """The buffer may have filled while `_is_freed_quickly` kept any job from being moved."""
+        """The buffer may have filled at a time when room would not have helped."""
         if not partition.is_fetching:
             self._make_room(partition)
 
     def _make_room(self, partition: Partition) -> None:
-        if self._is_freed_quickly(partition):
-            return
         blocked, held = _blocked_keys(partition), self._held.get(partition, {})
-        behind = [job for job, each in held.items() if blocked.is_behind_copy(each.key, job.record.offset)]
+        behind = [
+            job
+            for job, each in held.items()
+            if self._room_helps(each.queues) and blocked.is_behind_copy(each.key, job.record.offset)
+        ]
         self._move_held(partition, list(held) if self._has_tenants else behind)
 
     def _move_held(self, partition: Partition, jobs: list[Job]) -> None:

@@ -142,7 +142,7 @@ def test_a_deliberate_bug_is_caught(monkeypatch, bug, checker, seed):
 
 @pytest.mark.parametrize(
     ("bug", "checker", "seed"),
-    [(raise_an_inherited_due_by, "lost", 29), (start_before_the_inherited_checkpoint_is_read, "repeats", 24)],
+    [(raise_an_inherited_due_by, "lost", 29), (start_before_the_inherited_checkpoint_is_read, "repeats", 35)],
 )
 def test_a_deliberate_bug_of_small_buffers_is_caught(monkeypatch, bug, checker, seed):
     bug(monkeypatch.setattr)

@@ -109,6 +109,20 @@ def test_a_full_buffer_moves_blocked_messages_at_once():
     assert len(driver.forwards) == 1
 
 
+def test_a_full_buffer_moves_nothing_while_it_has_messages_that_can_start():
+    driver = strict(buffer={"records": 20}, concurrency=1)
+    driver.look(retrying(driver, "a"))
+    for key in [*"a" * 17, *"bcde"]:
+        driver.feed(key)
+    assert not driver.partition().is_fetching
+    for _ in "bc":
+        driver.look(driver.found)
+        assert driver.step().forwards == []
+        driver.end(driver.offsets()[0])
+    driver.look(driver.found)
+    assert len(driver.step().forwards) == 1
+
+
 MANY = [str(number) for number in range(MAX_WAITING_JOBS * 3 // 4)]
 
 
@@ -138,8 +152,7 @@ def test_many_keys_that_stay_blocked_are_held_briefly_and_only_once():
     assert len(driver.forwards) == len(later) - MAX_WAITING_JOBS // 2
 
 
-@pytest.mark.parametrize("end_of_patience", ["the oldest stay blocked", "few are left"])
-def test_a_full_buffer_is_relieved_once_its_keys_are_not_freed_quickly(end_of_patience):
+def test_a_full_buffer_is_relieved_once_the_oldest_of_many_keys_stay_blocked():
     driver = strict(buffer={"records": len(MANY) - 1})
     driver.look(retrying(driver, *MANY))
     driver.feed(*MANY[:10])
@@ -147,12 +160,21 @@ def test_a_full_buffer_is_relieved_once_its_keys_are_not_freed_quickly(end_of_pa
     driver.feed(*MANY[10:-1])
     driver.feed(MANY[-1])
     assert driver.forwards == []
-    if end_of_patience == "few are left":
-        driver.look(retrying(driver, *MANY[:100]))
-        assert driver.step().forwards == []
-        driver.look(driver.found)
-    driver.step(HOLD / 4 if end_of_patience == "the oldest stay blocked" else 0)
-    assert len(driver.forwards) == (100 if end_of_patience == "few are left" else len(MANY) - 1)
+    assert len(driver.step(HOLD / 4).forwards) == len(MANY) - 1
+
+
+def test_a_full_buffer_is_relieved_once_few_of_many_keys_are_left():
+    keys = MANY + MANY[:100] * 40
+    driver = strict(buffer={"records": len(keys)})
+    driver.look(retrying(driver, *MANY))
+    driver.feed(*keys)
+    driver.feed("does not fit")
+    driver.look(retrying(driver, *MANY[:100]))
+    assert driver.step().forwards == []
+    while driver.running:
+        driver.end(driver.offsets()[0])
+    driver.look(driver.found)
+    assert len(driver.step().forwards) == 100
 
 
 def test_a_capped_partition_starts_and_moves_nothing_until_it_has_room():
