@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from redrive.core.blocking.blocked_keys import BlockedKeys
@@ -21,6 +22,8 @@ from redrive.core.routing.router import Router
 HOLD = 3.0
 """Most retries on the first level end within this many seconds, and then nothing is moved. The pause between
 two runs of moves also lets the waiting stage finish a busy key, which then runs on `main` again."""
+# A buffer may fill at a time when room would not help. The mover then asks again this often.
+_CHECK_FULL_EVERY = 0.03
 
 
 class _Held(NamedTuple):
@@ -105,17 +108,18 @@ class Mover:
             held.pop(job).queues.make_ready(job)
         for queue in self._queues if blocked.may_block else ():
             queue.ask_gate_again(partition)
-        self._make_room_if_full(partition)
         if held and not partition.is_capped:
             blocked.want_look()
-        self._set_next_step()
+            self.next_step = min(self.next_step, self._next_step_for(partition))
 
     def step(self, now: float) -> None:
-        """Move the jobs that have been held long enough."""
+        """Move the jobs that have been held long enough, or that take room which other jobs need."""
         for partition, held in self._held.items():
             hold = self._hold_time(partition)
             self._move_held(partition, [job for job, each in held.items() if each.since + hold <= now])
-            self._make_room_if_full(partition)
+            self._move_excess(partition)
+            if not partition.is_fetching:
+                self._make_room(partition)
         self._set_next_step()
 
     def take_capped(self, partition: Partition, cutoff: float) -> list[tuple[Job, str]]:
@@ -148,15 +152,11 @@ class Mover:
         if partition not in self._held:
             self._held[partition] = {}
             partition.when_full(partial(self._make_room, partition))
-        jobs = self._held[partition]
-        jobs[job] = held
+        self._held[partition][job] = held
         partition.wait_started()
         blocked.want_look()
-        # Each held job is an open offset. Half of that limit is left for forwards, unless jobs leave soon.
-        if len(jobs) > key_queues.MAX_WAITING_JOBS // 2 and not self._is_freed_quickly(partition):
-            self._move_held(partition, [next(iter(jobs))])
-        oldest = next(iter(jobs.values()), held)
-        self.next_step = min(self.next_step, oldest.since + self._hold_time(partition))
+        self._move_excess(partition)
+        self.next_step = min(self.next_step, self._next_step_for(partition))
 
     def _is_freed_quickly(self, partition: Partition) -> bool:
         """Whether many jobs are held, and most of the latest were freed before they had to be moved.
@@ -176,13 +176,9 @@ class Mover:
         self._freed_over_moved[partition] = min(max(self._freed_over_moved[partition] + freed, -most), most)
 
     def _room_helps(self, queues: KeyQueues) -> bool:
-        """More records are of no use while the buffer has some that can start, or is about to have."""
-        return not (queues.has_jobs or self._is_freed_quickly(queues.partition))
-
-    def _make_room_if_full(self, partition: Partition) -> None:
-        """The buffer may have filled at a time when room would not have helped."""
-        if not partition.is_fetching:
-            self._make_room(partition)
+        """Whether reading more records could start a call sooner. It cannot if the only handler has work."""
+        has_work = len(self._queues) == 1 and queues.has_jobs
+        return not (has_work or self._is_freed_quickly(queues.partition))
 
     def _make_room(self, partition: Partition) -> None:
         blocked, held = _blocked_keys(partition), self._held.get(partition, {})
@@ -192,6 +188,15 @@ class Mover:
             if self._room_helps(each.queues) and blocked.is_behind_copy(each.key, job.record.offset)
         ]
         self._move_held(partition, list(held) if self._has_tenants else behind)
+        if held:
+            self.next_step = min(self.next_step, self._clock() + _CHECK_FULL_EVERY)
+
+    def _move_excess(self, partition: Partition) -> None:
+        """Each held job is an open offset. Leave half of that limit for forwards, unless jobs leave soon."""
+        held = self._held[partition]
+        excess = len(held) - key_queues.MAX_WAITING_JOBS // 2
+        if excess > 0 and not self._is_freed_quickly(partition):
+            self._move_held(partition, list(islice(held, excess)))
 
     def _move_held(self, partition: Partition, jobs: list[Job]) -> None:
         for job in () if partition.is_capped else jobs:
@@ -216,13 +221,14 @@ class Mover:
         self._observer.moved(job.delivery, envelope)
         self._forwarder.send(job, topic, envelope, number)
 
+    def _next_step_for(self, partition: Partition) -> float:
+        if partition.is_capped or not (held := self._held[partition]):
+            return math.inf
+        hold_ends = next(iter(held.values())).since + self._hold_time(partition)
+        return hold_ends if partition.is_fetching else min(hold_ends, self._clock() + _CHECK_FULL_EVERY)
+
     def _set_next_step(self) -> None:
-        ends = (
-            next(iter(held.values())).since + self._hold_time(partition)
-            for partition, held in self._held.items()
-            if held and not partition.is_capped
-        )
-        self.next_step = min(ends, default=math.inf)
+        self.next_step = min(map(self._next_step_for, self._held), default=math.inf)
 
 
 def _blocked_keys(partition: Partition) -> BlockedKeys:

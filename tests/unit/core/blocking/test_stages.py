@@ -116,11 +116,26 @@ def test_a_full_buffer_moves_nothing_while_it_has_messages_that_can_start():
         driver.feed(key)
     assert not driver.partition().is_fetching
     for _ in "bc":
-        driver.look(driver.found)
-        assert driver.step().forwards == []
+        assert driver.step(0.1).forwards == []
         driver.end(driver.offsets()[0])
-    driver.look(driver.found)
-    assert len(driver.step().forwards) == 1
+    assert len(driver.step(0.1).forwards) == 1
+
+
+def test_a_full_buffer_is_relieved_for_an_idle_handler_while_another_has_work():
+    handlers = {name: {"call": print, "when": {"header.for": name}, "concurrency": 1} for name in ("x", "y")}
+    driver = strict(buffer={"records": 20}, handlers=handlers)
+    driver.look(Look({KeyIds(driver.plan).of("x", Origin("t", 0, 0, 0), b"a")}))
+    for key in [*"a" * 17, *"bcde"]:
+        driver.feed(key, headers=[("for", b"x")])
+    assert len(driver.forwards) == 1
+
+
+def test_a_buffer_that_one_fetch_fills_with_a_blocked_key_is_relieved_without_a_look():
+    driver = strict(buffer={"records": 5})
+    driver.look(retrying(driver, "a"))
+    driver.feed(*"a" * 10)
+    assert driver.engine.next_step < START + 0.1
+    assert len(driver.step(0.1).forwards) == 1
 
 
 MANY = [str(number) for number in range(MAX_WAITING_JOBS * 3 // 4)]
@@ -173,8 +188,16 @@ def test_a_full_buffer_is_relieved_once_few_of_many_keys_are_left():
     assert driver.step().forwards == []
     while driver.running:
         driver.end(driver.offsets()[0])
-    driver.look(driver.found)
-    assert len(driver.step().forwards) == 100
+    assert len(driver.step(0.1).forwards) == 100
+
+
+def test_the_excess_of_many_held_keys_moves_as_soon_as_one_of_them_has_stayed_blocked():
+    driver = strict()
+    driver.look(retrying(driver, *MANY))
+    driver.feed(MANY[0])
+    driver.step(HOLD / 2 - 0.1)
+    driver.feed(*MANY[1:])
+    assert len(driver.step(0.2).forwards) == len(MANY) - MAX_WAITING_JOBS // 2
 
 
 def test_a_capped_partition_starts_and_moves_nothing_until_it_has_room():
