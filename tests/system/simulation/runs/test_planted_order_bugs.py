@@ -101,7 +101,7 @@ BUGS = [
     (call_before_the_first_look, "out_of_order", 1),
     (trust_a_look_that_began_before_the_record_was_read, "out_of_order", 6),
     (trust_a_look_that_began_before_the_copy_was_acknowledged, "out_of_order", 4),
-    (mark_a_letter_before_its_replay_is_written, "out_of_order", 10),
+    (mark_a_letter_before_its_replay_is_written, "out_of_order", 11),
     (let_a_refused_move_be_overtaken, "out_of_order", 10),
     (give_each_handler_its_own_order, "out_of_order", 2),
     (skip_a_done_message_after_an_older_one_has_run_again, "undone", 28),
