@@ -99,6 +99,7 @@ def parsed(schema):
         ({"type": "enum", "name": "E", "symbols": ["A"]}, b"\x01", "names a branch or a symbol"),
         ({"type": "map", "values": "null"}, b"\x02\x02\xff\0", "has a key that is not UTF-8"),
         (array("null"), HUGE, "claims more items"),
+        (array("null"), b"\x80\x80\x20", "claims more items"),  # 2^18 items are within fastavro's own limit.
     ],
 )
 def test_an_error_in_the_bytes_names_its_field(kind, data, problem):

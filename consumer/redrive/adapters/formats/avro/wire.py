@@ -26,6 +26,7 @@ _NUMBERS = count()
 _NESTING_KINDS = {"record", "union", "array", "map"}
 _RAW_KINDS = {"string": "bytes", "enum": "long"}
 NO_SUCH_INDEX = "names a branch or a symbol that its type does not have"
+_TOO_MANY_ITEMS = "claims more items than the payload can hold"
 _PROBLEMS = {
     EOFError: "claims more bytes than the payload has",
     IndexError: NO_SUCH_INDEX,
@@ -49,7 +50,7 @@ class Wire:
         try:
             return reading.run(self._traced(self._type))
         except (EOFError, IndexError, ValueError) as error:
-            raise ValueError(f"{'.'.join(reading.path)} {_PROBLEMS.get(type(error), error)}") from None
+            raise ValueError(f"{'.'.join(reading.path)} {_problem(error)}") from None
 
     def write(self, raw: Any) -> bytes:
         stream = BytesIO()
@@ -67,6 +68,13 @@ class Wire:
     @cached_property
     def _traced(self) -> Callable[[Type], Any]:
         return cache(lambda type: _Deriver(traced=self._traced).root(type))
+
+
+def _problem(error: Exception) -> str:
+    # fastavro has a higher limit on items of no bytes. Its advice to raise that limit would not help here.
+    if "FASTAVRO_MAX_ZERO_BYTE_ITEMS" in str(error):
+        return _TOO_MANY_ITEMS
+    return _PROBLEMS.get(type(error), str(error))
 
 
 def box_name(union: Type, branch: Type) -> str:
@@ -116,7 +124,7 @@ class _Reading:
     def count_item(self) -> None:
         self._items_left -= 1
         if self._items_left < 0:
-            raise ValueError("claims more items than the payload can hold")
+            raise ValueError(_TOO_MANY_ITEMS)
 
 
 _READING = ContextVar[_Reading]("avro_reading")
