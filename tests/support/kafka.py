@@ -213,14 +213,13 @@ class Kafka:
         passed = sum(starts.get(number, 0) <= offset < ends.get(number, 0) for number, offset in found)
         return sum(ends.values()) - sum(starts.values()) - passed
 
-    def read(self, topic, at_least=0):
-        """Waits until the topic holds `at_least` records, then returns all but checkpoint records."""
+    def read(self, topic, at_least=0, *, checkpoints=False):
+        """Waits until the topic holds `at_least` records, then returns them. Checkpoints are optional."""
         wait_until(
             lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}"
         )
-        return [
-            each for each in self._scan(topic, dict.fromkeys(self.ends(topic), -2)) if not each.is_checkpoint
-        ]
+        records = self._scan(topic, dict.fromkeys(self.ends(topic), -2))
+        return [each for each in records if checkpoints or not each.is_checkpoint]
 
     def _scan(self, topic, starts):
         reading = set(starts)

@@ -20,7 +20,9 @@ def recorded(deployment):
         handlers = tuple(each for each in HANDLERS if script_header(each) in dict(record.headers))
         history.produced[message_id] = Produced(message_id, *message_id, content, handlers)
     for topic in list(deployment.stages)[1:]:
-        copies = [each for each in kafka.read(topic) if each["group"] == kafka.group]  # not checkpoints
+        records = kafka.read(topic, checkpoints=True)
+        history.late.update(map(_id, stored_late(records, deployment.interruptions)))
+        copies = [each for each in records if each["group"] == kafka.group]  # not checkpoints
         history.forwards += [_forwarded(each, int(each["due"]) / 1000) for each in copies]
     for letter in kafka.read(kafka.dlq):
         history.forwards.append(_forwarded(letter, None))
@@ -31,14 +33,27 @@ def recorded(deployment):
         for each in history.forwards
         if each.replays and not each.attempts
     ]
-    history.late = set(_late(history, deployment.interruptions))
+    history.late.update(_late(history, deployment.interruptions))
     return history, reasons
+
+
+def stored_late(records, interruptions):
+    """Yields the copies that were made before a freeze or a kill, but stored behind a record from after it.
+
+    The next owner may have run such a message without copying it, so its copy need not be there twice.
+    """
+    newest = Counter()
+    for record in records:
+        made = record.timestamp / 1000
+        stored = newest[record.partition] = max(newest[record.partition], made)
+        if not record.is_checkpoint and any(made < at < stored - IN_FLIGHT for _, at, _ in interruptions):
+            yield record
 
 
 def _late(history, interruptions):
     """Yields the messages that a frozen or killed process may have delivered after their next owner did."""
     written = Counter((each.id, each.handler, each.attempts) for each in history.forwards)
-    # A copy that was written only once cannot have arrived after the next owner's.
+    # If both owners copied a message, the first owner's copy may have arrived second.
     repeated = [each for each in history.forwards if written[each.id, each.handler, each.attempts] > 1]
     for pid, began, ended in interruptions:
         yield from (each.id for each in repeated if began - IN_FLIGHT < each.at < ended)
@@ -47,10 +62,14 @@ def _late(history, interruptions):
                 yield call.id
 
 
+def _id(record):
+    return int(record["origin-partition"]), int(record["origin-offset"])
+
+
 def _forwarded(record, due):
     own = record.own_headers
     return Forwarded(
-        id=(int(record["origin-partition"]), int(record["origin-offset"])),
+        id=_id(record),
         handler=record["handler"],
         attempts=int(record["attempts"]),
         content=Content(record.key, record.value, tuple(own)),
