@@ -27,7 +27,6 @@ from confluent_kafka.admin import (
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.adapters.kafka.admin.members import Group, GroupDescriber
-from redrive.adapters.kafka.admin.topic_id import take_id
 from redrive.adapters.kafka.clients import ClientPool, Clients
 from redrive.adapters.kafka.errors import (
     COORDINATOR_NOT_READY,
@@ -108,7 +107,7 @@ class Cluster:
                     topic = future.result()
                     # A partition that is being reassigned lists both its old and its new replicas.
                     replicas = min(len(partition.replicas) for partition in topic.partitions)
-                    found[name] = Topic(name, take_id(topic), len(topic.partitions), replicas)
+                    found[name] = Topic(name, str(topic.topic_id), len(topic.partitions), replicas)
         return found
 
     def topic_ids(self, names: Iterable[str]) -> dict[str, str]:
