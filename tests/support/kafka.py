@@ -214,7 +214,7 @@ class Kafka:
         return sum(ends.values()) - sum(starts.values()) - passed
 
     def read(self, topic, at_least=0, *, checkpoints=False):
-        """Waits until the topic holds `at_least` records, then returns them. Checkpoints are optional."""
+        """Waits for `at_least` records, then returns all. Checkpoint records are left out by default."""
         wait_until(
             lambda: self.count(topic) >= at_least, explain=lambda: f"{topic} holds {self.count(topic)}"
         )
